@@ -1,0 +1,56 @@
+# make            build build/detcheck; installs nothing
+# make demo       install what is missing, build, and find a divergence
+# make test       install what is missing, build, and run the tests that need no download
+# make test-full  compare with transformers on real models; installs Python packages
+# make bench      measure speed beside transformers
+# make lint       run the linters
+#
+# BUILD=dir keeps builds apart, WERROR=1 makes warnings errors, SANITIZE=address,undefined.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+JOBS := -j$(shell nproc)
+SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,$(JOBS))
+VENV ?= build/venv
+
+.PHONY: all demo test test-full bench lint format clean check-packages
+.DELETE_ON_ERROR:
+all: $(BUILD)/detcheck
+
+include tools/make/host.mk
+
+demo:
+	@tools/packages.sh install build
+	@$(SUBMAKE) all
+	@tools/demo.sh $(BUILD)/detcheck
+
+test:
+	@tools/packages.sh install build test
+	@$(SUBMAKE) all $(BUILD)/run-tests
+	$(BUILD)/run-tests
+
+test-full:
+	@tools/packages.sh install build python clang
+	@tools/venv.sh $(VENV) tests/full/requirements.txt
+	@$(SUBMAKE) all
+	@$(SUBMAKE) all BUILD=$(BUILD)/gcc CC=gcc
+	@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang
+	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q tests/full
+
+bench:
+	@tools/packages.sh install build python
+	@tools/venv.sh $(VENV) tests/full/requirements.txt
+	@$(SUBMAKE) $(BUILD)/bench-engine
+	$(VENV)/bin/python tools/bench/compare.py $(BUILD)/bench-engine
+
+lint:
+	@tools/packages.sh install build test python lint
+	@tools/venv.sh $(VENV) tests/full/requirements.txt tools/lint-requirements.txt
+	@tools/lint.sh $(VENV)
+	@$(SUBMAKE) -k tidy
+
+format:
+	git ls-files -co --exclude-standard '*.c' '*.h' '*.cu' '*.cuh' | xargs clang-format -i
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,153 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static dc_status fail_on(const char *path, const char *verb, dc_error *err)
+{
+    int cause = errno;
+    dc_error_set(err, "%s: cannot %s: %s", path, verb, strerror(cause));
+    return cause == ENOENT ? DC_NOT_FOUND : DC_ERROR;
+}
+
+dc_status dc_file_read(dc_text *out, const char *path, size_t max_size, dc_error *err)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file) return fail_on(path, "read", err);
+    dc_status st = DC_OK;
+    char block[1 << 16];
+    size_t total = 0, n;
+    do {
+        n = fread(block, 1, sizeof block, file);
+        dc_text_add(out, block, n);
+        total += n;
+    } while (n == sizeof block && total <= max_size);
+    if (ferror(file))
+        st = fail_on(path, "read", err);
+    else if (total > max_size)
+        st = dc_fail(err, "%s: larger than the limit of %zu MiB", path, max_size >> 20);
+    fclose(file);
+    return st;
+}
+
+bool dc_fd_write(int fd, const void *bytes, size_t size)
+{
+    for (size_t at = 0; at < size;) {
+        ssize_t n = write(fd, (const char *)bytes + at, size - at);
+        if (n < 0 && errno != EINTR) return false;
+        if (n > 0) at += (size_t)n;
+    }
+    return true;
+}
+
+dc_status dc_file_write(const char *path, const void *bytes, size_t size, dc_error *err)
+{
+    char *folder = dc_path_folder(path);
+    char *draft = dc_format("%s.%ld.tmp", path, (long)getpid());
+    dc_status st = dc_path_make_folders(folder, err);
+    if (st != DC_OK) goto done;
+    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0 || !dc_fd_write(fd, bytes, size) || fsync(fd) != 0 || rename(draft, path) != 0) {
+        st = fail_on(path, "write", err);
+        unlink(draft);
+    }
+    if (fd >= 0) close(fd);
+done:
+    free(draft);
+    free(folder);
+    return st;
+}
+
+dc_status dc_file_map_fd(dc_mapping *out, int fd, const char *name, dc_error *err)
+{
+    *out = (dc_mapping){ 0 };
+    struct stat info;
+    if (fstat(fd, &info) != 0) return fail_on(name, "read", err);
+    if (!S_ISREG(info.st_mode)) return dc_fail(err, "%s: not a regular file", name);
+    if (info.st_size == 0) return DC_OK;
+    void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, fd, 0);
+    if (bytes == MAP_FAILED) return fail_on(name, "map", err);
+    *out = (dc_mapping){ bytes, (size_t)info.st_size };
+    return DC_OK;
+}
+
+dc_status dc_file_map(dc_mapping *out, const char *path, dc_error *err)
+{
+    *out = (dc_mapping){ 0 };
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return fail_on(path, "read", err);
+    dc_status st = dc_file_map_fd(out, fd, path, err);
+    close(fd);
+    return st;
+}
+
+void dc_file_unmap(dc_mapping *mapping)
+{
+    if (mapping->bytes) munmap((void *)mapping->bytes, mapping->size);
+    *mapping = (dc_mapping){ 0 };
+}
+
+dc_status dc_file_scratch(int *fd, dc_error *err)
+{
+    const char *folder = getenv("TMPDIR");
+    if (!folder || !*folder) folder = "/tmp";
+    char *path = dc_format("%s/detcheck-XXXXXX", folder);
+    *fd = mkostemp(path, O_CLOEXEC);
+    dc_status st = *fd < 0 ? fail_on(folder, "make a scratch file (see TMPDIR)", err) : DC_OK;
+    if (*fd >= 0) unlink(path);
+    free(path);
+    return st;
+}
+
+bool dc_path_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+bool dc_path_is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+dc_status dc_path_make_folders(const char *folder, dc_error *err)
+{
+    char *path = dc_format("%s/", folder);
+    dc_status st = DC_OK;
+    for (char *slash = strchr(path + 1, '/'); slash && !st; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(path, 0777) != 0 && !dc_path_is_folder(path))
+            st = fail_on(path, "make the folder", err);
+        *slash = '/';
+    }
+    free(path);
+    return st;
+}
+
+char *dc_path_folder(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash) return dc_strdup(".");
+    return dc_strndup(path, slash == path ? 1 : (size_t)(slash - path));
+}
+
+char *dc_path_stem(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    const char *dot = strrchr(name, '.');
+    return dc_strndup(name, dot && dot != name ? (size_t)(dot - name) : strlen(name));
+}
+
+char *dc_path_resolve(const char *folder, const char *path)
+{
+    const char *home = getenv("HOME");
+    if (home && dc_starts_with(path, "~/")) return dc_format("%s%s", home, path + 1);
+    if (path[0] == '/' || dc_streq(folder, ".")) return dc_strdup(path);
+    return dc_format("%s%s%s", folder, dc_ends_with(folder, "/") ? "" : "/", path);
+}

@@ -1,0 +1,36 @@
+/* file.h: files and paths. Errors name the file; one that does not exist is DC_NOT_FOUND. */
+#ifndef DC_FILE_H
+#define DC_FILE_H
+
+#include "base/text.h"
+
+typedef struct {
+    const unsigned char *bytes; /* NULL for an empty file */
+    size_t size;
+} dc_mapping;
+
+/* Appends the file to `out`; one of more than `max_size` bytes is an error. */
+dc_status dc_file_read(dc_text *out, const char *path, size_t max_size, dc_error *err);
+
+/* Readers see the old content or the new, never a part. Makes missing folders. */
+dc_status dc_file_write(const char *path, const void *bytes, size_t size, dc_error *err);
+
+dc_status dc_file_map(dc_mapping *out, const char *path, dc_error *err);
+dc_status dc_file_map_fd(dc_mapping *out, int fd, const char *name, dc_error *err);
+void dc_file_unmap(dc_mapping *mapping); /* accepts a zeroed one */
+
+/* A file in TMPDIR that has no name, so nothing is left behind however the process ends. */
+dc_status dc_file_scratch(int *fd, dc_error *err);
+
+bool dc_fd_write(int fd, const void *bytes, size_t size); /* all of it, or false with errno */
+
+bool dc_path_exists(const char *path);
+bool dc_path_is_folder(const char *path);
+dc_status dc_path_make_folders(const char *folder, dc_error *err);
+
+/* The caller frees these. */
+DC_NONNULL char *dc_path_folder(const char *path); /* "." for a bare name */
+DC_NONNULL char *dc_path_stem(const char *path);   /* without folder and extension */
+DC_NONNULL char *dc_path_resolve(const char *folder, const char *path); /* expands ~/ too */
+
+#endif

@@ -1,0 +1,17 @@
+/* progress.h: long jobs report how far they are; whoever started them decides how to show it. */
+#ifndef DC_PROGRESS_H
+#define DC_PROGRESS_H
+
+typedef struct {
+    /* `fraction` runs from 0 to 1. A NULL label means that the job is over. */
+    void (*show)(void *context, const char *label, double fraction);
+    void *context;
+} dc_progress;
+
+/* `progress` may be NULL. */
+static inline void dc_progress_show(const dc_progress *progress, const char *label, double fraction)
+{
+    if (progress) progress->show(progress->context, label, fraction);
+}
+
+#endif

@@ -1,0 +1,345 @@
+/* Each function makes one op call from a shape, and asks the oracle what it should give. */
+#include "kernels/check/trial.h"
+#include "kernels/fingerprint.h"
+
+#define UPLOAD(host, count) dc_trial_upload(t, host, count, sizeof *(host))
+
+static int *random_ints(dc_trial *t, size_t count, int limit)
+{
+    int *ints = dc_trial_host(t, count, sizeof *ints);
+    for (size_t i = 0; i < count; i++)
+        ints[i] = dc_random_int(&t->random, 0, limit - 1);
+    return ints;
+}
+
+/* rows, width, learned positions */
+static void try_embed(dc_trial *t, const int *shape)
+{
+    enum { N = 37 };
+    size_t rows = shape[0], width = shape[1];
+    const float *table = dc_trial_values(t, N * width, 1),
+                *learned = dc_trial_values(t, N * width, 1);
+    const int *tokens = random_ints(t, rows, N), *positions = random_ints(t, rows, N);
+    float *out = dc_trial_output(t, rows * width);
+    DC_RUN(t->device, embed, .out = out, .rows = shape[0], .tokens = UPLOAD(tokens, rows),
+           .positions = UPLOAD(positions, rows), .table = dc_trial_matrix(t, table, N, shape[1]),
+           .learned = shape[2] ? dc_trial_matrix(t, learned, N, shape[1]) : (dc_matrix){ 0 });
+    for (size_t i = 0; i < rows * width; i++) {
+        float place = shape[2] ? learned[positions[i / width] * width + i % width] : 0;
+        t->exact[i] = dc_oracle_add(table[tokens[i / width] * width + i % width], place, t->dtype);
+    }
+}
+
+/* rows, width, layer norm, lanes */
+static void try_norm(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], width = shape[1];
+    dc_norm_args host = { .width = shape[1],
+                          .subtract_mean = shape[2],
+                          .epsilon = 1e-5f,
+                          .lanes = shape[3],
+                          .dtype = t->dtype };
+    host.x = dc_trial_values(t, rows * width, 3);
+    host.weight = dc_trial_values(t, width, 2);
+    host.bias = shape[2] ? dc_trial_values(t, width, 1) : NULL;
+    dc_norm_args args = host;
+    args.out = dc_trial_output(t, rows * width);
+    args.rows = shape[0];
+    args.x = UPLOAD(host.x, rows * width);
+    args.weight = UPLOAD(host.weight, width);
+    args.bias = UPLOAD(host.bias, width);
+    if (!t->device->failed) t->device->ops->norm(t->device, &args);
+    for (size_t r = 0; r < rows; r++, host.x += width)
+        dc_oracle_norm(t->exact + r * width, &host);
+}
+
+/* rows, n, k, tuned, first column, bias */
+static void try_matmul(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], n = shape[1], k = shape[2], first = shape[4];
+    const float *x = dc_trial_values(t, rows * k, 1), *w = dc_trial_values(t, (first + n) * k, 1);
+    const float *bias = shape[5] ? dc_trial_values(t, n, 1) : NULL;
+    dc_plan plan =
+        dc_plan_matmul((dc_numerics){ shape[3] ? ~0U : 0, t->dtype }, shape[0], shape[2]);
+    float *out = dc_trial_output(t, rows * n);
+    DC_RUN(t->device, matmul, .out = out, .x = UPLOAD(x, rows * k), .bias = UPLOAD(bias, n),
+           .w = dc_trial_matrix(t, w, shape[4] + shape[1], shape[2]), .rows = shape[0],
+           .first = shape[4], .n = shape[1], .segment = plan.segment, .partial = plan.partial);
+    for (size_t i = 0; i < rows * n; i++)
+        t->exact[i] =
+            dc_oracle_dot(x + i / n * k, w + (first + i % n) * k, bias ? bias[i % n] : 0, &plan);
+}
+
+/* rows, heads, head_dim, pairs */
+static void try_rope(dc_trial *t, const int *shape)
+{
+    enum { N_POSITIONS = 9 };
+    size_t rows = shape[0], head_dim = shape[2], width = shape[1] * head_dim, n = shape[3];
+    const float *x = dc_trial_values(t, rows * width, 4);
+    const float *angles = dc_trial_values(t, 2 * n * N_POSITIONS, 1);
+    const int *positions = random_ints(t, rows, N_POSITIONS);
+    float *out = dc_trial_output(t, rows * width);
+    DC_RUN(t->device, rope, .out = out, .x = UPLOAD(x, rows * width),
+           .angles = UPLOAD(angles, 2 * n * N_POSITIONS), .positions = UPLOAD(positions, rows),
+           .rows = shape[0], .n_heads = shape[1], .head_dim = shape[2], .n_pairs = shape[3],
+           .dtype = t->dtype);
+    for (size_t i = 0; i < rows * width; i++) {
+        size_t d = i % head_dim;
+        const float *cosine = angles + 2 * n * positions[i / width] + d % n;
+        t->exact[i] = d >= 2 * n ? (dc_exact){ x[i], 0 }
+                                 : dc_oracle_rotate(x[i], d < n ? -x[i + n] : x[i - n], cosine[0],
+                                                    cosine[n], t->dtype);
+    }
+}
+
+/* A cache that holds one sequence, in scattered pages, with NaNs wherever nothing was written.
+ * Its `rows` are spread over the sequence, the last position first. */
+typedef struct {
+    dc_kv kv;
+    dc_paging paging;
+    const float *keys, *values;
+    const int *positions;
+} filled_cache;
+
+static filled_cache fill_cache(dc_trial *t, int rows, int length, int n_heads, int head_dim)
+{
+    int n_pages = DC_CEIL_DIV(length, DC_PAGE);
+    size_t n = (size_t)length * n_heads * head_dim;
+    int *pages = dc_trial_host(t, n_pages + 1, sizeof(int)),
+        *slots = dc_trial_host(t, length, sizeof(int));
+    int *positions = dc_trial_host(t, rows, sizeof(int)),
+        *first_page = dc_trial_host(t, rows, sizeof(int));
+    for (int i = 0; i < n_pages; i++)
+        pages[1 + i] = 2 * (n_pages - i) - 1;
+    for (int p = 0; p < length; p++)
+        slots[p] = pages[1 + p / DC_PAGE] * DC_PAGE + p % DC_PAGE;
+    for (int r = 0; r < rows; r++) {
+        positions[r] = length - 1 - r * length / rows;
+        first_page[r] = 1;
+    }
+    filled_cache cache = { .kv = { .n_heads = n_heads, .head_dim = head_dim, .dtype = t->dtype },
+                           .positions = positions };
+    cache.keys = dc_trial_values(t, n, 2);
+    cache.values = dc_trial_values(t, n, 2);
+    cache.kv.keys = dc_trial_dirty(t, dc_kv_bytes(&cache.kv, 2 * n_pages));
+    cache.kv.values = dc_trial_dirty(t, dc_kv_bytes(&cache.kv, 2 * n_pages));
+    cache.paging = (dc_paging){ UPLOAD(positions, rows), UPLOAD(first_page, rows),
+                                UPLOAD(pages, n_pages + 1) };
+    DC_RUN(t->device, kv_write, .kv = cache.kv, .k = UPLOAD(cache.keys, n),
+           .v = UPLOAD(cache.values, n), .slots = UPLOAD(slots, length), .rows = length);
+    return cache;
+}
+
+/* rows, length, heads, head_dim */
+static void try_kv(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], width = (size_t)shape[2] * shape[3];
+    filled_cache cache = fill_cache(t, shape[0], shape[1], shape[2], shape[3]);
+    float *out = dc_trial_output(t, 2 * rows * width);
+    DC_RUN(t->device, kv_read, .out = out, .kv = cache.kv, .paging = cache.paging,
+           .rows = shape[0]);
+    for (size_t i = 0; i < 2 * rows * width; i++) {
+        const float *source = i / width % 2 ? cache.values : cache.keys;
+        t->exact[i] = (dc_exact){ source[cache.positions[i / width / 2] * width + i % width], 0 };
+    }
+}
+
+/* rows, length, query heads, head_dim, group, skew, segment, window */
+static void try_attention(dc_trial *t, const int *shape)
+{
+    int n_heads = shape[2], group = shape[4], skew = shape[5], window = shape[7];
+    int n_kv_heads = (n_heads - 1 + skew) / group + 1;
+    size_t head_dim = shape[3], n_queries = (size_t)shape[0] * n_heads;
+    filled_cache cache = fill_cache(t, shape[0], shape[1], n_kv_heads, shape[3]);
+    const float *q = dc_trial_values(t, n_queries * head_dim, 2);
+    float scale = 1.0f / sqrtf((float)head_dim), *out = dc_trial_output(t, n_queries * head_dim);
+    DC_RUN(t->device, attention, .out = out, .q = UPLOAD(q, n_queries * head_dim), .kv = cache.kv,
+           .paging = cache.paging, .rows = shape[0], .n_heads = n_heads, .group = group,
+           .skew = skew, .window = window, .scale = scale, .segment = shape[6]);
+    for (size_t i = 0; i < n_queries; i++) {
+        int n_keys = cache.positions[i / n_heads] + 1,
+            hidden = window ? DC_MAX(n_keys - window, 0) : 0;
+        size_t at = ((size_t)hidden * n_kv_heads + (i % n_heads + skew) / group) * head_dim;
+        dc_head head = { q + i * head_dim,
+                         cache.keys + at,
+                         cache.values + at,
+                         n_kv_heads * head_dim,
+                         n_keys - hidden,
+                         shape[3],
+                         scale,
+                         t->dtype };
+        dc_oracle_attention(t->exact + i * head_dim, &head);
+    }
+}
+
+/* n, kind, gated */
+static void try_activate(dc_trial *t, const int *shape)
+{
+    size_t n = shape[0];
+    const float *gate = shape[2] ? dc_trial_values(t, n, 12) : NULL,
+                *up = dc_trial_values(t, n, 12);
+    float *out = dc_trial_output(t, n);
+    DC_RUN(t->device, activate, .out = out, .gate = UPLOAD(gate, n), .up = UPLOAD(up, n), .n = n,
+           .kind = shape[1], .dtype = t->dtype);
+    for (size_t i = 0; i < n; i++)
+        t->exact[i] =
+            dc_oracle_activate(gate ? gate[i] : up[i], gate ? up[i] : 1, shape[1], t->dtype);
+}
+
+/* n */
+static void try_add(dc_trial *t, const int *shape)
+{
+    size_t n = shape[0];
+    const float *a = dc_trial_values(t, n, 8), *b = dc_trial_values(t, n, 1);
+    float *out = dc_trial_output(t, n);
+    DC_RUN(t->device, add, .out = out, .a = UPLOAD(a, n), .b = UPLOAD(b, n), .n = n,
+           .dtype = t->dtype);
+    for (size_t i = 0; i < n; i++)
+        t->exact[i] = dc_oracle_add(a[i], b[i], t->dtype);
+}
+
+/* rows, width, picked */
+static void try_copy(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], width = shape[1], x_stride = width + 3, out_stride = width + 5;
+    const float *x = dc_trial_values(t, rows * x_stride, 1);
+    const int *pick = shape[2] ? random_ints(t, rows, shape[0]) : NULL;
+    float *out = dc_trial_output(t, rows * out_stride);
+    DC_RUN(t->device, copy, .out = out, .x = UPLOAD(x, rows * x_stride), .pick = UPLOAD(pick, rows),
+           .rows = shape[0], .width = shape[1], .out_stride = (int)out_stride,
+           .x_stride = (int)x_stride);
+    for (size_t r = 0; r < rows; r++)
+        for (size_t i = 0; i < width; i++)
+            t->exact[r * out_stride + i] =
+                (dc_exact){ x[(pick ? (size_t)pick[r] : r) * x_stride + i], 0 };
+}
+
+/* n, ranks */
+static void try_ring_sum(dc_trial *t, const int *shape)
+{
+    size_t n = shape[0];
+    const float *parts[DC_MAX_RANKS];
+    dc_ring_sum_args args = { dc_trial_output(t, n), .n = n, .n_ranks = shape[1],
+                              .dtype = t->dtype };
+    for (int rank = 0; rank < args.n_ranks; rank++) {
+        parts[rank] = dc_trial_values(t, n, 1);
+        args.parts[rank] = UPLOAD(parts[rank], n);
+    }
+    if (!t->device->failed) t->device->ops->ring_sum(t->device, &args);
+    for (size_t i = 0; i < n; i++) {
+        float terms[DC_MAX_RANKS];
+        for (int rank = 0; rank < shape[1]; rank++)
+            terms[rank] = parts[rank][i];
+        t->exact[i] = dc_oracle_reduce(terms, shape[1], t->dtype);
+    }
+}
+
+/* rows, width. Every other row has a tie for the top. */
+static void try_top(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], width = shape[1], words = sizeof(dc_top) / sizeof(float);
+    float *logits = dc_trial_values(t, rows * width, 20);
+    for (size_t r = 1; r < rows; r += 2)
+        logits[r * width + width / 3] = logits[r * width + width - 1] = 21;
+    dc_top *out = (dc_top *)dc_trial_output(t, rows * words);
+    DC_RUN(t->device, top, .out = out, .logits = UPLOAD(logits, rows * width), .rows = shape[0],
+           .width = shape[1]);
+    for (size_t r = 0; r < rows; r++) {
+        const float *x = logits + r * width;
+        uint32_t token = 0;
+        for (uint32_t i = 0; i < width; i++)
+            token = x[i] > x[token] ? i : token;
+        t->exact[r * words] = (dc_exact){ dc_from_bits(token), 0 };
+        t->exact[r * words + words - 1] = dc_oracle_log_sum(x, shape[1]);
+    }
+}
+
+/* rows, width. Two calls, as two shards make them. */
+static void try_fingerprint(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], width = shape[1];
+    int cut = shape[1] / 3;
+    uint64_t *keys = dc_trial_host(t, width, sizeof *keys);
+    for (int i = 0; i < shape[1]; i++)
+        keys[i] = dc_fingerprint_key(i);
+    const float *host = dc_trial_values(t, rows * width, 1), *x = UPLOAD(host, rows * width);
+    uint64_t *sums = (uint64_t *)dc_trial_output(t, 2 * rows);
+    keys = UPLOAD(keys, width);
+    dc_device_fill(t->device, sums, 0, rows * sizeof *sums);
+    DC_RUN(t->device, fingerprint, sums, x, keys, shape[0], cut, shape[1]);
+    DC_RUN(t->device, fingerprint, sums, x + cut, keys + cut, shape[0], shape[1] - cut, shape[1]);
+    for (size_t i = 0; i < 2 * rows; i++) {
+        float half =
+            dc_from_bits((uint32_t)(dc_fingerprint(host + i / 2 * width, shape[1]) >> i % 2 * 32));
+        if (dc_is_finite(half)) t->exact[i] = (dc_exact){ half, 0 };
+    }
+}
+
+enum { QUICK = DC_CASE_QUICK, EXTREME = DC_CASE_EXTREME, TINY = DC_CASE_TINY };
+
+const dc_case dc_cases[] = {
+    { "embed", "tokens alone", try_embed, { 5, 33, 0 }, 0 },
+    { "embed", "learned positions", try_embed, { 7, 300, 1 }, QUICK },
+    { "embed", "extreme values", try_embed, { 40, 130, 1 }, EXTREME },
+    { "norm", "RMS, narrower than a warp", try_norm, { 3, 20, 0, 32 }, 0 },
+    { "norm", "RMS", try_norm, { 33, 577, 0, 32 }, 0 },
+    { "norm", "RMS, 128 lanes", try_norm, { 2, 300, 0, 128 }, QUICK },
+    { "norm", "layer norm", try_norm, { 5, 129, 1, 32 }, QUICK },
+    { "norm", "layer norm, 128 lanes", try_norm, { 9, 1000, 1, 128 }, 0 },
+    { "norm", "extreme values", try_norm, { 40, 70, 1, 32 }, EXTREME },
+    { "matmul", "one element", try_matmul, { 1, 1, 1 }, 0 },
+    { "matmul", "an empty K", try_matmul, { 3, 20, 0, 1, 0, 1 }, 0 },
+    { "matmul", "an empty K, many rows", try_matmul, { 70, 20, 0, 1, 0, 1 }, 0 },
+    { "matmul", "GEMV, K just short of a segment", try_matmul, { 1, 70, 255 }, 0 },
+    { "matmul", "GEMV, K of one segment", try_matmul, { 2, 129, 256 }, 0 },
+    { "matmul", "GEMV, K just past a segment", try_matmul, { 1, 37, 257, 0, 16, 1 }, QUICK },
+    { "matmul", "GEMV, many segments", try_matmul, { 3, 90, 9001 }, 0 },
+    { "matmul", "4 rows", try_matmul, { 4, 65, 513, 0, 0, 1 }, 0 },
+    { "matmul", "5 rows", try_matmul, { 5, 300, 100 }, 0 },
+    { "matmul", "GEMM", try_matmul, { 35, 21, 263, 0, 32, 1 }, QUICK },
+    { "matmul", "GEMM, several tiles", try_matmul, { 131, 141, 515, 0, 48, 1 }, 0 },
+    { "matmul", "4 K-splits", try_matmul, { 3, 50, 301, 1, 0, 1 }, 0 },
+    { "matmul", "2 K-splits in place", try_matmul, { 6, 40, 70, 1 }, QUICK },
+    { "matmul", "2 K-splits in place, GEMM", try_matmul, { 63, 67, 330, 1, 16, 1 }, 0 },
+    { "matmul", "one pass", try_matmul, { 64, 33, 700, 1 }, 0 },
+    { "matmul", "subnormal sums", try_matmul, { 7, 70, 300 }, TINY },
+    { "matmul", "extreme values", try_matmul, { 9, 70, 41, 1, 0, 1 }, EXTREME },
+    { "matmul", "extreme values, GEMM", try_matmul, { 40, 70, 41, 0, 0, 1 }, EXTREME },
+    { "rope", "whole heads", try_rope, { 33, 5, 64, 32 }, 0 },
+    { "rope", "part of each head", try_rope, { 3, 2, 20, 5 }, QUICK },
+    { "rope", "extreme values", try_rope, { 30, 3, 40, 20 }, EXTREME },
+    { "kv_write", "read back", try_kv, { 19, 19, 2, 20 }, QUICK },
+    { "kv_write", "extreme values", try_kv, { 70, 70, 3, 64 }, EXTREME },
+    { "attention", "one key", try_attention, { 1, 1, 1, 2, 1, 0, 256 }, 0 },
+    { "attention", "every position of a prompt", try_attention, { 35, 35, 6, 16, 3, 0, 256 }, 0 },
+    { "attention", "keys just short of a segment", try_attention, { 1, 255, 2, 64, 1, 0, 256 }, 0 },
+    { "attention", "keys of one segment", try_attention, { 1, 256, 7, 20, 7, 0, 256 }, 0 },
+    { "attention", "keys just past a segment", try_attention, { 3, 257, 3, 80, 2, 1, 256 }, 0 },
+    { "attention", "split KV", try_attention, { 2, 70, 2, 20, 2, 1, 16 }, QUICK },
+    { "attention", "split KV, odd segments", try_attention, { 5, 601, 4, 128, 4, 2, 48 }, 0 },
+    { "attention", "the widest head", try_attention, { 2, 40, 2, 256, 2, 0, 32 }, 0 },
+    { "attention", "a window", try_attention, { 9, 600, 2, 24, 1, 0, 256, 77 }, 0 },
+    { "attention", "extreme values", try_attention, { 20, 20, 8, 6, 1, 0, 16 }, EXTREME },
+    { "activate", "gated SiLU", try_activate, { 1500, DC_SILU, 1 }, QUICK },
+    { "activate", "GELU", try_activate, { 9001, DC_GELU, 0 }, 0 },
+    { "activate", "tanh GELU", try_activate, { 9001, DC_GELU_TANH, 0 }, 0 },
+    { "activate", "ReLU", try_activate, { 33, DC_RELU, 1 }, 0 },
+    { "activate", "SiLU, extreme values", try_activate, { 20000, DC_SILU, 1 }, EXTREME },
+    { "activate", "GELU, extreme values", try_activate, { 20000, DC_GELU, 0 }, EXTREME },
+    { "activate", "tanh GELU, extreme values", try_activate, { 20000, DC_GELU_TANH, 0 }, EXTREME },
+    { "add", "ragged", try_add, { 1025 }, QUICK },
+    { "add", "extreme values", try_add, { 40001 }, EXTREME },
+    { "copy", "strided", try_copy, { 70, 301, 0 }, 0 },
+    { "copy", "picked rows", try_copy, { 5, 19, 1 }, QUICK },
+    { "ring_sum", "3 ranks", try_ring_sum, { 100, 3 }, QUICK },
+    { "ring_sum", "more ranks than elements", try_ring_sum, { 5, 8 }, 0 },
+    { "ring_sum", "extreme values", try_ring_sum, { 20001, 8 }, EXTREME },
+    { "top", "a narrow row", try_top, { 2, 5 }, 0 },
+    { "top", "a small vocabulary", try_top, { 2, 300 }, QUICK },
+    { "top", "a large vocabulary", try_top, { 3, 50257 }, 0 },
+    { "top", "extreme values", try_top, { 40, 200 }, EXTREME },
+    { "fingerprint", "two shards", try_fingerprint, { 5, 100 }, QUICK },
+    { "fingerprint", "extreme values", try_fingerprint, { 9, 5001 }, EXTREME },
+};
+
+const int dc_n_cases = DC_COUNT(dc_cases);

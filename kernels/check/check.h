@@ -1,0 +1,29 @@
+/* check.h: one table of op calls with awkward shapes, which any device can be put through. Each
+ * result must have the scalar reference's bits and lie within the oracle's bound. */
+#ifndef DC_CHECK_H
+#define DC_CHECK_H
+
+#include "kernels/device.h"
+
+typedef struct dc_trial dc_trial;
+
+typedef struct {
+    const char *op, *name;
+    void (*run)(dc_trial *trial, const int *shape);
+    int shape[8];
+    unsigned flags;
+} dc_case;
+
+enum {
+    DC_CASE_QUICK = 1,   /* part of the short form, which reaches every kernel */
+    DC_CASE_EXTREME = 2, /* inputs hold NaNs, infinities and subnormals; only bits are compared */
+    DC_CASE_TINY = 4,    /* inputs are so small that products are subnormal */
+};
+
+extern const dc_case dc_cases[];
+extern const int dc_n_cases;
+
+/* The error names the case, the element and both values. */
+dc_status dc_check_case(dc_device *device, const dc_case *c, dc_dtype dtype, dc_error *err);
+
+#endif

@@ -1,0 +1,140 @@
+#include "kernels/cpu/cpu.h"
+
+#include "base/text.h"
+#include "kernels/cpu/internal.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+const char *const dc_isa_names[] = { "auto", "scalar", "avx2", "avx512", "avx512bf16", NULL };
+
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, MIN_PIECE_COST = 8192, MAX_DEFAULT_THREADS = 16 };
+
+static void *cpu_alloc(dc_device *device, size_t size)
+{
+    void *memory = NULL;
+    bool large = size >= HUGE_PAGE;
+    if (posix_memalign(&memory, large ? HUGE_PAGE : CACHE_LINE, size) != 0) {
+        dc_device_fail(device, "out of memory: cannot allocate %zu MiB", size >> 20);
+        return NULL;
+    }
+    if (large) madvise(memory, size, MADV_HUGEPAGE); /* a hint, which may be refused */
+    return memory;
+}
+
+static void cpu_release(dc_device *device, void *memory)
+{
+    free(memory);
+}
+
+static void cpu_fill(dc_device *device, void *memory, int byte, size_t size)
+{
+    memset(memory, byte, size);
+}
+
+static void cpu_transfer(dc_device *device, void *to, const void *from, size_t size)
+{
+    memcpy(to, from, size);
+}
+
+static void cpu_wait(dc_device *device)
+{
+    /* An op is done when it returns. */
+}
+
+static void cpu_close(dc_device *device)
+{
+    dc_cpu *cpu = (dc_cpu *)device;
+    dc_pool_free(cpu->pool);
+    dc_device_release(device, cpu->scratch.memory);
+    free(cpu);
+}
+
+void dc_cpu_share(dc_device *device, dc_range_fn *work, const void *context, size_t n,
+                  size_t item_cost)
+{
+    /* Several pieces a thread even out the load; a smallest size keeps them worth the hand-over. */
+    size_t worthwhile = DC_CEIL_DIV(MIN_PIECE_COST, DC_MAX(item_cost, 1));
+    size_t grain = DC_MAX(worthwhile, n / (16 * (size_t)device->n_threads));
+    if (device->n_threads == 1 || n < 2 * grain) {
+        work(context, 0, n);
+        return;
+    }
+    device->n_shared_calls++;
+    dc_pool_run(((dc_cpu *)device)->pool, work, context, n, grain);
+}
+
+/* NULL if this processor cannot run them. */
+static const dc_ops *kernels_for(dc_isa isa)
+{
+#ifdef __x86_64__
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (isa == DC_ISA_AVX2 && avx2) return &dc_ops_avx2;
+    if (isa == DC_ISA_AVX512 && avx512) return &dc_ops_avx512;
+    if (isa == DC_ISA_AVX512BF16 && avx512 && __builtin_cpu_supports("avx512bf16"))
+        return &dc_ops_avx512bf16;
+#endif
+    return isa == DC_ISA_SCALAR ? &dc_ops_scalar : NULL;
+}
+
+bool dc_cpu_supports(dc_isa isa)
+{
+    return isa == DC_ISA_AUTO || kernels_for(isa);
+}
+
+static int default_threads(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+    return DC_MIN(CPU_COUNT(&allowed), MAX_DEFAULT_THREADS);
+}
+
+static void read_processor_name(char *out, size_t size)
+{
+    snprintf(out, size, "CPU");
+    FILE *info = fopen("/proc/cpuinfo", "re");
+    if (!info) return;
+    char line[256];
+    while (fgets(line, sizeof line, info)) {
+        const char *value = strstr(line, ": ");
+        if (!value || !dc_starts_with(line, "model name")) continue;
+        snprintf(out, size, "%.*s", (int)strcspn(value + 2, "\n"), value + 2);
+        break;
+    }
+    fclose(info);
+}
+
+dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
+{
+    static const dc_backend backend = { .name = "cpu",
+                                        .alloc = cpu_alloc,
+                                        .release = cpu_release,
+                                        .fill = cpu_fill,
+                                        .upload = cpu_transfer,
+                                        .download = cpu_transfer,
+                                        .wait = cpu_wait,
+                                        .close = cpu_close };
+    *out = NULL;
+    if (isa == DC_ISA_AUTO)
+        for (isa = DC_ISA_AVX512BF16; !kernels_for(isa);)
+            isa--;
+    if (!kernels_for(isa)) return dc_fail(err, "this processor lacks %s", dc_isa_names[isa]);
+    if (n_threads == 0) n_threads = default_threads();
+    if (isa == DC_ISA_SCALAR) n_threads = 1;
+
+    dc_pool *pool;
+    DC_TRY(dc_pool_new(&pool, n_threads, err));
+    dc_cpu *cpu = dc_alloc(1, sizeof *cpu);
+    cpu->pool = pool;
+    cpu->device = (dc_device){ .backend = &backend,
+                               .ops = kernels_for(isa),
+                               .kernels = dc_isa_names[isa],
+                               .n_threads = n_threads };
+    read_processor_name(cpu->device.name, sizeof cpu->device.name);
+    *out = &cpu->device;
+    return DC_OK;
+}

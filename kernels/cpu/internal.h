@@ -1,0 +1,30 @@
+/* internal.h: what the CPU's kernels share with its device. */
+#ifndef DC_CPU_INTERNAL_H
+#define DC_CPU_INTERNAL_H
+
+#include "kernels/cpu/pool.h"
+#include "kernels/device.h"
+
+typedef struct {
+    dc_device device;
+    dc_pool *pool;
+    dc_buffer scratch; /* for the length of one op */
+} dc_cpu;
+
+extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16;
+
+/* Runs `work` over [0, n), on several threads if that pays. An item costs about as much as
+ * `item_cost` elements of an addition. */
+void dc_cpu_share(dc_device *device, dc_range_fn *work, const void *context, size_t n,
+                  size_t item_cost);
+
+/* The last stage of a sum over lanes (see ops.h). */
+static inline float dc_fold_lanes(float *lanes, int n_lanes)
+{
+    for (int s = n_lanes / 2; s > 0; s /= 2)
+        for (int l = 0; l < s; l++)
+            lanes[l] += lanes[l + s];
+    return lanes[0];
+}
+
+#endif

@@ -1,0 +1,237 @@
+/* One kernel serves GEMM and GEMV: a tile of up to 6 rows by 4 panels keeps one chain for each
+ * output in registers, for the length of a segment.
+ *
+ * VDPBF16PS does two links of a chain at once, the high halves first, and rounds after each. It
+ * differs from two FMAs only in flushing subnormals. If no operand is tiny, every product and so
+ * every sum is a multiple of 2^-126 and none can arise; otherwise the FMA kernel takes the call. */
+#include "kernels/cpu/simd/simd.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+enum {
+    TILE_ROWS = 6,
+    TILE_PANELS = 4,
+    TILE_COLUMNS = TILE_PANELS * DC_PANEL,
+    BLOCK_ROWS = 16 * TILE_ROWS, /* of x stay in the L2 cache while the weights pass by */
+};
+
+/* The dtypes, and one more: bf16 with x in pairs too. */
+enum { PAIRED = DC_BF16 + 1 };
+
+typedef float tile[TILE_ROWS][TILE_COLUMNS];
+
+typedef struct {
+    const float *x; /* at the tile's first row; when PAIRED, each element holds two */
+    size_t x_stride;
+    const char *w; /* at its first panel */
+    size_t panel_size;
+    int begin, end; /* in k */
+} chain_input;
+
+typedef vec chains[TILE_ROWS][TILE_PANELS];
+
+DC_INLINE vec load_weights(const chain_input *in, int panel, int k, bool even, int format)
+{
+    const char *w = in->w + panel * in->panel_size;
+    if (format == DC_FP32 || format == DC_FP16) return vec_load_as(w, (size_t)k * DC_PANEL, format);
+    vec pairs = vec_load(w + (size_t)(even ? k : k - 1) * DC_PANEL * 2);
+    return format == PAIRED ? pairs : vec_bf16_half(pairs, even);
+}
+
+DC_INLINE vec link(vec x, vec w, vec chain, int format)
+{
+#ifdef __AVX512BF16__
+    if (format == PAIRED) return _mm512_dpbf16_ps(chain, (__m512bh)w, (__m512bh)x);
+#endif
+    return vec_fma(x, w, chain);
+}
+
+DC_INLINE void extend(chains sums, const chain_input *in, int k, bool even, int rows, int panels,
+                      int format)
+{
+    vec w[TILE_PANELS];
+    UNROLL
+    for (int p = 0; p < panels; p++)
+        w[p] = load_weights(in, p, k, even, format);
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        vec x =
+            vec_splat(in->x[r * in->x_stride + (format == PAIRED ? (unsigned)k / 2 : (unsigned)k)]);
+        UNROLL
+        for (int p = 0; p < panels; p++)
+            sums[r][p] = link(x, w[p], sums[r][p], format);
+    }
+}
+
+DC_INLINE void run_chains(float *out, chain_input in, int rows, int panels, int format)
+{
+    chains sums;
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int p = 0; p < panels; p++)
+            sums[r][p] = vec_splat(0.0f);
+    }
+    int k = in.begin;
+    for (; k + 1 < in.end; k += 2) {
+        extend(sums, &in, k, true, rows, panels, format);
+        if (format != PAIRED) extend(sums, &in, k + 1, false, rows, panels, format);
+    }
+    if (k < in.end) extend(sums, &in, k, true, rows, panels, format);
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int p = 0; p < panels; p++)
+            vec_store(&out[r * TILE_COLUMNS + p * DC_PANEL], sums[r][p]);
+    }
+}
+
+/* Goes through the panels as many at a time as the registers hold. */
+DC_INLINE void run_panels(tile out, chain_input in, int rows, int n_panels, int format)
+{
+    const int wide = VEC_REGISTERS == 32 || rows == 1 ? TILE_PANELS : rows == 2 ? 2 : 1;
+    int p = 0;
+    for (; wide > 1 && p + wide <= n_panels; p += wide, in.w += wide * in.panel_size)
+        run_chains(out[0] + (size_t)p * DC_PANEL, in, rows, wide, format);
+    for (; p < n_panels; p++, in.w += in.panel_size)
+        run_chains(out[0] + (size_t)p * DC_PANEL, in, rows, 1, format);
+}
+
+/* The switches make constants of their arguments, so that the loops above unroll into registers. */
+DC_INLINE void run_rows(tile out, chain_input in, int rows, int n_panels, int format)
+{
+    switch (rows) {
+    case 1: run_panels(out, in, 1, n_panels, format); break;
+    case 2: run_panels(out, in, 2, n_panels, format); break;
+    case 3: run_panels(out, in, 3, n_panels, format); break;
+    case 4: run_panels(out, in, 4, n_panels, format); break;
+    case 5: run_panels(out, in, 5, n_panels, format); break;
+    default: run_panels(out, in, TILE_ROWS, n_panels, format);
+    }
+}
+
+static __attribute__((noinline)) void run_segment(tile out, const chain_input *in, int rows,
+                                                  int n_panels, int format)
+{
+    switch (format) {
+    case DC_FP32: run_rows(out, *in, rows, n_panels, DC_FP32); break;
+    case DC_FP16: run_rows(out, *in, rows, n_panels, DC_FP16); break;
+#ifdef __AVX512BF16__
+    case PAIRED: run_rows(out, *in, rows, n_panels, PAIRED); break;
+#endif
+    default: run_rows(out, *in, rows, n_panels, DC_BF16);
+    }
+}
+
+typedef struct {
+    const dc_matmul_args *args;
+    const float *x;
+    size_t x_stride;
+    int format;
+    size_t n_tile_columns;
+} matmul_job;
+
+DC_INLINE void add_segment(float *total, float *sums, int n, dc_dtype partial)
+{
+    if (partial != DC_FP32) round_all(sums, n, partial);
+    for (int j = 0; j < n; j++)
+        total[j] += sums[j];
+    if (partial != DC_FP32) round_all(total, n, partial);
+}
+
+DC_INLINE void finish_row(float *out, const float *total, const float *bias, int n, dc_dtype dtype)
+{
+    for (int j = 0; j < n; j++)
+        out[j] = bias ? total[j] + bias[j] : total[j];
+    round_all(out, n, dtype);
+}
+
+DC_INLINE void run_tile(const matmul_job *job, int row, int rows, int column, int n)
+{
+    const dc_matmul_args *a = job->args;
+    size_t panel_size = a->w.stride * dc_dtype_size(a->w.dtype);
+    chain_input in = { .x = job->x + row * job->x_stride,
+                       .x_stride = job->x_stride,
+                       .w = (const char *)a->w.data + (a->first + column) / DC_PANEL * panel_size,
+                       .panel_size = panel_size };
+    _Alignas(64) tile total, sums;
+    for (int r = 0; r < rows; r++)
+        for (int j = 0; j < TILE_COLUMNS; j += VEC)
+            vec_store(&total[r][j], vec_splat(0.0f));
+    for (; in.begin < a->w.k; in.begin = in.end) {
+        in.end = DC_MIN(in.begin + a->segment, a->w.k);
+        run_segment(sums, &in, rows, DC_CEIL_DIV(n, DC_PANEL), job->format);
+        for (int r = 0; r < rows; r++)
+            add_segment(total[r], sums[r], n, a->partial);
+    }
+    for (int r = 0; r < rows; r++)
+        finish_row(a->out + (size_t)(row + r) * a->n + column, total[r],
+                   a->bias ? a->bias + column : NULL, n, a->w.dtype);
+}
+
+static void run_blocks(const void *context, size_t begin, size_t end)
+{
+    const matmul_job *job = context;
+    const dc_matmul_args *a = job->args;
+    for (size_t block = begin; block < end; block++) {
+        int column = (int)(block % job->n_tile_columns) * TILE_COLUMNS;
+        int first_row = (int)(block / job->n_tile_columns) * BLOCK_ROWS;
+        for (int row = first_row; row < DC_MIN(first_row + BLOCK_ROWS, a->rows); row += TILE_ROWS) {
+            int rows = DC_MIN(TILE_ROWS, a->rows - row);
+            if (column + TILE_COLUMNS <= a->n)
+                run_tile(job, row, rows, column, TILE_COLUMNS);
+            else
+                run_tile(job, row, rows, column, a->n - column);
+        }
+    }
+}
+
+#ifdef __AVX512BF16__
+typedef struct {
+    const dc_matmul_args *args;
+    float *pairs;
+    size_t stride;
+    atomic_bool *has_tiny;
+} pairing;
+
+static void pair_rows(const void *context, size_t begin, size_t end)
+{
+    const pairing *job = context;
+    size_t k = job->args->w.k;
+    uint32_t tiny = 0;
+    for (size_t r = begin; r < end; r++) {
+        const float *x = job->args->x + r * k;
+        float *pairs = job->pairs + r * job->stride;
+        for (size_t i = 0; i < k / 2; i++)
+            pairs[i] = dc_from_bits(dc_bits(x[2 * i]) | dc_bits(x[2 * i + 1]) >> 16);
+        if (k % 2) pairs[k / 2] = x[k - 1];
+        for (size_t i = 0; i < k; i++)
+            tiny |= (uint32_t)is_tiny_bf16(dc_bits(x[i]) >> 16);
+    }
+    if (tiny) *job->has_tiny = true;
+}
+
+static void pair_if_exact(dc_device *device, matmul_job *job)
+{
+    const dc_matmul_args *a = job->args;
+    if (a->w.dtype != DC_BF16 || ((matrix_notes *)a->w.host)->has_tiny) return;
+    atomic_bool has_tiny = false;
+    size_t stride = DC_CEIL_DIV(a->w.k, 2);
+    float *pairs = dc_buffer_reserve(device, &((dc_cpu *)device)->scratch, a->rows * stride * 4);
+    if (!pairs) return;
+    dc_cpu_share(device, pair_rows, &(pairing){ a, pairs, stride, &has_tiny }, a->rows, a->w.k);
+    if (!has_tiny) *job = (matmul_job){ a, pairs, stride, PAIRED, job->n_tile_columns };
+}
+#endif
+
+void SIMD(matmul)(dc_device *device, const dc_matmul_args *a)
+{
+    matmul_job job = { a, a->x, a->w.k, a->w.dtype, DC_CEIL_DIV(a->n, TILE_COLUMNS) };
+#ifdef __AVX512BF16__
+    pair_if_exact(device, &job);
+#endif
+    size_t n_blocks = job.n_tile_columns * DC_CEIL_DIV(a->rows, BLOCK_ROWS);
+    size_t n_tiles = DC_CEIL_DIV(DC_MIN(a->rows, BLOCK_ROWS), TILE_ROWS);
+    dc_cpu_share(device, run_blocks, &job, n_blocks, n_tiles * TILE_COLUMNS * a->w.k);
+}

@@ -1,0 +1,36 @@
+/* simd.h: the vector kernels of one instruction set, and the layout of their matrices. */
+#ifndef DC_SIMD_H
+#define DC_SIMD_H
+
+#include "kernels/cpu/internal.h"
+#include "kernels/cpu/simd/vec.h"
+
+#define SIMD_JOIN(name, isa) dc_##name##_##isa
+#define SIMD_EXPAND(name, isa) SIMD_JOIN(name, isa)
+#define SIMD(name) SIMD_EXPAND(name, DC_ISA) /* SIMD(norm) is dc_norm_avx2, and so on */
+
+#define SIMD_DECLARE(name) void SIMD(name)(dc_device * device, const dc_##name##_args *a);
+DC_EACH_OP(SIMD_DECLARE)
+void SIMD(load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights);
+
+/* A matrix is a row of panels, `stride` elements apart, each with DC_PANEL columns and padded with
+ * zeros. A panel is [k][column], so one load serves sixteen outputs. In bf16 it is [k / 2][column]
+ * of 32-bit pairs, with the even k in the high half. */
+DC_INLINE size_t panel_index(const dc_matrix *w, int column, int k)
+{
+    size_t panel = (size_t)(column / DC_PANEL) * w->stride, lane = column % DC_PANEL;
+    if (w->dtype != DC_BF16) return panel + (size_t)k * DC_PANEL + lane;
+    return panel + (size_t)(k / 2) * 2 * DC_PANEL + 2 * lane + (k % 2 == 0);
+}
+
+typedef struct {
+    _Atomic bool has_tiny; /* some weight is_tiny_bf16 */
+} matrix_notes;
+
+/* Not zero, but below 2^-56. */
+DC_INLINE bool is_tiny_bf16(uint32_t bits)
+{
+    return (bits & 0x7fff) - 1 < ((127 - 56) << 7) - 1;
+}
+
+#endif

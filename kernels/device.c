@@ -1,0 +1,81 @@
+#include "kernels/device.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void dc_device_fail(dc_device *device, const char *format, ...)
+{
+    if (device->failed) return;
+    device->failed = true;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(device->error.message, sizeof device->error.message, format, args);
+    va_end(args);
+}
+
+dc_status dc_device_wait(dc_device *device, dc_error *err)
+{
+    if (!device->failed) device->backend->wait(device);
+    return device->failed ? dc_fail(err, "%s", device->error.message) : DC_OK;
+}
+
+void dc_device_close(dc_device *device)
+{
+    if (device) device->backend->close(device);
+}
+
+void *dc_device_alloc(dc_device *device, size_t size)
+{
+    return device->failed ? NULL : device->backend->alloc(device, size ? size : 1);
+}
+
+void dc_device_release(dc_device *device, void *memory)
+{
+    if (memory) device->backend->release(device, memory);
+}
+
+void dc_device_fill(dc_device *device, void *memory, int byte, size_t size)
+{
+    if (size && !device->failed) device->backend->fill(device, memory, byte, size);
+}
+
+void dc_device_upload(dc_device *device, void *to, const void *from, size_t size)
+{
+    if (size && !device->failed) device->backend->upload(device, to, from, size);
+}
+
+void dc_device_download(dc_device *device, void *to, const void *from, size_t size)
+{
+    if (size && !device->failed) device->backend->download(device, to, from, size);
+}
+
+void *dc_device_clone(dc_device *device, const void *host, size_t size)
+{
+    void *memory = dc_device_alloc(device, size);
+    dc_device_upload(device, memory, host, size);
+    return memory;
+}
+
+void *dc_buffer_reserve(dc_device *device, dc_buffer *buffer, size_t size)
+{
+    if (buffer->memory && size <= buffer->size) return buffer->memory;
+    dc_device_release(device, buffer->memory);
+    buffer->size = DC_MAX(size, buffer->size + buffer->size / 2);
+    buffer->memory = dc_device_alloc(device, buffer->size);
+    return buffer->memory;
+}
+
+dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype dtype)
+{
+    dc_matrix matrix = { .n = weights->n, .k = weights->k, .dtype = dtype };
+    if (!device->failed) device->ops->load_matrix(device, &matrix, weights);
+    return matrix;
+}
+
+void dc_matrix_release(dc_device *device, dc_matrix *matrix)
+{
+    dc_device_release(device, matrix->data);
+    free(matrix->host);
+    *matrix = (dc_matrix){ 0 };
+}

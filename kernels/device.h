@@ -1,0 +1,73 @@
+/* device.h: a back end is one table of memory calls and ops, and a device is an instance of one.
+ *
+ * Work is queued in order and may run later. So calls return nothing: a device keeps its first
+ * failure, does no more work after it, and reports it from dc_device_wait. One thread drives it. */
+#ifndef DC_DEVICE_H
+#define DC_DEVICE_H
+
+#include "base/status.h"
+#include "kernels/ops.h"
+#include "kernels/weights.h"
+
+typedef struct dc_device dc_device;
+
+typedef struct {
+#define DC_OP_SLOT(name) void (*name)(dc_device * device, const dc_##name##_args *args);
+    DC_EACH_OP(DC_OP_SLOT)
+#undef DC_OP_SLOT
+    /* Copies weights to the device. `out` has its shape and dtype already. */
+    void (*load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights);
+} dc_ops;
+
+typedef struct {
+    const char *name;
+    void *(*alloc)(dc_device *device, size_t size); /* contents undefined; NULL if it fails */
+    void (*release)(dc_device *device, void *memory);
+    void (*fill)(dc_device *device, void *memory, int byte, size_t size);
+    void (*upload)(dc_device *device, void *to, const void *from, size_t size);
+    void (*download)(dc_device *device, void *to, const void *from, size_t size); /* waits */
+    void (*wait)(dc_device *device);
+    void (*close)(dc_device *device);
+} dc_backend;
+
+/* Device memory that keeps its size between uses. Zeroed is empty. */
+typedef struct {
+    void *memory;
+    size_t size;
+} dc_buffer;
+
+struct dc_device {
+    const dc_backend *backend;
+    const dc_ops *ops;
+    char name[128];      /* of the hardware */
+    const char *kernels; /* which of the back end's kernels run: "avx2" */
+    int n_threads;       /* host threads that run kernels */
+    long n_shared_calls; /* ops whose work was divided among those */
+    bool failed;
+    dc_error error;
+};
+
+/* Queues an op: DC_RUN(device, add, .out = c, .a = a, .b = b, .n = n). */
+#define DC_RUN(device, op, ...)                                                                   \
+    do {                                                                                          \
+        if (!(device)->failed) (device)->ops->op(device, &(const dc_##op##_args){ __VA_ARGS__ }); \
+    } while (0)
+
+void dc_device_fail(dc_device *device, const char *format, ...) DC_PRINTF(2, 3);
+dc_status dc_device_wait(dc_device *device, dc_error *err);
+void dc_device_close(dc_device *device); /* accepts NULL; release its memory first */
+
+void *dc_device_alloc(dc_device *device, size_t size);
+void dc_device_release(dc_device *device, void *memory); /* accepts NULL */
+void dc_device_fill(dc_device *device, void *memory, int byte, size_t size);
+void dc_device_upload(dc_device *device, void *to, const void *from, size_t size);
+void dc_device_download(dc_device *device, void *to, const void *from, size_t size);
+void *dc_device_clone(dc_device *device, const void *host, size_t size); /* alloc and upload */
+
+/* At least `size` bytes. Growing loses the contents. */
+void *dc_buffer_reserve(dc_device *device, dc_buffer *buffer, size_t size);
+
+dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype dtype);
+void dc_matrix_release(dc_device *device, dc_matrix *matrix);
+
+#endif

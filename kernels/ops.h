@@ -1,0 +1,231 @@
+/* ops.h: every op's arguments and arithmetic, declared once for C and CUDA.
+ *
+ * Pointers are device addresses, which only the device may follow. Activations are row-major fp32
+ * arrays whose values are all exact in the op's `dtype`: an op rounds each result to it. A row's
+ * result depends on that row's inputs and on the fields marked "plan", and on nothing else.
+ *
+ * Two orders of summation appear below.
+ *   A chain starts from +0 and folds in its terms in ascending order, one fp32 FMA each.
+ *   A sum over L lanes gives term i to the chain of lane i mod L; then, for s = L/2, L/4 ... 1,
+ *   each lane l < s adds lane l + s. */
+#ifndef DC_OPS_H
+#define DC_OPS_H
+
+#include "kernels/arith.h"
+
+enum {
+    DC_PAGE = 16,  /* positions in a page of the KV cache */
+    DC_PANEL = 16, /* columns: a matmul may start at any multiple of this */
+    DC_MAX_HEAD_DIM = 256,
+    DC_MAX_KEY_SEGMENT = 256,
+    DC_MAX_RANKS = 64,
+    DC_WARP_LANES = 32, /* a norm's usual lanes, and those of attention's softmax */
+    DC_MAX_NORM_LANES = 128,
+    DC_TOP_LANES = 256,
+};
+
+/* n columns of k weights, laid out as the back end that loaded them likes. */
+typedef struct {
+    void *data;
+    void *host; /* the back end's own notes, if it has any */
+    size_t stride;
+    int n, k;
+    dc_dtype dtype;
+} dc_matrix;
+
+/* out[r] = column tokens[r] of `table`, plus column positions[r] of `learned` if that has data. */
+typedef struct {
+    float *out; /* [rows, table.k] */
+    const int *tokens, *positions;
+    dc_matrix table, learned;
+    int rows;
+} dc_embed_args;
+
+/* With mean = 0 for RMS norm and (sum of x) / width for layer norm, and d = x - mean:
+ * out = fma(d * dc_inverse_rms(sum of d * d), weight, bias), or the product alone without a bias.
+ */
+typedef struct {
+    float *out;
+    const float *x, *weight, *bias;
+    int rows, width;
+    bool subtract_mean;
+    float epsilon;
+    int lanes; /* plan: of both sums; DC_WARP_LANES or DC_MAX_NORM_LANES */
+    dc_dtype dtype;
+} dc_norm_args;
+
+/* out = x * columns [first, first + n) of w, + bias. K is cut into segments, each one chain. From
+ * +0, their sums are added in ascending order, with each sum and each addition rounded to
+ * `partial`. The bias, if any, comes last. */
+typedef struct {
+    float *out;        /* [rows, n] */
+    const float *x;    /* [rows, w.k] */
+    const float *bias; /* [n] or NULL */
+    dc_matrix w;
+    int rows, first, n;
+    int segment;      /* plan: a multiple of 16 */
+    dc_dtype partial; /* plan */
+} dc_matmul_args;
+
+/* In each head, element i < n_pairs turns with element i + n_pairs; the rest are copied. */
+typedef struct {
+    float *out;
+    const float *x;      /* [rows, n_heads, head_dim] */
+    const float *angles; /* [position][n_pairs cosines, then n_pairs sines] */
+    const int *positions;
+    int rows, n_heads, head_dim, n_pairs;
+    dc_dtype dtype;
+} dc_rope_args;
+
+/* One layer's keys and values on one rank. Slot s is position s % DC_PAGE of page s / DC_PAGE. */
+typedef struct {
+    void *keys;   /* [page, head, head_dim, DC_PAGE]: neighbours in memory are neighbouring keys */
+    void *values; /* [page, head, DC_PAGE, head_dim] */
+    int n_heads, head_dim;
+    dc_dtype dtype;
+} dc_kv;
+
+DC_INLINE size_t dc_kv_page_at(const dc_kv *kv, int page, int head)
+{
+    return ((size_t)page * kv->n_heads + head) * DC_PAGE * kv->head_dim;
+}
+
+DC_INLINE size_t dc_kv_key_at(const dc_kv *kv, int slot, int head, int d)
+{
+    return dc_kv_page_at(kv, slot / DC_PAGE, head) + (size_t)(d * DC_PAGE + slot % DC_PAGE);
+}
+
+DC_INLINE size_t dc_kv_value_at(const dc_kv *kv, int slot, int head, int d)
+{
+    return dc_kv_page_at(kv, slot / DC_PAGE, head) + (size_t)(slot % DC_PAGE * kv->head_dim + d);
+}
+
+/* The size of `keys` or `values`, with room for a vector load that starts at the last element. */
+DC_INLINE size_t dc_kv_bytes(const dc_kv *kv, int n_pages)
+{
+    return dc_kv_page_at(kv, n_pages, 0) * dc_dtype_size(kv->dtype) + 64;
+}
+
+/* Where the past of each row lies: its sequence's pages start at pages[first_page[row]]. */
+typedef struct {
+    const int *positions, *first_page, *pages;
+} dc_paging;
+
+DC_INLINE int dc_paging_slot(const dc_paging *paging, int row, int position)
+{
+    return paging->pages[paging->first_page[row] + position / DC_PAGE] * DC_PAGE +
+           position % DC_PAGE;
+}
+
+typedef struct {
+    dc_kv kv;
+    const float *k, *v; /* [rows, n_heads, head_dim] */
+    const int *slots;
+    int rows;
+} dc_kv_write_args;
+
+/* Reads each row's own key and value back through the page table, as attention will. */
+typedef struct {
+    float *out; /* [rows, 2, n_heads, head_dim] */
+    dc_kv kv;
+    dc_paging paging;
+    int rows;
+} dc_kv_read_args;
+
+/* Causal attention. Keys are cut into segments at multiples of `segment`, by absolute position.
+ * In each segment that has a visible key:
+ *   score = (chain over d of q * key) * scale, and p = exp(score - the segment's largest score);
+ *   p is summed over DC_WARP_LANES lanes, by position in the segment;
+ *   each element of the output is a chain of p * value over the keys.
+ * Segments are merged in ascending order by dc_softmax_merge, and the sum of p divides last. */
+typedef struct {
+    float *out;
+    const float *q; /* [rows, n_heads, head_dim] */
+    dc_kv kv;
+    dc_paging paging;
+    int rows, n_heads;
+    int group, skew; /* query head h reads KV head (h + skew) / group */
+    int window;      /* the number of keys that a row sees, or 0 for all */
+    float scale;
+    int segment; /* plan: a multiple of DC_PAGE, up to DC_MAX_KEY_SEGMENT */
+} dc_attention_args;
+
+DC_INLINE int dc_first_visible_key(int position, int window)
+{
+    return window && position >= window ? position + 1 - window : 0;
+}
+
+/* out = activate(gate) * up, or activate(up) without a gate. */
+typedef struct {
+    float *out;
+    const float *gate, *up;
+    size_t n;
+    dc_activation kind;
+    dc_dtype dtype;
+} dc_activate_args;
+
+typedef struct {
+    float *out;
+    const float *a, *b;
+    size_t n;
+    dc_dtype dtype;
+} dc_add_args;
+
+/* Row r of `out` = `width` elements of row pick[r] of `x`, or of row r without `pick`. */
+typedef struct {
+    float *out;
+    const float *x;
+    const int *pick;
+    int rows, width;
+    int out_stride, x_stride;
+} dc_copy_args;
+
+/* The sum that a ring all-reduce makes. The n elements are cut into n_ranks equal chunks, and
+ * chunk c starts at rank c + 1 and goes round, rounded at each hop. So, unlike in any other op, an
+ * element's result depends on where its row lies and on how many rows there are. */
+typedef struct {
+    float *out; /* may be one of the parts */
+    const float *parts[DC_MAX_RANKS];
+    size_t n;
+    int n_ranks;
+    dc_dtype dtype;
+} dc_ring_sum_args;
+
+typedef struct {
+    int token;     /* the lowest id with the highest logit; 0 if no logit exceeds -infinity */
+    int n_ties;    /* how many have that logit */
+    float margin;  /* its lead over the runner-up; 0 in a tie */
+    float log_sum; /* log of the sum over DC_TOP_LANES lanes of exp(logit - highest) */
+} dc_top;
+
+typedef struct {
+    dc_top *out; /* [rows] */
+    const float *logits;
+    int rows, width;
+} dc_top_args;
+
+/* sums[r] += the sum, mod 2^64, of bits(x[r][i]) * keys[i]. See fingerprint.h. */
+typedef struct {
+    uint64_t *sums;
+    const float *x;
+    const uint64_t *keys;
+    int rows, width, stride;
+} dc_fingerprint_args;
+
+/* The op table's slots, for the code that treats them all alike. */
+#define DC_EACH_OP(X) \
+    X(embed)          \
+    X(norm)           \
+    X(matmul)         \
+    X(rope)           \
+    X(kv_write)       \
+    X(kv_read)        \
+    X(attention)      \
+    X(activate)       \
+    X(add)            \
+    X(copy)           \
+    X(ring_sum)       \
+    X(top)            \
+    X(fingerprint)
+
+#endif

@@ -1,0 +1,169 @@
+#include "kernels/oracle.h"
+
+/* One fp32 rounding changes a normal number by at most U times its size. */
+static const double U = 0x1p-24;
+
+/* dc_exp(x) is within 2U of exp(x), or 0 where that is below 2^-125. */
+static const double EXP_FLOOR = 0x1p-125;
+
+/* What `x` becomes when it is rounded to `dtype` once more. */
+static dc_exact rounded(dc_exact x, dc_dtype dtype)
+{
+    static const double relative[] = {
+        [DC_FP32] = 0x1p-24, [DC_FP16] = 0x1p-11, [DC_BF16] = 0x1p-8
+    };
+    static const double subnormal[] = {
+        [DC_FP32] = 0x1p-150, [DC_FP16] = 0x1p-25, [DC_BF16] = 0x1p-134
+    };
+    x.bound += fmax((fabs(x.value) + x.bound) * relative[dtype], subnormal[dtype]);
+    return x;
+}
+
+/* An fp32 addition or FMA, whose result is then stored in `dtype`. */
+static dc_exact plus(dc_exact a, dc_exact b, dc_dtype dtype)
+{
+    dc_exact sum = rounded((dc_exact){ a.value + b.value, a.bound + b.bound }, DC_FP32);
+    return dtype == DC_FP32 ? sum : rounded(sum, dtype);
+}
+
+bool dc_exact_admits(dc_exact exact, float result)
+{
+    return fabs(result - exact.value) <= exact.bound;
+}
+
+dc_exact dc_oracle_add(float a, float b, dc_dtype dtype)
+{
+    return plus((dc_exact){ a, 0 }, (dc_exact){ b, 0 }, dtype);
+}
+
+dc_exact dc_oracle_rotate(float x, float partner, double cosine, double sine, dc_dtype dtype)
+{
+    return plus(rounded((dc_exact){ x * cosine, 0 }, DC_FP32), (dc_exact){ partner * sine, 0 },
+                dtype);
+}
+
+/* Each kind is x times a function of exp(-t). Up to 5 roundings in t become a relative error of
+ * 5U|t| in the exponential; the polynomials, the divisions and the factor add fewer than 16. */
+dc_exact dc_oracle_activate(float x, float factor, dc_activation kind, dc_dtype dtype)
+{
+    double t = 0, y = fmax(x, 0);
+    if (kind == DC_SILU || kind == DC_GELU_TANH) {
+        t = kind == DC_SILU ? x : 2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x);
+        y = x / (1 + exp(-t));
+    } else if (kind == DC_GELU) {
+        t = 0.5 * x * x;
+        y = 0.5 * x * erfc(-x * M_SQRT1_2);
+    }
+    double error = fabs(y) * (16 + 5 * fabs(t)) * U + fabs((double)x) * EXP_FLOOR;
+    return rounded((dc_exact){ y * factor, error * fabs((double)factor) }, dtype);
+}
+
+/* A running bound: every rounding that the plan makes is charged at the size of the partial sum
+ * that it rounds. */
+dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan *plan)
+{
+    dc_exact total = { 0, 0 };
+    for (int start = 0; start < plan->terms; start += plan->segment) {
+        dc_exact chain = { 0, 0 };
+        for (int k = start; k < DC_MIN(start + plan->segment, plan->terms); k++)
+            chain = plus(chain, (dc_exact){ (double)x[k] * w[k], 0 }, DC_FP32);
+        total = plus(total, rounded(chain, plan->partial), plan->partial);
+    }
+    return plus(total, (dc_exact){ bias, 0 }, plan->dtype);
+}
+
+/* Whatever the order, no partial sum is larger than the sum of the sizes. */
+dc_exact dc_oracle_reduce(const float *parts, int n, dc_dtype dtype)
+{
+    dc_exact sizes = { 0, 0 };
+    double sum = 0;
+    for (int i = 0; i < n; i++) {
+        sum += parts[i];
+        sizes.value += fabs((double)parts[i]);
+    }
+    for (int hop = 1; hop < n; hop++)
+        sizes = plus(sizes, (dc_exact){ 0, 0 }, dtype);
+    return (dc_exact){ sum, sizes.bound };
+}
+
+/* The most roundings that one term meets in a sum over lanes. */
+static double lane_depth(int n, int lanes)
+{
+    return ceil((double)n / lanes) + log2(lanes);
+}
+
+dc_exact dc_oracle_log_sum(const float *logits, int n)
+{
+    double max = -INFINITY, sum = 0, error = 0;
+    for (int i = 0; i < n; i++)
+        max = fmax(max, logits[i]);
+    for (int i = 0; i < n; i++) {
+        double p = exp(logits[i] - max);
+        sum += p;
+        if (p > 0) error += p * (max - logits[i] + 2 + lane_depth(n, DC_TOP_LANES)) * U;
+    }
+    return (dc_exact){ log(sum), error / sum + 4 * U * log(sum) };
+}
+
+void dc_oracle_norm(dc_exact *out, const dc_norm_args *args)
+{
+    int n = args->width;
+    double depth = lane_depth(n, args->lanes), mean = 0, mean_error = 0, variance = 0;
+    for (int i = 0; args->subtract_mean && i < n; i++) {
+        mean += (double)args->x[i] / n;
+        mean_error += fabs((double)args->x[i]) / n * (depth + 1) * U;
+    }
+    for (int i = 0; i < n; i++)
+        variance += (args->x[i] - mean) * (args->x[i] - mean) / n;
+    variance += args->epsilon;
+    /* Squares do not cancel, so their sum has a relative error, which the root halves. Deviations
+     * add up to 0, so a wrong mean enters only squared. 7 roundings follow or precede. */
+    double relative = ((depth + 2) * U + mean_error * mean_error / variance) / 2 + 7 * U;
+    for (int i = 0; i < n; i++) {
+        double factor = args->weight[i] / sqrt(variance), y = (args->x[i] - mean) * factor;
+        dc_exact scaled = { y, fabs(y) * relative + fabs(factor) * mean_error };
+        out[i] = plus(scaled, (dc_exact){ args->bias ? args->bias[i] : 0, 0 }, args->dtype);
+    }
+}
+
+static dc_exact score_of(const dc_head *head, int key)
+{
+    dc_exact chain = { 0, 0 };
+    const float *k = head->keys + key * head->stride;
+    for (int d = 0; d < head->head_dim; d++)
+        chain = plus(chain, (dc_exact){ (double)head->q[d] * k[d], 0 }, DC_FP32);
+    double score = chain.value * head->scale;
+    return (dc_exact){ score, chain.bound * head->scale + 2 * U * fabs(score) };
+}
+
+/* An error e in a key's weight moves the output by e * |value - output|, at most by
+ * e * (|value| + |output|). The weight errs by its score's error, by the rounding of its distance
+ * to the maximum, and by the roundings that follow: one for each later key of its segment, and up
+ * to four at each merge. */
+void dc_oracle_attention(dc_exact *out, const dc_head *head)
+{
+    int n = head->n_keys;
+    double max = -INFINITY, sum = 0, weight_error = 0;
+    double n_roundings = DC_MIN(n, DC_MAX_KEY_SEGMENT) + 4 * ceil((double)n / DC_PAGE) + 12;
+    for (int j = 0; j < n; j++)
+        max = fmax(max, score_of(head, j).value);
+    for (int d = 0; d < head->head_dim; d++)
+        out[d] = (dc_exact){ 0, 0 };
+    for (int j = 0; j < n; j++) {
+        dc_exact score = score_of(head, j);
+        double p = exp(score.value - max);
+        double error = p * expm1(score.bound + (max - score.value + n_roundings) * U) + EXP_FLOOR;
+        sum += p;
+        weight_error += error;
+        for (int d = 0; d < head->head_dim; d++) {
+            double value = head->values[j * head->stride + d];
+            out[d].value += p * value;
+            out[d].bound += error * fabs(value);
+        }
+    }
+    for (int d = 0; d < head->head_dim; d++) {
+        double value = out[d].value / sum;
+        double bound = (out[d].bound + weight_error * fabs(value)) / fmax(sum - weight_error, 0);
+        out[d] = rounded((dc_exact){ value, bound }, head->dtype);
+    }
+}

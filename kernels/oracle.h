@@ -1,0 +1,40 @@
+/* oracle.h: each op in fp64, with a bound on how far correct fp32 arithmetic can lie from that.
+ * It uses libm and none of the kernels' code, so it can tell when they are all wrong alike.
+ * Pointers are host memory. The bounds are derived beside the code. */
+#ifndef DC_ORACLE_H
+#define DC_ORACLE_H
+
+#include "kernels/plan.h"
+
+typedef struct {
+    double value, bound;
+} dc_exact;
+
+bool dc_exact_admits(dc_exact exact, float result); /* never a NaN */
+
+dc_exact dc_oracle_add(float a, float b, dc_dtype dtype);
+dc_exact dc_oracle_rotate(float x, float partner, double cosine, double sine, dc_dtype dtype);
+dc_exact dc_oracle_activate(float x, float factor, dc_activation kind, dc_dtype dtype);
+
+/* One output of a matmul, from plan->terms elements of x and w. */
+dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan *plan);
+
+/* `parts`, added one by one in `dtype`, in any order. */
+dc_exact dc_oracle_reduce(const float *parts, int n, dc_dtype dtype);
+
+dc_exact dc_oracle_log_sum(const float *logits, int n);
+
+/* Row 0 of `args`. */
+void dc_oracle_norm(dc_exact *out, const dc_norm_args *args);
+
+typedef struct {
+    const float *q, *keys, *values; /* key j is at keys + j * stride */
+    size_t stride;
+    int n_keys, head_dim;
+    double scale;
+    dc_dtype dtype;
+} dc_head;
+
+void dc_oracle_attention(dc_exact *out, const dc_head *head); /* head_dim outputs */
+
+#endif

@@ -1,0 +1,130 @@
+#include "kernels/plan.h"
+
+const char *const dc_op_names[] = { "matmul",     "attention", "norm",   "allreduce",
+                                    "moe",        "embed",     "rope",   "kv_write",
+                                    "activation", "add",       "sample", NULL };
+const char *const dc_pinnable_names[] = { "matmul", "attention", "norm", "allreduce", "moe", NULL };
+
+enum { INVARIANT_SEGMENT = 256 };
+
+dc_plan dc_plan_fixed(dc_op op, dc_numerics numerics, int rows)
+{
+    return (dc_plan){ .op = op, .dtype = numerics.dtype, .rows = rows };
+}
+
+/* With few rows, each gets more threads. */
+dc_plan dc_plan_norm(dc_numerics numerics, int rows, int width)
+{
+    dc_plan plan = dc_plan_fixed(DC_OP_NORM, numerics, rows);
+    plan.terms = width;
+    plan.lanes =
+        dc_is_tuned(numerics, DC_OP_NORM) && rows < 512 ? DC_MAX_NORM_LANES : DC_WARP_LANES;
+    return plan;
+}
+
+/* Few rows cannot fill a GPU, so K is split to make more work. The middle tactic saves a workspace
+ * by accumulating in the output, as cuBLAS's in-place reduction does. */
+dc_plan dc_plan_matmul(dc_numerics numerics, int rows, int k)
+{
+    dc_plan plan = dc_plan_fixed(DC_OP_MATMUL, numerics, rows);
+    plan.terms = k;
+    plan.segment = INVARIANT_SEGMENT;
+    plan.partial = DC_FP32;
+    if (!dc_is_tuned(numerics, DC_OP_MATMUL)) return plan;
+
+    int splits = rows < 4 ? 4 : rows < 64 ? 2 : 1;
+    int share = DC_CEIL_DIV(DC_MAX(k, 1), splits);
+    plan.segment = DC_ROUND_UP(share, 16);
+    if (splits == 2 && plan.segment < k) plan.partial = numerics.dtype;
+    return plan;
+}
+
+/* A prefill kernel walks the keys in tiles. A decode kernel splits them so that the batch has about
+ * eight pieces of work a head, and sizes the pieces by its longest sequence. */
+dc_plan dc_plan_attention(dc_numerics numerics, int rows, int n_sequences, int max_keys)
+{
+    dc_plan plan = dc_plan_fixed(DC_OP_ATTENTION, numerics, rows);
+    plan.segment = INVARIANT_SEGMENT;
+    if (!dc_is_tuned(numerics, DC_OP_ATTENTION)) return plan;
+
+    int splits = DC_CEIL_DIV(8, n_sequences);
+    int share = rows > n_sequences ? 128 : DC_CEIL_DIV(max_keys, splits);
+    plan.segment = DC_MIN(DC_ROUND_UP(share, DC_PAGE), DC_MAX_KEY_SEGMENT);
+    return plan;
+}
+
+dc_plan dc_plan_for_row(dc_plan plan, int row, int position)
+{
+    plan.row = row;
+    if (plan.op == DC_OP_ATTENTION) plan.terms = position + 1;
+    plan.segment = DC_MIN(plan.segment, plan.terms);
+    return plan;
+}
+
+/* The rank at which the ring starts to sum one column of the plan's row. */
+static int ring_start(const dc_plan *plan, int column)
+{
+    long long chunk = DC_CEIL_DIV((long long)plan->rows * plan->width, plan->ranks);
+    return (int)(((long long)plan->row * plan->width + column) / chunk + 1) % plan->ranks;
+}
+
+bool dc_plan_same_reduction(const dc_plan *a, const dc_plan *b)
+{
+    if (a->ranks != b->ranks || a->width != b->width) return false;
+    if (a->ranks <= 2) return true; /* one addition has no order */
+    for (int column = 0; column < a->width; column++)
+        if (ring_start(a, column) != ring_start(b, column)) return false;
+    return true;
+}
+
+bool dc_plan_same(const dc_plan *a, const dc_plan *b)
+{
+    return a->op == b->op && a->dtype == b->dtype && a->terms == b->terms &&
+           a->segment == b->segment && a->lanes == b->lanes && a->partial == b->partial &&
+           dc_plan_same_reduction(a, b);
+}
+
+int dc_plan_splits(const dc_plan *plan)
+{
+    return plan->segment ? DC_CEIL_DIV(plan->terms, plan->segment) : 1;
+}
+
+const char *dc_plan_tactic(const dc_plan *plan)
+{
+    if (plan->lanes) return "lanes";
+    if (plan->op != DC_OP_MATMUL && plan->op != DC_OP_ATTENTION) return "fixed";
+    if (dc_plan_splits(plan) == 1) return "one-pass";
+    if (plan->op == DC_OP_ATTENTION) return "split-kv";
+    return plan->partial == DC_FP32 ? "split-k" : "split-k-in-place";
+}
+
+static void describe_reduction(dc_text *out, const dc_plan *plan)
+{
+    dc_text_printf(out, " on each of %d ranks, then a ring all-reduce in %s", plan->ranks,
+                   dc_dtype_names[plan->dtype]);
+    if (plan->ranks <= 2) return;
+    int first = ring_start(plan, 0), last = ring_start(plan, plan->width - 1);
+    if (first == last)
+        dc_text_printf(out, " from rank %d", first);
+    else
+        dc_text_printf(out, " from ranks %d to %d, by column", first, last);
+}
+
+void dc_plan_describe(dc_text *out, const dc_plan *plan)
+{
+    int splits = dc_plan_splits(plan);
+    if (plan->lanes)
+        dc_text_printf(out, "%d elements over %d lanes", plan->terms, plan->lanes);
+    else if (plan->op == DC_OP_ATTENTION && splits > 1)
+        dc_text_printf(out, "%d keys in %d splits of %d", plan->terms, splits, plan->segment);
+    else if (plan->op == DC_OP_ATTENTION)
+        dc_text_printf(out, "%d key%s in one pass", plan->terms, dc_plural(plan->terms));
+    else if (plan->op == DC_OP_MATMUL && splits > 1)
+        dc_text_printf(out, "K=%d in %d splits of %d, added in %s", plan->terms, splits,
+                       plan->segment, dc_dtype_names[plan->partial]);
+    else if (plan->op == DC_OP_MATMUL)
+        dc_text_printf(out, "K=%d in one pass", plan->terms);
+    else
+        dc_text_printf(out, "one fixed order, rounded to %s", dc_dtype_names[plan->dtype]);
+    if (plan->ranks) describe_reduction(out, plan);
+}

@@ -1,0 +1,72 @@
+/* plan.h: how one op call sums. Plans are chosen here, by pure functions that all back ends share,
+ * and recorded with every tensor. `invariant` plans ignore the step. `tuned` plans follow its shape
+ * the way production engines do, and that is the only source of their differences. */
+#ifndef DC_PLAN_H
+#define DC_PLAN_H
+
+#include "base/text.h"
+#include "kernels/ops.h"
+
+typedef enum {
+    DC_OP_MATMUL,
+    DC_OP_ATTENTION,
+    DC_OP_NORM,
+    DC_OP_ALLREDUCE,
+    DC_OP_MOE,
+    DC_N_PINNABLE_OPS,
+    DC_OP_EMBED = DC_N_PINNABLE_OPS,
+    DC_OP_ROPE,
+    DC_OP_KV_WRITE,
+    DC_OP_ACTIVATION,
+    DC_OP_ADD,
+    DC_OP_SAMPLE,
+} dc_op;
+
+extern const char *const dc_op_names[];       /* by dc_op; NULL ends both */
+extern const char *const dc_pinnable_names[]; /* the first DC_N_PINNABLE_OPS of those */
+
+typedef struct {
+    unsigned tuned_ops; /* bit 1 << op for each op that is tuned; 0 is `invariant` */
+    dc_dtype dtype;
+} dc_numerics;
+
+static inline bool dc_is_tuned(dc_numerics numerics, dc_op op)
+{
+    return numerics.tuned_ops >> op & 1;
+}
+
+/* Only ints, so that there is no padding and plans can be hashed and stored as bytes. */
+typedef struct {
+    int op;      /* a dc_op */
+    int dtype;   /* of the result */
+    int terms;   /* of each sum: K, a norm's width, or (for one row) the visible keys */
+    int segment; /* terms in a chain; 0 for an op that sums in lanes or not at all */
+    int lanes;
+    int partial; /* the dtype in which a matmul adds its segments */
+
+    /* Where K is sharded and an all-reduce adds the ranks' results; otherwise 0. */
+    int ranks;
+    int width;
+
+    /* Circumstances. They explain a plan, and matter to the sum only in an all-reduce. */
+    int rows; /* in the call */
+    int row;  /* which of those; see dc_plan_for_row */
+} dc_plan;
+
+dc_plan dc_plan_fixed(dc_op op, dc_numerics numerics, int rows); /* for an op that has no choice */
+dc_plan dc_plan_norm(dc_numerics numerics, int rows, int width);
+dc_plan dc_plan_matmul(dc_numerics numerics, int rows, int k);
+dc_plan dc_plan_attention(dc_numerics numerics, int rows, int n_sequences, int max_keys);
+
+/* What a call's plan means for one of its rows. */
+dc_plan dc_plan_for_row(dc_plan plan, int row, int position);
+
+/* Whether two rows' plans do the same arithmetic, in their all-reduce and in all. */
+bool dc_plan_same_reduction(const dc_plan *a, const dc_plan *b);
+bool dc_plan_same(const dc_plan *a, const dc_plan *b);
+
+int dc_plan_splits(const dc_plan *plan); /* the number of segments */
+const char *dc_plan_tactic(const dc_plan *plan);
+void dc_plan_describe(dc_text *out, const dc_plan *plan); /* "4 K-splits of 32, added in fp32" */
+
+#endif

@@ -1,0 +1,40 @@
+#include "kernels/weights.h"
+
+#include <string.h>
+
+const char *const dc_dtype_names[] = { "fp32", "fp16", "bf16", NULL };
+
+dc_weights dc_weights_slice(dc_weights whole, int first_n, int n, int first_k, int k)
+{
+    size_t offset = n && k ? first_n * whole.n_stride + first_k * whole.k_stride : 0;
+    whole.bytes = (const char *)whole.bytes + offset * dc_dtype_size(whole.dtype);
+    whole.n = n;
+    whole.k = k;
+    return whole;
+}
+
+DC_INLINE void convert(void *out, dc_dtype to, const char *in, dc_dtype from, size_t stride, int n)
+{
+    for (int i = 0; i < n; i++) {
+        union {
+            float wide;
+            uint16_t narrow;
+        } element;
+        memcpy(&element, in + i * stride * dc_dtype_size(from), dc_dtype_size(from));
+        dc_store(out, i, dc_load(&element, 0, from), to);
+    }
+}
+
+void dc_weights_column(void *out, dc_dtype dtype, const dc_weights *weights, int column)
+{
+    size_t size = dc_dtype_size(weights->dtype), stride = weights->k_stride;
+    const char *in = (const char *)weights->bytes + column * weights->n_stride * size;
+    if (dtype == weights->dtype && stride == 1)
+        memcpy(out, in, weights->k * size);
+    else if (weights->dtype == DC_FP32)
+        convert(out, dtype, in, DC_FP32, stride, weights->k);
+    else if (weights->dtype == DC_BF16)
+        convert(out, dtype, in, DC_BF16, stride, weights->k);
+    else
+        convert(out, dtype, in, DC_FP16, stride, weights->k);
+}

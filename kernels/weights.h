@@ -1,0 +1,20 @@
+/* weights.h: a weight tensor as it lies in host memory, before a back end lays it out its own way.
+ * It is seen as n output columns of k elements, whichever way round the checkpoint has it. */
+#ifndef DC_WEIGHTS_H
+#define DC_WEIGHTS_H
+
+#include "kernels/dtype.h"
+
+typedef struct {
+    const void *bytes; /* borrowed; need not be aligned */
+    dc_dtype dtype;
+    int n, k;
+    size_t n_stride, k_stride; /* in elements */
+} dc_weights;
+
+dc_weights dc_weights_slice(dc_weights whole, int first_n, int n, int first_k, int k);
+
+/* Writes the k elements of one column to `out`, converted to `dtype`. */
+void dc_weights_column(void *out, dc_dtype dtype, const dc_weights *weights, int column);
+
+#endif

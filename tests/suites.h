@@ -1,0 +1,35 @@
+/* suites.h: the list of test suites, and the shorthand that they are written in. */
+#ifndef DC_SUITES_H
+#define DC_SUITES_H
+
+#include "base/status.h"
+
+#include <check.h>
+
+/* Each adds its tests to `tests`. CK_RUN_SUITE=name runs one alone. */
+#define EACH_SUITE(X) \
+    X(arith)          \
+    X(ops)
+
+#define DECLARE_SUITE(name) void name##_suite(TCase *tests);
+EACH_SUITE(DECLARE_SUITE)
+
+#define ADD(test) tcase_add_test(tests, test)
+#define ADD_LOOP(test, n) tcase_add_loop_test(tests, test, 0, n)
+#define ADD_TABLE(test, table) ADD_LOOP(test, DC_COUNT(table))
+
+/* Says that `n_tests` cannot run on this machine, and counts them in the summary. */
+void skip(int n_tests, const char *what, const char *why);
+
+/* `err` is the dc_error of the test. */
+#define OK(call)                                                       \
+    do {                                                               \
+        dc_error err = { { 0 } };                                      \
+        dc_status status_ = (call);                                    \
+        ck_assert_msg(status_ == DC_OK, "%s: %s", #call, err.message); \
+    } while (0)
+
+#define CONTAINS(text, part) \
+    ck_assert_msg(strstr(text, part), "expected \"%s\" in:\n%.3000s", part, text)
+
+#endif

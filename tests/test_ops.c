@@ -1,0 +1,80 @@
+/* The table of op calls on each instruction set, and proof that its checks can fail. */
+#include "kernels/check/check.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/oracle.h"
+#include "tests/suites.h"
+
+static void check_every_dtype(dc_isa isa, int n_threads, const dc_case *c)
+{
+    dc_device *device;
+    OK(dc_cpu_open(&device, isa, n_threads, &err));
+    for (dc_dtype dtype = DC_FP32; dtype <= DC_BF16; dtype++)
+        OK(dc_check_case(device, c, dtype, &err));
+    dc_device_close(device);
+}
+
+START_TEST(kernels_match_the_reference_and_fp64)
+{
+    dc_isa isa = DC_ISA_SCALAR + _i / dc_n_cases;
+    check_every_dtype(isa, 1 + _i % 3, &dc_cases[_i % dc_n_cases]);
+}
+END_TEST
+
+static const dc_ops *honest;
+
+static void matmul_in_one_pass(dc_device *device, const dc_matmul_args *args)
+{
+    dc_matmul_args changed = *args;
+    changed.segment = 1 << 20;
+    honest->matmul(device, &changed);
+}
+
+START_TEST(another_order_of_summation_is_caught)
+{
+    dc_device *device;
+    OK(dc_cpu_open(&device, DC_ISA_AUTO, 1, &err));
+    honest = device->ops;
+    dc_ops ops = *honest;
+    ops.matmul = matmul_in_one_pass;
+    device->ops = &ops;
+    int n_caught = 0;
+    dc_error err;
+    for (int i = 0; i < dc_n_cases; i++) {
+        if (dc_check_case(device, &dc_cases[i], DC_FP32, &err) == DC_OK) continue;
+        ck_assert_str_eq(dc_cases[i].op, "matmul");
+        CONTAINS(err.message, "the reference has");
+        n_caught++;
+    }
+    ck_assert_int_ge(n_caught, 5);
+    dc_device_close(device);
+}
+END_TEST
+
+START_TEST(the_bound_of_a_dot_product_is_tight)
+{
+    float x[300], w[300];
+    for (int i = 0; i < 300; i++) {
+        x[i] = (float)(i % 7) - 3;
+        w[i] = (float)(i % 5) + 1;
+    }
+    dc_plan plan = dc_plan_matmul((dc_numerics){ 0, DC_FP32 }, 1, 300);
+    dc_exact exact = dc_oracle_dot(x, w, 0.5f, &plan);
+    ck_assert(dc_exact_admits(exact, (float)exact.value));
+    ck_assert(!dc_exact_admits(exact, (float)exact.value + 1e-3f));
+    ck_assert(!dc_exact_admits(exact, NAN));
+}
+END_TEST
+
+void ops_suite(TCase *tests)
+{
+    for (dc_isa isa = DC_ISA_SCALAR; dc_isa_names[isa]; isa++) {
+        int first = (int)(isa - DC_ISA_SCALAR) * dc_n_cases;
+        if (dc_cpu_supports(isa))
+            tcase_add_loop_test(tests, kernels_match_the_reference_and_fp64, first,
+                                first + dc_n_cases);
+        else
+            skip(dc_n_cases, dc_isa_names[isa], "this processor lacks it");
+    }
+    ADD(another_order_of_summation_is_caught);
+    ADD(the_bound_of_a_dot_product_is_tight);
+}

@@ -1,0 +1,77 @@
+# How the C code is compiled, linked and put through clang-tidy.
+
+LIBRARIES := yaml-0.1 jansson libcrypto libpcre2-8 libutf8proc libcurl
+flags_of = $(shell pkg-config $(1) 2>/dev/null)
+
+# Bits must not depend on the compiler, so these follow the user's CFLAGS and override them. The
+# last two change no value: they only let branch-free loops be vectorised.
+EXACT := -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
+	-Wno-unused-parameter -Wno-missing-field-initializers $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) $(call flags_of,--cflags $(LIBRARIES))
+COMPILE = $(CC) $(LANGUAGE) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(SANITIZERS) -pthread -MMD -MP
+LINK = $(CC) $(SANITIZERS) $(LDFLAGS) -pthread
+LIBS := $(call flags_of,--libs $(LIBRARIES)) -lm -ldl
+
+# kernels/cpu/simd is compiled once for each instruction set, and chosen at run time.
+ISAS := $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512 avx512bf16)
+FLAGS_avx2 := -mavx2 -mfma -mf16c
+FLAGS_avx512 := $(FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
+FLAGS_avx512bf16 := $(FLAGS_avx512) -mavx512bf16
+
+sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
+objects_of = $(1:%.c=$(BUILD)/obj/%.o)
+SIMD_SOURCES := $(call sources_in,kernels/cpu/simd)
+SOURCES := $(filter-out $(SIMD_SOURCES) harness/cli/main.c,$(call sources_in,base kernels engine harness))
+TEST_SOURCES := $(wildcard tests/*.c)
+OBJECTS := $(call objects_of,$(SOURCES)) \
+	$(foreach isa,$(ISAS),$(SIMD_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
+
+check-packages:
+	@tools/packages.sh check build
+
+$(BUILD)/detcheck: $(call objects_of,harness/cli/main.c) $(OBJECTS)
+	@echo "  LINK  $@"
+	@$(LINK) -o $@ $^ $(LIBS)
+
+$(BUILD)/run-tests: $(call objects_of,$(TEST_SOURCES)) $(OBJECTS)
+	@echo "  LINK  $@"
+	@$(LINK) -o $@ $^ $(call flags_of,--libs check) $(LIBS)
+
+$(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(OBJECTS)
+	@echo "  LINK  $@"
+	@$(LINK) -o $@ $^ $(LIBS)
+
+# Holds the compiler's command line, so that another compiler or flag rebuilds everything.
+$(BUILD)/flags: check-packages
+	@mkdir -p $(@D)
+	@echo '$(COMPILE)' | cmp -s - $@ || echo '$(COMPILE)' >$@
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/flags
+	@echo "  CC    $<"
+	@mkdir -p $(@D)
+	@$(COMPILE) $(EXTRA) -c -o $@ $<
+
+define isa_rule
+$(BUILD)/obj/%.$(1).o: %.c $(BUILD)/flags
+	@echo "  CC    $$< ($(1))"
+	@mkdir -p $$(@D)
+	@$$(COMPILE) $(if $(SANITIZE),-O1,-O3) $(FLAGS_$(1)) -DDC_ISA=$(1) -c -o $$@ $$<
+endef
+$(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
+
+# The assembler embeds these, which the compiler's own dependency lists do not show.
+$(BUILD)/obj/harness/report/html.o: $(wildcard harness/report/assets/*)
+
+.SECONDARY:
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+
+TIDY := clang-tidy --quiet
+.PHONY: tidy
+tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(call sources_in,base kernels engine harness tests tools))) \
+	$(addprefix tidy-simd/,$(SIMD_SOURCES))
+tidy/%:
+	@$(TIDY) $* -- $(LANGUAGE) $(EXTRA) -fno-caret-diagnostics
+tidy-simd/%:
+	@$(foreach isa,$(filter-out avx512,$(ISAS)),$(TIDY) $* -- $(LANGUAGE) $(FLAGS_$(isa)) -DDC_ISA=$(isa) -fno-caret-diagnostics &&) true
