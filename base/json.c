@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -145,6 +146,13 @@ bool dc_json_bool(const json_t *value, const char *path)
 {
     const json_t *member = dc_json_at(value, path);
     return json_is_true(member);
+}
+
+void dc_json_extend(json_t *object, json_t *more)
+{
+    assert(json_is_object(more)); /* json_pack gives NULL for a format that does not fit */
+    json_object_update(object, more);
+    json_decref(more);
 }
 
 json_t *dc_json_from_ints(const int *values, int n)

@@ -23,6 +23,9 @@ int dc_json_int(const json_t *value, const char *path);
 double dc_json_number(const json_t *value, const char *path);
 bool dc_json_bool(const json_t *value, const char *path);
 
+/* Moves the members of `more` into `object`, and releases `more`. */
+void dc_json_extend(json_t *object, json_t *more);
+
 json_t *dc_json_from_ints(const int *values, int n);
 dc_ints dc_json_to_ints(const json_t *array);
 

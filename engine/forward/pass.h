@@ -1,0 +1,53 @@
+/* pass.h: one forward pass over a step's rows, on all ranks, and the record that it leaves. */
+#ifndef DC_PASS_H
+#define DC_PASS_H
+
+#include "engine/forward/rank.h"
+
+/* What a step computes. Rows of one sequence are neighbours, in order of position. */
+typedef struct {
+    dc_ints tokens, positions; /* by row */
+    dc_ints slots;             /* by row: where its key and value go */
+    dc_ints first_page;        /* by row: where its sequence starts in `pages` */
+    dc_ints pages;
+    dc_ints outputs; /* the rows that predict a token */
+    int n_sequences, max_keys;
+} dc_batch;
+
+/* Sees whole tensors on the host, at the price of a wait and a copy for each one that it wants. */
+typedef struct {
+    bool (*wants)(void *context, int tap);
+    void (*see)(void *context, int tap, const float *rows); /* by row, or by output */
+    void *context;
+} dc_observer;
+
+typedef struct {
+    const dc_model *model;
+    dc_sharding sharding;
+    dc_numerics numerics;
+    dc_rank *ranks;
+    dc_comm *comm;
+    bool recording; /* off only to measure its cost */
+    dc_observer observer;
+
+    /* The record of the latest step. An output tap's fingerprints go by output, not by row. */
+    uint64_t *fingerprints; /* [tap][row] */
+    dc_plan *plans;         /* [tap][rank] */
+    dc_top *tops;           /* by output */
+
+    /* Within a step: */
+    const dc_batch *batch;
+    int tap;                    /* the one being computed */
+    int latest[DC_N_TAP_KINDS]; /* the last tap of each kind */
+    const float *logits;        /* on rank 0's device */
+} dc_pass;
+
+/* Computes every tap up to `logits`, and waits for the ranks. */
+dc_status dc_pass_run(dc_pass *pass, const dc_batch *batch, dc_error *err);
+
+void dc_pass_read_logits(float *out, const dc_pass *pass, int output);
+
+/* Records the tap after `logits`, which the host computes: one id for each output. */
+void dc_pass_record_tokens(dc_pass *pass, const int *tokens);
+
+#endif

@@ -1,0 +1,49 @@
+/* rank.h: all that one tensor-parallel rank keeps on its device: its shard of the weights and of
+ * the KV cache, and its own activations. Failures are kept by the device. */
+#ifndef DC_RANK_H
+#define DC_RANK_H
+
+#include "engine/forward/shard.h"
+#include "engine/model/model.h"
+
+/* What never changes and is not sharded. Ranks on one device share one copy. */
+typedef struct {
+    dc_matrix embeddings, positions;
+    float *angles;
+    uint64_t *fingerprint_keys;
+} dc_tables;
+
+typedef struct {
+    dc_shard shard;
+    dc_matrix matrix; /* of a linear layer */
+    int first;        /* the column of `matrix` at which the shard starts */
+    float *scale;     /* of a norm */
+    float *bias;
+} dc_rank_tap;
+
+typedef struct {
+    int index;
+    dc_device *device;
+    dc_tables tables;
+    bool owns_tables;
+    dc_rank_tap *taps; /* by the model's taps */
+    dc_kv *kv;         /* by layer */
+
+    /* The latest tap of each kind: this rank's columns, and all of them after a gather. */
+    dc_buffer shards[DC_N_TAP_KINDS], wholes[DC_N_TAP_KINDS];
+    dc_buffer picked, inputs, fingerprints, tops;
+} dc_rank;
+
+typedef struct {
+    const dc_model *model;
+    dc_sharding sharding;
+    dc_dtype dtype;
+    int n_pages, n_positions;
+} dc_rank_options;
+
+/* `neighbour` is a loaded rank on the same device that outlives this one, or NULL. */
+void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbour,
+                  const dc_rank_options *options);
+void dc_rank_release(dc_rank *rank, const dc_model *model); /* accepts a zeroed one */
+
+#endif

@@ -1,0 +1,152 @@
+#include "engine/model/config.h"
+
+#include "engine/model/config_keys.h"
+#include "kernels/ops.h"
+
+enum { MAX_WIDTH = 1 << 20, MAX_LAYERS = 1024, MAX_HEADS = 4096, MAX_CONTEXT = 1 << 24 };
+
+static void accept_keys(dc_keys *keys, const char *defaults)
+{
+    json_t *more = json_loads(defaults, JSON_DECODE_INT_AS_REAL, NULL);
+    json_object_update_missing(keys->defaults, more);
+    json_decref(more);
+}
+
+static const dc_family *read_family(dc_keys *keys)
+{
+    DC_LIST(const char *) types = { 0 };
+    for (int i = 0; i < dc_n_families; i++)
+        DC_PUSH(types, dc_families[i].model_type);
+    DC_PUSH(types, NULL);
+    const dc_family *family = &dc_families[dc_keys_choice(keys, "model_type", types.at, -1)];
+    free(types.at);
+
+    /* A bare body is fine: if its head is not tied, that is reported as a missing tensor. */
+    const char *class =
+        json_string_value(json_array_get(dc_json_at(keys->given, "architectures"), 0));
+    if (class && !dc_ends_with(class, "ForCausalLM") && !dc_ends_with(class, "Model"))
+        dc_keys_fail(keys, "architectures", "names %s, which is not supported; detcheck runs %s",
+                     class, family->architecture);
+    return family;
+}
+
+static void read_sizes(dc_config *c, dc_keys *keys)
+{
+    c->vocab = dc_keys_int(keys, "vocab_size", 1, 4 * MAX_WIDTH, 0);
+    c->context = dc_keys_int(keys, "max_position_embeddings n_positions", 2, MAX_CONTEXT, 0);
+    c->n_layers = dc_keys_int(keys, "num_hidden_layers n_layer", 1, MAX_LAYERS, 0);
+    c->hidden = dc_keys_int(keys, "hidden_size n_embd", 1, MAX_WIDTH / 4, 0);
+    c->mlp_width = dc_keys_int(keys, "intermediate_size n_inner", 1, MAX_WIDTH, 4 * c->hidden);
+    c->n_heads = dc_keys_int(keys, "num_attention_heads n_head", 1, MAX_HEADS, 0);
+    c->n_kv_heads = dc_keys_int(keys, "num_key_value_heads", 1, MAX_HEADS, c->n_heads);
+    c->head_dim = dc_keys_int(keys, "head_dim", 1, DC_MAX_HEAD_DIM, c->hidden / c->n_heads);
+    if (c->n_heads % c->n_kv_heads)
+        dc_keys_fail(keys, "num_key_value_heads", "must divide the %d attention heads", c->n_heads);
+}
+
+static void read_layers(dc_config *c, dc_keys *keys)
+{
+    static const char *const names[] = { "silu",     "swish",     "gelu",
+                                         "gelu_new", "gelu_fast", "gelu_pytorch_tanh",
+                                         "relu",     NULL };
+    static const dc_activation kinds[] = { DC_SILU,      DC_SILU,      DC_GELU, DC_GELU_TANH,
+                                           DC_GELU_TANH, DC_GELU_TANH, DC_RELU };
+    c->activation = kinds[dc_keys_choice(keys, "hidden_act activation_function", names, -1)];
+    c->norm_epsilon =
+        (float)dc_keys_positive(keys, "rms_norm_eps layer_norm_epsilon layer_norm_eps", 0);
+    c->tied = dc_keys_bool(keys, "tie_word_embeddings", false);
+    c->qkv_bias = dc_keys_bool(keys, "attention_bias qkv_bias", c->family->qkv_bias);
+    c->out_bias = dc_keys_bool(keys, "attention_bias", c->family->out_bias);
+    c->mlp_bias = dc_keys_bool(keys, "mlp_bias", c->family->mlp_bias);
+}
+
+/* Older files have rope_theta beside rope_scaling; newer ones have both in rope_parameters. */
+static void read_rope(dc_config *c, dc_keys *keys)
+{
+    static const char *const types[] = { "default", "linear", "llama3", NULL };
+    accept_keys(keys, "{\"rope_scaling\": null, \"rope_parameters\": null}");
+    const char *name = dc_json_at(keys->given, "rope_scaling") ? "rope_scaling" : "rope_parameters";
+    dc_keys inner = { keys->path, dc_json_at(keys->given, name), json_object(), DC_OK, keys->err };
+    if (inner.given && !json_is_object(inner.given)) dc_keys_fail(keys, name, "must be an object");
+    accept_keys(&inner,
+                "{\"rope_type\": null, \"type\": null, \"rope_theta\": null, \"factor\": null,"
+                " \"low_freq_factor\": null, \"high_freq_factor\": null,"
+                " \"original_max_position_embeddings\": null, \"partial_rotary_factor\": null}");
+    double theta = dc_keys_positive(keys, "rope_theta rotary_emb_base", 0);
+    double part = dc_keys_positive(keys, "partial_rotary_factor rotary_pct", 1);
+    inner.status = keys->status;
+
+    dc_rope *rope = &c->rope;
+    rope->scaling = dc_keys_choice(&inner, "rope_type type", types, DC_ROPE_PLAIN);
+    rope->theta = dc_keys_positive(&inner, "rope_theta", theta);
+    if (rope->theta < 1) dc_keys_fail(&inner, "rope_theta", "must be at least 1");
+    part = dc_keys_positive(&inner, "partial_rotary_factor", part);
+    int n_turned = (int)(c->head_dim * DC_MIN(part, 1));
+    if (part > 1 || n_turned % 2 || (part != 1 && !json_object_get(keys->defaults, "rotary_pct")))
+        dc_keys_fail(&inner, part == 1 ? "head_dim" : "partial_rotary_factor",
+                     "leaves %d elements to RoPE, which is not supported", n_turned);
+    rope->n_pairs = n_turned / 2;
+    if (rope->scaling != DC_ROPE_PLAIN) rope->factor = dc_keys_positive(&inner, "factor", 0);
+    if (rope->scaling != DC_ROPE_PLAIN && rope->factor < 1)
+        dc_keys_fail(&inner, "factor", "must be at least 1");
+    if (rope->scaling == DC_ROPE_LLAMA3) {
+        rope->low_factor = dc_keys_positive(&inner, "low_freq_factor", 0);
+        rope->high_factor = dc_keys_positive(&inner, "high_freq_factor", 0);
+        rope->original_context =
+            dc_keys_positive(&inner, "original_max_position_embeddings", c->context);
+        if (rope->high_factor < rope->low_factor)
+            dc_keys_fail(&inner, "high_freq_factor", "is below low_freq_factor");
+    }
+    const json_t *value;
+    json_object_foreach (inner.given, name, value)
+        if (!json_is_null(value) && !json_object_get(inner.defaults, name))
+            dc_keys_fail(&inner, name, "is not a supported RoPE parameter");
+    keys->status = inner.status;
+    json_decref(inner.defaults);
+}
+
+/* As in transformers, generation_config.json has the last word. */
+static void read_eos(dc_config *c, dc_keys *keys, const json_t *generation)
+{
+    const char *key;
+    const json_t *eos = dc_json_at(generation, "eos_token_id");
+    if (!eos) eos = dc_keys_get(keys, "eos_token_id", &key);
+    size_t n = json_is_array(eos) ? json_array_size(eos) : eos != NULL;
+    for (size_t i = 0; i < n; i++) {
+        const json_t *id = json_is_array(eos) ? json_array_get(eos, i) : eos;
+        double number = json_number_value(id);
+        if (!json_is_number(id))
+            dc_keys_fail(keys, "eos_token_id", "must be an id or a list of ids");
+        if (number >= 0 && number < c->vocab) DC_PUSH(c->eos, (int)number);
+    }
+}
+
+static void read_dtype(dc_config *c, dc_keys *keys, const dc_checkpoint *checkpoint)
+{
+    static const char *const in_config[] = { "float32", "float16", "bfloat16", NULL };
+    static const char *const in_files[] = { "F32", "F16", "BF16", NULL };
+    const dc_stored_tensor *largest = checkpoint->tensors.at;
+    for (int i = 0; i < checkpoint->tensors.n; i++)
+        if (checkpoint->tensors.at[i].size > largest->size) largest = &checkpoint->tensors.at[i];
+    int stored = dc_name_index(in_files, largest->type);
+    c->dtype = dc_keys_choice(keys, "dtype torch_dtype", in_config, DC_MAX(stored, 0));
+}
+
+dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint *checkpoint,
+                         dc_error *err)
+{
+    dc_keys keys = { checkpoint->config_path, checkpoint->config, json_object(), DC_OK, err };
+    accept_keys(
+        &keys,
+        "{\"model_type\": null, \"architectures\": null, \"dtype\": null, \"torch_dtype\": null}");
+    *out = (dc_config){ .family = read_family(&keys) };
+    accept_keys(&keys, out->family->defaults);
+    read_sizes(out, &keys);
+    read_layers(out, &keys);
+    if (!out->family->position_table) read_rope(out, &keys);
+    read_eos(out, &keys, checkpoint->generation_config);
+    read_dtype(out, &keys, checkpoint);
+    dc_keys_check_the_rest(&keys, notes);
+    json_decref(keys.defaults);
+    return keys.status;
+}

@@ -1,0 +1,27 @@
+/* config.h: config.json, in one spelling for all families. */
+#ifndef DC_CONFIG_H
+#define DC_CONFIG_H
+
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/model/family.h"
+#include "engine/model/rope.h"
+#include "kernels/arith.h"
+
+struct dc_config {
+    const dc_family *family;
+    dc_dtype dtype; /* the checkpoint's own */
+    int vocab, context, n_layers, hidden, mlp_width;
+    int n_heads, n_kv_heads, head_dim;
+    float norm_epsilon;
+    dc_activation activation;
+    dc_rope rope;
+    bool tied, qkv_bias, out_bias, mlp_bias;
+    dc_ints eos; /* the caller frees .at */
+};
+
+/* An option that would change the arithmetic, and that we lack, is an error. Keys that mean nothing
+ * to transformers' own model either are listed in a note. */
+dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint *checkpoint,
+                         dc_error *err);
+
+#endif

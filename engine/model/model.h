@@ -1,0 +1,29 @@
+/* model.h: a checkpoint, understood: its configuration, its taps, and the weights behind each tap,
+ * still in host memory. A model that opens has every tensor that it needs and none left over. */
+#ifndef DC_MODEL_H
+#define DC_MODEL_H
+
+#include "engine/model/config.h"
+#include "kernels/weights.h"
+
+/* A norm's weight, and any bias, has k = 1. What is absent has no bytes. */
+typedef struct {
+    dc_weights weight, bias;
+} dc_parameters;
+
+typedef struct {
+    dc_checkpoint *checkpoint;
+    dc_config config;
+    dc_taps taps;
+    dc_parameters *parameters; /* by tap; `logits` has none if it shares those of `embed` */
+    dc_weights position_table;
+    dc_strings notes; /* for the user */
+} dc_model;
+
+/* `source` is a folder or a builtin's name. */
+dc_status dc_model_open(dc_model **out, const char *source, dc_error *err);
+void dc_model_free(dc_model *model); /* accepts NULL */
+
+int dc_model_tap(const dc_model *model, const char *name); /* -1 if there is none */
+
+#endif

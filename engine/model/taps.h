@@ -1,0 +1,56 @@
+/* taps.h: a tap is a named tensor with one row for each position. A model's taps, in order of
+ * execution, are the vocabulary of recordings, goldens and findings. */
+#ifndef DC_TAPS_H
+#define DC_TAPS_H
+
+#include "base/mem.h"
+
+#include <stdbool.h>
+
+typedef enum {
+    DC_TAP_EMBED,
+    /* In each layer: */
+    DC_TAP_ATTN_NORM,
+    DC_TAP_Q,
+    DC_TAP_K,
+    DC_TAP_V,
+    DC_TAP_Q_NORM,
+    DC_TAP_K_NORM,
+    DC_TAP_Q_ROPE,
+    DC_TAP_K_ROPE,
+    DC_TAP_KV_CACHE,
+    DC_TAP_ATTN,
+    DC_TAP_ATTN_OUT,
+    DC_TAP_ATTN_RESIDUAL,
+    DC_TAP_MLP_NORM,
+    DC_TAP_GATE,
+    DC_TAP_UP,
+    DC_TAP_ACT,
+    DC_TAP_MLP_OUT,
+    DC_TAP_OUT,
+    /* After the last: */
+    DC_TAP_FINAL_NORM,
+    /* Only for the rows that predict a token: */
+    DC_TAP_LOGITS,
+    DC_TAP_TOKEN,
+    DC_N_TAP_KINDS,
+} dc_tap_kind;
+
+typedef struct {
+    char name[40]; /* "layers.3.q" */
+    dc_tap_kind kind;
+    int layer; /* or -1 */
+    int width;
+} dc_tap;
+
+typedef DC_LIST(dc_tap) dc_taps;
+
+typedef struct dc_config dc_config;
+dc_taps dc_taps_of(const dc_config *config); /* the caller frees .at */
+
+static inline bool dc_tap_is_output(dc_tap_kind kind)
+{
+    return kind >= DC_TAP_LOGITS;
+}
+
+#endif

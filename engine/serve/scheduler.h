@@ -1,0 +1,38 @@
+/* scheduler.h: continuous batching. Decides which positions of which sequences share the next step,
+ * first come, first served, with prefill and decode mixed. It reads no clock and touches no tensor,
+ * so the same arrivals give the same steps. */
+#ifndef DC_SCHEDULER_H
+#define DC_SCHEDULER_H
+
+#include "base/status.h"
+#include "engine/serve/kv_pool.h"
+#include "engine/serve/sequence.h"
+
+/* A prefill that would take a step past this many rows waits for the next, unless it is first. */
+enum { DC_MAX_PREFILL_ROWS = 8192 };
+
+typedef DC_LIST(dc_sequence *) dc_sequences;
+
+/* Positions [first, first + n_rows) of a sequence. */
+typedef struct {
+    dc_sequence *sequence;
+    int first, n_rows;
+} dc_slice;
+
+typedef struct {
+    int max_batch;
+    int prefill_chunk; /* 0 for whole prompts */
+    dc_kv_pool *pool;
+    dc_sequences queue; /* in order of arrival; the first `max_batch` run */
+    DC_LIST(dc_slice) step;
+} dc_scheduler;
+
+/* Fills in `step`, and gives its sequences the pages that it needs. */
+dc_status dc_scheduler_plan(dc_scheduler *scheduler, dc_error *err);
+
+/* After the step: counts its rows as cached, and lets go of the sequences that have finished. */
+void dc_scheduler_advance(dc_scheduler *scheduler);
+
+void dc_scheduler_release(dc_scheduler *scheduler);
+
+#endif
