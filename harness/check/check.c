@@ -1,0 +1,121 @@
+#include "harness/check/check.h"
+
+#include "base/clock.h"
+#include "harness/check/golden.h"
+#include "harness/check/group.h"
+#include "harness/check/result.h"
+#include "harness/check/verdict.h"
+
+static int end_of_group(const dc_matrix_spec *matrix, int first)
+{
+    int end = first + 1;
+    while (end < matrix->runs.n && matrix->runs.at[end].against >= 0)
+        end++;
+    return end;
+}
+
+static bool compares_something(const dc_scenario *scenario, const dc_prompts *prompts)
+{
+    bool has_copies = false;
+    for (int i = 0; i < prompts->n; i++)
+        has_copies = has_copies || prompts->at[i].original != i;
+    return has_copies || scenario->golden || scenario->matrix.repeats > 1 ||
+           end_of_group(&scenario->matrix, 0) > 1;
+}
+
+static void set_golden_status(dc_session *s, const char *status)
+{
+    json_object_set_new(dc_json_at(s->result, "golden"), "status", json_string(status));
+}
+
+static void hold_to_golden(dc_session *s, const json_t *golden, const dc_run *baseline)
+{
+    json_t *count = json_object_get(s->result, "comparisons");
+    json_integer_set(count, json_integer_value(count) + s->subject->prompts.n);
+    if (dc_streq(dc_json_string(s->result, "golden.status"), "mismatch")) return;
+    json_t *details = dc_golden_compare(s, golden, baseline);
+    if (!details) return;
+    set_golden_status(s, "mismatch");
+    dc_json_extend(dc_json_at(s->result, "golden"), details);
+}
+
+static void save_golden(dc_session *s, const json_t *golden, bool is_steady)
+{
+    dc_error err;
+    set_golden_status(s, "refused");
+    if (json_array_size(dc_json_at(s->result, "errors")))
+        dc_session_note(s, "%s was not written, since the check was not complete",
+                        s->scenario->golden);
+    else if (!is_steady)
+        dc_session_error(s, "%s was not written: the baseline disagrees with its own repeats",
+                         s->scenario->golden);
+    else if (dc_json_save(s->scenario->golden, golden, &err) != DC_OK)
+        dc_session_error(s, "%s", err.message);
+    else
+        set_golden_status(s, "updated");
+}
+
+/* `golden` is the one to hold the baselines to, the one to add them to, or NULL. */
+static void check_groups(dc_session *s, json_t *golden, bool update)
+{
+    const dc_matrix_spec *matrix = &s->scenario->matrix;
+    bool all_ran = true, all_steady = true;
+    for (int first = 0, end; first < matrix->runs.n; first = end) {
+        end = end_of_group(matrix, first);
+        dc_group_result group = dc_group_check(s, first, end, update);
+        bool ran = group.baseline.outcome.json;
+        if (ran && update) dc_golden_add(golden, s, &group.baseline);
+        if (ran && golden && !update) hold_to_golden(s, golden, &group.baseline);
+        all_ran = all_ran && ran;
+        all_steady = all_steady && group.is_steady;
+        dc_outcome_release(&group.baseline.outcome);
+    }
+    if (dc_worker_interrupted()) dc_session_error(s, "the check was interrupted");
+    if (update) save_golden(s, golden, all_steady);
+    if (all_ran && dc_streq(dc_json_string(s->result, "golden.status"), "unchecked"))
+        set_golden_status(s, "match");
+}
+
+static void run_session(dc_session *s, bool update)
+{
+    json_t *golden = update ? dc_golden_new(s) : NULL;
+    dc_error err;
+    dc_status st = s->scenario->golden && !update ? dc_golden_load(&golden, s, &err) : DC_OK;
+    if (st == DC_OK) {
+        dc_worker_catch_interrupts();
+        check_groups(s, golden, update);
+    } else {
+        set_golden_status(s, st == DC_NOT_FOUND ? "missing" : "unusable");
+        dc_session_error(s, "%s", err.message);
+    }
+    json_decref(golden);
+}
+
+dc_status dc_check(json_t **result, dc_scenario *scenario, const dc_check_options *options,
+                   dc_error *err)
+{
+    *result = NULL;
+    if (options->update_golden && !scenario->golden)
+        return dc_fail(err, "%s: --update-golden needs a 'golden' path in the scenario",
+                       scenario->path);
+    double start = dc_seconds();
+    dc_subject subject;
+    dc_status st = dc_subject_load(&subject, scenario, options->progress, err);
+    if (st == DC_OK && !compares_something(scenario, &subject.prompts))
+        st = dc_fail(err,
+                     "%s: there is nothing to compare: give 'vary' an axis with two values, or "
+                     "restarts or repeats, or name a 'golden'",
+                     scenario->path);
+    if (st == DC_OK) {
+        dc_session s = { scenario, &subject, options->progress,
+                         dc_result_new(scenario, &subject, options->command) };
+        run_session(&s, options->update_golden);
+        dc_verdict_settle(s.result, scenario->expect);
+        json_object_set_new(s.result, "seconds",
+                            json_real(round((dc_seconds() - start) * 1000) / 1000));
+        *result = s.result;
+    }
+    dc_progress_show(options->progress, NULL, 1);
+    dc_subject_release(&subject);
+    return st;
+}

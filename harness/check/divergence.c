@@ -1,0 +1,74 @@
+#include "harness/check/divergence.h"
+
+int dc_shared_positions(dc_track a, dc_track b)
+{
+    int n = 0, limit = DC_MIN(dc_track_length(a), dc_track_length(b));
+    while (n < limit && dc_track_token(a, n) == dc_track_token(b, n))
+        n++;
+    return n;
+}
+
+static bool both_recorded(dc_track a, dc_track b, dc_site site)
+{
+    return dc_track_cell(a, site.position, site.tap).recorded &&
+           dc_track_cell(b, site.position, site.tap).recorded;
+}
+
+bool dc_cells_differ(dc_track a, dc_track b, dc_site site)
+{
+    dc_cell x = dc_track_cell(a, site.position, site.tap),
+            y = dc_track_cell(b, site.position, site.tap);
+    return x.recorded && y.recorded && x.fingerprint != y.fingerprint;
+}
+
+/* Rows are stored whole, so this goes by position and keeps the earliest tap so far. */
+static dc_site first_site(dc_track a, dc_track b, bool (*differ)(dc_track, dc_track, dc_site))
+{
+    dc_site first = { -1, 0 };
+    int n_positions = dc_shared_positions(a, b), n_taps = dc_track_taps(a)->n;
+    for (dc_site at = { 0, 0 }; at.position < n_positions; at.position++) {
+        for (at.tap = 0; at.tap < n_taps; at.tap++) {
+            if (!differ(a, b, at)) continue;
+            first = at;
+            n_taps = at.tap;
+        }
+    }
+    return first;
+}
+
+dc_site dc_first_difference(dc_track a, dc_track b)
+{
+    return first_site(a, b, dc_cells_differ);
+}
+
+int dc_rank_with_other_plan(dc_track a, dc_track b, dc_site site)
+{
+    int n_a = dc_track_n_ranks(a), n_b = dc_track_n_ranks(b);
+    for (int rank = 0; rank < DC_MAX(n_a, n_b); rank++) {
+        dc_plan x = dc_track_plan(a, site.position, site.tap, rank % n_a);
+        dc_plan y = dc_track_plan(b, site.position, site.tap, rank % n_b);
+        if (!dc_plan_same(&x, &y)) return rank;
+    }
+    return -1;
+}
+
+static bool plans_differ(dc_track a, dc_track b, dc_site site)
+{
+    return both_recorded(a, b, site) && dc_rank_with_other_plan(a, b, site) >= 0;
+}
+
+dc_site dc_first_plan_difference(dc_track a, dc_track b)
+{
+    return first_site(a, b, plans_differ);
+}
+
+dc_tally dc_tally_tap(dc_track a, dc_track b, int tap)
+{
+    dc_tally tally = { 0, 0 };
+    int n_positions = dc_shared_positions(a, b);
+    for (dc_site at = { tap, 0 }; at.position < n_positions; at.position++) {
+        tally.n_compared += both_recorded(a, b, at);
+        tally.n_differing += dc_cells_differ(a, b, at);
+    }
+    return tally;
+}

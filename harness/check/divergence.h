@@ -1,0 +1,30 @@
+/* divergence.h: where two recordings of one prompt first differ.
+ *
+ * Only positions up to which the input tokens are equal can be compared. Among those, "first" is
+ * the earliest tap, then the lowest position, so all that the row read was equal. Every row is
+ * looked at: a difference can heal when it is rounded, so a binary search would miss some. */
+#ifndef DC_DIVERGENCE_H
+#define DC_DIVERGENCE_H
+
+#include "harness/run/recording.h"
+
+typedef struct {
+    int tap; /* -1 for nowhere */
+    int position;
+} dc_site;
+
+int dc_shared_positions(dc_track a, dc_track b);
+bool dc_cells_differ(dc_track a, dc_track b, dc_site site); /* false unless both are recorded */
+dc_site dc_first_difference(dc_track a, dc_track b);
+
+/* The first rank whose plans for that row do different arithmetic, or -1. */
+int dc_rank_with_other_plan(dc_track a, dc_track b, dc_site site);
+dc_site dc_first_plan_difference(dc_track a, dc_track b);
+
+typedef struct {
+    int n_compared, n_differing;
+} dc_tally;
+
+dc_tally dc_tally_tap(dc_track a, dc_track b, int tap); /* over the shared positions */
+
+#endif

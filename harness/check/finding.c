@@ -1,0 +1,136 @@
+#include "harness/check/finding.h"
+
+static json_t *plan_to_json(const dc_plan *plan)
+{
+    dc_text description = { 0 };
+    dc_plan_describe(&description, plan);
+    json_t *json =
+        json_pack("{ss ss ss si ss si}", "op", dc_op_names[plan->op], "tactic",
+                  dc_plan_tactic(plan), "description", description.bytes, "rows", plan->rows,
+                  "dtype", dc_dtype_names[plan->dtype], "splits", dc_plan_splits(plan));
+    const struct {
+        const char *key;
+        int value;
+    } optional[] = { { "terms", plan->terms },
+                     { "segment", plan->segment },
+                     { "lanes", plan->lanes },
+                     { "ranks", plan->ranks } };
+    for (int i = 0; i < DC_COUNT(optional); i++)
+        if (optional[i].value)
+            json_object_set_new(json, optional[i].key, json_integer(optional[i].value));
+    if (plan->op == DC_OP_MATMUL)
+        json_object_set_new(json, "partial_dtype", json_string(dc_dtype_names[plan->partial]));
+    free(description.bytes);
+    return json;
+}
+
+/* A row-parallel layer is a matmul and an all-reduce behind one tap. The all-reduce is named when
+ * it is what differs: always if the ranks do, since K is cut for its sake. */
+static dc_op op_of(const dc_plan *a, const dc_plan *b)
+{
+    bool same_matmul = a->segment == b->segment && a->partial == b->partial && a->dtype == b->dtype;
+    return a->ranks != b->ranks || (same_matmul && !dc_plan_same_reduction(a, b)) ? DC_OP_ALLREDUCE
+                                                                                  : (dc_op)a->op;
+}
+
+/* Sets the fields that say where `site` is and how each side computed it. */
+static void locate(json_t *out, dc_track a, dc_track b, dc_site site)
+{
+    const dc_tap *tap = &dc_track_taps(a)->at[site.tap];
+    int other = dc_rank_with_other_plan(a, b, site), rank = DC_MAX(other, 0);
+    dc_plan x = dc_track_plan(a, site.position, site.tap, rank % dc_track_n_ranks(a));
+    dc_plan y = dc_track_plan(b, site.position, site.tap, rank % dc_track_n_ranks(b));
+    dc_json_extend(out, json_pack("{si so ss ss s[oo] sb}", "position", site.position, "layer",
+                                  tap->layer < 0 ? json_null() : json_integer(tap->layer), "tensor",
+                                  tap->name, "op", dc_op_names[op_of(&x, &y)], "plans",
+                                  plan_to_json(&x), plan_to_json(&y), "plans_differ", other >= 0));
+    if (other >= 0 || dc_track_n_ranks(b) == 1)
+        json_object_set_new(out, "rank", json_integer(rank % dc_track_n_ranks(b)));
+}
+
+/* The inputs of a first difference are equal. If the plans are too, nothing excuses it. */
+static const char *classify(const json_t *finding)
+{
+    return dc_json_bool(finding, "plans_differ") ? "unknown" : "bug";
+}
+
+static json_t *first_token(const dc_session *s, const dc_contrast *c)
+{
+    const json_t *sides[] = { dc_output_json(s, c->a), dc_output_json(s, c->b) };
+    int index = dc_first_other_token(sides[0], sides[1]);
+    if (index < 0) return json_null();
+    json_t *token =
+        json_pack("{si si s[] s[] s[]}", "index", index, "position",
+                  s->subject->prompts.at[c->b.prompt].ids.n + index, "ids", "texts", "margins");
+    for (int side = 0; side < 2; side++) {
+        int id =
+            (int)json_integer_value(json_array_get(dc_json_at(sides[side], "output_ids"), index));
+        json_array_append_new(dc_json_at(token, "ids"), json_integer(id));
+        json_array_append_new(dc_json_at(token, "texts"), dc_subject_text(s->subject, &id, 1));
+        json_array_append(dc_json_at(token, "margins"),
+                          json_array_get(dc_json_at(sides[side], "margins"), index));
+    }
+    return token;
+}
+
+/* Each side's text, cut where the tokens part. */
+static json_t *texts(const dc_session *s, const dc_contrast *c)
+{
+    if (!s->subject->tokenizer) return json_null();
+    int index = dc_first_other_token(dc_output_json(s, c->a), dc_output_json(s, c->b));
+    json_t *sides = json_array();
+    for (int side = 0; side < 2; side++) {
+        dc_ints ids =
+            dc_json_to_ints(dc_json_at(dc_output_json(s, side ? c->b : c->a), "output_ids"));
+        dc_text text = { 0 };
+        dc_tokenizer_decode(&text, s->subject->tokenizer, ids.at, index < 0 ? ids.n : index);
+        size_t cut = text.size;
+        if (index >= 0)
+            dc_tokenizer_decode(&text, s->subject->tokenizer, ids.at + index, ids.n - index);
+        for (int n = 0; n < 3 && cut > 0 && (text.bytes[cut] & 0xc0) == 0x80; n++)
+            cut--; /* to the start of a character that the tokens split */
+        json_array_append_new(
+            sides, json_pack("{so so}", "shared", dc_json_from_bytes(text.bytes, cut), "rest",
+                             dc_json_from_bytes(text.bytes + cut, text.size - cut)));
+        free(text.bytes);
+        free(ids.at);
+    }
+    return sides;
+}
+
+/* How many of the shared positions differ at the end of each layer. */
+static json_t *spread(dc_track a, dc_track b)
+{
+    const dc_taps *taps = dc_track_taps(a);
+    json_t *counts = json_array();
+    for (int tap = 0; tap < taps->n; tap++)
+        if (taps->at[tap].kind == DC_TAP_OUT)
+            json_array_append_new(counts, json_integer(dc_tally_tap(a, b, tap).n_differing));
+    return json_pack("{si so}", "positions", dc_shared_positions(a, b), "differing_by_layer",
+                     counts);
+}
+
+json_t *dc_finding_new(const dc_session *s, const dc_contrast *c, const char *axis)
+{
+    dc_track a = dc_output_track(s, c->a), b = dc_output_track(s, c->b);
+    json_t *finding =
+        json_pack("{ss ss ss si sn sn sn sn sn s[] ss sn sn}", "run", c->b.run->id, "against",
+                  c->a.run->id, "axis", axis, "prompt", c->b.prompt, "position", "layer", "tensor",
+                  "op", "rank", "plans", "class", "unknown", "fix", "threshold");
+    if (c->site.tap >= 0) {
+        locate(finding, a, b, c->site);
+        json_object_set_new(finding, "class", json_string(classify(finding)));
+    }
+    dc_site plans = dc_first_plan_difference(a, b);
+    json_t *first_plans = plans.tap < 0 ? json_null() : json_object();
+    if (plans.tap >= 0) locate(first_plans, a, b, plans);
+    dc_json_extend(finding, json_pack("{so sb si si s{si si} so so so so sn}",
+                                      "first_plan_difference", first_plans, "in_prompt",
+                                      c->site.position < s->subject->prompts.at[c->b.prompt].ids.n,
+                                      "against_prompt", c->a.prompt, "pass", c->b.pass, "outputs",
+                                      "compared", c->n_compared, "differing", c->n_differing,
+                                      "prompts", dc_json_from_ints(c->prompts.at, c->prompts.n),
+                                      "token", first_token(s, c), "texts", texts(s, c), "spread",
+                                      spread(a, b), "elements"));
+    return finding;
+}

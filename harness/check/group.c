@@ -1,0 +1,218 @@
+#include "harness/check/group.h"
+
+#include "base/clock.h"
+#include "harness/check/finding.h"
+#include "harness/check/golden.h"
+#include "harness/check/result.h"
+#include "harness/check/zoom.h"
+
+#include <string.h>
+
+typedef struct {
+    dc_session *s;
+    dc_run *runs; /* runs[0] is the baseline */
+    bool is_steady;
+    DC_LIST(dc_zoom) found; /* owns the findings */
+} group;
+
+static void set_status(const dc_run *run, const char *status)
+{
+    json_object_set_new(run->json, "status", json_string(status));
+}
+
+static dc_status execute(dc_session *s, dc_run *run, const char *purpose, int n_passes,
+                         dc_error *err)
+{
+    dc_job job = dc_subject_job(s->subject, run->settings, n_passes);
+    if (dc_session_run(&run->outcome, s, &job, purpose, run->id, err) == DC_OK) return DC_OK;
+    dc_session_error(s, "%s: %s", run->id, err->message);
+    return DC_ERROR;
+}
+
+/* Counts the contrast, and makes a finding of it if it has a difference and `axis` is given. */
+static bool conclude(group *g, dc_contrast *c, const dc_run *run, const char *axis)
+{
+    dc_session *s = g->s;
+    json_t *count = json_object_get(s->result, "comparisons");
+    json_integer_set(count, json_integer_value(count) + c->n_compared);
+    if (c->n_differing && axis) DC_PUSH(g->found, dc_zoom_of(s, c, dc_finding_new(s, c, axis)));
+    if (!c->n_differing && c->hidden.tap >= 0)
+        dc_session_note(s, "%s: tensors differ, first %s at position %d, but the %s agree", run->id,
+                        s->subject->model->taps.at[c->hidden.tap].name, c->hidden.position,
+                        dc_json_string(s->result, "compared"));
+    free(c->prompts.at);
+    return c->n_differing > 0;
+}
+
+static bool differs_from(group *g, const dc_run *against, const dc_run *run, const char *axis)
+{
+    dc_contrast c = DC_CONTRAST;
+    for (int prompt = 0; prompt < g->s->subject->prompts.n; prompt++)
+        dc_contrast_add(&c, g->s, (dc_output){ against, 0, prompt }, (dc_output){ run, 0, prompt });
+    return conclude(g, &c, run, axis);
+}
+
+static bool repeats_differ(group *g, const dc_run *run)
+{
+    dc_contrast c = DC_CONTRAST;
+    for (int prompt = 0; prompt < g->s->subject->prompts.n; prompt++)
+        for (int pass = 1; pass < g->s->scenario->matrix.repeats; pass++)
+            dc_contrast_add(&c, g->s, (dc_output){ run, 0, prompt },
+                            (dc_output){ run, pass, prompt });
+    return conclude(g, &c, run, "repeats");
+}
+
+/* Copies that differ in a run with another finding tell the same story again. */
+static bool copies_differ(group *g, const dc_run *run, bool is_news)
+{
+    const dc_prompts *prompts = &g->s->subject->prompts;
+    dc_contrast c = DC_CONTRAST;
+    for (int i = 0; i < prompts->n; i++)
+        if (prompts->at[i].original != i)
+            dc_contrast_add(&c, g->s, (dc_output){ run, 0, prompts->at[i].original },
+                            (dc_output){ run, 0, i });
+    return conclude(g, &c, run, is_news ? "copies" : NULL);
+}
+
+static bool requests_were_varied(const dc_session *s, const dc_run *a, const dc_run *b)
+{
+    bool varied = false;
+    for (int i = 0; i < s->subject->prompts.n && !varied; i++) {
+        dc_settings x = dc_prompt_settings(&s->subject->prompts.at[i], a->settings);
+        dc_settings y = dc_prompt_settings(&s->subject->prompts.at[i], b->settings);
+        json_t *left = dc_settings_to_json(&x, "generate"),
+               *right = dc_settings_to_json(&y, "generate");
+        varied = !json_equal(left, right);
+        json_decref(left);
+        json_decref(right);
+    }
+    return varied;
+}
+
+/* Agreement means nothing unless the two runs were seen to do something different. */
+static void demand_evidence(dc_session *s, const dc_run *against, const dc_run *run,
+                            const char *axis)
+{
+    const dc_setting *setting = dc_setting_find(axis);
+    const char *field = setting ? dc_setting_evidence(setting) : "pid";
+    if (!field) {
+        if (!requests_were_varied(s, against, run))
+            dc_session_error(s,
+                             "%s: the variation did not take place: no prompt's settings differ "
+                             "from those in %s",
+                             run->id, against->id);
+        return;
+    }
+    const json_t *seen = dc_json_at(dc_json_at(run->json, "observed"), field);
+    if (!json_equal(seen, dc_json_at(dc_json_at(against->json, "observed"), field))) return;
+    char *value = json_dumps(seen, JSON_ENCODE_ANY);
+    dc_session_error(s, "%s: the variation did not take place: %s was %s, as in %s", run->id, field,
+                     value, against->id);
+    free(value);
+}
+
+static void run_and_compare(group *g, dc_run *run, const dc_run *against, const dc_run_spec *spec)
+{
+    dc_session *s = g->s;
+    dc_result_add_run(s, run, against ? against->id : NULL, spec->axis);
+    if ((against && !against->outcome.json) || dc_worker_interrupted()) return;
+    dc_error err;
+    double start = dc_seconds();
+    char *purpose = dc_format("run %d of %d,", (int)(spec - s->scenario->matrix.runs.at) + 1,
+                              s->scenario->matrix.runs.n);
+    dc_status st = execute(s, run, purpose, s->scenario->matrix.repeats, &err);
+    free(purpose);
+    json_object_set_new(run->json, "seconds",
+                        json_real(round((dc_seconds() - start) * 1000) / 1000));
+    if (st != DC_OK) {
+        set_status(run, "error");
+        json_object_set_new(run->json, "error", dc_json_from_string(err.message));
+        return;
+    }
+    dc_result_add_outputs(s, run);
+    if (against) demand_evidence(s, against, run, spec->axis);
+
+    bool varies = against && differs_from(g, against, run, spec->axis),
+         wavers = repeats_differ(g, run);
+    bool splits = copies_differ(g, run, !varies && !wavers);
+    if ((wavers && !against) || (varies && against == g->runs && dc_streq(spec->axis, "restarts")))
+        g->is_steady = false;
+    set_status(run, varies || wavers || splits ? "diverged" : against ? "identical" : "baseline");
+}
+
+static bool blames_an_axis(const json_t *finding)
+{
+    static const char *const within_a_run[] = { "restarts", "repeats", "copies", NULL };
+    return dc_name_index(within_a_run, dc_json_string(finding, "axis")) < 0;
+}
+
+/* A control that disagrees is one more restart, and joins the runs. */
+static void run_control(group *g, dc_run *control)
+{
+    dc_session *s = g->s;
+    dc_error err;
+    if (execute(s, control, "running", 1, &err) != DC_OK) {
+        g->is_steady = false;
+        return;
+    }
+    g->is_steady = !differs_from(g, g->runs, control, "restarts");
+    json_array_append_new(dc_json_at(s->result, "controls"),
+                          json_pack("{ss ss si}", "run", g->runs->id, "status",
+                                    g->is_steady ? "identical" : "diverged", "pid",
+                                    dc_json_int(control->outcome.json, "observed.pid")));
+    if (g->is_steady) return;
+    dc_result_add_run(s, control, g->runs->id, "restarts");
+    dc_result_add_outputs(s, control);
+    set_status(control, "diverged");
+}
+
+static void publish(group *g)
+{
+    for (int i = 0; i < g->found.n; i++) {
+        const dc_zoom *zoom = &g->found.at[i];
+        if (g->is_steady || !blames_an_axis(zoom->finding)) {
+            if (!dc_worker_interrupted()) dc_zoom_in(g->s, zoom);
+            json_array_append(dc_json_at(g->s->result, "findings"), zoom->finding);
+        } else {
+            set_status(zoom->sides[1].run, "inconclusive");
+            dc_session_note(
+                g->s,
+                "%s cannot be blamed for a difference, since %s was not seen to repeat itself",
+                dc_json_string(zoom->finding, "axis"), g->runs->id);
+        }
+        json_decref(zoom->finding);
+    }
+    free(g->found.at);
+}
+
+dc_group_result dc_group_check(dc_session *s, int first, int end, bool always_control)
+{
+    const dc_run_spec *specs = s->scenario->matrix.runs.at + first;
+    int n = end - first;
+    group g = { s, dc_alloc(n + 1, sizeof(dc_run)), .is_steady = true };
+    for (int i = 0; i < n; i++) {
+        dc_run *run = &g.runs[i];
+        *run = (dc_run){ specs[i].id, &specs[i].settings };
+        run_and_compare(&g, run, i ? &g.runs[specs[i].against - first] : NULL, &specs[i]);
+        /* Those that are compared with a run follow it at once, so most recordings can go now. */
+        if (i > 0 && (i + 1 == n || specs[i + 1].against != first + i)) {
+            dc_recording_free(run->outcome.recording);
+            run->outcome.recording = NULL;
+        }
+    }
+
+    bool wants_control = always_control && g.runs->outcome.json;
+    for (int i = 0; i < g.found.n; i++)
+        wants_control = wants_control || blames_an_axis(g.found.at[i].finding);
+    char *id = dc_format("%.*scontrol", (int)(strlen(specs->id) - strlen("baseline")), specs->id);
+    g.runs[n] = (dc_run){ id, &specs->settings };
+    if (wants_control && g.is_steady) run_control(&g, &g.runs[n]);
+    publish(&g);
+
+    dc_group_result result = { g.runs[0], g.is_steady };
+    for (int i = 1; i <= n; i++)
+        dc_outcome_release(&g.runs[i].outcome);
+    free(id);
+    free(g.runs);
+    return result;
+}

@@ -1,0 +1,120 @@
+#include "harness/check/result.h"
+
+#include "base/version.h"
+#include "harness/check/golden.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <sys/utsname.h>
+#include <time.h>
+#include <utf8proc.h>
+
+#ifdef __clang__
+#define COMPILER "clang " __clang_version__
+#else
+#define COMPILER "gcc " __VERSION__
+#endif
+
+/* The Unicode tables are listed because they decide how a text is tokenized. */
+static json_t *host_environment(void)
+{
+    struct utsname system = { .sysname = "" };
+    char unicode[32] = "";
+    uname(&system);
+    pcre2_config(PCRE2_CONFIG_UNICODE_VERSION, unicode);
+    return json_pack("{sn sn sb ss ss so s{ss ss}}", "backend", "device", "simulated", false,
+                     "detcheck", DC_VERSION, "compiler", COMPILER, "system",
+                     json_sprintf("%s %s %s", system.sysname, system.release, system.machine),
+                     "unicode", "pcre2", unicode, "utf8proc", utf8proc_unicode_version());
+}
+
+json_t *dc_result_new(const dc_scenario *scenario, const dc_subject *subject, const char *command)
+{
+    const dc_config *config = &subject->model->config;
+    char started[32];
+    struct tm now;
+    strftime(started, sizeof started, "%Y-%m-%dT%H:%M:%SZ",
+             gmtime_r(&(time_t){ time(NULL) }, &now));
+    json_t *notes = json_array(), *prompts = json_array();
+    for (int i = 0; i < subject->notes.n; i++)
+        json_array_append_new(notes, dc_json_from_string(subject->notes.at[i]));
+    for (const dc_prompt *p = subject->prompts.at; p < subject->prompts.at + subject->prompts.n;
+         p++)
+        json_array_append_new(prompts, json_pack("{so si}", "text",
+                                                 dc_subject_text(subject, p->ids.at, p->ids.n),
+                                                 "tokens", p->ids.n));
+
+    json_t *result = json_pack(
+        "{si so sn sn ss sf si si s[] so sn}", "format", DC_RESULT_FORMAT, "scenario",
+        dc_json_from_string(scenario->name), "verdict", "exit_status", "compared",
+        dc_compare_names[scenario->compare.on], "tolerance", scenario->compare.tolerance,
+        "comparisons", 0, "repeats", scenario->matrix.repeats, "errors", "notes", notes, "expect");
+    dc_json_extend(result, json_pack("{s{ss so} so ss sf so s{so ss ss si si} s[] s[] so s[]}",
+                                     "golden", "status", scenario->golden ? "unchecked" : "none",
+                                     "path", dc_json_from_string(scenario->golden), "command",
+                                     dc_json_from_string(command), "started", started, "seconds",
+                                     0.0, "environment", host_environment(), "model", "name",
+                                     dc_json_from_string(scenario->model->text), "sha256",
+                                     subject->model_hash.hex, "family", config->family->model_type,
+                                     "layers", config->n_layers, "taps", subject->model->taps.n,
+                                     "findings", "controls", "prompts", prompts, "runs"));
+    return result;
+}
+
+void dc_result_add_run(dc_session *s, dc_run *run, const char *against, const char *axis)
+{
+    run->json = json_pack("{ss ss? ss? ss so sn s[]}", "id", run->id, "against", against, "axis",
+                          axis, "status", "skipped", "settings",
+                          dc_run_settings_json(run->settings), "observed", "requests");
+    json_array_append_new(dc_json_at(s->result, "runs"), run->json);
+}
+
+/* The passes of one prompt, grouped by equal logits. */
+static json_t *group_passes(const dc_session *s, dc_output output)
+{
+    json_t *by_hash = json_object(), *groups = json_array();
+    for (; output.pass < s->scenario->matrix.repeats; output.pass++) {
+        const json_t *request = dc_output_json(s, output);
+        const char *logits = dc_json_string(request, "logits_sha256"),
+                   *tokens = dc_json_string(request, "tokens_sha256");
+        char *key = dc_format("%s%s", logits, tokens);
+        if (!json_object_get(by_hash, key)) {
+            json_object_set_new(by_hash, key,
+                                json_pack("{ss ss s[]}", "tokens_sha256", tokens, "logits_sha256",
+                                          logits, "passes"));
+            json_array_append(groups, json_object_get(by_hash, key));
+        }
+        json_array_append_new(dc_json_at(json_object_get(by_hash, key), "passes"),
+                              json_integer(output.pass));
+        free(key);
+    }
+    json_decref(by_hash);
+    return groups;
+}
+
+void dc_result_add_outputs(dc_session *s, const dc_run *run)
+{
+    json_t *environment = dc_json_at(s->result, "environment"),
+           *own = dc_json_at(run->outcome.json, "environment");
+    if (!dc_json_at(environment, "backend")) json_object_update(environment, own);
+    if (dc_json_bool(own, "simulated")) json_object_set_new(environment, "simulated", json_true());
+    json_object_set(run->json, "observed", dc_json_at(run->outcome.json, "observed"));
+
+    const json_t *first_run =
+        dc_json_at(json_array_get(dc_json_at(s->result, "runs"), 0), "requests");
+    for (dc_output output = { run, 0, 0 }; output.prompt < s->subject->prompts.n; output.prompt++) {
+        const dc_ints *prompt = &s->subject->prompts.at[output.prompt].ids;
+        json_t *shared = dc_json_at(json_array_get(first_run, output.prompt),
+                                    "prompt_ids"); /* held once, for all runs */
+        json_t *request =
+            json_pack("{si so}", "prompt", output.prompt, "prompt_ids",
+                      shared ? json_incref(shared) : dc_json_from_ints(prompt->at, prompt->n));
+        json_object_update(request, dc_output_json(s, output));
+        dc_ints ids = dc_json_to_ints(dc_json_at(request, "output_ids"));
+        json_object_set_new(request, "text", dc_subject_text(s->subject, ids.at, ids.n));
+        if (s->scenario->matrix.repeats > 1)
+            json_object_set_new(request, "repeats", group_passes(s, output));
+        json_array_append_new(dc_json_at(run->json, "requests"), request);
+        free(ids.at);
+    }
+}

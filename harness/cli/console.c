@@ -1,0 +1,70 @@
+#include "base/clock.h"
+#include "harness/cli/cli.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+int dc_cli_error(const char *format, ...)
+{
+    char message[4096];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    dc_text shown = { 0 };
+    dc_text_add_visible(&shown, message, strlen(message));
+    fflush(stdout);
+    fprintf(stderr, "detcheck: %s\n", shown.bytes ? shown.bytes : "");
+    free(shown.bytes);
+    return DC_EXIT_ERROR;
+}
+
+static bool is_terminal(int fd)
+{
+    return isatty(fd) && !dc_streq(getenv("TERM"), "dumb");
+}
+
+bool dc_cli_colour(void)
+{
+    const char *refusal = getenv("NO_COLOR");
+    return is_terminal(STDOUT_FILENO) && !(refusal && *refusal);
+}
+
+typedef struct {
+    double next_time; /* 0 between jobs */
+    bool has_bar;
+} meter;
+
+static void show_progress(void *context, const char *label, double fraction)
+{
+    enum { BAR = 20 };
+    meter *m = context;
+    if (!label) {
+        if (m->has_bar) fputs("\r\033[K", stderr);
+        *m = (meter){ 0 };
+        return;
+    }
+    bool is_live = is_terminal(STDERR_FILENO);
+    double now = dc_seconds();
+    if (m->next_time == 0) m->next_time = now + (is_live ? 0.5 : 10);
+    if (now < m->next_time) return;
+    m->next_time = now + (is_live ? 0.1 : 10);
+    m->has_bar = is_live;
+    dc_text shown = { 0 };
+    dc_text_add_visible(&shown, label, strnlen(label, is_live ? 50 : 200));
+    int n_done = (int)(DC_MIN(fraction, 1) * BAR);
+    if (is_live)
+        fprintf(stderr, "\r\033[K[%-*.*s] %3.0f%% %s", BAR, n_done, "####################",
+                100 * fraction, shown.bytes);
+    else
+        fprintf(stderr, "%s: %.0f%%\n", shown.bytes, 100 * fraction);
+    free(shown.bytes);
+}
+
+const dc_progress *dc_cli_progress(void)
+{
+    static meter m;
+    static const dc_progress progress = { show_progress, &m };
+    return &progress;
+}

@@ -1,0 +1,42 @@
+#include "base/version.h"
+#include "harness/cli/cli.h"
+#include "harness/run/worker.h"
+
+static const struct {
+    const char *name, *summary;
+    int (*run)(int argc, char **argv);
+} commands[] = {
+    { "run", "check scenarios, find the first tensor that differs, and report", dc_command_run },
+};
+
+static void print_usage(FILE *to)
+{
+    fputs("detcheck finds out why the same prompt gave a different answer.\n\n"
+          "Usage: detcheck COMMAND [ARGUMENT]...\n\n",
+          to);
+    for (int i = 0; i < DC_COUNT(commands); i++)
+        fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].summary);
+    fputs("\nSee also: detcheck COMMAND --help, detcheck --version\n", to);
+}
+
+int main(int argc, char **argv)
+{
+    const char *word = argc > 1 ? argv[1] : NULL;
+    if (!word || dc_streq(word, "--help") || dc_streq(word, "-h") || dc_streq(word, "help")) {
+        print_usage(word ? stdout : stderr);
+        return word ? DC_EXIT_PASSED : DC_EXIT_ERROR;
+    }
+    if (dc_streq(word, "--version")) {
+        puts("detcheck " DC_VERSION);
+        return DC_EXIT_PASSED;
+    }
+    if (dc_streq(word, "worker")) return dc_worker_main();
+
+    const char *names[DC_COUNT(commands) + 1] = { 0 };
+    for (int i = 0; i < DC_COUNT(commands); i++) {
+        if (dc_streq(word, commands[i].name)) return commands[i].run(argc - 1, argv + 1);
+        names[i] = commands[i].name;
+    }
+    return dc_cli_error("unknown command '%s'; did you mean '%s'?", word,
+                        dc_name_nearest(names, word));
+}

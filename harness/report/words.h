@@ -1,0 +1,29 @@
+/* words.h: the sentences of a report, made from a result alone, so that every renderer says the
+ * same. They are plain text on one line, with untrusted bytes made visible. */
+#ifndef DC_WORDS_H
+#define DC_WORDS_H
+
+#include "base/json.h"
+
+typedef struct {
+    char *label, *text;
+} dc_line;
+
+typedef DC_LIST(dc_line) dc_lines;
+void dc_lines_release(dc_lines *lines);
+
+/* The caller frees each string. */
+DC_NONNULL char *dc_words_headline(const json_t *result); /* what follows the verdict */
+DC_NONNULL char *dc_words_subject(const json_t *result);  /* the model and where it ran */
+DC_NONNULL char *dc_words_evidence(const json_t *run);    /* that its variation took place */
+DC_NONNULL char *dc_words_finding_title(const json_t *finding);
+DC_NONNULL char *dc_words_side(const json_t *finding, int side); /* 0 is what it is compared with */
+DC_NONNULL char *dc_words_value(const json_t *value);
+
+dc_lines dc_words_finding(const json_t *finding);
+dc_lines dc_words_outcome(const json_t *result); /* controls, golden, expectation and notes */
+
+/* Eight digits that stand for all of a run's outputs; `key` is a hash of its requests. */
+void dc_words_run_hash(char out[9], const json_t *run, const char *key);
+
+#endif

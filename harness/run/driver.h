@@ -1,0 +1,14 @@
+/* driver.h: plays a job to an engine in this process. Arrivals are scripted by step and seeded, so
+ * each pass, and each replay, has the same steps. */
+#ifndef DC_DRIVER_H
+#define DC_DRIVER_H
+
+#include "base/progress.h"
+#include "harness/run/job.h"
+
+/* *out has "requests", "observed", "environment" and, for a probe that was reached, "row": the
+ * elements' bits. `progress` is told of every step. */
+dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE *recording,
+                   const dc_progress *progress, dc_error *err);
+
+#endif

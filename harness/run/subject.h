@@ -1,0 +1,28 @@
+/* subject.h: what a scenario checks: its model and its prompts, fetched, read and found to fit. */
+#ifndef DC_SUBJECT_H
+#define DC_SUBJECT_H
+
+#include "base/progress.h"
+#include "harness/run/job.h"
+#include "harness/scenario/prompts.h"
+#include "harness/scenario/scenario.h"
+
+typedef struct {
+    dc_model *model;
+    dc_hash model_hash;
+    dc_tokenizer *tokenizer; /* or NULL */
+    dc_prompts prompts;
+    dc_strings notes;
+} dc_subject;
+
+/* Also settles the dtype of the scenario's runs. Release `out` whether or not this succeeds. */
+dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progress *progress,
+                          dc_error *err);
+void dc_subject_release(dc_subject *subject);
+
+dc_job dc_subject_job(const dc_subject *subject, const dc_settings *settings, int n_passes);
+
+json_t *dc_subject_text(const dc_subject *subject, const int *ids,
+                        int n_ids); /* null without a tokenizer */
+
+#endif

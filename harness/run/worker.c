@@ -1,0 +1,186 @@
+#include "harness/run/worker.h"
+
+#include "harness/run/driver.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* The worker has channel c as descriptor FIRST_FD + c. STEPS is a pipe with a double for each step:
+ * the fraction that is done. */
+enum { JOB, RESULT, RECORDING, STEPS, N_CHANNELS, FIRST_FD = 3 };
+
+static volatile sig_atomic_t interrupted;
+
+static void on_interrupt(int signal)
+{
+    interrupted = 1;
+}
+
+void dc_worker_catch_interrupts(void)
+{
+    struct sigaction action = { .sa_handler = on_interrupt, .sa_flags = SA_RESETHAND };
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+bool dc_worker_interrupted(void)
+{
+    return interrupted;
+}
+
+static bool write_json(int fd, const json_t *json)
+{
+    char *text = json_dumps(json, JSON_COMPACT);
+    bool written = text && dc_fd_write(fd, text, strlen(text));
+    free(text);
+    return written;
+}
+
+static json_t *read_json(int fd)
+{
+    dc_mapping file;
+    dc_error ignored;
+    if (dc_file_map_fd(&file, fd, "", &ignored) != DC_OK || !file.bytes) return NULL;
+    json_t *json = json_loadb((const char *)file.bytes, file.size, JSON_ALLOW_NUL, NULL);
+    dc_file_unmap(&file);
+    return json;
+}
+
+static void report_step(void *context, const char *label, double fraction)
+{
+    dc_fd_write(FIRST_FD + STEPS, &fraction, sizeof fraction);
+}
+
+static dc_status work(json_t **result, const json_t *json, FILE *recording, dc_error *err)
+{
+    dc_job job;
+    dc_model *model = NULL;
+    dc_status st = dc_job_from_json(&job, json, err);
+    if (st == DC_OK) st = dc_model_open(&model, job.model, err);
+    if (st == DC_OK)
+        st = dc_drive(result, &job, model, recording, &(dc_progress){ report_step }, err);
+    if (st == DC_OK && fflush(recording) != 0)
+        st = dc_fail(err, "cannot write the recording (see TMPDIR): %s", strerror(errno));
+    dc_model_free(model);
+    dc_job_release(&job);
+    return st;
+}
+
+int dc_worker_main(void)
+{
+    json_t *job = read_json(FIRST_FD + JOB), *result = NULL;
+    FILE *recording = job ? fdopen(FIRST_FD + RECORDING, "wb") : NULL;
+    dc_error err = { "'worker' is for detcheck's own use" };
+    if (!recording || work(&result, job, recording, &err) != DC_OK) {
+        json_decref(result);
+        result = json_pack("{so}", "error", dc_json_from_string(err.message));
+    }
+    bool delivered = recording && write_json(FIRST_FD + RESULT, result);
+    if (!delivered) fprintf(stderr, "detcheck: %s\n", recording ? strerror(errno) : err.message);
+    if (recording) fclose(recording);
+    json_decref(result);
+    json_decref(job);
+    return delivered ? 0 : 2;
+}
+
+static void become_worker(const int *fds, pid_t parent)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(2);
+    int moved[N_CHANNELS]; /* out of the way first, in case one is where another must go */
+    for (int c = 0; c < N_CHANNELS; c++)
+        moved[c] = fcntl(fds[c], F_DUPFD_CLOEXEC, FIRST_FD + N_CHANNELS);
+    for (int c = 0; c < N_CHANNELS; c++)
+        if (dup2(moved[c], FIRST_FD + c) < 0) _exit(2);
+    execl("/proc/self/exe", "detcheck", "worker", (char *)NULL);
+    _exit(127);
+}
+
+/* Follows the worker until it closes its pipe. False if it has to be ended. */
+static bool watch(int steps_fd, int timeout, const dc_progress *progress, const char *label)
+{
+    dc_progress_show(progress, label, 0);
+    for (int idle_seconds = 0; idle_seconds < timeout && !interrupted;) {
+        int n_ready = poll(&(struct pollfd){ steps_fd, POLLIN, 0 }, 1, 1000);
+        idle_seconds = n_ready > 0 ? 0 : idle_seconds + (n_ready == 0);
+        if (n_ready <= 0) continue;
+        double fractions[64];
+        ssize_t size = read(steps_fd, fractions, sizeof fractions);
+        if (size == 0) return true;
+        if (size >= (ssize_t)sizeof(double))
+            dc_progress_show(progress, label, fractions[size / sizeof(double) - 1]);
+    }
+    return false;
+}
+
+static dc_status supervise(int *fds, int timeout, const dc_progress *progress, const char *label,
+                           dc_error *err)
+{
+    int ends[2], status = 0;
+    if (pipe2(ends, O_CLOEXEC) != 0) return dc_fail(err, "cannot make a pipe: %s", strerror(errno));
+    fds[STEPS] = ends[1];
+    pid_t parent = getpid(), pid = fork();
+    if (pid == 0) become_worker(fds, parent);
+    int cause = errno;
+    close(ends[1]);
+    fds[STEPS] = ends[0];
+    if (pid < 0) return dc_fail(err, "cannot start a worker: %s", strerror(cause));
+
+    bool ended = watch(ends[0], timeout, progress, label);
+    if (!ended) kill(pid, SIGKILL);
+    while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    if (interrupted) return dc_fail(err, "interrupted");
+    if (!ended)
+        return dc_fail(err, "the engine finished no step in %d s (engine.timeout), and was ended",
+                       timeout);
+    if (WIFSIGNALED(status))
+        return dc_fail(err, "the engine died of signal %d (%s)%s", WTERMSIG(status),
+                       strsignal(WTERMSIG(status)),
+                       WTERMSIG(status) == SIGKILL ? ", perhaps for want of memory" : "");
+    return WEXITSTATUS(status)
+               ? dc_fail(err, "the engine exited with status %d", WEXITSTATUS(status))
+               : DC_OK;
+}
+
+static dc_status collect(dc_outcome *out, const int *fds, const dc_taps *taps, dc_error *err)
+{
+    out->json = read_json(fds[RESULT]);
+    if (!out->json) return dc_fail(err, "the engine left no result");
+    if (dc_json_at(out->json, "error"))
+        return dc_fail(err, "%s", dc_json_string(out->json, "error"));
+    return dc_recording_open(&out->recording, fds[RECORDING], taps, err);
+}
+
+dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
+                        const dc_progress *progress, const char *label, dc_error *err)
+{
+    *out = (dc_outcome){ 0 };
+    int fds[N_CHANNELS] = { -1, -1, -1, -1 };
+    json_t *json = dc_job_to_json(job);
+    dc_status st = interrupted ? dc_fail(err, "interrupted") : DC_OK;
+    for (int c = 0; c < STEPS && st == DC_OK; c++)
+        st = dc_file_scratch(&fds[c], err);
+    if (st == DC_OK && !write_json(fds[JOB], json))
+        st = dc_fail(err, "cannot write a scratch file (see TMPDIR): %s", strerror(errno));
+    json_decref(json);
+    if (st == DC_OK) st = supervise(fds, job->settings.timeout, progress, label, err);
+    if (st == DC_OK) st = collect(out, fds, taps, err);
+    if (st != DC_OK) dc_outcome_release(out);
+    for (int c = 0; c < N_CHANNELS; c++)
+        if (fds[c] >= 0) close(fds[c]);
+    return st;
+}
+
+void dc_outcome_release(dc_outcome *outcome)
+{
+    json_decref(outcome->json);
+    dc_recording_free(outcome->recording);
+    *outcome = (dc_outcome){ 0 };
+}

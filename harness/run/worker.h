@@ -1,0 +1,28 @@
+/* worker.h: runs a job in a fresh process, so that every run starts cold and a crash or a hang is a
+ * result. The two sides talk through files that have no names, and the worker dies with its parent,
+ * so nothing is ever left behind. */
+#ifndef DC_WORKER_H
+#define DC_WORKER_H
+
+#include "base/progress.h"
+#include "harness/run/job.h"
+#include "harness/run/recording.h"
+
+typedef struct {
+    json_t *json; /* as dc_drive gives it */
+    dc_recording *recording;
+} dc_outcome;
+
+/* Starts this same program with the argument "worker". `label` is for `progress`. */
+dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
+                        const dc_progress *progress, const char *label, dc_error *err);
+void dc_outcome_release(dc_outcome *outcome); /* accepts a zeroed one */
+
+int dc_worker_main(void); /* the other side; returns the exit status */
+
+/* From now on, SIGINT and SIGTERM end the worker and fail this run and all later ones, and leave
+ * this process to report. A second signal ends it too. */
+void dc_worker_catch_interrupts(void);
+bool dc_worker_interrupted(void);
+
+#endif

@@ -1,0 +1,213 @@
+#include "harness/scenario/matrix.h"
+
+#include <string.h>
+
+enum { MAX_RUNS = 10000, MAX_REPEATS = 100000, MAX_AXES = 64, MAX_LABEL = 40 };
+
+typedef struct {
+    const char *name;
+    const dc_setting *setting; /* NULL for `restarts` */
+    const dc_node *values;
+} axis;
+
+typedef struct {
+    axis at[MAX_AXES];
+    int n;
+} axes;
+
+static const char *without_section(const char *key)
+{
+    return dc_starts_with(key, "engine.") ? key + strlen("engine.") : key;
+}
+
+static dc_status unknown_axis(const dc_node *key, const char *what, dc_error *err)
+{
+    DC_LIST(const char *) names = { 0 };
+    for (int i = 0; dc_setting_name_at(i); i++)
+        DC_PUSH(names, dc_setting_name_at(i));
+    if (dc_streq(what, "vary")) {
+        DC_PUSH(names, "restarts");
+        DC_PUSH(names, "repeats");
+    }
+    DC_PUSH(names, NULL);
+    dc_node_unknown_key(key, what, names.at, err);
+    free(names.at);
+    return DC_ERROR;
+}
+
+static dc_status check_values(const axis *a, dc_error *err)
+{
+    json_t *seen = json_object();
+    dc_status st = dc_node_count(a->values)
+                       ? DC_OK
+                       : dc_node_fail(err, a->values, "%s needs at least one value", a->name);
+    for (int i = 0; i < dc_node_count(a->values) && st == DC_OK; i++) {
+        const dc_node *value = dc_node_at(a->values, i);
+        char *text = dc_node_format(value);
+        st = dc_setting_apply(&(dc_settings){ 0 }, a->setting, value, err);
+        if (st == DC_OK && json_object_get(seen, text))
+            st = dc_node_fail(err, value,
+                              "%s has the value %s twice; to run the same settings again, use "
+                              "restarts or repeats",
+                              a->name, text);
+        json_object_set_new(seen, text, json_true());
+        free(text);
+    }
+    json_decref(seen);
+    return st;
+}
+
+static dc_status add_restarts(axes *out, dc_document *document, const dc_node *count, dc_error *err)
+{
+    int n = 1;
+    DC_TRY(dc_node_int(&n, count, "restarts", 1, MAX_RUNS, err));
+    dc_node *values = dc_node_new(document, DC_NODE_LIST, count->file, count->line);
+    for (int i = 1; i <= n; i++) {
+        char text[16];
+        DC_PUSH(values->items, dc_node_scalar(document, text, snprintf(text, sizeof text, "%d", i),
+                                              count->file, count->line));
+    }
+    out->at[out->n++] = (axis){ "restarts", NULL, values };
+    return DC_OK;
+}
+
+static bool has_axis(const axes *list, const char *name)
+{
+    for (int i = 0; i < list->n; i++)
+        if (dc_streq(list->at[i].name, name)) return true;
+    return false;
+}
+
+/* `taken` are the axes of `each` when this reads `vary`, and NULL when it reads `each`. */
+static dc_status read_axes(axes *out, dc_document *document, const dc_node *map, const axes *taken,
+                           dc_error *err)
+{
+    const char *what = taken ? "vary" : "each";
+    if (map && map->kind != DC_NODE_MAP)
+        return dc_node_fail(err, map, "%s must be a mapping of axes to lists of values", what);
+    for (int i = 0; map && i < map->keys.n; i++) {
+        const dc_node *key = map->keys.at[i];
+        axis a = { without_section(key->text), dc_setting_find(without_section(key->text)),
+                   map->items.at[i] };
+        bool is_count =
+            taken && (dc_streq(key->text, "restarts") || dc_streq(key->text, "repeats"));
+        if (!a.setting && !is_count) return unknown_axis(key, what, err);
+        if (dc_node_is_null(a.values) || dc_streq(a.name, "repeats")) continue;
+        if (has_axis(out, a.name) || (taken && has_axis(taken, a.name)))
+            return dc_node_fail(err, key, "%s is an axis already", a.name);
+        DC_TRY(is_count ? add_restarts(out, document, a.values, err) : check_values(&a, err));
+        if (!is_count) out->at[out->n++] = a;
+    }
+    return DC_OK;
+}
+
+/* A long value, such as a list of prompts, goes by its number. */
+static void add_label(dc_text *id, const axis *a, int choice)
+{
+    char *value = dc_node_format(dc_node_at(a->values, choice));
+    dc_text_printf(id, "%s%s=", id->size && !dc_ends_with(id->bytes, "/") ? "," : "", a->name);
+    if (strlen(value) > MAX_LABEL)
+        dc_text_printf(id, "#%d", choice);
+    else
+        dc_text_puts(id, value);
+    free(value);
+}
+
+/* The values were checked, so this cannot fail. */
+static void apply(dc_settings *settings, const axes *list, const int *choices)
+{
+    dc_error unused;
+    for (int i = 0; i < list->n; i++)
+        if (list->at[i].setting)
+            dc_setting_apply(settings, list->at[i].setting,
+                             dc_node_at(list->at[i].values, choices[i]), &unused);
+}
+
+/* Counts like an odometer; false once it is back at zero. */
+static bool next_choices(int *choices, const axes *list)
+{
+    for (int i = list->n - 1; i >= 0; i--) {
+        if (++choices[i] < dc_node_count(list->at[i].values)) return true;
+        choices[i] = 0;
+    }
+    return false;
+}
+
+typedef struct {
+    dc_matrix_spec *out;
+    const axes *vary;
+    bool crossed;
+    const char *prefix;
+    dc_settings settings;
+} group;
+
+/* Adds the run at `choices`, then those that differ from it on one axis from `first_axis` on. */
+static void add_runs(const group *g, int *choices, int against, int first_axis)
+{
+    dc_run_spec run = { .against = against, .settings = g->settings };
+    dc_text id = { 0 };
+    dc_text_puts(&id, g->prefix);
+    for (int i = 0; i < g->vary->n; i++)
+        if (choices[i]) add_label(&id, &g->vary->at[i], choices[i]);
+    if (against < 0) dc_text_puts(&id, "baseline");
+    if (against >= 0) run.axis = g->vary->at[first_axis - 1].name;
+    run.id = dc_text_take(&id);
+    apply(&run.settings, g->vary, choices);
+    int self = g->out->runs.n;
+    DC_PUSH(g->out->runs, run);
+
+    for (int i = first_axis; i < g->vary->n && (against < 0 || g->crossed); i++) {
+        for (choices[i] = 1; choices[i] < dc_node_count(g->vary->at[i].values); choices[i]++)
+            add_runs(g, choices, self, i + 1);
+        choices[i] = 0;
+    }
+}
+
+static double count_runs(const axes *list, bool crossed)
+{
+    double n = 1;
+    for (int i = 0; i < list->n; i++) {
+        int n_values = dc_node_count(list->at[i].values);
+        n = crossed ? n * n_values : n + n_values - 1;
+    }
+    return n;
+}
+
+dc_status dc_matrix_read(dc_matrix_spec *out, dc_document *document, const dc_node *root,
+                         const dc_settings *base, dc_error *err)
+{
+    static const char *const ways[] = { "one", "all", NULL };
+    const dc_node *vary_node = dc_node_get(root, "vary");
+    axes each = { 0 }, vary = { 0 };
+    int crossed = 0;
+    *out = (dc_matrix_spec){ .repeats = 1 };
+    DC_TRY(read_axes(&each, document, dc_node_get(root, "each"), NULL, err));
+    DC_TRY(read_axes(&vary, document, vary_node, &each, err));
+    DC_TRY(dc_node_int(&out->repeats, dc_node_get(vary_node, "repeats"), "repeats", 1, MAX_REPEATS,
+                       err));
+    DC_TRY(dc_node_choice(&crossed, dc_node_get(root, "combine"), "combine", ways, err));
+    double n_runs = count_runs(&each, true) * count_runs(&vary, crossed);
+    if (n_runs > MAX_RUNS)
+        return dc_node_fail(err, vary_node ? vary_node : root,
+                            "this makes %.0f runs, and the limit is %d", n_runs, MAX_RUNS);
+
+    int choices[MAX_AXES] = { 0 };
+    do {
+        dc_text prefix = { 0 };
+        for (int i = 0; i < each.n; i++)
+            add_label(&prefix, &each.at[i], choices[i]);
+        dc_text_puts(&prefix, each.n ? "/" : "");
+        group g = { out, &vary, crossed, prefix.bytes, *base };
+        apply(&g.settings, &each, choices);
+        add_runs(&g, (int[MAX_AXES]){ 0 }, -1, 0);
+        free(prefix.bytes);
+    } while (next_choices(choices, &each));
+    return DC_OK;
+}
+
+void dc_matrix_spec_release(dc_matrix_spec *matrix)
+{
+    for (int i = 0; i < matrix->runs.n; i++)
+        free(matrix->runs.at[i].id);
+    free(matrix->runs.at);
+}

@@ -1,0 +1,205 @@
+#include "harness/scenario/prompts.h"
+
+#include "base/file.h"
+#include "base/random.h"
+#include "harness/scenario/prompt_file.h"
+
+#include <limits.h>
+#include <string.h>
+
+enum { MAX_PROMPTS = 100000, MAX_TOKENS_IN_ALL = 1 << 26 };
+
+typedef struct {
+    dc_prompts *out;
+    const dc_prompt_context *context;
+    long n_tokens;
+} reader;
+
+/* What an entry says besides its content. A file's rows inherit it. */
+typedef struct {
+    int copies;
+    const dc_node *generate;
+} options;
+
+static dc_status add(reader *r, const dc_ints *ids, const dc_node *source, options o, dc_error *err)
+{
+    if (ids->n == 0) return dc_node_fail(err, source, "this prompt is empty");
+    for (int i = 0; i < ids->n; i++)
+        if (ids->at[i] < 0 || ids->at[i] >= r->context->config->vocab)
+            return dc_node_fail(
+                err, source, "token id %d is outside the model's vocabulary of %d (0 to %d)",
+                ids->at[i], r->context->config->vocab, r->context->config->vocab - 1);
+    r->n_tokens += (long)ids->n * o.copies;
+    if (r->out->n + o.copies > MAX_PROMPTS || r->n_tokens > MAX_TOKENS_IN_ALL)
+        return dc_node_fail(err, source, "a scenario can have %d prompts, with %d tokens in all",
+                            MAX_PROMPTS, MAX_TOKENS_IN_ALL);
+    for (int copy = 0, original = r->out->n; copy < o.copies; copy++)
+        DC_PUSH(*r->out, (dc_prompt){ { dc_memdup(ids->at, ids->n, sizeof(int)), ids->n, ids->n },
+                                      original,
+                                      o.generate,
+                                      source });
+    return DC_OK;
+}
+
+static dc_status read_text(reader *r, const dc_node *node, options o, dc_error *err)
+{
+    const dc_prompt_context *c = r->context;
+    if (node->kind != DC_NODE_SCALAR)
+        return dc_node_fail(
+            err, node, "a prompt must be a text or a mapping; write token ids as 'ids: [...]'");
+    if (!c->tokenizer)
+        return dc_node_fail(
+            err, node, "a text prompt needs a tokenizer, so give 'ids' or 'random' instead (%s)",
+            c->why_no_tokenizer);
+    dc_encoding encoding;
+    dc_status st = dc_tokenizer_encode(&encoding, c->tokenizer, node->text, node->size, true, err);
+    if (st != DC_OK) dc_node_error(err, node, "%s", err->message);
+    if (st == DC_OK && encoding.n_dropped)
+        DC_PUSH(
+            *c->notes,
+            dc_format(
+                "%s:%d: the tokenizer has no token for %d byte%s of this prompt, and dropped them",
+                node->file, node->line, encoding.n_dropped, dc_plural(encoding.n_dropped)));
+    if (st == DC_OK) st = add(r, &encoding.ids, node, o, err);
+    free(encoding.ids.at);
+    return st;
+}
+
+static dc_status read_ids(reader *r, const dc_node *node, options o, dc_error *err)
+{
+    dc_ints ids = { dc_alloc(dc_node_count(node), sizeof(int)), dc_node_count(node) };
+    dc_status st = DC_OK;
+    for (int i = 0; i < ids.n && st == DC_OK; i++) {
+        st = dc_node_int(&ids.at[i], dc_node_at(node, i), "a token id", 0,
+                         r->context->config->vocab - 1, err);
+        if (st != DC_OK)
+            dc_error_set(err, "%s: the model's vocabulary has %d tokens", err->message,
+                         r->context->config->vocab);
+    }
+    if (st == DC_OK) st = add(r, &ids, node, o, err);
+    free(ids.at);
+    return st;
+}
+
+/* Token i of prompt n is a function of (seed, n, i), so a longer prompt extends a shorter one. */
+static dc_status read_random(reader *r, const dc_node *node, options o, dc_error *err)
+{
+    static const char *const keys[] = { "length", "seed", "count", "shared_prefix", NULL };
+    int length = 0, count = 1, shared = 0;
+    long long seed = 0;
+    DC_TRY(dc_node_check_keys(node, "random", keys, err));
+    DC_TRY(dc_node_int(&length, dc_node_get(node, "length"), "random.length", 1, 1 << 24, err));
+    if (!length) return dc_node_fail(err, node, "random needs a length");
+    DC_TRY(dc_node_long(&seed, dc_node_get(node, "seed"), "random.seed", 0, LLONG_MAX, err));
+    DC_TRY(dc_node_int(&count, dc_node_get(node, "count"), "random.count", 1, MAX_PROMPTS, err));
+    DC_TRY(dc_node_int(&shared, dc_node_get(node, "shared_prefix"), "random.shared_prefix", 0,
+                       length, err));
+    dc_ints ids = { dc_alloc(length, sizeof(int)), length };
+    dc_status st = DC_OK;
+    for (int n = 0; n < count && st == DC_OK; n++) {
+        for (int i = 0; i < length; i++)
+            ids.at[i] = (int)(dc_random_at(dc_random_at(seed, i < shared ? 0 : n), i) %
+                              r->context->config->vocab);
+        st = add(r, &ids, node, o, err);
+    }
+    free(ids.at);
+    return st;
+}
+
+static dc_status read_entry(reader *r, const dc_node *entry, options o, dc_error *err);
+
+static dc_status read_file(reader *r, const dc_node *node, options o, dc_error *err)
+{
+    const char *name = "";
+    DC_TRY(dc_node_string(&name, node, "file", err));
+    char *path = dc_path_resolve(r->context->folder, name);
+    dc_node *rows;
+    dc_status st = dc_prompt_file_read(&rows, r->context->document, r->context->notes, path, err);
+    free(path);
+    if (st == DC_NOT_FOUND) return dc_node_fail(err, node, "%s", err->message);
+    for (int i = 0; st == DC_OK && i < rows->items.n; i++)
+        st = read_entry(r, rows->items.at[i], o, err);
+    return st;
+}
+
+static dc_status read_options(options *o, dc_document *document, const dc_node *entry,
+                              dc_error *err)
+{
+    const dc_node *own = dc_node_get(entry, "generate");
+    DC_TRY(dc_node_int(&o->copies, dc_node_get(entry, "copies"), "copies", 1, MAX_PROMPTS, err));
+    DC_TRY(dc_settings_read(&(dc_settings){ 0 }, "generate", own, err));
+    if (!own) return DC_OK;
+    dc_node *merged = dc_node_new(document, DC_NODE_MAP, own->file, own->line);
+    const dc_node *layers[] = { o->generate, own };
+    for (int layer = 0; layer < 2; layer++)
+        for (int i = 0; layers[layer] && i < layers[layer]->keys.n; i++)
+            dc_node_put(merged, layers[layer]->keys.at[i], layers[layer]->items.at[i]);
+    o->generate = merged;
+    return DC_OK;
+}
+
+static dc_status read_entry(reader *r, const dc_node *entry, options o, dc_error *err)
+{
+    static const char *const keys[] = {
+        "text", "ids", "random", "file", "copies", "generate", NULL
+    };
+    static dc_status (*const readers[])(reader *, const dc_node *, options,
+                                        dc_error *) = { read_text, read_ids, read_random,
+                                                        read_file };
+    if (entry->kind != DC_NODE_MAP) return read_text(r, entry, o, err);
+    if (dc_node_check_keys(entry, "a prompt", keys, err) != DC_OK)
+        return entry->keys.n == 1
+                   ? dc_fail(err, "%s A text that holds ': ' needs quotes.", err->message)
+                   : DC_ERROR;
+    DC_TRY(read_options(&o, r->context->document, entry, err));
+    int kind = 0, n_kinds = 0;
+    for (int i = 0; i < DC_COUNT(readers); i++) {
+        if (!dc_node_find(entry, keys[i])) continue;
+        kind = i;
+        n_kinds++;
+    }
+    if (n_kinds != 1)
+        return dc_node_fail(err, entry, "a prompt needs exactly one of text, ids, random and file");
+    return readers[kind](r, dc_node_find(entry, keys[kind]), o, err);
+}
+
+dc_status dc_prompts_read(dc_prompts *out, const dc_node *list, const dc_prompt_context *context,
+                          dc_error *err)
+{
+    *out = (dc_prompts){ 0 };
+    reader r = { out, context };
+    for (int i = 0; i < dc_node_count(list); i++)
+        DC_TRY(read_entry(&r, dc_node_at(list, i), (options){ 1 }, err));
+    return DC_OK;
+}
+
+void dc_prompts_release(dc_prompts *prompts)
+{
+    for (int i = 0; i < prompts->n; i++)
+        free(prompts->at[i].ids.at);
+    free(prompts->at);
+}
+
+dc_settings dc_prompt_settings(const dc_prompt *prompt, const dc_settings *run)
+{
+    dc_settings settings = *run;
+    dc_error checked_when_read;
+    if (prompt->generate)
+        dc_settings_read(&settings, "generate", prompt->generate, &checked_when_read);
+    return settings;
+}
+
+dc_status dc_prompts_check_fit(const dc_prompts *prompts, const dc_settings *run, int context,
+                               dc_error *err)
+{
+    for (int i = 0; i < prompts->n; i++) {
+        const dc_prompt *prompt = &prompts->at[i];
+        int max_tokens = dc_prompt_settings(prompt, run).generate.max_tokens;
+        if (prompt->ids.n + max_tokens > context)
+            return dc_node_fail(
+                err, prompt->source,
+                "this prompt has %d tokens and max_tokens is %d, but the model's context holds %d",
+                prompt->ids.n, max_tokens, context);
+    }
+    return DC_OK;
+}

@@ -1,0 +1,37 @@
+/* prompts.h: a scenario's `prompts`, as token ids that a model can take. */
+#ifndef DC_PROMPTS_H
+#define DC_PROMPTS_H
+
+#include "engine/tokenizer/tokenizer.h"
+#include "harness/scenario/settings.h"
+
+typedef struct {
+    dc_ints ids;
+    int original;            /* the first of its copies; its own index if it is no copy */
+    const dc_node *generate; /* its own settings, or NULL */
+    const dc_node *source;   /* for messages */
+} dc_prompt;
+
+typedef DC_LIST(dc_prompt) dc_prompts;
+
+typedef struct {
+    const dc_config *config;
+    const dc_tokenizer *tokenizer; /* or NULL */
+    const char *why_no_tokenizer;
+    const char *folder; /* that files are relative to */
+    dc_document *document;
+    dc_strings *notes;
+} dc_prompt_context;
+
+/* Release `out` whether or not this succeeds. */
+dc_status dc_prompts_read(dc_prompts *out, const dc_node *list, const dc_prompt_context *context,
+                          dc_error *err);
+void dc_prompts_release(dc_prompts *prompts);
+
+/* The run's settings, overridden by the prompt's own. */
+dc_settings dc_prompt_settings(const dc_prompt *prompt, const dc_settings *run);
+
+dc_status dc_prompts_check_fit(const dc_prompts *prompts, const dc_settings *run, int context,
+                               dc_error *err);
+
+#endif

@@ -1,0 +1,164 @@
+#include "harness/scenario/scenario.h"
+
+#include "base/file.h"
+#include "harness/scenario/yaml.h"
+
+#include <string.h>
+
+const char *const dc_compare_names[] = { "logits", "logprobs", "tokens", "text", NULL };
+
+/* A copy of `map` with one dotted key changed. Anchors may share the original, so it stays. */
+static dc_node *with_key(dc_document *document, const dc_node *map, const char *path,
+                         dc_node *value, bool is_axis)
+{
+    bool is_map = map && map->kind == DC_NODE_MAP;
+    dc_node *copy = dc_node_new(document, DC_NODE_MAP, is_map ? map->file : value->file,
+                                is_map ? map->line : 0);
+    for (int i = 0; is_map && i < map->keys.n; i++)
+        dc_node_put(copy, map->keys.at[i], map->items.at[i]);
+    size_t size = is_axis ? strlen(path) : strcspn(path, "."); /* an axis has dots of its own */
+    dc_node *key = dc_node_scalar(document, path, size, value->file, 0);
+    if (path[size])
+        value = with_key(document, dc_node_get(copy, key->text), path + size + 1, value,
+                         dc_streq(key->text, "vary") || dc_streq(key->text, "each"));
+    dc_node_put(copy, key, value);
+    return copy;
+}
+
+static dc_status apply_set(dc_node **root, dc_document *document, const char *set, dc_error *err)
+{
+    const char *equals = strchr(set, '=');
+    if (!equals || equals == set) return dc_fail(err, "--set %s: expected KEY=VALUE", set);
+    char *name = dc_format("--set %.200s", set), *key = dc_strndup(set, equals - set);
+    dc_node *value;
+    dc_status st =
+        dc_yaml_parse(&value, document, equals + 1, strlen(equals + 1), name, false, err);
+    if (st == DC_OK) *root = with_key(document, *root, key, value, false);
+    free(key);
+    free(name);
+    return st;
+}
+
+static dc_status read_root(dc_node **root, dc_scenario *s, const dc_strings *sets, dc_error *err)
+{
+    static const char *const keys[] = { "name",     "model",  "engine",  "prompts",
+                                        "generate", "vary",   "combine", "each",
+                                        "compare",  "golden", "expect",  NULL };
+    dc_text text = { 0 };
+    dc_status st = dc_read_text_file(&text, s->path, err);
+    if (st == DC_OK)
+        st = dc_yaml_parse(root, &s->document, text.bytes, text.size, s->path, true, err);
+    free(text.bytes);
+    DC_TRY(st);
+    if (dc_node_is_null(*root)) return dc_fail(err, "%s: the file is empty", s->path);
+    DC_TRY(dc_node_check_keys(*root, "a scenario", keys, err));
+    for (int i = 0; sets && i < sets->n; i++)
+        DC_TRY(apply_set(root, &s->document, sets->at[i], err));
+    return dc_node_check_keys(*root, "a scenario", keys, err);
+}
+
+/* It names the report's folder. */
+static dc_status read_name(dc_scenario *s, const dc_node *node, dc_error *err)
+{
+    const char *name = NULL;
+    DC_TRY(dc_node_string(&name, node, "name", err));
+    if (name && (strchr(name, '/') || name[0] == '.'))
+        return dc_node_fail(err, node, "name cannot hold a slash or start with a dot");
+    s->name = name ? dc_strdup(name) : dc_path_stem(s->path);
+    return DC_OK;
+}
+
+static dc_status read_compare(dc_compare *out, const dc_node *node, dc_error *err)
+{
+    static const char *const keys[] = { "on", "tolerance", NULL };
+    if (node && node->kind == DC_NODE_SCALAR)
+        return dc_node_choice(&out->on, node, "compare", dc_compare_names, err);
+    DC_TRY(dc_node_check_keys(node, "compare", keys, err));
+    const dc_node *tolerance = dc_node_get(node, "tolerance");
+    DC_TRY(dc_node_number(&out->tolerance, tolerance, "compare.tolerance", 0, 1000, err));
+    out->on = out->tolerance > 0 ? DC_ON_LOGPROBS : DC_ON_LOGITS;
+    DC_TRY(dc_node_choice(&out->on, dc_node_get(node, "on"), "compare.on", dc_compare_names, err));
+    if (out->tolerance > 0 && out->on != DC_ON_LOGPROBS)
+        return dc_node_fail(err, tolerance,
+                            "a tolerance applies to logprobs only; %s are compared exactly",
+                            dc_compare_names[out->on]);
+    return DC_OK;
+}
+
+static dc_status check_choices(const dc_node *node, const char *what, const char *const *names,
+                               dc_error *err)
+{
+    for (int i = 0; i < dc_node_count(node); i++)
+        DC_TRY(dc_node_choice(&(int){ 0 }, dc_node_at(node, i), what, names, err));
+    return DC_OK;
+}
+
+static dc_status read_expect(json_t **out, const dc_node *node, dc_error *err)
+{
+    static const char *const verdicts[] = { "identical", "diverged", NULL };
+    static const char *const classes[] = { "reordering", "bug", "sampling", "unknown", NULL };
+    static const char *const keys[] = { "verdict",  "axis",   "class", "op",  "tensor", "layer",
+                                        "position", "prompt", "rank",  "run", NULL };
+    bool is_map = node && node->kind == DC_NODE_MAP;
+    const dc_node *given = is_map ? dc_node_get(node, "verdict") : node;
+    bool describes_findings = is_map && node->keys.n > (given != NULL);
+    int verdict = describes_findings;
+    if (is_map) DC_TRY(dc_node_check_keys(node, "expect", keys, err));
+    DC_TRY(dc_node_choice(&verdict, given, "expect", verdicts, err));
+    DC_TRY(check_choices(dc_node_get(node, "class"), "expect.class", classes, err));
+    DC_TRY(check_choices(dc_node_get(node, "op"), "expect.op", dc_op_names, err));
+    if (describes_findings && !verdict)
+        return dc_node_fail(err, node, "an identical result has no findings to describe");
+    *out = is_map ? dc_node_to_json(node) : json_object();
+    json_object_set_new(*out, "verdict", json_string(verdicts[verdict]));
+    return DC_OK;
+}
+
+static dc_status read_scenario(dc_scenario *s, const dc_strings *sets, dc_error *err)
+{
+    dc_node *root = NULL;
+    DC_TRY(read_root(&root, s, sets, err));
+    DC_TRY(read_name(s, dc_node_get(root, "name"), err));
+    const char *model = NULL, *golden = NULL;
+    s->model = dc_node_get(root, "model");
+    s->prompts = dc_node_get(root, "prompts");
+    DC_TRY(dc_node_string(&model, s->model, "model", err));
+    if (!model)
+        return dc_fail(err, "%s: a scenario needs a model, such as 'model: builtin:tiny-llama'",
+                       s->path);
+    if (!dc_node_count(s->prompts))
+        return dc_fail(err, "%s: a scenario needs at least one entry in 'prompts'", s->path);
+
+    dc_settings base = dc_settings_default();
+    DC_TRY(dc_settings_read(&base, "engine", dc_node_get(root, "engine"), err));
+    DC_TRY(dc_settings_read(&base, "generate", dc_node_get(root, "generate"), err));
+    DC_TRY(dc_matrix_read(&s->matrix, &s->document, root, &base, err));
+    DC_TRY(read_compare(&s->compare, dc_node_get(root, "compare"), err));
+    DC_TRY(dc_node_string(&golden, dc_node_get(root, "golden"), "golden", err));
+    if (golden) s->golden = dc_path_resolve(s->folder, golden);
+    return read_expect(&s->expect, dc_node_get(root, "expect"), err);
+}
+
+dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings *sets,
+                           dc_error *err)
+{
+    dc_scenario *s = dc_alloc(1, sizeof *s);
+    s->path = dc_document_name(&s->document, path);
+    s->folder = dc_path_folder(path);
+    dc_status st = read_scenario(s, sets, err);
+    if (st != DC_OK) dc_scenario_free(s);
+    *out = st == DC_OK ? s : NULL;
+    return st;
+}
+
+void dc_scenario_free(dc_scenario *s)
+{
+    if (!s) return;
+    dc_matrix_spec_release(&s->matrix);
+    dc_document_release(&s->document);
+    json_decref(s->expect);
+    free(s->golden);
+    free(s->name);
+    free(s->folder);
+    free(s);
+}

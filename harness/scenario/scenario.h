@@ -1,0 +1,33 @@
+/* scenario.h: a scenario file with its --set overrides, checked as far as it can be without the
+ * model. docs/scenarios.md is the reference for its keys. */
+#ifndef DC_SCENARIO_H
+#define DC_SCENARIO_H
+
+#include "harness/scenario/matrix.h"
+
+typedef enum { DC_ON_LOGITS, DC_ON_LOGPROBS, DC_ON_TOKENS, DC_ON_TEXT } dc_compare_on;
+extern const char *const dc_compare_names[];
+
+typedef struct {
+    int on;           /* a dc_compare_on */
+    double tolerance; /* between logprobs */
+} dc_compare;
+
+typedef struct {
+    dc_document document;
+    const char *path;
+    char *folder; /* that its paths are relative to */
+    char *name;
+    const dc_node *model, *prompts;
+    dc_matrix_spec matrix;
+    dc_compare compare;
+    char *golden;   /* a path, or NULL */
+    json_t *expect; /* always a mapping, with a verdict */
+} dc_scenario;
+
+/* Each of `sets` is KEY=VALUE. */
+dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings *sets,
+                           dc_error *err);
+void dc_scenario_free(dc_scenario *scenario); /* accepts NULL */
+
+#endif
