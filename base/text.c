@@ -188,7 +188,8 @@ const char *dc_name_nearest(const char *const *names, const char *name)
     int least = INT_MAX;
     for (; *names; names++) {
         /* "batch_size" is nearer to "batch" than its five extra letters suggest. */
-        bool nested = strlen(name) > 2 && (strstr(name, *names) || strstr(*names, name));
+        bool nested = strlen(name) > 2 && strlen(*names) > 2 &&
+                      (strstr(name, *names) || strstr(*names, name));
         int distance = edit_distance(*names, name) * (nested ? 1 : 4);
         if (distance >= least) continue;
         least = distance;

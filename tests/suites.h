@@ -5,11 +5,21 @@
 #include "base/status.h"
 
 #include <check.h>
+#include <string.h>
 
 /* Each adds its tests to `tests`. CK_RUN_SUITE=name runs one alone. */
 #define EACH_SUITE(X) \
     X(arith)          \
-    X(ops)
+    X(ops)            \
+    X(text)           \
+    X(checkpoint)     \
+    X(engine)         \
+    X(divergence)     \
+    X(verdict)        \
+    X(run)            \
+    X(input)          \
+    X(golden)         \
+    X(process)
 
 #define DECLARE_SUITE(name) void name##_suite(TCase *tests);
 EACH_SUITE(DECLARE_SUITE)

@@ -1,7 +1,6 @@
 #include "engine/checkpoint/builtin.h"
 
 #include "base/random.h"
-#include "kernels/dtype.h"
 
 #include <string.h>
 
@@ -15,42 +14,45 @@ typedef struct {
     int layer;
 } generator;
 
-/* A weight is center + (an integer in [-64, 64]) * step, where the step is a power of two. */
+/* Weights are uniform in center +- reach, stored in fp32 so that each dtype has all its bits in
+ * use. */
 typedef struct {
-    float center, step;
+    float center, reach;
 } spread;
 
-static const spread NORM = { 1, 0x1p-7f }, LINEAR = { 0, 0x1p-9f };
+static const spread NORM = { 1, 0.5f }, LINEAR = { 0, 0.125f };
 /* Large queries and keys make attention choosy, and that keeps the output from settling. */
-static const spread SHARP = { 0, 0x1p-8f };
+static const spread SHARP = { 0, 0.25f };
 
 /* `name` may hold a %d for the layer. A vector has k = 0. Returns the elements. */
-static uint16_t *add_tensor(generator *g, const char *name, int n, int k, spread range)
+static float *add_tensor(generator *g, const char *name, int n, int k, spread range)
 {
     dc_checkpoint *c = g->checkpoint;
     size_t count = (size_t)n * (k ? k : 1);
-    uint16_t *values = dc_alloc(count, sizeof *values);
-    for (size_t i = 0; i < count; i++)
-        values[i] =
-            dc_to_bf16(range.center + (float)dc_random_int(&g->random, -64, 64) * range.step);
+    float *values = dc_alloc(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        float unit = (float)dc_random_int(&g->random, -(1 << 22), 1 << 22) * 0x1p-22f; /* exact */
+        values[i] = range.center + unit * range.reach;
+    }
     char *full_name = dc_format(name, g->layer);
-    DC_PUSH(
-        c->tensors,
-        (dc_stored_tensor){
-            full_name, "BF16", k ? 2 : 1, { n, k }, values, count * sizeof *values, c->source });
+    DC_PUSH(c->tensors,
+            (dc_stored_tensor){
+                full_name, "F32", k ? 2 : 1, { n, k }, values, count * sizeof *values, c->source });
     DC_PUSH(c->generated, full_name);
     DC_PUSH(c->generated, values);
     return values;
 }
 
-/* Letters and the space get the loudest logits, so that the output can be read and compared. */
-static void add_head(generator *g, const char *name)
+/* Letters and the space get the loudest logits, so that the output can be read. Each of their rows
+ * points away from the token's own embedding, so that no token follows itself for long. */
+static void add_vocabulary(generator *g, const char *embedding_name, const char *head_name)
 {
-    uint16_t *head = add_tensor(g, name, VOCAB, HIDDEN, SHARP);
+    const float *embedding = add_tensor(g, embedding_name, VOCAB, HIDDEN, (spread){ 0, 1 });
+    float *head = add_tensor(g, head_name, VOCAB, HIDDEN, SHARP);
     for (int i = 0; i < VOCAB * HIDDEN; i++) {
         int byte = i / HIDDEN;
-        if (byte != ' ' && (byte < 'a' || byte > 'z'))
-            head[i] = dc_to_bf16(dc_from_bf16(head[i]) / 8);
+        bool is_loud = byte == ' ' || (byte >= 'a' && byte <= 'z');
+        head[i] = is_loud ? head[i] - embedding[i] / 4 : head[i] / 8;
     }
 }
 
@@ -66,9 +68,8 @@ static void add_llama_attention(generator *g, int kv_width)
 
 static void add_llama_ends(generator *g)
 {
-    add_tensor(g, "model.embed_tokens.weight", VOCAB, HIDDEN, (spread){ 0, 0x1p-6f });
+    add_vocabulary(g, "model.embed_tokens.weight", "lm_head.weight");
     add_tensor(g, "model.norm.weight", HIDDEN, 0, NORM);
-    add_head(g, "lm_head.weight");
 }
 
 /* The MLP is wider than a matmul's segment, so that sums of several segments occur. */

@@ -52,7 +52,10 @@ static dc_status read_added_token(dc_tokenizer *t, const json_t *entry, dc_error
                                  content, strlen(content), true, err);
     for (int i = 0; i < pieces.n; i++)
         dc_text_add(&token.text, pieces.at[i].text.bytes, pieces.at[i].text.size);
-    if (token.text.size) DC_PUSH(t->added, token);
+    if (token.text.size) {
+        DC_PUSH(t->added, token);
+        t->tokens.at[token.id] = token.text.bytes;
+    }
     dc_pieces_free(&pieces);
     return st;
 }

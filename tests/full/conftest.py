@@ -1,0 +1,44 @@
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("DETCHECK_BUILD", "build")
+
+
+@dataclass
+class Command:
+    status: int
+    out: str
+    err: str
+    result: dict | None
+
+    @property
+    def requests(self):
+        """Those of the baseline, in a check that passed."""
+        assert self.status == 0, self.out + self.err
+        return self.result["runs"][0]["requests"]
+
+
+@pytest.fixture
+def detcheck(tmp_path):
+    """Runs a scenario, given as a shipped one's name or as a dict (JSON is YAML)."""
+
+    def run(scenario, *arguments, binary="detcheck", env=None):
+        if isinstance(scenario, str):
+            path = ROOT / "scenarios" / f"{scenario}.yaml"
+        else:
+            path = tmp_path / "s.yaml"
+            path.write_text(json.dumps({"vary": {"restarts": 2}} | scenario, ensure_ascii=False))
+        saved = tmp_path / "out" / "result.json"
+        saved.unlink(missing_ok=True)
+        command = [BUILD / binary, "run", path, "--out", saved.parent, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=900)
+        result = json.loads(saved.read_text()) if saved.exists() else None
+        return Command(done.returncode, done.stdout, done.stderr, result)
+
+    return run

@@ -1,0 +1,148 @@
+"""Downloads, against a stand-in hub and CDN on the loopback interface."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+import tiny
+
+COMMIT = "c0ffee" + "0" * 34
+SCENARIO = {"model": "org/tiny", "prompts": [{"ids": [1, 2]}], "generate": {"max_tokens": 2}}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, headers):
+        self.send_response(status)
+        for name, value in ({"Content-Length": 0} | headers).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def do_HEAD(self):
+        hub, name = self.server.hub, self.path.rsplit("/", 1)[1]
+        at_cdn = self.path.startswith("/cdn/")
+        hub.log.append((self.command, self.path, dict(self.headers)))
+        if hub.refusal:
+            return self.answer(*hub.refusal)
+        if self.path.startswith("/org/renamed/"):
+            return self.answer(307, {"Location": self.path.replace("renamed", "tiny")})
+        if name not in hub.files:
+            return self.answer(404, {"X-Error-Code": "EntryNotFound"})
+        data = hub.files[name]
+        if name.endswith(".safetensors") and not at_cdn:
+            etag = hashlib.sha256(data).hexdigest()
+            linked = {"X-Linked-Etag": f'"{etag}"', "X-Linked-Size": len(data), "ETag": '"cdn"'}
+            location = {"Location": f"{hub.cdn}/cdn/{name}", "X-Repo-Commit": COMMIT}
+            return self.answer(302, linked | location)
+        etag = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+        wanted = self.headers.get("Range") if hub.honours_range else None
+        body = data[int(wanted[6:-1]) :] if wanted else data
+        headers = {"ETag": f'W/"{etag}"', "X-Repo-Commit": COMMIT, "Content-Length": len(body)}
+        self.answer(206 if wanted else 200, headers)
+        if self.command == "GET":
+            self.wfile.write(hub.damage(body) if at_cdn else body)
+
+    do_GET = do_HEAD
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    tiny.save(folder, "llama", tiny.LLAMA, shard_size="500KB")
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def hub(files, tmp_path):
+    servers = [ThreadingHTTPServer((host, 0), Handler) for host in ("127.0.0.1", "127.0.0.2")]
+    url, cdn = ("http://{}:{}".format(*server.server_address) for server in servers)
+    env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+    env |= {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": "sesame"}
+    hub = SimpleNamespace(files=files, cdn=cdn, env=env, log=[], refusal=None, honours_range=True)
+    hub.damage = lambda body: body
+    hub.cache = tmp_path / "home" / "hub" / "models--org--tiny"
+    for server in servers:
+        server.hub = hub
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield hub
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+def assert_whole(hub):
+    snapshot = hub.cache / "snapshots" / COMMIT
+    assert {path.name: path.read_bytes() for path in snapshot.iterdir()} == hub.files
+    assert not list(hub.cache.glob("blobs/*.incomplete"))
+
+
+def test_the_cache_is_the_standard_one_and_is_reused(hub, detcheck):
+    assert detcheck(SCENARIO, env=hub.env).requests
+    assert_whole(hub)
+    for _, path, headers in hub.log:
+        assert headers.get("Authorization") == (None if "/cdn/" in path else "Bearer sesame")
+
+    offline = hub.env | {"HF_HUB_OFFLINE": "1"}
+    load = "import transformers; transformers.AutoModel.from_pretrained('org/tiny')"
+    subprocess.run([sys.executable, "-c", load], env=offline, check=True)
+    hub.log.clear()
+    assert detcheck(SCENARIO, env=offline).requests
+    assert hub.log == []
+    assert detcheck(SCENARIO, env=hub.env).requests
+    assert [method for method, _, _ in hub.log] == ["HEAD"]
+
+    hub.refusal = (503, {})
+    assert "is the cached commit c0ffee" in detcheck(SCENARIO, env=hub.env).result["notes"][0]
+
+
+@pytest.mark.parametrize("honours_range", [True, False])
+def test_a_download_that_was_cut_short_is_continued(honours_range, hub, detcheck):
+    hub.damage = lambda body: body[:1000]
+    cut = detcheck(SCENARIO, env=hub.env)
+    assert cut.status == 2
+    assert "the download failed 4 times" in cut.err
+    assert [path.stat().st_size for path in hub.cache.glob("blobs/*.incomplete")] == [4000]
+    assert not (hub.cache / "refs").exists()
+
+    hub.damage, hub.honours_range = lambda body: body, honours_range
+    hub.log.clear()
+    assert detcheck(SCENARIO, env=hub.env).requests
+    assert any(headers.get("Range") == "bytes=4000-" for _, _, headers in hub.log)
+    assert_whole(hub)
+
+
+def test_a_corrupt_download_never_enters_the_cache(hub, detcheck):
+    hub.damage = lambda body: body[:-1] + bytes([body[-1] ^ 1])
+    done = detcheck(SCENARIO, env=hub.env)
+    assert done.status == 2
+    assert "its checksum is" in done.err
+    assert not list(hub.cache.glob("snapshots/*/*.safetensors"))
+
+
+def test_a_renamed_repository_and_a_revision(hub, detcheck):
+    assert detcheck(SCENARIO | {"model": "org/renamed@refs/pr/1"}, env=hub.env).requests
+    assert hub.log[0][1] == "/org/renamed/resolve/refs%2Fpr%2F1/config.json"
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [
+        (401, "", "the hub has no model org/tiny, or it is private"),
+        (403, "GatedRepo", "org/tiny is gated"),
+        (404, "RevisionNotFound", "org/tiny has no revision 'main'"),
+        (200, "", "does not answer like a Hugging Face hub"),
+    ],
+)
+def test_a_refusal_is_explained(status, code, message, hub, detcheck):
+    hub.refusal = (status, {"X-Error-Code": code})
+    done = detcheck(SCENARIO, env=hub.env)
+    assert done.status == 2
+    assert message in done.err
+    assert "sesame" not in done.err

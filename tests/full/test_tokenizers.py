@@ -1,0 +1,113 @@
+"""Our ids and texts are those of the tokenizers library, for each kind of pipeline."""
+
+import json
+import random
+
+import pytest
+import tiny
+import transformers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
+from tokenizers import normalizers as norm
+from tokenizers import pre_tokenizers as pre
+
+PARTS = [
+    *["the", " quick", "Brown", " FOX", "don't", "I'LL", "we've", "'s", "naïve", "Straße", "_x"],
+    *["深度学习", "是什么", "。", "日本語", "한국어", "\u1112\u1161\u11ab", "Привет", "مرحبا"],
+    *["🙂", "👩\u200d👩\u200d👧", "🇩🇪", "❤\ufe0f"],
+    *["e\u0301", "a\u0323\u0308", "\u0301", "\u212b", "\ufb01"],
+    *["0", "42", "1234567", "3.14", "٣٤", "²", "½", "\u2167"],
+    *[" ", "  ", "     ", "\t", "\n", "\n\n", "\r\n", " \n "],
+    *["\xa0", "\u3000", "\u180e", "\u2028", "\x85", "\x1c", "\x00", "\x7f", "\xad", "\u2581"],
+    *["...", "!?", "->", "{}", "\\", '"', "<", "|>"],
+    *["<s>", "<|endoftext|>", "<|im_start|>", "<think>", "<mask>", "<end>"],
+]
+
+
+def strings(seed, count):
+    rng = random.Random(seed)
+    return ["".join(rng.choices(PARTS, k=rng.randint(1, 12))) + "." for _ in range(count)]
+
+
+def words(digits):
+    return pre.Split(
+        Regex(
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
+            + digits
+            + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        ),
+        "isolated",
+    )
+
+
+SPELL = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+MARK = norm.Sequence([norm.Prepend("\u2581"), norm.Replace(" ", "\u2581")])
+
+# The normalizer, the pre-tokenizer and the options of each family's tokenizer.
+PIPELINES = {
+    "neox": (norm.NFC(), pre.ByteLevel(add_prefix_space=False), {}),
+    "prefix-space": (norm.NFKC(), pre.ByteLevel(add_prefix_space=True), {}),
+    "llama3": (None, pre.Sequence([words("{1,3}"), SPELL]), {"ignore_merges": True}),
+    "qwen": (norm.NFC(), pre.Sequence([words(""), SPELL]), {}),
+    "llama2": (MARK, None, {"byte_fallback": True}),
+    "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False), {"byte_fallback": True}),
+    "unknowns": (None, pre.Metaspace(), {"byte_fallback": False}),
+}
+
+
+def train(name):
+    normalizer, splitter, options = PIPELINES[name]
+    is_byte_level = "byte_fallback" not in options
+    unknown = {} if is_byte_level else {"unk_token": "<unk>", "fuse_unk": True}
+    tokenizer = Tokenizer(models.BPE(**options, **unknown))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    alphabet = {"initial_alphabet": pre.ByteLevel.alphabet()} if is_byte_level else {}
+    trainer = trainers.BpeTrainer(
+        vocab_size=700, limit_alphabet=256 if is_byte_level else 60, show_progress=False, **alphabet
+    )
+    # No published vocabulary has a token with a NUL in it, and we refuse one that does.
+    tokenizer.train_from_iterator((text.replace("\0", "") for text in strings(0, 500)), trainer)
+    if not is_byte_level:
+        spec = json.loads(tokenizer.to_str())
+        for token in ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]:
+            spec["model"]["vocab"][token] = len(spec["model"]["vocab"])
+        tokenizer = Tokenizer.from_str(json.dumps(spec))
+    unmark = [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.ByteLevel() if is_byte_level else decoders.Sequence(unmark)
+    stripping = [AddedToken("<mask>", lstrip=True), AddedToken("<end>", rstrip=True)]
+    tokenizer.add_special_tokens(["<s>", *stripping])
+    tokenizer.add_tokens(["<think>", "!?", "   "])
+    start = [("<s>", tokenizer.token_to_id("<s>"))]
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=start)
+    return tokenizer
+
+
+def assert_agreement(tokenizer, detcheck, tmp_path):
+    folder = tmp_path / "model"
+    shape = tiny.GPT2 | {"n_embd": 6, "n_layer": 1, "vocab_size": tokenizer.get_vocab_size()}
+    config = transformers.AutoConfig.for_model("gpt2", bos_token_id=0, eos_token_id=0, **shape)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    texts = strings(1, 2000)
+    (tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, texts)))
+    done = detcheck(
+        {
+            "model": str(folder),
+            "engine": {"batch": 64},
+            "prompts": [{"file": "p.jsonl"}],
+            "generate": {"max_tokens": 1},
+        }
+    )
+    for text, request, prompt in zip(texts, done.requests, done.result["prompts"], strict=True):
+        ids = tokenizer.encode(text).ids
+        assert request["prompt_ids"] == ids, ascii(text)
+        assert prompt["text"] == tokenizer.decode(ids, skip_special_tokens=False), ascii(text)
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_trained_pipeline(name, detcheck, tmp_path):
+    assert_agreement(train(name), detcheck, tmp_path)
+
+
+@pytest.mark.parametrize("source", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_published_tokenizer(source, detcheck, tmp_path):
+    assert_agreement(Tokenizer.from_pretrained(source), detcheck, tmp_path)

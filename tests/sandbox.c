@@ -1,0 +1,162 @@
+#include "tests/sandbox.h"
+
+#include "engine/checkpoint/checkpoint.h"
+
+#include <ftw.h>
+#include <limits.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static char project[PATH_MAX], build[PATH_MAX], sandboxes[] = "/tmp/detcheck-tests-XXXXXX";
+static dc_strings strings;
+static DC_LIST(json_t *) values;
+
+void open_sandboxes(void)
+{
+    if (!getcwd(project, sizeof project) || !realpath("/proc/self/exe", build) ||
+        !mkdtemp(sandboxes))
+        abort();
+    *strrchr(build, '/') = '\0';
+}
+
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
+{
+    return remove(path);
+}
+
+void close_sandboxes(void)
+{
+    nftw(sandboxes, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+void enter_sandbox(void)
+{
+    char *folder = FORMAT("%s/XXXXXX", sandboxes);
+    ck_assert(mkdtemp(folder) && chdir(folder) == 0);
+    /* No test may reach a hub, or the user's own cache. */
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    setenv("HF_HUB_CACHE", folder, 1);
+}
+
+void leave_sandbox(void)
+{
+    dc_strings_free(&strings);
+    while (values.n)
+        json_decref(values.at[--values.n]);
+}
+
+char *kept(char *string)
+{
+    DC_PUSH(strings, string);
+    return string;
+}
+
+json_t *kept_json(json_t *json)
+{
+    DC_PUSH(values, json);
+    return json;
+}
+
+const char *in_project(const char *path)
+{
+    return FORMAT("%s/%s", project, path);
+}
+
+const char *in_build(const char *path)
+{
+    return FORMAT("%s/%s", build, path);
+}
+
+void write_file(const char *path, const char *text)
+{
+    OK(dc_file_write(path, text, strlen(text), &err));
+}
+
+const char *read_file(const char *path)
+{
+    dc_text text = { 0 };
+    OK(dc_file_read(&text, path, 1 << 28, &err));
+    return kept(dc_text_take(&text));
+}
+
+json_t *read_json(const char *path)
+{
+    json_t *json;
+    OK(dc_json_load(&json, path, JSON_REJECT_DUPLICATES, &err));
+    return kept_json(json);
+}
+
+pid_t start_detcheck(const char *arguments)
+{
+    const char *line = FORMAT("exec '%s' %s >stdout 2>stderr", in_build("detcheck"), arguments);
+    unlink("out/result.json");
+    pid_t pid = fork();
+    if (pid == 0) {
+        execl("/bin/sh", "sh", "-c", line, (char *)NULL);
+        _exit(127);
+    }
+    ck_assert_int_gt(pid, 0);
+    return pid;
+}
+
+command finish_detcheck(pid_t pid)
+{
+    int status;
+    ck_assert_int_eq(waitpid(pid, &status, 0), pid);
+    return (command){ WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+                      read_file("stdout"), read_file("stderr"),
+                      dc_path_exists("out/result.json") ? read_json("out/result.json") : NULL };
+}
+
+command detcheck(const char *arguments)
+{
+    return finish_detcheck(start_detcheck(arguments));
+}
+
+command run_scenario(const char *yaml, const char *arguments)
+{
+    write_file("s.yaml", yaml);
+    return detcheck(FORMAT("run s.yaml --out out %s", arguments));
+}
+
+json_t *item(const json_t *value, const char *list, int i)
+{
+    json_t *found = json_array_get(dc_json_at(value, list), i);
+    ck_assert_msg(found, "%s has no item %d", list, i);
+    return found;
+}
+
+int count(const json_t *value, const char *list)
+{
+    return (int)json_array_size(dc_json_at(value, list));
+}
+
+void save_builtin(const char *name, const char *folder, int n_files)
+{
+    dc_checkpoint *c;
+    OK(dc_checkpoint_open(&c, name, &err));
+    OK(dc_json_save(FORMAT("%s/config.json", folder), c->config, &err));
+    json_t *map = json_object(), *index = kept_json(json_pack("{so}", "weight_map", map));
+    for (int f = 0; f < n_files; f++) {
+        int first = f * c->tensors.n / n_files, end = (f + 1) * c->tensors.n / n_files;
+        const char *file = n_files == 1 ? "model.safetensors" : FORMAT("part-%d.safetensors", f);
+        OK(dc_safetensors_save(FORMAT("%s/%s", folder, file), c->tensors.at + first, end - first,
+                               &err));
+        for (int i = first; i < end; i++)
+            json_object_set_new(map, c->tensors.at[i].name, json_string(file));
+    }
+    if (n_files > 1)
+        OK(dc_json_save(FORMAT("%s/model.safetensors.index.json", folder), index, &err));
+    dc_checkpoint_free(c);
+}
+
+void edit_json(const char *path, const char *key, const char *value)
+{
+    json_t *json = read_json(path);
+    if (value)
+        ck_assert_int_eq(json_object_set_new(json, key, json_loads(value, JSON_DECODE_ANY, NULL)),
+                         0);
+    else
+        json_object_del(json, key);
+    OK(dc_json_save(path, json, &err));
+}

@@ -1,0 +1,56 @@
+/* sandbox.h: each test runs in an empty folder of its own, and uses detcheck as a user would. The
+ * suite is started from the project's root. What these calls return lives until the test ends. */
+#ifndef DC_SANDBOX_H
+#define DC_SANDBOX_H
+
+#include "base/json.h"
+#include "tests/suites.h"
+
+#include <sys/types.h>
+
+void open_sandboxes(void);
+void close_sandboxes(void);
+void enter_sandbox(void);
+void leave_sandbox(void);
+
+char *kept(char *string); /* frees it when the test ends */
+json_t *kept_json(json_t *json);
+#define FORMAT(...) kept(dc_format(__VA_ARGS__))
+
+const char *in_project(const char *path);
+const char *in_build(const char *path);
+
+void write_file(const char *path, const char *text);
+const char *read_file(const char *path);
+json_t *read_json(const char *path);
+
+typedef struct {
+    int status; /* 128 + the signal, if one ended it */
+    const char *out, *err;
+    json_t *result; /* out/result.json, or NULL */
+} command;
+
+/* `arguments` go through the shell. */
+pid_t start_detcheck(const char *arguments);
+command finish_detcheck(pid_t pid);
+command detcheck(const char *arguments);
+
+/* Writes s.yaml and runs it with --out out. */
+command run_scenario(const char *yaml, const char *arguments);
+
+#define EXITS(c, wanted)                                                                   \
+    ck_assert_msg((c).status == (wanted), "exit status %d:\n%.2000s\n%.1000s", (c).status, \
+                  (c).out, (c).err)
+
+json_t *item(const json_t *value, const char *list, int i); /* which must exist */
+int count(const json_t *value, const char *list);
+
+/* The start of most scenarios. */
+#define TINY "model: builtin:tiny-llama\n"
+#define SHORT TINY "prompts: [Hello there]\ngenerate: {max_tokens: 4}\n"
+
+/* Saves a builtin as a checkpoint folder, in one file or in `n_files` with an index. */
+void save_builtin(const char *name, const char *folder, int n_files);
+void edit_json(const char *path, const char *key, const char *value); /* NULL deletes the key */
+
+#endif

@@ -1,0 +1,153 @@
+/* The promise of invariant numerics, tap by tap, and what tuned numerics do instead. */
+#include "harness/check/divergence.h"
+#include "kernels/fingerprint.h"
+#include "tests/capture.h"
+
+static dc_engine_settings plain(dc_dtype dtype)
+{
+    return (dc_engine_settings){
+        .backend = DC_BACKEND_CPU, .dtype = dtype, .batch = 1, .tp = 1, .threads = 1
+    };
+}
+
+static void expect_same_bits(const capture *baseline, const workload *w, const char *what)
+{
+    capture *c = run_workload(baseline->model, w);
+    dc_track a = { baseline->recording, 0 }, b = { c->recording, 0 };
+    dc_site site = dc_first_difference(a, b);
+    ck_assert_msg(site.tap < 0, "%s: %s differs at position %d", what,
+                  c->model->taps.at[site.tap].name, site.position);
+    ck_assert_int_eq(dc_shared_positions(a, b), w->lengths[0] + w->max_tokens - 1);
+    ck_assert_str_eq(c->logits.hex, baseline->logits.hex);
+    ck_assert_int_eq(c->max_batch, w->settings.batch);
+    free_capture(c);
+}
+
+/* With three tokens generated, each crosses a page, a warp's lanes or an attention segment. */
+static const int lengths[] = { 1, 15, 31, 255, 256, 257, 511 };
+
+START_TEST(invariant_bits_survive_every_way_of_serving)
+{
+    dc_model *model = open_model("builtin:tiny-llama");
+    const workload base = { plain(_i % 3), { lengths[_i / 3] }, .max_tokens = 3 };
+    capture *baseline = run_workload(model, &base);
+    static const int ranks[] = { 2, 3, 4, 8, 11 }, chunks[] = { 1, 7, 256 };
+    for (int i = 0; i < DC_COUNT(ranks); i++) {
+        workload w = base;
+        w.settings.tp = ranks[i];
+        w.settings.threads = 1 + i;
+        expect_same_bits(baseline, &w, FORMAT("%d ranks, %d threads", ranks[i], 1 + i));
+    }
+    for (int i = 0; i < DC_COUNT(chunks); i++) {
+        workload w = base;
+        w.settings.prefill_chunk = chunks[i];
+        expect_same_bits(baseline, &w, FORMAT("chunks of %d", chunks[i]));
+    }
+    for (dc_isa isa = DC_ISA_SCALAR; dc_isa_names[isa]; isa++) {
+        workload w = base;
+        w.settings.isa = isa;
+        bool is_slow = isa == DC_ISA_SCALAR && base.lengths[0] > 31 && base.lengths[0] != 255;
+        if (dc_cpu_supports(isa) && !is_slow) expect_same_bits(baseline, &w, dc_isa_names[isa]);
+    }
+    free_capture(baseline);
+    dc_model_free(model);
+}
+END_TEST
+
+START_TEST(invariant_bits_survive_every_batch_up_to_64)
+{
+    dc_model *model = open_model("builtin:tiny-llama");
+    workload w = { plain(_i), { 15 }, .max_tokens = 3 };
+    w.settings.prefill_chunk = 9; /* so that prefill and decode share steps */
+    capture *baseline = run_workload(model, &w);
+    for (w.settings.batch = 2; w.settings.batch <= 64; w.settings.batch++) {
+        w.lengths[w.settings.batch - 1] = 1 + w.settings.batch * 7 % 12;
+        expect_same_bits(baseline, &w, FORMAT("batch %d", w.settings.batch));
+    }
+    free_capture(baseline);
+    dc_model_free(model);
+}
+END_TEST
+
+START_TEST(pinning_every_op_is_invariant_and_recording_changes_nothing)
+{
+    dc_model *model = open_model("builtin:tiny-llama");
+    workload w = { plain(DC_FP32), { 40, 9, 600 }, .max_tokens = 5 };
+    capture *baseline = run_workload(model, &w);
+    w.settings = (dc_engine_settings){
+        .backend = DC_BACKEND_CPU, .tuned = 1, .pin = ~0U, .batch = 3, .tp = 4
+    };
+    expect_same_bits(baseline, &w, "all pinned");
+    w.unrecorded = true;
+    capture *unrecorded = run_workload(model, &w);
+    ck_assert_str_eq(unrecorded->logits.hex, baseline->logits.hex);
+    free_capture(unrecorded);
+    free_capture(baseline);
+    dc_model_free(model);
+}
+END_TEST
+
+static const struct {
+    dc_op op;
+    int batch, tp;
+    const char *tensor;
+} tunings[] = {
+    { DC_OP_MATMUL, 3, 1, "layers.0.q" },
+    { DC_OP_ATTENTION, 3, 1, "layers.0.attn" },
+    { DC_OP_NORM, 3, 1, "layers.0.attn_norm" },
+    { DC_OP_ALLREDUCE, 1, 4, "layers.0.attn_out" },
+};
+
+START_TEST(each_tuned_op_diverges_in_fp32_where_its_plans_first_differ)
+{
+    dc_model *model = open_model("builtin:tiny-llama");
+    workload w = { plain(DC_FP32), { 40, 9, 600 }, .max_tokens = 5 };
+    w.settings.tuned = 1;
+    w.settings.pin = ~(1U << tunings[_i].op);
+    capture *first = run_workload(model, &w);
+    w.settings.batch = tunings[_i].batch;
+    w.settings.tp = tunings[_i].tp;
+    capture *second = run_workload(model, &w);
+    dc_track a = { first->recording, 0 }, b = { second->recording, 0 };
+    dc_site site = dc_first_difference(a, b);
+    ck_assert_int_eq(site.tap, dc_model_tap(model, tunings[_i].tensor));
+    ck_assert_int_eq(dc_first_plan_difference(a, b).tap, site.tap);
+    ck_assert_int_ge(dc_rank_with_other_plan(a, b, site), 0);
+    free_capture(first);
+    free_capture(second);
+    dc_model_free(model);
+}
+END_TEST
+
+START_TEST(the_shards_fingerprints_add_up_to_that_of_the_row)
+{
+    dc_model *model = open_model("builtin:tiny-llama");
+    workload w = { plain(DC_BF16), { 5 }, .max_tokens = 2, .keeps_rows = true };
+    w.settings.tp = 1 + _i / 2 * 2;
+    w.settings.tuned = _i % 2;
+    capture *c = run_workload(model, &w);
+    int n_rows = 0;
+    for (int position = 0; position < 6; position++) {
+        for (int tap = 0; tap < model->taps.n; tap++) {
+            const float *row = captured_row(c, position, tap);
+            dc_cell cell = dc_track_cell((dc_track){ c->recording, 0 }, position, tap);
+            ck_assert_int_eq(cell.recorded, row != NULL);
+            if (row)
+                ck_assert_uint_eq(cell.fingerprint, dc_fingerprint(row, model->taps.at[tap].width));
+            n_rows += row != NULL;
+        }
+    }
+    ck_assert_int_eq(n_rows, 6 * model->taps.n - 4 * 2); /* four positions predict no token */
+    free_capture(c);
+    dc_model_free(model);
+}
+END_TEST
+
+void engine_suite(TCase *tests)
+{
+    ADD_LOOP(invariant_bits_survive_every_way_of_serving, 3 * DC_COUNT(lengths));
+    ADD_LOOP(invariant_bits_survive_every_batch_up_to_64, 3);
+    ADD(pinning_every_op_is_invariant_and_recording_changes_nothing);
+    ADD_TABLE(each_tuned_op_diverges_in_fp32_where_its_plans_first_differ, tunings);
+    ADD_LOOP(the_shards_fingerprints_add_up_to_that_of_the_row, 12);
+}

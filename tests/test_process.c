@@ -1,0 +1,138 @@
+/* Workers that die, hang or are interrupted, and a model that changes between two of them. */
+#include "base/file.h"
+#include "tests/sandbox.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* The baseline is quick, and the second run would take minutes. */
+#define SLOW_SECOND_RUN                                                                   \
+    TINY "prompts: [{random: {length: 8, count: 400}}]\nengine: {backend: cpu, threads: " \
+         "1}\nvary: {generate.max_tokens: [1, 2000]}\n"
+
+static pid_t child_of(pid_t parent)
+{
+    DIR *processes = opendir("/proc");
+    pid_t found = 0;
+    for (struct dirent *entry; processes && !found && (entry = readdir(processes));) {
+        char path[300];
+        dc_text status = { 0 };
+        dc_error gone;
+        snprintf(path, sizeof path, "/proc/%s/stat", entry->d_name);
+        const char *name_end =
+            dc_file_read(&status, path, 1 << 20, &gone) ? NULL : strrchr(status.bytes, ')');
+        if (name_end && strtol(name_end + 3, NULL, 10) == parent)
+            found = (pid_t)strtol(entry->d_name, NULL, 10);
+        free(status.bytes);
+    }
+    if (processes) closedir(processes);
+    return found;
+}
+
+/* A worker's job is its descriptor 3. */
+static pid_t await_worker(pid_t parent, const char *part_of_job)
+{
+    for (;; usleep(1000)) {
+        pid_t worker = child_of(parent);
+        char path[64];
+        dc_text job = { 0 };
+        dc_error gone;
+        snprintf(path, sizeof path, "/proc/%d/fd/3", (int)worker);
+        bool is_it = worker && dc_file_read(&job, path, 1 << 24, &gone) == DC_OK &&
+                     strstr(job.bytes, part_of_job);
+        free(job.bytes);
+        if (is_it) return worker;
+        siginfo_t ended = { 0 };
+        if (waitid(P_PID, parent, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid)
+            ck_abort_msg("%s", read_file("stderr"));
+    }
+}
+
+static const struct {
+    int signal;
+    bool to_worker;
+    const char *arguments, *message;
+} mishaps[] = {
+    { SIGKILL, true, "", "the engine died of signal 9" },
+    { SIGSTOP, true, "--set engine.timeout=5", "finished no step in 5 s" },
+    { SIGINT, false, "", "interrupted" },
+    { SIGTERM, false, "", "interrupted" },
+};
+
+START_TEST(a_lost_run_is_an_error_and_finished_ones_are_kept)
+{
+    write_file("s.yaml", SLOW_SECOND_RUN);
+    pid_t parent = start_detcheck(FORMAT("run s.yaml --out out %s", mishaps[_i].arguments));
+    pid_t worker = await_worker(parent, "\"max_tokens\":2000");
+    kill(mishaps[_i].to_worker ? worker : parent, mishaps[_i].signal);
+    command c = finish_detcheck(parent);
+    EXITS(c, 2);
+    CONTAINS(c.err, mishaps[_i].message);
+    ck_assert_int_eq(count(item(c.result, "runs", 0), "requests"), 400);
+    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 1), "status"), "error");
+    ck_assert_int_ne(kill(worker, 0), 0);
+}
+END_TEST
+
+START_TEST(a_worker_does_not_outlive_a_killed_parent)
+{
+    ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+    write_file("s.yaml", SLOW_SECOND_RUN);
+    pid_t parent = start_detcheck("run s.yaml --out out"),
+          worker = await_worker(parent, "\"max_tokens\":2000");
+    kill(parent, SIGKILL);
+    int status;
+    finish_detcheck(parent);
+    ck_assert_int_eq(waitpid(worker, &status, 0), worker);
+    ck_assert(WIFSIGNALED(status));
+}
+END_TEST
+
+START_TEST(a_report_that_cannot_be_saved_is_an_error_but_is_still_shown)
+{
+    write_file("out", "a file in the way");
+    command c = run_scenario(SHORT "vary: {restarts: 2}\n", "");
+    EXITS(c, 2);
+    CONTAINS(c.out, "identical");
+    CONTAINS(c.err, "out: cannot make the folder");
+}
+END_TEST
+
+/* While the second run is held still, the model's epsilon is changed. The third run and the control
+ * then differ from the baseline, and the axis has nothing to do with it. */
+START_TEST(an_axis_is_not_blamed_and_no_golden_is_written_if_the_baseline_cannot_repeat_itself)
+{
+    save_builtin("builtin:tiny-llama", "m", 1);
+    write_file(
+        "s.yaml",
+        "model: m\nprompts: [{random: {length: 8, count: 20}}]\ngenerate: {max_tokens: 100}\n"
+        "engine: {dtype: fp32, backend: cpu}\nvary: {batch: [1, 2, 3]}\ngolden: g.json\n");
+    pid_t parent = start_detcheck("run s.yaml --out out --update-golden"),
+          worker = await_worker(parent, "\"batch\":2");
+    kill(worker, SIGSTOP);
+    edit_json("m/config.json", "rms_norm_eps", "0.001");
+    kill(worker, SIGCONT);
+    command c = finish_detcheck(parent);
+    EXITS(c, 2);
+    CONTAINS(c.err, "g.json was not written: the baseline disagrees with its own repeats");
+    ck_assert(!dc_path_exists("g.json"));
+    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 2), "status"), "inconclusive");
+    ck_assert_int_eq(count(c.result, "findings"), 1);
+    const json_t *finding = item(c.result, "findings", 0);
+    ck_assert_str_eq(dc_json_string(finding, "axis"), "restarts");
+    ck_assert_str_eq(dc_json_string(finding, "tensor"), "layers.0.attn_norm");
+    ck_assert_str_eq(dc_json_string(finding, "class"), "bug");
+    CONTAINS(c.out, "a replay of baseline could not show the differing elements");
+}
+END_TEST
+
+void process_suite(TCase *tests)
+{
+    ADD_TABLE(a_lost_run_is_an_error_and_finished_ones_are_kept, mishaps);
+    ADD(a_worker_does_not_outlive_a_killed_parent);
+    ADD(a_report_that_cannot_be_saved_is_an_error_but_is_still_shown);
+    ADD(an_axis_is_not_blamed_and_no_golden_is_written_if_the_baseline_cannot_repeat_itself);
+}

@@ -1,0 +1,25 @@
+#!/bin/sh
+# Usage: lint.sh VENV
+# Every linter but clang-tidy, which make runs file by file.
+set -eu
+
+venv=$1
+tracked() { git ls-files -z --cached --others --exclude-standard "$@"; }
+
+tracked '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+tracked '*.sh' .ci/run | xargs -0 shellcheck
+"$venv/bin/ruff" check --quiet
+"$venv/bin/ruff" format --quiet --diff
+"$venv/bin/mypy" tools
+
+# Includes point one way: harness, engine, kernels, base.
+forbid() { # FOLDER, then the folders that it may not include from
+    if git grep --untracked -nE "#include \"($2)/" -- "$1"; then
+        echo "$1/ may not include from $2" >&2
+        exit 1
+    fi
+}
+forbid base 'kernels|engine|harness|tools|tests'
+forbid kernels 'engine|harness|tools|tests'
+forbid engine 'harness|tools|tests'
+forbid harness 'tools|tests'
