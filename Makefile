@@ -4,6 +4,8 @@
 # make test-full  compare with transformers on real models; installs Python packages
 # make bench      measure speed beside transformers
 # make lint       run the linters
+# make gpusim     build the GPU simulator; LD_LIBRARY_PATH=build/gpusim selects it
+# make bundle     pack all that a GPU machine without network or compiler needs
 #
 # BUILD=dir keeps builds apart, WERROR=1 makes warnings errors, SANITIZE=address,undefined.
 
@@ -13,10 +15,11 @@ JOBS := -j$(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,$(JOBS))
 VENV ?= build/venv
 
-.PHONY: all demo test test-full bench lint format clean check-packages
+.PHONY: all demo test test-full bench bundle lint format clean check-packages
 .DELETE_ON_ERROR:
 all: $(BUILD)/detcheck
 
+include tools/make/cuda.mk
 include tools/make/host.mk
 
 demo:
@@ -26,7 +29,7 @@ demo:
 
 test:
 	@tools/packages.sh install build test
-	@$(SUBMAKE) all $(BUILD)/run-tests
+	@$(SUBMAKE) all check-kernels $(BUILD)/run-tests
 	$(BUILD)/run-tests
 
 test-full:
@@ -42,6 +45,11 @@ bench:
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
 	@$(SUBMAKE) $(BUILD)/bench-engine
 	$(VENV)/bin/python tools/bench/compare.py $(BUILD)/bench-engine
+
+bundle:
+	@tools/packages.sh install build test
+	@$(SUBMAKE) $(addprefix $(BUILD)/,detcheck run-tests bench-engine bench-kernels bench-checkpoint)
+	@tools/bundle/pack.sh $(BUILD)
 
 lint:
 	@tools/packages.sh install build test python lint

@@ -1,24 +1,20 @@
 #include "engine/engine.h"
 
 struct dc_engine {
-    dc_device *device;
+    dc_placement placement;
     dc_scheduler scheduler;
     dc_batch batch;
     dc_pass pass;
     float *logits; /* one row */
 };
 
-dc_numerics dc_engine_numerics(const dc_engine_settings *settings)
-{
-    return (dc_numerics){ settings->tuned ? ~settings->pin : 0, settings->dtype };
-}
-
 static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error *err)
 {
     const dc_engine_settings *s = &options->settings;
     dc_pass *p = &e->pass;
-    DC_TRY(dc_cpu_open(&e->device, s->isa, s->threads, err));
-    p->comm = dc_comm_local(e->device, s->tp);
+    DC_TRY(dc_placement_open(&e->placement, s, err));
+    p->comm = e->placement.comm;
+    p->vendor_matmul = e->placement.vendor_matmul;
     dc_rank_options load = { p->model, p->sharding, s->dtype, options->n_pages,
                              options->n_positions };
     for (int r = 0; r < s->tp; r++) {
@@ -55,8 +51,7 @@ void dc_engine_free(dc_engine *e)
     dc_pass *p = &e->pass;
     for (int r = 0; r < p->sharding.n_ranks; r++)
         dc_rank_release(&p->ranks[r], p->model);
-    if (p->comm) p->comm->calls->close(p->comm);
-    dc_device_close(e->device);
+    dc_placement_release(&e->placement);
     dc_scheduler_release(&e->scheduler);
     void *owned[] = { p->ranks,
                       p->plans,
@@ -154,7 +149,7 @@ dc_step dc_engine_last_step(const dc_engine *e)
                       e->pass.fingerprints, e->pass.plans };
 }
 
-const dc_comm *dc_engine_comm(const dc_engine *e)
+const dc_placement *dc_engine_placement(const dc_engine *e)
 {
-    return e->pass.comm;
+    return &e->placement;
 }

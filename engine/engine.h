@@ -4,24 +4,8 @@
 #define DC_ENGINE_H
 
 #include "engine/forward/pass.h"
+#include "engine/placement.h"
 #include "engine/serve/scheduler.h"
-#include "kernels/cpu/cpu.h"
-
-typedef enum { DC_BACKEND_AUTO, DC_BACKEND_CPU, DC_BACKEND_CUDA } dc_backend_choice;
-typedef enum { DC_COMM_AUTO, DC_COMM_LOCAL, DC_COMM_NCCL } dc_comm_choice;
-
-/* The keys of a scenario's `engine`. Choices are ints, so that one table can read them all. */
-typedef struct {
-    int backend;     /* dc_backend_choice */
-    int isa;         /* dc_isa */
-    int collectives; /* dc_comm_choice */
-    int dtype;       /* dc_dtype */
-    int tuned;       /* `numerics` */
-    unsigned pin;    /* bit 1 << op for each op that stays invariant */
-    int batch, tp;
-    int threads;       /* 0 chooses */
-    int prefill_chunk; /* 0 for whole prompts */
-} dc_engine_settings;
 
 typedef struct {
     dc_engine_settings settings;
@@ -41,8 +25,6 @@ typedef struct {
 
 typedef struct dc_engine dc_engine;
 
-dc_numerics dc_engine_numerics(const dc_engine_settings *settings);
-
 /* `model` must outlive the engine. */
 dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_options *options,
                         dc_error *err);
@@ -58,6 +40,6 @@ dc_status dc_engine_step(dc_engine *engine, dc_error *err);
  * slices and the batch of the step that is under way. */
 dc_step dc_engine_last_step(const dc_engine *engine);
 
-const dc_comm *dc_engine_comm(const dc_engine *engine); /* its ranks and their devices */
+const dc_placement *dc_engine_placement(const dc_engine *engine);
 
 #endif

@@ -13,6 +13,7 @@ typedef struct dc_comm dc_comm;
 
 typedef struct {
     const char *name;
+    dc_reduction reduction;
     /* Rank r has columns[r] of a tensor in shards[r]. Each wholes[r] that is not NULL receives all
      * `width` columns. No arithmetic is done. */
     void (*all_gather)(dc_comm *comm, float *const *wholes, float *const *shards,
@@ -28,6 +29,7 @@ struct dc_comm {
     const dc_collectives *calls;
     int n_ranks;
     dc_device *devices[DC_MAX_RANKS]; /* borrowed */
+    char library[32];                 /* and its version, or "" */
 };
 
 /* Any number of ranks on one device. */

@@ -35,8 +35,8 @@ static void local_close(dc_comm *comm)
 
 dc_comm *dc_comm_local(dc_device *device, int n_ranks)
 {
-    static const dc_collectives calls = { "local", local_all_gather, local_all_reduce, local_wait,
-                                          local_close };
+    static const dc_collectives calls = { "local",          DC_REDUCE_RING, local_all_gather,
+                                          local_all_reduce, local_wait,     local_close };
     dc_comm *comm = dc_alloc(1, sizeof *comm);
     comm->calls = &calls;
     comm->n_ranks = n_ranks;

@@ -66,6 +66,21 @@ void *dc_buffer_reserve(dc_device *device, dc_buffer *buffer, size_t size)
     return buffer->memory;
 }
 
+void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, bool by_vendor)
+{
+    args.segment = plan->segment;
+    args.partial = plan->partial;
+    plan->width = args.n;
+    if (device->failed) return;
+    if (by_vendor && args.rows && args.n && args.w.k) { /* libraries refuse empty matrices */
+        plan->segment = 0;
+        plan->partial = DC_FP32;
+        device->backend->vendor_matmul(device, &args, &plan->vendor);
+    } else {
+        device->ops->matmul(device, &args);
+    }
+}
+
 dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype dtype)
 {
     dc_matrix matrix = { .n = weights->n, .k = weights->k, .dtype = dtype };

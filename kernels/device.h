@@ -6,7 +6,7 @@
 #define DC_DEVICE_H
 
 #include "base/status.h"
-#include "kernels/ops.h"
+#include "kernels/plan.h"
 #include "kernels/weights.h"
 
 typedef struct dc_device dc_device;
@@ -28,6 +28,10 @@ typedef struct {
     void (*download)(dc_device *device, void *to, const void *from, size_t size); /* waits */
     void (*wait)(dc_device *device);
     void (*close)(dc_device *device);
+
+    /* The vendor's library, once it is open, multiplies in an order of its own. */
+    dc_status (*open_vendor)(dc_device *device, dc_error *err);
+    void (*vendor_matmul)(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan);
 } dc_backend;
 
 /* Device memory that keeps its size between uses. Zeroed is empty. */
@@ -39,8 +43,11 @@ typedef struct {
 struct dc_device {
     const dc_backend *backend;
     const dc_ops *ops;
-    char name[128];      /* of the hardware */
-    const char *kernels; /* which of the back end's kernels run: "avx2" */
+    char name[128];    /* of the hardware */
+    char details[128]; /* of it and its driver, or "" */
+    char kernels[16];  /* which of the back end's kernels run: "avx2", "sm_90" */
+    char vendor[80];   /* the library and its version, once it is open */
+    bool is_simulated;
     int n_threads;       /* host threads that run kernels */
     long n_shared_calls; /* ops whose work was divided among those */
     bool failed;
@@ -66,6 +73,9 @@ void *dc_device_clone(dc_device *device, const void *host, size_t size); /* allo
 
 /* At least `size` bytes. Growing loses the contents. */
 void *dc_buffer_reserve(dc_device *device, dc_buffer *buffer, size_t size);
+
+/* Queues a matmul by `plan`, or by the vendor's library, which then rewrites the plan. */
+void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, bool by_vendor);
 
 dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype dtype);
 void dc_matrix_release(dc_device *device, dc_matrix *matrix);

@@ -68,6 +68,7 @@ DC_INLINE uint16_t dc_to_bf16(float x)
     return (uint16_t)((bits + 0x7fffU + (bits >> 16 & 1)) >> 16);
 }
 
+/* A GPU gives NaNs its own bits here; dc_round gives them ours. */
 DC_INLINE float dc_from_fp16(uint16_t bits)
 {
 #ifdef __CUDA_ARCH__
@@ -103,7 +104,7 @@ DC_INLINE uint16_t dc_to_fp16(float x)
 DC_INLINE float dc_round(float x, dc_dtype dtype)
 {
     if (dtype == DC_BF16) return dc_from_bf16(dc_to_bf16(x));
-    if (dtype == DC_FP16) return dc_from_fp16(dc_to_fp16(x));
+    if (dtype == DC_FP16) x = dc_from_fp16(dc_to_fp16(x));
     return dc_is_nan(x) ? dc_from_bits(DC_NAN_BITS) : x;
 }
 

@@ -58,10 +58,29 @@ dc_exact dc_oracle_activate(float x, float factor, dc_activation kind, dc_dtype 
     return rounded((dc_exact){ y * factor, error * fabs((double)factor) }, dtype);
 }
 
+/* A vendor's partial sums are hidden, so each is taken to be as large as the sum of the sizes.
+ * Tensor cores truncate, at twice a rounding's error, and at each term. Splits may be added in the
+ * dtype, and the result is rounded to that before the bias too. */
+static dc_exact hidden_dot(const float *x, const float *w, const dc_plan *plan)
+{
+    dc_exact sizes = { 0, 0 };
+    double sum = 0;
+    for (int k = 0; k < plan->terms; k++) {
+        sum += (double)x[k] * w[k];
+        sizes.value += fabs((double)x[k] * w[k]);
+    }
+    sizes.bound = sizes.value * expm1(4 * U * plan->terms);
+    for (int split = 0; dc_plan_splits(plan) > 1 && split < dc_plan_splits(plan); split++)
+        sizes = rounded(sizes, plan->dtype);
+    return rounded((dc_exact){ sum, sizes.bound }, plan->dtype);
+}
+
 /* A running bound: every rounding that the plan makes is charged at the size of the partial sum
  * that it rounds. */
 dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan *plan)
 {
+    if (plan->vendor.library)
+        return plus(hidden_dot(x, w, plan), (dc_exact){ bias, 0 }, plan->dtype);
     dc_exact total = { 0, 0 };
     for (int start = 0; start < plan->terms; start += plan->segment) {
         dc_exact chain = { 0, 0 };

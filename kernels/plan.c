@@ -1,5 +1,7 @@
 #include "kernels/plan.h"
 
+#include <string.h>
+
 const char *const dc_op_names[] = { "matmul",     "attention", "norm",   "allreduce",
                                     "moe",        "embed",     "rope",   "kv_write",
                                     "activation", "add",       "sample", NULL };
@@ -68,10 +70,25 @@ static int ring_start(const dc_plan *plan, int column)
     return (int)(((long long)plan->row * plan->width + column) / chunk + 1) % plan->ranks;
 }
 
+static bool same_place(const dc_plan *a, const dc_plan *b)
+{
+    return a->rows == b->rows && a->row == b->row && a->width == b->width;
+}
+
+bool dc_plan_same_op(const dc_plan *a, const dc_plan *b)
+{
+    return a->op == b->op && a->dtype == b->dtype && a->terms == b->terms &&
+           a->segment == b->segment && a->lanes == b->lanes && a->partial == b->partial &&
+           memcmp(&a->vendor, &b->vendor, sizeof a->vendor) == 0 &&
+           (a->vendor.library == DC_OWN || same_place(a, b));
+}
+
 bool dc_plan_same_reduction(const dc_plan *a, const dc_plan *b)
 {
-    if (a->ranks != b->ranks || a->width != b->width) return false;
+    if (a->ranks != b->ranks) return false;
     if (a->ranks <= 2) return true; /* one addition has no order */
+    if (a->reduction != b->reduction) return false;
+    if (a->reduction == DC_REDUCE_NCCL) return same_place(a, b);
     for (int column = 0; column < a->width; column++)
         if (ring_start(a, column) != ring_start(b, column)) return false;
     return true;
@@ -79,18 +96,23 @@ bool dc_plan_same_reduction(const dc_plan *a, const dc_plan *b)
 
 bool dc_plan_same(const dc_plan *a, const dc_plan *b)
 {
-    return a->op == b->op && a->dtype == b->dtype && a->terms == b->terms &&
-           a->segment == b->segment && a->lanes == b->lanes && a->partial == b->partial &&
-           dc_plan_same_reduction(a, b);
+    return dc_plan_same_op(a, b) && dc_plan_same_reduction(a, b);
+}
+
+bool dc_plan_is_hidden(const dc_plan *plan)
+{
+    return plan->vendor.library != DC_OWN || (plan->ranks > 2 && plan->reduction == DC_REDUCE_NCCL);
 }
 
 int dc_plan_splits(const dc_plan *plan)
 {
+    if (plan->vendor.library) return DC_MAX(plan->vendor.splits, 1);
     return plan->segment ? DC_CEIL_DIV(plan->terms, plan->segment) : 1;
 }
 
 const char *dc_plan_tactic(const dc_plan *plan)
 {
+    if (plan->vendor.library) return "vendor";
     if (plan->lanes) return "lanes";
     if (plan->op != DC_OP_MATMUL && plan->op != DC_OP_ATTENTION) return "fixed";
     if (dc_plan_splits(plan) == 1) return "one-pass";
@@ -98,11 +120,29 @@ const char *dc_plan_tactic(const dc_plan *plan)
     return plan->partial == DC_FP32 ? "split-k" : "split-k-in-place";
 }
 
+static void describe_vendor(dc_text *out, const dc_plan *plan)
+{
+    /* By cublasLtReductionScheme_t. */
+    static const char *const schemes[] = { "", "in place", "in fp32", "", "in the output's type" };
+    const dc_vendor_plan *v = &plan->vendor;
+    if (v->library == DC_OPENBLAS) {
+        dc_text_printf(out, "K=%d by OpenBLAS sgemm on %d thread%s", plan->terms, v->threads,
+                       dc_plural(v->threads));
+        return;
+    }
+    dc_text_printf(out, "K=%d by cuBLASLt algorithm %d", plan->terms, v->algorithm);
+    if (v->tile_m) dc_text_printf(out, ", tile %dx%d", v->tile_m, v->tile_n);
+    if (v->splits > 1)
+        dc_text_printf(out, ", %d splits added %s", v->splits,
+                       v->scheme < DC_COUNT(schemes) ? schemes[v->scheme] : "somehow");
+}
+
 static void describe_reduction(dc_text *out, const dc_plan *plan)
 {
-    dc_text_printf(out, " on each of %d ranks, then a ring all-reduce in %s", plan->ranks,
+    dc_text_printf(out, " on each of %d ranks, then %s all-reduce in %s", plan->ranks,
+                   plan->reduction == DC_REDUCE_NCCL ? "NCCL's" : "a ring",
                    dc_dtype_names[plan->dtype]);
-    if (plan->ranks <= 2) return;
+    if (plan->ranks <= 2 || plan->reduction == DC_REDUCE_NCCL) return;
     int first = ring_start(plan, 0), last = ring_start(plan, plan->width - 1);
     if (first == last)
         dc_text_printf(out, " from rank %d", first);
@@ -113,7 +153,9 @@ static void describe_reduction(dc_text *out, const dc_plan *plan)
 void dc_plan_describe(dc_text *out, const dc_plan *plan)
 {
     int splits = dc_plan_splits(plan);
-    if (plan->lanes)
+    if (plan->vendor.library)
+        describe_vendor(out, plan);
+    else if (plan->lanes)
         dc_text_printf(out, "%d elements over %d lanes", plan->terms, plan->lanes);
     else if (plan->op == DC_OP_ATTENTION && splits > 1)
         dc_text_printf(out, "%d keys in %d splits of %d", plan->terms, splits, plan->segment);

@@ -35,6 +35,18 @@ static inline bool dc_is_tuned(dc_numerics numerics, dc_op op)
     return numerics.tuned_ops >> op & 1;
 }
 
+typedef enum { DC_OWN, DC_CUBLAS, DC_OPENBLAS } dc_library;
+typedef enum { DC_REDUCE_RING, DC_REDUCE_NCCL } dc_reduction;
+
+/* What a library tells of its matmul. Its order of summation stays hidden. */
+typedef struct {
+    int library; /* a dc_library */
+    int threads; /* OpenBLAS */
+    /* cuBLASLt's configuration attributes; `tile` is an id, whose sides are 0 if we lack them. */
+    int algorithm, tile, tile_m, tile_n, splits, scheme, stages, swizzle, option, inner_shape,
+        cluster_shape;
+} dc_vendor_plan;
+
 /* Only ints, so that there is no padding and plans can be hashed and stored as bytes. */
 typedef struct {
     int op;      /* a dc_op */
@@ -46,11 +58,14 @@ typedef struct {
 
     /* Where K is sharded and an all-reduce adds the ranks' results; otherwise 0. */
     int ranks;
-    int width;
+    int reduction; /* a dc_reduction */
 
-    /* Circumstances. They explain a plan, and matter to the sum only in an all-reduce. */
-    int rows; /* in the call */
-    int row;  /* which of those; see dc_plan_for_row */
+    dc_vendor_plan vendor;
+
+    /* Circumstances. They explain a plan, and matter only to an all-reduce or a vendor. */
+    int width; /* of a matmul's result */
+    int rows;  /* in the call */
+    int row;   /* which of those; see dc_plan_for_row */
 } dc_plan;
 
 dc_plan dc_plan_fixed(dc_op op, dc_numerics numerics, int rows); /* for an op that has no choice */
@@ -61,9 +76,13 @@ dc_plan dc_plan_attention(dc_numerics numerics, int rows, int n_sequences, int m
 /* What a call's plan means for one of its rows. */
 dc_plan dc_plan_for_row(dc_plan plan, int row, int position);
 
-/* Whether two rows' plans do the same arithmetic, in their all-reduce and in all. */
+/* Whether two rows' plans do the same arithmetic: in the op itself, in its all-reduce, and in both.
+ * Where a library hides its order, that is taken to be so only if it was asked the same thing. */
+bool dc_plan_same_op(const dc_plan *a, const dc_plan *b);
 bool dc_plan_same_reduction(const dc_plan *a, const dc_plan *b);
 bool dc_plan_same(const dc_plan *a, const dc_plan *b);
+
+bool dc_plan_is_hidden(const dc_plan *plan); /* some library chooses an order */
 
 int dc_plan_splits(const dc_plan *plan); /* the number of segments */
 const char *dc_plan_tactic(const dc_plan *plan);

@@ -3,30 +3,38 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static int n_skipped;
+static int n_skipped_in_suite;
+static const char *why_skipped;
 
-void skip(int n_tests, const char *what, const char *why)
+void skip(int n_tests, const char *why)
 {
-    printf("skipped: %d %s: %s\n", n_tests, what, why);
-    n_skipped += n_tests;
+    n_skipped_in_suite += n_tests;
+    why_skipped = why;
 }
 
-static void add_suite(SRunner *runner, const char *name, void (*add_tests)(TCase *))
+/* Returns the number of its tests that cannot run here. */
+static int add_suite(SRunner *runner, const char *name, void (*add_tests)(TCase *))
 {
+    if (getenv("CK_RUN_SUITE") && !dc_streq(getenv("CK_RUN_SUITE"), name)) return 0;
     Suite *suite = suite_create(name);
     TCase *tests = tcase_create(name);
     tcase_set_timeout(tests, 600); /* against hangs; no test measures speed */
     tcase_add_checked_fixture(tests, enter_sandbox, leave_sandbox);
+    n_skipped_in_suite = 0;
     add_tests(tests);
+    if (n_skipped_in_suite)
+        printf("Skipping %d of the suite '%s': %s\n", n_skipped_in_suite, name, why_skipped);
     suite_add_tcase(suite, tests);
     srunner_add_suite(runner, suite);
+    return n_skipped_in_suite;
 }
 
 int main(void)
 {
     open_sandboxes();
     SRunner *runner = srunner_create(NULL);
-#define ADD_SUITE(name) add_suite(runner, #name, name##_suite);
+    int n_skipped = 0;
+#define ADD_SUITE(name) n_skipped += add_suite(runner, #name, name##_suite);
     EACH_SUITE(ADD_SUITE)
     fflush(stdout);
     srunner_run_all(runner, CK_ENV);

@@ -2,6 +2,8 @@
 
 #include "engine/checkpoint/checkpoint.h"
 
+#include "tests/platform.h"
+
 #include <ftw.h>
 #include <limits.h>
 #include <sys/wait.h>
@@ -36,6 +38,7 @@ void enter_sandbox(void)
     /* No test may reach a hub, or the user's own cache. */
     setenv("HF_HUB_OFFLINE", "1", 1);
     setenv("HF_HUB_CACHE", folder, 1);
+    hide_gpus();
 }
 
 void leave_sandbox(void)

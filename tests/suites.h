@@ -19,7 +19,11 @@
     X(run)            \
     X(input)          \
     X(golden)         \
-    X(process)
+    X(process)        \
+    X(no_gpu)         \
+    X(gpu)            \
+    X(hardware)       \
+    X(simulator)
 
 #define DECLARE_SUITE(name) void name##_suite(TCase *tests);
 EACH_SUITE(DECLARE_SUITE)
@@ -29,7 +33,11 @@ EACH_SUITE(DECLARE_SUITE)
 #define ADD_TABLE(test, table) ADD_LOOP(test, DC_COUNT(table))
 
 /* Says that `n_tests` cannot run on this machine, and counts them in the summary. */
-void skip(int n_tests, const char *what, const char *why);
+void skip(int n_tests, const char *why);
+
+/* Runs a test for _i in [first, end), or skips those if there is a reason to. */
+#define ADD_UNLESS(why_not, test, first, end) \
+    ((why_not) ? skip((end) - (first), why_not) : tcase_add_loop_test(tests, test, first, end))
 
 /* `err` is the dc_error of the test. */
 #define OK(call)                                                       \

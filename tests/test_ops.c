@@ -8,6 +8,7 @@ static void check_every_dtype(dc_isa isa, int n_threads, const dc_case *c)
 {
     dc_device *device;
     OK(dc_cpu_open(&device, isa, n_threads, &err));
+    if (c->flags & DC_CASE_VENDOR) OK(device->backend->open_vendor(device, &err));
     for (dc_dtype dtype = DC_FP32; dtype <= DC_BF16; dtype++)
         OK(dc_check_case(device, c, dtype, &err));
     dc_device_close(device);
@@ -40,7 +41,9 @@ START_TEST(another_order_of_summation_is_caught)
     int n_caught = 0;
     dc_error err;
     for (int i = 0; i < dc_n_cases; i++) {
-        if (dc_check_case(device, &dc_cases[i], DC_FP32, &err) == DC_OK) continue;
+        if (dc_cases[i].flags & DC_CASE_VENDOR ||
+            dc_check_case(device, &dc_cases[i], DC_FP32, &err) == DC_OK)
+            continue;
         ck_assert_str_eq(dc_cases[i].op, "matmul");
         CONTAINS(err.message, "the reference has");
         n_caught++;
@@ -65,15 +68,25 @@ START_TEST(the_bound_of_a_dot_product_is_tight)
 }
 END_TEST
 
+START_TEST(local_collectives_move_and_add)
+{
+    dc_device *device;
+    OK(dc_cpu_open(&device, DC_ISA_AUTO, 2, &err));
+    dc_comm *comm = dc_comm_local(device, 1 + 9 * _i);
+    OK(dc_check_collectives(comm, _i % 3, &err));
+    comm->calls->close(comm);
+    dc_device_close(device);
+}
+END_TEST
+
 void ops_suite(TCase *tests)
 {
+    ADD_LOOP(local_collectives_move_and_add, 8);
     for (dc_isa isa = DC_ISA_SCALAR; dc_isa_names[isa]; isa++) {
         int first = (int)(isa - DC_ISA_SCALAR) * dc_n_cases;
-        if (dc_cpu_supports(isa))
-            tcase_add_loop_test(tests, kernels_match_the_reference_and_fp64, first,
-                                first + dc_n_cases);
-        else
-            skip(dc_n_cases, dc_isa_names[isa], "this processor lacks it");
+        const char *why_not =
+            dc_cpu_supports(isa) ? NULL : "this processor lacks some instruction sets";
+        ADD_UNLESS(why_not, kernels_match_the_reference_and_fp64, first, first + dc_n_cases);
     }
     ADD(another_order_of_summation_is_caught);
     ADD(the_bound_of_a_dot_product_is_tight);

@@ -79,6 +79,18 @@ START_TEST(tuned_batch_and_tp_diverge_at_an_op_whose_plans_differ)
 }
 END_TEST
 
+/* Whether OpenBLAS changes with the batch depends on the processor; that it is not ours does not.
+ */
+START_TEST(the_vendor_tactic_is_openblas_on_a_cpu)
+{
+    command c = run_scenario(
+        TUNED "vary: {matmul: [own, vendor]}\nexpect: {op: matmul, class: unknown}\n", "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "by OpenBLAS sgemm");
+    CONTAINS(dc_json_string(c.result, "environment.matmul_library"), "OpenBLAS 0.");
+}
+END_TEST
+
 START_TEST(every_axis_leaves_evidence)
 {
     command c = run_scenario(SHORT "engine: {backend: cpu}\n"
@@ -218,6 +230,7 @@ void run_suite(TCase *tests)
     ADD_TABLE(a_shipped_scenario_gives_what_it_expects, shipped);
     ADD(a_finding_names_the_tensor_the_plans_and_the_elements);
     ADD_LOOP(tuned_batch_and_tp_diverge_at_an_op_whose_plans_differ, 3);
+    ADD(the_vendor_tactic_is_openblas_on_a_cpu);
     ADD(every_axis_leaves_evidence);
     ADD(combine_and_each_pair_each_run_with_its_neighbour);
     ADD_TABLE(a_variation_that_did_not_happen_is_no_pass, idle_axes);

@@ -7,7 +7,7 @@ venv=$1
 tracked() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
 tracked '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
-tracked '*.sh' .ci/run | xargs -0 shellcheck
+tracked '*.sh' .ci/run tools/bundle/detcheck | xargs -0 shellcheck
 "$venv/bin/ruff" check --quiet
 "$venv/bin/ruff" format --quiet --diff
 "$venv/bin/mypy" tools

@@ -11,6 +11,7 @@ need() { # PACKAGE, then a command that succeeds if it is there
 }
 need_library() { need "$1" pkg-config --exists "$2"; }
 can_compile() { echo '#include <stdio.h>' | ${CC:-cc} -E -; }
+has_openblas() { PATH=$PATH:/sbin ldconfig -p | grep libopenblas.so.0; }
 has_sanitizers() { ls "$(clang -print-resource-dir)"/lib/*/libclang_rt.asan*.a; }
 sanitizer_package() { # each release of clang has its own, and older ones need none
     apt-cache show libclang-rt-dev >/dev/null 2>&1 && echo libclang-rt-dev || echo clang
@@ -30,7 +31,10 @@ find_missing() {
             need_library libutf8proc-dev libutf8proc
             need_library libcurl4-openssl-dev libcurl
             ;;
-        test) need_library check check ;;
+        test)
+            need_library check check
+            need libopenblas0 has_openblas
+            ;;
         python)
             need python3-venv python3 -c 'import ensurepip'
             need ca-certificates test -d /etc/ssl/certs

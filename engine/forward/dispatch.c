@@ -117,9 +117,14 @@ static void multiply(dc_pass *p, const dc_rank *rank, dc_tap_kind out, const flo
 {
     const dc_rank_tap *w = &rank->taps[p->tap];
     dc_plan plan = dc_plan_matmul(p->numerics, rows, w->matrix.k);
-    DC_RUN(rank->device, matmul, .out = shard(rank, out), .x = x, .bias = w->bias, .w = w->matrix,
-           .rows = rows, .first = w->first, .n = w->shard.held.count, .segment = plan.segment,
-           .partial = plan.partial);
+    dc_matmul_args args = { .out = shard(rank, out),
+                            .x = x,
+                            .bias = w->bias,
+                            .w = w->matrix,
+                            .rows = rows,
+                            .first = w->first,
+                            .n = w->shard.held.count };
+    dc_device_matmul(rank->device, args, &plan, p->vendor_matmul);
     *dc_record_plan(p, rank) = plan;
 }
 
@@ -132,7 +137,7 @@ static void multiply_row_parallel(dc_pass *p, dc_tap_kind out, dc_tap_kind x, in
         multiply(p, rank, out, shard(rank, x), rows);
         parts[rank->index] = shard(rank, out);
         dc_record_plan(p, rank)->ranks = p->sharding.n_ranks;
-        dc_record_plan(p, rank)->width = n;
+        dc_record_plan(p, rank)->reduction = p->comm->calls->reduction;
     }
     p->comm->calls->all_reduce(p->comm, parts, (size_t)rows * n, p->numerics.dtype);
 }

@@ -25,6 +25,7 @@ typedef struct {
     const dc_model *model;
     dc_sharding sharding;
     dc_numerics numerics;
+    bool vendor_matmul;
     dc_rank *ranks;
     dc_comm *comm;
     bool recording; /* off only to measure its cost */

@@ -1,5 +1,15 @@
 #include "harness/check/finding.h"
 
+static json_t *vendor_to_json(const dc_vendor_plan *v)
+{
+    if (v->library == DC_OPENBLAS)
+        return json_pack("{ss si}", "library", "openblas", "threads", v->threads);
+    return json_pack("{ss si si si si si si si si si}", "library", "cublaslt", "algorithm",
+                     v->algorithm, "tile", v->tile, "split_k", v->splits, "reduction_scheme",
+                     v->scheme, "stages", v->stages, "swizzle", v->swizzle, "custom_option",
+                     v->option, "inner_shape", v->inner_shape, "cluster_shape", v->cluster_shape);
+}
+
 static json_t *plan_to_json(const dc_plan *plan)
 {
     dc_text description = { 0 };
@@ -18,8 +28,13 @@ static json_t *plan_to_json(const dc_plan *plan)
     for (int i = 0; i < DC_COUNT(optional); i++)
         if (optional[i].value)
             json_object_set_new(json, optional[i].key, json_integer(optional[i].value));
-    if (plan->op == DC_OP_MATMUL)
+    if (plan->op == DC_OP_MATMUL && !plan->vendor.library)
         json_object_set_new(json, "partial_dtype", json_string(dc_dtype_names[plan->partial]));
+    if (plan->ranks)
+        json_object_set_new(json, "reduction",
+                            json_string(plan->reduction == DC_REDUCE_NCCL ? "nccl" : "ring"));
+    if (plan->vendor.library) json_object_set_new(json, "vendor", vendor_to_json(&plan->vendor));
+    json_object_set_new(json, "hidden", json_boolean(dc_plan_is_hidden(plan)));
     free(description.bytes);
     return json;
 }
@@ -28,9 +43,9 @@ static json_t *plan_to_json(const dc_plan *plan)
  * it is what differs: always if the ranks do, since K is cut for its sake. */
 static dc_op op_of(const dc_plan *a, const dc_plan *b)
 {
-    bool same_matmul = a->segment == b->segment && a->partial == b->partial && a->dtype == b->dtype;
-    return a->ranks != b->ranks || (same_matmul && !dc_plan_same_reduction(a, b)) ? DC_OP_ALLREDUCE
-                                                                                  : (dc_op)a->op;
+    bool in_reduction =
+        a->ranks != b->ranks || (dc_plan_same_op(a, b) && !dc_plan_same_reduction(a, b));
+    return in_reduction ? DC_OP_ALLREDUCE : (dc_op)a->op;
 }
 
 /* Sets the fields that say where `site` is and how each side computed it. */
@@ -48,10 +63,12 @@ static void locate(json_t *out, dc_track a, dc_track b, dc_site site)
         json_object_set_new(out, "rank", json_integer(rank % dc_track_n_ranks(b)));
 }
 
-/* The inputs of a first difference are equal. If the plans are too, nothing excuses it. */
+/* The inputs of a first difference are equal. If the plans are too, and are ours, nothing excuses
+ * it. */
 static const char *classify(const json_t *finding)
 {
-    return dc_json_bool(finding, "plans_differ") ? "unknown" : "bug";
+    bool is_hidden = dc_json_bool(json_array_get(dc_json_at(finding, "plans"), 0), "hidden");
+    return dc_json_bool(finding, "plans_differ") || is_hidden ? "unknown" : "bug";
 }
 
 static json_t *first_token(const dc_session *s, const dc_contrast *c)

@@ -96,7 +96,18 @@ void dc_result_add_outputs(dc_session *s, const dc_run *run)
 {
     json_t *environment = dc_json_at(s->result, "environment"),
            *own = dc_json_at(run->outcome.json, "environment");
-    if (!dc_json_at(environment, "backend")) json_object_update(environment, own);
+    if (!dc_json_at(environment, "backend")) {
+        json_object_update(environment, own);
+        const char *reason = s->scenario->why_cpu
+                                 ? s->scenario->why_cpu
+                                 : dc_json_string(run->outcome.json, "backend_reason");
+        json_object_set_new(environment, "backend_reason", json_string(reason));
+    }
+    json_object_update_missing(environment, own); /* libraries that only this run opened */
+    size_t i;
+    const json_t *note;
+    json_array_foreach (dc_json_at(run->outcome.json, "notes"), i, note)
+        dc_session_note(s, "%s", json_string_value(note));
     if (dc_json_bool(own, "simulated")) json_object_set_new(environment, "simulated", json_true());
     json_object_set(run->json, "observed", dc_json_at(run->outcome.json, "observed"));
 

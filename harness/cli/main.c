@@ -7,6 +7,7 @@ static const struct {
     int (*run)(int argc, char **argv);
 } commands[] = {
     { "run", "check scenarios, find the first tensor that differs, and report", dc_command_run },
+    { "doctor", "list devices and libraries, and check every kernel on them", dc_command_doctor },
 };
 
 static void print_usage(FILE *to)

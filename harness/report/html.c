@@ -1,4 +1,5 @@
 /* Arranges a result for assets/report.html. */
+#include "base/embed.h"
 #include "harness/report/report.h"
 #include "harness/report/template.h"
 #include "harness/report/words.h"

@@ -9,12 +9,6 @@
 
 #include "base/json.h"
 
-/* Defines `symbol` as the NUL-terminated content of a file, given from the project's root. */
-#define DC_EMBED(symbol, path)                                                    \
-    __asm__(".pushsection .rodata\n" #symbol ":\n.incbin \"" path "\"\n.byte 0\n" \
-            ".popsection");                                                       \
-    extern const char symbol[] __attribute__((visibility("hidden"))) /* NOLINT: a declaration */
-
 void dc_template_fill(dc_text *out, const char *source, const json_t *data);
 
 #endif

@@ -103,6 +103,7 @@ char *dc_words_evidence(const json_t *run)
         { "isa", "kernels", "", " kernels" },
         { "backend", "backend", "on ", "" },
         { "collectives", "collectives", "", " collectives" },
+        { "matmul", "matmul", "", " matmul" },
     };
     const json_t *observed = dc_json_at(run, "observed");
     if (!observed) return visible(dc_strdup(dc_json_string(run, "error")));
@@ -239,6 +240,9 @@ dc_lines dc_words_finding(const json_t *finding)
     const char *class = dc_json_string(finding, "class");
     if (dc_streq(class, "bug"))
         SAY(&lines, "class", "bug: equal inputs and equal plans gave different results");
+    else if (dc_json_at(finding, "tensor") && !dc_json_bool(finding, "plans_differ"))
+        SAY(&lines, "class", "%s: a library was asked the same thing twice and gave two answers",
+            class);
     else if (dc_json_at(finding, "tensor"))
         SAY(&lines, "class",
             "%s: the plans differ, so rounding may explain it; it was not judged against fp64",
@@ -276,6 +280,10 @@ dc_lines dc_words_outcome(const json_t *result)
     dc_lines lines = { 0 };
     size_t i;
     const json_t *item, *golden = dc_json_at(result, "golden");
+    if (dc_json_at(result, "environment.backend") &&
+        !dc_streq(dc_json_string(result, "environment.backend_reason"), "the scenario asks for it"))
+        SAY(&lines, "backend", "%s, since %s", dc_json_string(result, "environment.backend"),
+            dc_json_string(result, "environment.backend_reason"));
     json_array_foreach (dc_json_at(result, "controls"), i, item)
         SAY(&lines, "control", "%s, run again in a fresh process, %s", dc_json_string(item, "run"),
             dc_streq(dc_json_string(item, "status"), "identical") ? "repeats itself"

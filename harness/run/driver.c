@@ -182,6 +182,18 @@ static void keep_row(void *context, int tap, const float *rows)
         json_array_append_new(d->row, json_integer(dc_bits(rows[first + i])));
 }
 
+static json_t *describe_run(const driver *d)
+{
+    const dc_placement *placement = dc_engine_placement(d->engine);
+    json_t *notes = json_array();
+    for (int i = 0; i < placement->notes.n; i++)
+        json_array_append_new(notes, dc_json_from_string(placement->notes.at[i]));
+    return json_pack("{sO so so so so sO*}", "requests", d->requests, "observed",
+                     dc_observed_to_json(&d->observed, d->engine, &d->job->settings.engine),
+                     "environment", dc_environment_of(d->engine), "backend_reason",
+                     dc_json_from_string(placement->reason), "notes", notes, "row", d->row);
+}
+
 dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE *recording,
                    const dc_progress *progress, dc_error *err)
 {
@@ -194,10 +206,7 @@ dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE 
     dc_status st = dc_engine_new(&d.engine, model, &options, err);
     for (; st == DC_OK && d.pass < job->n_passes && !is_cut_short(&d); d.pass++)
         st = run_pass(&d, err);
-    if (st == DC_OK)
-        *out = json_pack("{sO so so sO*}", "requests", d.requests, "observed",
-                         dc_observed_to_json(&d.observed, d.engine, &job->settings.engine),
-                         "environment", dc_environment_of(d.engine), "row", d.row);
+    if (st == DC_OK) *out = describe_run(&d);
     dc_engine_free(d.engine);
     json_decref(d.requests);
     json_decref(d.row);

@@ -170,7 +170,7 @@ dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
     if (st == DC_OK && !write_json(fds[JOB], json))
         st = dc_fail(err, "cannot write a scratch file (see TMPDIR): %s", strerror(errno));
     json_decref(json);
-    if (st == DC_OK) st = supervise(fds, job->settings.timeout, progress, label, err);
+    if (st == DC_OK) st = supervise(fds, job->settings.engine.timeout, progress, label, err);
     if (st == DC_OK) st = collect(out, fds, taps, err);
     if (st != DC_OK) dc_outcome_release(out);
     for (int c = 0; c < N_CHANNELS; c++)

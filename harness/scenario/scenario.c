@@ -114,6 +114,21 @@ static dc_status read_expect(json_t **out, const dc_node *node, dc_error *err)
     return DC_OK;
 }
 
+/* Threads and instruction sets mean nothing to a GPU, so a scenario that sets them is about the
+ * CPU. */
+static void settle_backend(dc_scenario *s)
+{
+    dc_run_spec *runs = s->matrix.runs.at;
+    bool is_about_cpu = false;
+    for (int i = 0; i < s->matrix.runs.n; i++)
+        is_about_cpu |= runs[i].settings.engine.threads || runs[i].settings.engine.isa;
+    if (is_about_cpu && runs[0].settings.engine.backend == DC_BACKEND_AUTO)
+        s->why_cpu = "the scenario sets threads or isa";
+    for (int i = 0; is_about_cpu && i < s->matrix.runs.n; i++)
+        if (runs[i].settings.engine.backend == DC_BACKEND_AUTO)
+            runs[i].settings.engine.backend = DC_BACKEND_CPU;
+}
+
 static dc_status read_scenario(dc_scenario *s, const dc_strings *sets, dc_error *err)
 {
     dc_node *root = NULL;
@@ -133,6 +148,7 @@ static dc_status read_scenario(dc_scenario *s, const dc_strings *sets, dc_error 
     DC_TRY(dc_settings_read(&base, "engine", dc_node_get(root, "engine"), err));
     DC_TRY(dc_settings_read(&base, "generate", dc_node_get(root, "generate"), err));
     DC_TRY(dc_matrix_read(&s->matrix, &s->document, root, &base, err));
+    settle_backend(s);
     DC_TRY(read_compare(&s->compare, dc_node_get(root, "compare"), err));
     DC_TRY(dc_node_string(&golden, dc_node_get(root, "golden"), "golden", err));
     if (golden) s->golden = dc_path_resolve(s->folder, golden);

@@ -20,6 +20,7 @@ typedef struct {
     char *name;
     const dc_node *model, *prompts;
     dc_matrix_spec matrix;
+    const char *why_cpu; /* if that was settled here for `backend: auto`; or NULL */
     dc_compare compare;
     char *golden;   /* a path, or NULL */
     json_t *expect; /* always a mapping, with a verdict */

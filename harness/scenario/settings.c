@@ -8,7 +8,7 @@ typedef enum { COUNT, CHOICE, DTYPE, FLAG, OPS } value_type;
 
 struct dc_setting {
     const char *name;
-    size_t offset;
+    int offset;
     value_type type;
     const char *evidence;
     int high;                 /* of a COUNT, which starts at 1 */
@@ -24,22 +24,24 @@ static const dc_setting table[] = {
     { "dtype", ENGINE(dtype), DTYPE, "dtype", .words = dc_dtype_names },
     { "numerics", ENGINE(tuned), CHOICE, "tuned_ops", WORDS("invariant", "tuned") },
     { "pin", ENGINE(pin), OPS, "tuned_ops", .words = dc_pinnable_names },
+    { "matmul", ENGINE(matmul), CHOICE, "matmul", WORDS("auto", "own", "vendor") },
     { "batch", ENGINE(batch), COUNT, "max_batch", 4096 },
     { "tp", ENGINE(tp), COUNT, "ranks", DC_MAX_RANKS },
     { "collectives", ENGINE(collectives), CHOICE, "collectives", WORDS("auto", "local", "nccl") },
     { "threads", ENGINE(threads), COUNT, "threads", 256, WORDS("auto") },
     { "isa", ENGINE(isa), CHOICE, "kernels", .words = dc_isa_names },
     { "prefill_chunk", ENGINE(prefill_chunk), COUNT, "max_chunk", 1 << 24, WORDS("whole") },
-    { "timeout", offsetof(dc_settings, timeout), COUNT, NULL, 1000000 },
+    { "timeout", ENGINE(timeout), COUNT, NULL, 1000000 },
     { "generate.max_tokens", GENERATE(max_tokens), COUNT, NULL, 1 << 24 },
     { "generate.ignore_eos", GENERATE(ignore_eos), FLAG },
 };
 
 dc_settings dc_settings_default(void)
 {
-    return (dc_settings){ .engine = { .dtype = DC_DTYPE_OF_CHECKPOINT, .batch = 1, .tp = 1 },
-                          .generate = { .max_tokens = 32 },
-                          .timeout = 900 };
+    return (dc_settings){
+        .engine = { .dtype = DC_DTYPE_OF_CHECKPOINT, .batch = 1, .tp = 1, .timeout = 900 },
+        .generate = { .max_tokens = 32 }
+    };
 }
 
 const char *dc_setting_name_at(int i)

@@ -11,7 +11,7 @@ enum { DC_DTYPE_OF_CHECKPOINT = -1 };
 typedef struct {
     dc_engine_settings engine;
     dc_generate generate;
-    int timeout; /* seconds that a run may go without finishing a step */
+
 } dc_settings;
 
 typedef struct dc_setting dc_setting;

@@ -53,21 +53,28 @@ static void try_norm(dc_trial *t, const int *shape)
         dc_oracle_norm(t->exact + r * width, &host);
 }
 
-/* rows, n, k, tuned, first column, bias */
+/* rows, n, k, tuned, first column, bias, all ones (which shows a lost tail of K exactly) */
 static void try_matmul(dc_trial *t, const int *shape)
 {
     size_t rows = shape[0], n = shape[1], k = shape[2], first = shape[4];
-    const float *x = dc_trial_values(t, rows * k, 1), *w = dc_trial_values(t, (first + n) * k, 1);
+    float *x = dc_trial_values(t, rows * k, 1), *w = dc_trial_values(t, (first + n) * k, 1);
+    for (size_t i = 0; shape[6] && i < DC_MAX(rows, n) * k; i++)
+        x[i % (rows * k)] = w[i % (n * k)] = 1;
     const float *bias = shape[5] ? dc_trial_values(t, n, 1) : NULL;
     dc_plan plan =
         dc_plan_matmul((dc_numerics){ shape[3] ? ~0U : 0, t->dtype }, shape[0], shape[2]);
     float *out = dc_trial_output(t, rows * n);
-    DC_RUN(t->device, matmul, .out = out, .x = UPLOAD(x, rows * k), .bias = UPLOAD(bias, n),
-           .w = dc_trial_matrix(t, w, shape[4] + shape[1], shape[2]), .rows = shape[0],
-           .first = shape[4], .n = shape[1], .segment = plan.segment, .partial = plan.partial);
-    for (size_t i = 0; i < rows * n; i++)
+    dc_matmul_args args = {
+        out,          UPLOAD(x, rows * k), UPLOAD(bias, n), .rows = shape[0], .first = shape[4],
+        .n = shape[1]
+    };
+    args.w = dc_trial_matrix(t, w, shape[4] + shape[1], shape[2]);
+    dc_device_matmul(t->device, args, &plan, t->flags & DC_CASE_VENDOR);
+    for (size_t i = 0; i < rows * n && !t->device->failed; i++) {
         t->exact[i] =
             dc_oracle_dot(x + i / n * k, w + (first + i % n) * k, bias ? bias[i % n] : 0, &plan);
+        if (shape[6] && (t->dtype == DC_FP32 || k <= 256)) t->exact[i].bound = 0;
+    }
 }
 
 /* rows, heads, head_dim, pairs */
@@ -275,7 +282,12 @@ static void try_fingerprint(dc_trial *t, const int *shape)
     }
 }
 
-enum { QUICK = DC_CASE_QUICK, EXTREME = DC_CASE_EXTREME, TINY = DC_CASE_TINY };
+enum {
+    QUICK = DC_CASE_QUICK,
+    EXTREME = DC_CASE_EXTREME,
+    TINY = DC_CASE_TINY,
+    VENDOR = DC_CASE_VENDOR
+};
 
 const dc_case dc_cases[] = {
     { "embed", "tokens alone", try_embed, { 5, 33, 0 }, 0 },
@@ -298,6 +310,8 @@ const dc_case dc_cases[] = {
     { "matmul", "5 rows", try_matmul, { 5, 300, 100 }, 0 },
     { "matmul", "GEMM", try_matmul, { 35, 21, 263, 0, 32, 1 }, QUICK },
     { "matmul", "GEMM, several tiles", try_matmul, { 131, 141, 515, 0, 48, 1 }, 0 },
+    { "matmul", "GEMM, one large tile", try_matmul, { 97, 65, 17 }, QUICK },
+    { "matmul", "2 K-splits in place, a short K", try_matmul, { 20, 9, 17, 1 }, 0 },
     { "matmul", "4 K-splits", try_matmul, { 3, 50, 301, 1, 0, 1 }, 0 },
     { "matmul", "2 K-splits in place", try_matmul, { 6, 40, 70, 1 }, QUICK },
     { "matmul", "2 K-splits in place, GEMM", try_matmul, { 63, 67, 330, 1, 16, 1 }, 0 },
@@ -305,6 +319,15 @@ const dc_case dc_cases[] = {
     { "matmul", "subnormal sums", try_matmul, { 7, 70, 300 }, TINY },
     { "matmul", "extreme values", try_matmul, { 9, 70, 41, 1, 0, 1 }, EXTREME },
     { "matmul", "extreme values, GEMM", try_matmul, { 40, 70, 41, 0, 0, 1 }, EXTREME },
+    { "matmul", "the vendor's, one row", try_matmul, { 1, 200, 1000, 1, 0, 1 }, VENDOR },
+    { "matmul", "the vendor's, a shard", try_matmul, { 5, 37, 131, 1, 16, 1 }, VENDOR | QUICK },
+    { "matmul", "the vendor's, many rows", try_matmul, { 130, 64, 264, 1 }, VENDOR },
+    { "matmul", "the vendor's, all ones", try_matmul, { 2, 16, 255, 1, 0, 0, 1 }, VENDOR | QUICK },
+    { "matmul",
+      "the vendor's, all ones, a long K",
+      try_matmul,
+      { 8, 32, 11008 + 8, 1, 0, 0, 1 },
+      VENDOR },
     { "rope", "whole heads", try_rope, { 33, 5, 64, 32 }, 0 },
     { "rope", "part of each head", try_rope, { 3, 2, 20, 5 }, QUICK },
     { "rope", "extreme values", try_rope, { 30, 3, 40, 20 }, EXTREME },

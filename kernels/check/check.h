@@ -3,7 +3,7 @@
 #ifndef DC_CHECK_H
 #define DC_CHECK_H
 
-#include "kernels/device.h"
+#include "kernels/collectives.h"
 
 typedef struct dc_trial dc_trial;
 
@@ -18,6 +18,7 @@ enum {
     DC_CASE_QUICK = 1,   /* part of the short form, which reaches every kernel */
     DC_CASE_EXTREME = 2, /* inputs hold NaNs, infinities and subnormals; only bits are compared */
     DC_CASE_TINY = 4,    /* inputs are so small that products are subnormal */
+    DC_CASE_VENDOR = 8,  /* for a device whose vendor library is open; only the bound applies */
 };
 
 extern const dc_case dc_cases[];
@@ -25,5 +26,7 @@ extern const int dc_n_cases;
 
 /* The error names the case, the element and both values. */
 dc_status dc_check_case(dc_device *device, const dc_case *c, dc_dtype dtype, dc_error *err);
+
+dc_status dc_check_collectives(dc_comm *comm, dc_dtype dtype, dc_error *err);
 
 #endif

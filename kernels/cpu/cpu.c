@@ -26,6 +26,7 @@ static void *cpu_alloc(dc_device *device, size_t size)
 
 static void cpu_release(dc_device *device, void *memory)
 {
+    dc_openblas_forget((dc_cpu *)device, memory);
     free(memory);
 }
 
@@ -49,6 +50,7 @@ static void cpu_close(dc_device *device)
     dc_cpu *cpu = (dc_cpu *)device;
     dc_pool_free(cpu->pool);
     dc_device_release(device, cpu->scratch.memory);
+    free(cpu->plain_copies.at);
     free(cpu);
 }
 
@@ -117,7 +119,9 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
                                         .upload = cpu_transfer,
                                         .download = cpu_transfer,
                                         .wait = cpu_wait,
-                                        .close = cpu_close };
+                                        .close = cpu_close,
+                                        .open_vendor = dc_openblas_open,
+                                        .vendor_matmul = dc_openblas_matmul };
     *out = NULL;
     if (isa == DC_ISA_AUTO)
         for (isa = DC_ISA_AVX512BF16; !kernels_for(isa);)
@@ -132,8 +136,9 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
     cpu->pool = pool;
     cpu->device = (dc_device){ .backend = &backend,
                                .ops = kernels_for(isa),
-                               .kernels = dc_isa_names[isa],
+
                                .n_threads = n_threads };
+    snprintf(cpu->device.kernels, sizeof cpu->device.kernels, "%s", dc_isa_names[isa]);
     read_processor_name(cpu->device.name, sizeof cpu->device.name);
     *out = &cpu->device;
     return DC_OK;

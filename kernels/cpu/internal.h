@@ -6,9 +6,15 @@
 #include "kernels/device.h"
 
 typedef struct {
+    const void *of; /* a matrix's data */
+    float *values;
+} dc_plain_copy;
+
+typedef struct {
     dc_device device;
     dc_pool *pool;
-    dc_buffer scratch; /* for the length of one op */
+    dc_buffer scratch;                   /* for the length of one op */
+    DC_LIST(dc_plain_copy) plain_copies; /* for OpenBLAS */
 } dc_cpu;
 
 extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16;
@@ -17,6 +23,10 @@ extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16
  * `item_cost` elements of an addition. */
 void dc_cpu_share(dc_device *device, dc_range_fn *work, const void *context, size_t n,
                   size_t item_cost);
+
+dc_status dc_openblas_open(dc_device *device, dc_error *err);
+void dc_openblas_matmul(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan);
+void dc_openblas_forget(dc_cpu *cpu, const void *memory); /* that is being released */
 
 /* The last stage of a sum over lanes (see ops.h). */
 static inline float dc_fold_lanes(float *lanes, int n_lanes)

@@ -109,8 +109,10 @@ static void scalar_kv_read(dc_device *device, const dc_kv_read_args *a)
         float *out = a->out + 2 * width * r;
         for (int h = 0; h < kv->n_heads; h++) {
             for (int d = 0; d < kv->head_dim; d++, out++) {
-                out[0] = dc_load(kv->keys, dc_kv_key_at(kv, slot, h, d), kv->dtype);
-                out[width] = dc_load(kv->values, dc_kv_value_at(kv, slot, h, d), kv->dtype);
+                out[0] =
+                    dc_round(dc_load(kv->keys, dc_kv_key_at(kv, slot, h, d), kv->dtype), DC_FP32);
+                out[width] = dc_round(
+                    dc_load(kv->values, dc_kv_value_at(kv, slot, h, d), kv->dtype), DC_FP32);
             }
         }
     }

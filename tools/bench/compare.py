@@ -47,7 +47,7 @@ def start_detcheck(command: list[str]) -> tuple[str, Timer]:
 
     def timer(work: Workload) -> tuple[float, float]:
         print(work.sequences, work.prompt_tokens, work.new_tokens, file=process.stdin, flush=True)
-        prefill, decode = read_line().split()
+        prefill, decode = read_line().split()[-2:]
         return float(prefill), float(decode)
 
     return read_line(), timer

@@ -57,7 +57,9 @@ static dc_status measure(dc_engine *engine, const dc_config *config, char *line,
     double prefilled = dc_seconds();
     while (st == DC_OK && dc_engine_n_unfinished(engine))
         st = dc_engine_step(engine, err);
-    if (st == DC_OK) printf("%.6f %.6f\n", prefilled - start, dc_seconds() - prefilled);
+    if (st == DC_OK)
+        printf("%ld sequences, %ld prompt tokens, %ld new: %.6f %.6f\n", n, n_prompt, n_new,
+               prefilled - start, dc_seconds() - prefilled);
     fflush(stdout);
     for (int s = 0; s < n; s++)
         dc_sequence_free(sequences[s]);
@@ -74,8 +76,9 @@ int main(int argc, char **argv)
     if (st == DC_OK) st = dc_model_open(&model, argv[1], &err);
     if (st == DC_OK) st = dc_engine_new(&engine, model, &options, &err);
     if (st == DC_OK) {
-        const dc_device *device = dc_engine_comm(engine)->devices[0];
-        printf("%s, %s kernels\n", device->name, device->kernels);
+        const dc_device *device = dc_engine_placement(engine)->devices.at[0];
+        printf("%s%s, %s kernels\n", device->name, device->is_simulated ? " (SIMULATED)" : "",
+               device->kernels);
         fflush(stdout);
     }
     for (char line[128]; st == DC_OK && fgets(line, sizeof line, stdin);)

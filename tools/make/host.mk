@@ -9,7 +9,7 @@ EXACT := -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
 	-Wno-unused-parameter -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) $(call flags_of,--cflags $(LIBRARIES))
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. $(CUDA_FLAGS) $(WARNINGS) $(call flags_of,--cflags $(LIBRARIES))
 COMPILE = $(CC) $(LANGUAGE) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(SANITIZERS) -pthread -MMD -MP
 LINK = $(CC) $(SANITIZERS) $(LDFLAGS) -pthread
 LIBS := $(call flags_of,--libs $(LIBRARIES)) -lm -ldl
@@ -20,11 +20,11 @@ FLAGS_avx2 := -mavx2 -mfma -mf16c
 FLAGS_avx512 := $(FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 FLAGS_avx512bf16 := $(FLAGS_avx512) -mavx512bf16
 
-sources_in = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
+sources_in = $(filter-out $(WITHOUT),$(sort $(shell find $(1) -name '*.c')))
 objects_of = $(1:%.c=$(BUILD)/obj/%.o)
 SIMD_SOURCES := $(call sources_in,kernels/cpu/simd)
 SOURCES := $(filter-out $(SIMD_SOURCES) harness/cli/main.c,$(call sources_in,base kernels engine harness))
-TEST_SOURCES := $(wildcard tests/*.c)
+TEST_SOURCES := $(call sources_in,tests)
 OBJECTS := $(call objects_of,$(SOURCES)) \
 	$(foreach isa,$(ISAS),$(SIMD_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
 
@@ -34,6 +34,7 @@ check-packages:
 $(BUILD)/detcheck: $(call objects_of,harness/cli/main.c) $(OBJECTS)
 	@echo "  LINK  $@"
 	@$(LINK) -o $@ $^ $(LIBS)
+	@$(if $(strip $(BUILD_NOTE)),echo "$(strip $(BUILD_NOTE))")
 
 $(BUILD)/run-tests: $(call objects_of,$(TEST_SOURCES)) $(OBJECTS)
 	@echo "  LINK  $@"
@@ -51,7 +52,7 @@ $(BUILD)/flags: check-packages
 $(BUILD)/obj/%.o: %.c $(BUILD)/flags
 	@echo "  CC    $<"
 	@mkdir -p $(@D)
-	@$(COMPILE) $(EXTRA) -c -o $@ $<
+	@$(COMPILE) -c -o $@ $<
 
 define isa_rule
 $(BUILD)/obj/%.$(1).o: %.c $(BUILD)/flags
@@ -72,6 +73,6 @@ TIDY := clang-tidy --quiet
 tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(call sources_in,base kernels engine harness tests tools))) \
 	$(addprefix tidy-simd/,$(SIMD_SOURCES))
 tidy/%:
-	@$(TIDY) $* -- $(LANGUAGE) $(EXTRA) -fno-caret-diagnostics
+	@$(TIDY) $* -- $(LANGUAGE) -fno-caret-diagnostics
 tidy-simd/%:
 	@$(foreach isa,$(filter-out avx512,$(ISAS)),$(TIDY) $* -- $(LANGUAGE) $(FLAGS_$(isa)) -DDC_ISA=$(isa) -fno-caret-diagnostics &&) true

@@ -241,6 +241,7 @@ DC_INLINE void read_row_as(const dc_kv_read_args *a, int row, dc_dtype dtype)
         for (size_t d = 0; d < (size_t)kv.head_dim; d++)
             out[width + d] = dc_load(kv.values, value + d, dtype);
     }
+    round_all(a->out + 2 * width * row, 2 * width, DC_FP32);
 }
 
 static void read_rows(const void *context, size_t begin, size_t end)

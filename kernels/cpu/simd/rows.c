@@ -9,9 +9,7 @@ enum { STRIP = 1024 }; /* elements that stay in the L1 cache between an op and i
 /* The sum over lanes of x - mean, or of its square. */
 DC_INLINE float sum_in_lanes(const float *x, int width, float mean, int n_lanes, bool squared)
 {
-    float lanes[DC_MAX_NORM_LANES];
-    for (int l = 0; l < n_lanes; l++)
-        lanes[l] = 0.0f;
+    float lanes[DC_MAX_NORM_LANES] = { 0 };
     for (int i = 0; i < width; i += n_lanes) {
         for (int l = 0; l < DC_MIN(n_lanes, width - i); l++) {
             float d = x[i + l] - mean;

@@ -1,0 +1,109 @@
+#include "engine/placement.h"
+
+#include "kernels/check/check.h"
+#include "kernels/cuda/cuda.h"
+
+static dc_status add_gpu(dc_placement *p, dc_error *err)
+{
+    dc_device *device;
+    DC_TRY(dc_cuda_open(&device, p->devices.n, err));
+    DC_PUSH(p->devices, device);
+    return DC_OK;
+}
+
+/* Having no usable GPU is a reason for the CPU; having one that fails is an error. */
+static dc_status choose_backend(dc_placement *p, int *n_gpus, const dc_engine_settings *s,
+                                dc_error *err)
+{
+    dc_status st = DC_NOT_FOUND;
+    if (s->backend != DC_BACKEND_CPU && dc_cuda_count(n_gpus, err) == DC_OK) st = add_gpu(p, err);
+    if (st == DC_ERROR) return st;
+    if (st != DC_OK && s->backend == DC_BACKEND_CUDA)
+        return dc_fail(err, "backend is cuda, but %s", err->message);
+    if (s->backend != DC_BACKEND_AUTO)
+        p->reason = dc_strdup("the scenario asks for it");
+    else
+        p->reason = st == DC_OK
+                        ? dc_format("the driver offers %d GPU%s", *n_gpus, dc_plural(*n_gpus))
+                        : dc_strdup(err->message);
+    if (st == DC_OK) return DC_OK;
+
+    dc_device *cpu;
+    *n_gpus = 0;
+    DC_TRY(dc_cpu_open(&cpu, s->isa, s->threads, err));
+    DC_PUSH(p->devices, cpu);
+    return DC_OK;
+}
+
+static dc_status choose_collectives(dc_placement *p, int n_gpus, const dc_engine_settings *s,
+                                    dc_error *err)
+{
+    char version[32];
+    bool wants_nccl =
+        s->tp > 1 && (s->collectives == DC_COMM_NCCL || (s->collectives == DC_COMM_AUTO && n_gpus));
+    if (wants_nccl && s->tp > n_gpus)
+        dc_error_set(err, "NCCL needs a GPU for each of the %d ranks, and this run has %d", s->tp,
+                     n_gpus);
+    else if (wants_nccl && dc_nccl_version(version, err) == DC_OK) {
+        while (p->devices.n < s->tp)
+            DC_TRY(add_gpu(p, err));
+        return dc_comm_nccl(&p->comm, p->devices.at, s->tp, s->timeout / 2.0, err);
+    }
+    if (wants_nccl && s->collectives == DC_COMM_NCCL)
+        return dc_fail(err, "collectives is nccl, but %s", err->message);
+    if (wants_nccl)
+        DC_PUSH(p->notes,
+                dc_format("%d ranks share one GPU, on local collectives: %s", s->tp, err->message));
+    p->comm = dc_comm_local(p->devices.at[0], s->tp);
+    return DC_OK;
+}
+
+/* The simulator's stand-in for cuBLAS has nothing to teach, so it runs only when it is asked for.
+ */
+static dc_status choose_matmul(dc_placement *p, bool on_gpu, const dc_engine_settings *s,
+                               dc_error *err)
+{
+    bool by_default = s->matmul == DC_MATMUL_AUTO && on_gpu && !p->devices.at[0]->is_simulated;
+    p->vendor_matmul = dc_is_tuned(dc_engine_numerics(s), DC_OP_MATMUL) &&
+                       (by_default || s->matmul == DC_MATMUL_VENDOR);
+    for (int i = 0; p->vendor_matmul && i < p->devices.n; i++)
+        if (p->devices.at[i]->backend->open_vendor(p->devices.at[i], err) != DC_OK)
+            return dc_fail(err,
+                           "the vendor's matmul cannot be used, so set engine.matmul to 'own': %s",
+                           err->message);
+    return DC_OK;
+}
+
+static dc_status check_briefly(const dc_placement *p, dc_dtype dtype, dc_error *err)
+{
+    for (int i = 0; i < p->devices.n; i++)
+        for (const dc_case *c = dc_cases; c < dc_cases + dc_n_cases; c++)
+            if (c->flags & DC_CASE_QUICK && (p->vendor_matmul || !(c->flags & DC_CASE_VENDOR)))
+                DC_TRY(dc_check_case(p->devices.at[i], c, dtype, err));
+    return p->devices.n > 1 ? dc_check_collectives(p->comm, dtype, err) : DC_OK;
+}
+
+dc_status dc_placement_open(dc_placement *out, const dc_engine_settings *settings, dc_error *err)
+{
+    int n_gpus = 0;
+    *out = (dc_placement){ 0 };
+    DC_TRY(choose_backend(out, &n_gpus, settings, err));
+    DC_TRY(choose_collectives(out, n_gpus, settings, err));
+    DC_TRY(choose_matmul(out, n_gpus > 0, settings, err));
+    if (n_gpus && check_briefly(out, settings->dtype, err) != DC_OK)
+        return dc_fail(err,
+                       "%s failed the check before its first use, so its results would mean "
+                       "nothing; see 'detcheck doctor'. %s",
+                       out->devices.at[0]->name, err->message);
+    return DC_OK;
+}
+
+void dc_placement_release(dc_placement *p)
+{
+    if (p->comm) p->comm->calls->close(p->comm);
+    for (int i = 0; i < p->devices.n; i++)
+        dc_device_close(p->devices.at[i]);
+    free(p->devices.at);
+    free(p->reason);
+    dc_strings_free(&p->notes);
+}

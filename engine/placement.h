@@ -1,0 +1,21 @@
+/* placement.h: where the ranks run. It settles every `auto` of the settings, and says why. */
+#ifndef DC_PLACEMENT_H
+#define DC_PLACEMENT_H
+
+#include "engine/settings.h"
+#include "kernels/collectives.h"
+
+typedef struct {
+    DC_LIST(dc_device *) devices;
+    dc_comm *comm;
+    bool vendor_matmul;
+    char *reason;     /* for the back end */
+    dc_strings notes; /* for the user */
+} dc_placement;
+
+/* A GPU's kernels and collectives are put through the short check first, so that a broken one is
+ * never reported as a divergence. Release `out` whether or not this succeeds. */
+dc_status dc_placement_open(dc_placement *out, const dc_engine_settings *settings, dc_error *err);
+void dc_placement_release(dc_placement *placement);
+
+#endif

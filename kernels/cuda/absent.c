@@ -1,0 +1,48 @@
+/* What stands in for the parts that the build found no toolkit or header for. */
+#include "kernels/cuda/cuda.h"
+
+#ifndef DC_HAVE_CUDA
+dc_status dc_cuda_count(int *n_devices, dc_error *err)
+{
+    *n_devices = 0;
+    return dc_fail(err, "detcheck was built without nvcc");
+}
+
+dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err)
+{
+    *out = NULL;
+    return dc_cuda_count(&ordinal, err);
+}
+#endif
+
+#if defined(DC_HAVE_CUDA) && !defined(DC_HAVE_CUBLAS)
+#include "kernels/cuda/internal.h"
+
+dc_status dc_cublas_open(dc_device *device, dc_error *err)
+{
+    return dc_fail(err, "detcheck was built without cublasLt.h");
+}
+
+void dc_cublas_matmul(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan)
+{
+    dc_device_fail(device, "detcheck was built without cublasLt.h");
+}
+
+void dc_cublas_close(dc_gpu *gpu)
+{
+}
+#endif
+
+#ifndef DC_HAVE_NCCL
+dc_status dc_nccl_version(char out[32], dc_error *err)
+{
+    return dc_fail(err, "detcheck was built without nccl.h");
+}
+
+dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, double deadline_s,
+                       dc_error *err)
+{
+    *out = NULL;
+    return dc_nccl_version(NULL, err);
+}
+#endif

@@ -1,0 +1,22 @@
+/* cuda.h: the CUDA back end. The driver, cuBLASLt and NCCL are opened when they are first needed,
+ * so one binary starts on any machine. In a build without them, these calls fail and say so. */
+#ifndef DC_CUDA_H
+#define DC_CUDA_H
+
+#include "kernels/collectives.h"
+
+/* Fails, with the reason, unless there is a driver that can run our kernels and at least one GPU.
+ */
+dc_status dc_cuda_count(int *n_devices, dc_error *err);
+
+/* DC_NOT_FOUND for a GPU that is too old. */
+dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err);
+
+dc_status dc_nccl_version(char out[32], dc_error *err);
+
+/* A GPU for each rank. If their work does not finish within `deadline_s` of a wait, or NCCL reports
+ * a failure, all of it is aborted and every device fails. Close it before the devices. */
+dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, double deadline_s,
+                       dc_error *err);
+
+#endif

@@ -1,0 +1,76 @@
+/* The ops that give each element a thread. Launch <<<enough blocks, DC_FLAT_THREADS>>>. */
+#include "kernels/cuda/device/common.cuh"
+
+DC_INLINE float weight_at(const dc_matrix &w, int column, size_t k)
+{
+    return dc_load(w.data, k * w.stride + column, w.dtype);
+}
+
+KERNEL(embed, dc_embed_args, DC_FLAT_THREADS)
+{
+    size_t i = flat_index(), row = i / a.table.k, k = i % a.table.k;
+    if (row >= a.rows) return;
+    float x = weight_at(a.table, a.tokens[row], k);
+    if (a.learned.data) x += weight_at(a.learned, a.positions[row], k);
+    a.out[i] = dc_round(x, a.table.dtype);
+}
+
+KERNEL(rope, dc_rope_args, DC_FLAT_THREADS)
+{
+    size_t i = flat_index(), row = i / a.head_dim / a.n_heads;
+    if (row >= a.rows) return;
+    int d = i % a.head_dim, n = a.n_pairs;
+    float x = a.x[i];
+    if (d < 2 * n) {
+        const float *cosine = a.angles + (size_t)a.positions[row] * 2 * n + (d < n ? d : d - n);
+        x = dc_round(dc_rotate(x, d < n ? -a.x[i + n] : a.x[i - n], cosine[0], cosine[n]), a.dtype);
+    }
+    a.out[i] = x;
+}
+
+KERNEL(activate, dc_activate_args, DC_FLAT_THREADS)
+{
+    size_t i = flat_index();
+    if (i >= a.n) return;
+    float y = dc_activate((a.gate ? a.gate : a.up)[i], a.kind);
+    a.out[i] = dc_round(a.gate ? y * a.up[i] : y, a.dtype);
+}
+
+KERNEL(add, dc_add_args, DC_FLAT_THREADS)
+{
+    size_t i = flat_index();
+    if (i < a.n) a.out[i] = dc_round(a.a[i] + a.b[i], a.dtype);
+}
+
+KERNEL(copy, dc_copy_args, DC_FLAT_THREADS)
+{
+    size_t row = flat_index() / a.width, column = flat_index() % a.width;
+    if (row >= a.rows) return;
+    size_t from = a.pick ? a.pick[row] : row;
+    a.out[row * a.out_stride + column] = a.x[from * a.x_stride + column];
+}
+
+KERNEL(ring_sum, dc_ring_sum_args, DC_FLAT_THREADS)
+{
+    size_t i = flat_index();
+    if (i >= a.n) return;
+    int start = i / DC_CEIL_DIV(a.n, a.n_ranks) + 1;
+    float sum = a.parts[start % a.n_ranks][i];
+    for (int hop = 1; hop < a.n_ranks; hop++)
+        sum = dc_round(sum + a.parts[(start + hop) % a.n_ranks][i], a.dtype);
+    a.out[i] = sum;
+}
+
+KERNEL(narrow, dc_cast_args, DC_FLAT_THREADS)
+{
+    size_t i = flat_index();
+    if (i < a.n) dc_store(a.narrow, i, a.wide[i], a.dtype);
+}
+
+KERNEL(widen, dc_cast_args, DC_FLAT_THREADS)
+{
+    size_t i = flat_index();
+    if (i >= a.n) return;
+    float x = dc_load(a.narrow, i, a.dtype);
+    a.wide[i] = dc_round(a.bias ? x + a.bias[i % a.width] : x, a.dtype);
+}

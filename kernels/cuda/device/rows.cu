@@ -1,0 +1,92 @@
+/* The ops that reduce a row. */
+#include "kernels/cuda/device/common.cuh"
+
+/* The sum of x - mean, or of its square, over 32 or 128 lanes. With 128, a thread is four lanes, 32
+ * apart, and folds them itself before the warp does. */
+template <bool SQUARED>
+DC_INLINE float sum_in_lanes(const float *x, int width, float mean, int n_lanes)
+{
+    float lanes[DC_MAX_NORM_LANES / WARP] = {};
+    for (int i = lane_id(); i < width; i += n_lanes) {
+#pragma unroll
+        for (int l = 0; l < DC_MAX_NORM_LANES / WARP; l++) {
+            if (l * WARP >= n_lanes || i + l * WARP >= width) break;
+            float d = x[i + l * WARP] - mean;
+            lanes[l] = SQUARED ? fmaf(d, d, lanes[l]) : lanes[l] + d;
+        }
+    }
+    return warp_sum(n_lanes == WARP ? lanes[0] : (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
+}
+
+/* A warp to a row. */
+KERNEL(norm, dc_norm_args, DC_NORM_WARPS *WARP)
+{
+    size_t row = (size_t)blockIdx.x * DC_NORM_WARPS + warp_id();
+    if (row >= a.rows) return;
+    const float *x = a.x + row * a.width;
+    float mean =
+        a.subtract_mean ? sum_in_lanes<false>(x, a.width, 0.0f, a.lanes) / (float)a.width : 0.0f;
+    float scale = dc_inverse_rms(sum_in_lanes<true>(x, a.width, mean, a.lanes), a.width, a.epsilon);
+    for (int i = lane_id(); i < a.width; i += WARP) {
+        float y = (x[i] - mean) * scale;
+        a.out[row * a.width + i] =
+            dc_round(a.bias ? fmaf(y, a.weight[i], a.bias[i]) : y * a.weight[i], a.dtype);
+    }
+}
+
+/* Lane l joins lane l + s, for s = 128 down to 1; every thread gets the result. */
+template <typename T, typename F> DC_INLINE T block_fold(T x, F join)
+{
+    __shared__ T lanes[DC_TOP_LANES];
+    lanes[threadIdx.x] = x;
+    for (int s = DC_TOP_LANES / 2; s > 0; s /= 2) {
+        __syncthreads();
+        if (threadIdx.x < s) lanes[threadIdx.x] = join(lanes[threadIdx.x], lanes[threadIdx.x + s]);
+    }
+    __syncthreads();
+    x = lanes[0];
+    __syncthreads();
+    return x;
+}
+
+struct tally {
+    float sum, second;
+    int token, n_ties;
+};
+
+/* A block to a row, and a thread to a lane. */
+KERNEL(top, dc_top_args, DC_TOP_LANES)
+{
+    const float *x = a.logits + (size_t)blockIdx.x * a.width;
+    float best = -INFINITY;
+    for (int i = threadIdx.x; i < a.width; i += DC_TOP_LANES)
+        best = dc_max(best, x[i]);
+    best = block_fold(best, [](float left, float right) { return dc_max(left, right); });
+
+    tally own = { 0.0f, -INFINITY, a.width, 0 };
+    for (int i = threadIdx.x; i < a.width; i += DC_TOP_LANES) {
+        own.sum += dc_exp(x[i] - best);
+        if (x[i] < best) own.second = dc_max(own.second, x[i]);
+        if (x[i] == best) own.token = min(own.token, i);
+        own.n_ties += x[i] == best;
+    }
+    tally all = block_fold(own, [](tally l, tally r) {
+        return tally{ l.sum + r.sum, dc_max(l.second, r.second), min(l.token, r.token),
+                      l.n_ties + r.n_ties };
+    });
+    if (threadIdx.x > 0) return;
+    a.out[blockIdx.x] = { best > -INFINITY ? all.token : 0, all.n_ties,
+                          all.n_ties == 1 ? dc_round(best - all.second, DC_FP32) : 0.0f,
+                          dc_round(dc_log(all.sum), DC_FP32) };
+}
+
+/* A block of whole warps to a row. Integer sums have no order, so atomics do no harm. */
+KERNEL(fingerprint, dc_fingerprint_args, DC_FLAT_THREADS)
+{
+    const float *x = a.x + (size_t)blockIdx.x * a.stride;
+    unsigned long long sum = 0;
+    for (int i = threadIdx.x; i < a.width; i += blockDim.x)
+        sum += dc_bits(x[i]) * a.keys[i];
+    sum = warp_sum(sum);
+    if (lane_id() == 0) atomicAdd((unsigned long long *)&a.sums[blockIdx.x], sum);
+}

@@ -1,0 +1,271 @@
+/* The CUDA back end. Most tests run twice: on the simulator, and on the machine's GPUs if it has
+ * any. CK_RUN_SUITE=hardware picks the second. */
+#include "kernels/check/check.h"
+#include "kernels/cuda/cuda.h"
+#include "tests/capture.h"
+#include "tests/platform.h"
+
+#include <dlfcn.h>
+
+#ifdef DC_HAVE_CUBLAS
+#define HAS_CUBLAS true
+#else
+#define HAS_CUBLAS false
+#endif
+#ifdef DC_HAVE_NCCL
+#define HAS_NCCL true
+#else
+#define HAS_NCCL false
+#endif
+
+#define ON_GPU SHORT "engine: {backend: cuda}\n"
+#define TUNED_ON_GPU                                                                              \
+    TINY "prompts: [What is deep learning?]\ngenerate: {max_tokens: 3}\nengine: {backend: cuda, " \
+         "numerics: tuned}\n"
+
+static const char *logits_of(command c, int run)
+{
+    return dc_json_string(item(item(c.result, "runs", run), "requests", 0), "logits_sha256");
+}
+
+/* The simulator shuffles blocks, warps and atomics anew for each dtype and each seed. */
+START_TEST(kernels_match_the_reference_and_fp64)
+{
+    const dc_case *c = &dc_cases[_i];
+    for (int seed = 1; seed <= 3; seed++) {
+        dc_device *gpu;
+        setenv("GPUSIM_SEED", FORMAT("%d", seed), 1);
+        OK(dc_cuda_open(&gpu, 0, &err));
+        if (c->flags & DC_CASE_VENDOR) OK(gpu->backend->open_vendor(gpu, &err));
+        for (dc_dtype dtype = DC_FP32; dtype <= DC_BF16; dtype++)
+            OK(dc_check_case(gpu, c, dtype, &err));
+        bool is_simulated = gpu->is_simulated;
+        dc_device_close(gpu);
+        if (!is_simulated) break;
+    }
+}
+END_TEST
+
+START_TEST(the_gpu_matches_the_golden_made_on_a_cpu)
+{
+    command c = detcheck(FORMAT("run '%s' --out out --set engine.backend=cuda --set each.dtype=%s "
+                                "--set 'vary={batch: [1, 5], tp: [1, 2, 4]}'",
+                                in_project("scenarios/invariance.yaml"), dc_dtype_names[_i]));
+    EXITS(c, 0);
+    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "match");
+    ck_assert_str_eq(
+        dc_json_string(item(read_json(in_project("golden/invariance.json")), "baselines", _i),
+                       "environment.backend"),
+        "cpu");
+    for (int run = 0; run < 4; run++)
+        ck_assert_str_eq(dc_json_string(item(c.result, "runs", run), "observed.backend"), "cuda");
+}
+END_TEST
+
+START_TEST(the_back_ends_agree_given_the_same_plans)
+{
+    command c = run_scenario(
+        SHORT "engine: {matmul: own, batch: 3, tp: 3, collectives: local, prefill_chunk: 7}\n"
+              "each: {numerics: [invariant, tuned]}\nvary: {backend: [cpu, cuda]}\n",
+        FORMAT("--set engine.dtype=%s", dc_dtype_names[_i]));
+    EXITS(c, 0);
+    ck_assert_str_ne(logits_of(c, 0), logits_of(c, 2));
+    ck_assert_int_eq(count(c.result, "notes"), 0); /* not even a tensor that healed */
+}
+END_TEST
+
+START_TEST(auto_takes_the_gpu_and_says_why)
+{
+    command c = run_scenario(SHORT "vary: {restarts: 2}\n", "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "cuda, since the driver offers");
+    c = run_scenario(SHORT "vary: {threads: [1, 2]}\n", "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "cpu, since the scenario sets threads or isa");
+}
+END_TEST
+
+START_TEST(cublas_reports_its_plan)
+{
+    command c = run_scenario(
+        TUNED_ON_GPU "vary: {matmul: [own, vendor]}\nexpect: {op: matmul, class: unknown}\n", "");
+    EXITS(c, 0);
+    const json_t *plan = item(item(c.result, "findings", 0), "plans", 1);
+    ck_assert_str_eq(dc_json_string(plan, "vendor.library"), "cublaslt");
+    CONTAINS(dc_json_string(c.result, "environment.matmul_library"), "cuBLASLt 1");
+    if (dc_json_bool(c.result, "environment.simulated"))
+        CONTAINS(c.out, "algorithm 6, tile 64x64, 3 splits added in the output's type");
+
+    /* A wrong layout would differ too, so the answer must also be close. */
+    c = run_scenario(TUNED_ON_GPU "vary: {matmul: [own, vendor]}\ncompare: {tolerance: 0.0001}\n",
+                     "--set engine.dtype=fp32 --set engine.tp=3");
+    EXITS(c, 0);
+}
+END_TEST
+
+START_TEST(nccl_gathers_exactly_and_reduces_closely)
+{
+    command c = run_scenario(ON_GPU "vary: {collectives: [local, nccl]}\n",
+                             FORMAT("--set engine.tp=%d", _i));
+    EXITS(c, 0);
+    ck_assert_int_eq(dc_json_int(item(c.result, "runs", 1), "observed.devices"), _i);
+    c = run_scenario(TUNED_ON_GPU "compare: {tolerance: 0.0001}\n",
+                     FORMAT("--set engine.dtype=fp32 --set vary.tp=[1,%d]", _i));
+    EXITS(c, 0);
+    c = run_scenario(TUNED_ON_GPU "expect: {op: allreduce}\n",
+                     FORMAT("--set engine.matmul=own --set vary.tp=[1,%d]", _i));
+    EXITS(c, 0);
+    CONTAINS(c.out, "then NCCL's all-reduce in bf16");
+}
+END_TEST
+
+START_TEST(doctor_passes)
+{
+    setenv("GPUSIM_DEVICES", "2", 1);
+    command c = detcheck("doctor");
+    EXITS(c, 0);
+    CONTAINS(c.out, "GPU 0: ");
+    CONTAINS(c.out, " passed, 0 failed");
+}
+END_TEST
+
+START_TEST(every_simulated_result_says_so)
+{
+    command c = run_scenario(SHORT "vary: {backend: [cpu, cuda]}\n", "");
+    EXITS(c, 0);
+    ck_assert(dc_json_bool(c.result, "environment.simulated"));
+    ck_assert(!dc_json_bool(item(c.result, "runs", 0), "observed.simulated"));
+    ck_assert(dc_json_bool(item(c.result, "runs", 1), "observed.simulated"));
+    CONTAINS(c.out, "SIMULATED");
+    CONTAINS(read_file("out/report.html"), "SIMULATED");
+    EXITS(run_scenario(ON_GPU "golden: g.json\n", "--update-golden"), 0);
+    ck_assert(dc_json_bool(item(read_json("g.json"), "baselines", 0), "environment.simulated"));
+}
+END_TEST
+
+START_TEST(more_ranks_than_gpus_share_one_and_say_so)
+{
+    setenv("GPUSIM_DEVICES", "2", 1);
+    command c = run_scenario(ON_GPU "vary: {tp: [1, 8]}\n", "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "8 ranks share one GPU, on local collectives");
+    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 1), "observed.collectives"), "local");
+}
+END_TEST
+
+static const struct {
+    const char *variable, *value, *arguments, *message;
+} troubles[] = {
+    { "GPUSIM_DEVICES", "0", "", "backend is cuda, but the driver offers no GPU" },
+    { "GPUSIM_CAPABILITY", "75", "", "is sm_75, and detcheck's kernels need sm_80" },
+    { "GPUSIM_FAULT", "unfused-fma", "--set engine.backend=auto --set engine.dtype=fp32",
+      "failed the check before its first use" },
+    { "GPUSIM_MEMORY_MB", "1", "--set engine.batch=999", "cannot allocate 6 MiB: out of memory" },
+    { "GPUSIM_DEVICES", "2", "--set engine.tp=3 --set engine.collectives=nccl",
+      "NCCL needs a GPU for each of the 3 ranks, and this run has 2" },
+    /* These two need NCCL. */
+    { "GPUSIM_FAULT", "nccl-hang:9", "--set engine.tp=2 --set engine.timeout=16",
+      "still waiting for a collective after 8 s" },
+    { "GPUSIM_FAULT", "nccl-error:9", "--set engine.tp=4",
+      "a collective failed: a simulated link failed" },
+};
+
+START_TEST(trouble_with_a_gpu_is_an_error_and_never_a_finding)
+{
+    setenv(troubles[_i].variable, troubles[_i].value, 1);
+    command c = run_scenario(ON_GPU "vary: {restarts: 2}\n", troubles[_i].arguments);
+    EXITS(c, 2);
+    CONTAINS(c.err, troubles[_i].message);
+    ck_assert_int_eq(count(c.result, "findings"), 0);
+}
+END_TEST
+
+START_TEST(doctor_finds_a_broken_gpu)
+{
+    setenv("GPUSIM_DEVICES", "1", 1);
+    setenv("GPUSIM_FAULT", "unfused-fma", 1);
+    command c = detcheck("doctor");
+    EXITS(c, 1);
+    CONTAINS(c.out, "(SIMULATED)");
+    CONTAINS(c.out, "FAILED       norm (");
+}
+END_TEST
+
+START_TEST(a_step_waits_a_few_times_however_many_ops_it_has)
+{
+    struct counts {
+        long launches, waits;
+    } (*count_calls)(void), used[2];
+    void *symbol = dlsym(RTLD_DEFAULT, "gpusim_count");
+    memcpy(&count_calls, &symbol, sizeof symbol);
+    dc_model *model = open_model("builtin:tiny-llama");
+    for (int i = 0; i < 2; i++) {
+        struct counts before = count_calls();
+        free_capture(run_workload(model, &(workload){ { DC_BACKEND_CUDA, .batch = 1, .tp = 1 },
+                                                      { 4 },
+                                                      .max_tokens = 2 + 10 * i }));
+        used[i] = (struct counts){ count_calls().launches - before.launches,
+                                   count_calls().waits - before.waits };
+    }
+    ck_assert_int_gt((used[1].launches - used[0].launches) / 10, 2L * model->taps.n);
+    ck_assert_int_le((used[1].waits - used[0].waits) / 10, 6);
+    dc_model_free(model);
+}
+END_TEST
+
+START_TEST(without_a_gpu_auto_says_why_and_cuda_is_an_error)
+{
+    command c = run_scenario(SHORT "vary: {restarts: 2}\n", "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "backend  cpu, since ");
+    c = run_scenario(ON_GPU "vary: {restarts: 2}\n", "");
+    EXITS(c, 2);
+    CONTAINS(c.err, "backend is cuda, but ");
+    CONTAINS(detcheck("doctor").out, "GPU: none, since ");
+}
+END_TEST
+
+static void add_common(TCase *tests, const char *why_not, int n_gpus)
+{
+    const char *no_cublas = why_not ? why_not : HAS_CUBLAS ? NULL : "the build has no cuBLAS";
+    const char *no_nccl = why_not      ? why_not
+                          : !HAS_NCCL  ? "the build has no NCCL"
+                          : n_gpus < 2 ? "there is one GPU"
+                                       : NULL;
+    for (int i = 0; i < dc_n_cases; i++)
+        ADD_UNLESS(dc_cases[i].flags & DC_CASE_VENDOR ? no_cublas : why_not,
+                   kernels_match_the_reference_and_fp64, i, i + 1);
+    ADD_UNLESS(why_not, the_gpu_matches_the_golden_made_on_a_cpu, 0, 3);
+    ADD_UNLESS(why_not, the_back_ends_agree_given_the_same_plans, 0, 3);
+    ADD_UNLESS(why_not, auto_takes_the_gpu_and_says_why, 0, 1);
+    ADD_UNLESS(why_not, doctor_passes, 0, 1);
+    ADD_UNLESS(no_cublas, cublas_reports_its_plan, 0, 1);
+    ADD_UNLESS(no_nccl, nccl_gathers_exactly_and_reduces_closely, 2,
+               no_nccl ? 5 : DC_MIN(n_gpus, 4) + 1);
+}
+
+void gpu_suite(TCase *tests)
+{
+    const char *why_not = why_no_simulator();
+    tcase_add_checked_fixture(tests, use_simulator, NULL);
+    add_common(tests, why_not, 4);
+    ADD_UNLESS(why_not, every_simulated_result_says_so, 0, 1);
+    ADD_UNLESS(why_not, more_ranks_than_gpus_share_one_and_say_so, 0, 1);
+    ADD_UNLESS(why_not, trouble_with_a_gpu_is_an_error_and_never_a_finding, 0,
+               DC_COUNT(troubles) - (HAS_NCCL ? 0 : 2));
+    ADD_UNLESS(why_not, doctor_finds_a_broken_gpu, 0, 1);
+    ADD_UNLESS(why_not, a_step_waits_a_few_times_however_many_ops_it_has, 0, 1);
+}
+
+void hardware_suite(TCase *tests)
+{
+    int n_gpus;
+    const char *why_not = why_no_hardware(&n_gpus);
+    tcase_add_checked_fixture(tests, use_hardware, NULL);
+    add_common(tests, why_not, n_gpus);
+}
+
+void no_gpu_suite(TCase *tests)
+{
+    ADD(without_a_gpu_auto_says_why_and_cuda_is_an_error);
+}

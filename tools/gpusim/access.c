@@ -1,0 +1,195 @@
+/* Loads, stores and atomics, each checked for bounds and alignment. In shared memory, a read of a
+ * word that the block never wrote is a fault, and so are two threads' accesses to one word, one of
+ * them a write, with no barrier between: whatever order the warps happened to run in. */
+#include "tools/gpusim/memory.h"
+#include "tools/gpusim/warp.h"
+
+#define EACH_ENABLED(lane, w)                                                            \
+    for (uint32_t left = (w)->enabled, lane; left && (lane = __builtin_ctz(left), true); \
+         left &= left - 1)
+
+static void check_alignment(const warp *w, const instruction *in, uint32_t lane, uint64_t address,
+                            size_t size)
+{
+    if (address & (size - 1))
+        warp_fault(w, in, (int)lane, CUDA_ERROR_MISALIGNED_ADDRESS,
+                   "0x%llx is misaligned for %zu bytes", (unsigned long long)address, size);
+}
+
+/* Finds the bytes of every enabled lane. Most lanes lie in the allocation of the one before. */
+static void locate(unsigned char **bytes, const warp *w, const instruction *in, size_t size)
+{
+    const launch *l = w->block->launch;
+    const lanes *base = source(w, in, 0);
+    allocation a = { (unsigned char *)l->params, in->space == PARAM ? l->kernel->param_size : 0 };
+    uint64_t start = 0;
+    EACH_ENABLED(lane, w)
+    {
+        uint64_t address = wide(base, (int)lane) + in->offset;
+        check_alignment(w, in, lane, address, size);
+        if (address - start >= a.size || address - start + size > a.size) {
+            const allocation *found =
+                in->space == GLOBAL ? memory_find(l->device, address, size) : NULL;
+            if (!found)
+                warp_fault(w, in, (int)lane, CUDA_ERROR_ILLEGAL_ADDRESS, "0x%llx is %s",
+                           (unsigned long long)address,
+                           in->space == GLOBAL ? memory_explain(l->device, address)
+                                               : "outside the parameters");
+            a = *found;
+            start = address - memory_offset(address);
+        }
+        bytes[lane] = a.bytes + (address - start);
+    }
+}
+
+static shared_word *locate_shared(const warp *w, const instruction *in, uint32_t lane, size_t size)
+{
+    const kernel *k = w->block->launch->kernel;
+    uint32_t address = source(w, in, 0)->low[lane] + (uint32_t)in->offset;
+    uint32_t variable = (address >> SHARED_SHIFT) - 1,
+             offset = address & ((1U << SHARED_SHIFT) - 1);
+    check_alignment(w, in, lane, address, size);
+    if (variable >= (uint32_t)k->shared.n || offset + size > k->shared.at[variable].size)
+        warp_fault(w, in, (int)lane, CUDA_ERROR_ILLEGAL_ADDRESS,
+                   "the shared address is out of bounds");
+    return &w->block->shared[k->shared.at[variable].first_word + offset / 4];
+}
+
+static bool is_unordered(const access *earlier, const warp *w, uint32_t lane)
+{
+    if (earlier->epoch != w->block->epoch) return false;
+    return earlier->warp != w->index ||
+           (earlier->warp_epoch == w->epoch && earlier->lane != (int)lane);
+}
+
+static uint32_t read_shared(shared_word *word, const warp *w, const instruction *in, uint32_t lane)
+{
+    if (word->write.epoch < w->block->first_epoch)
+        warp_fault(w, in, (int)lane, CUDA_ERROR_LAUNCH_FAILED,
+                   "it reads uninitialised shared memory");
+    if (is_unordered(&word->write, w, lane))
+        warp_fault(w, in, (int)lane, CUDA_ERROR_LAUNCH_FAILED,
+                   "a race: no barrier since thread %d wrote this shared word",
+                   word->write.warp * WARP + word->write.lane);
+    access now = { w->block->epoch, w->epoch, (int16_t)w->index, (int16_t)lane };
+    if (is_unordered(&word->read, w, lane)) {
+        now.lane = -1;
+        if (word->read.warp != w->index) now.warp = -1;
+    }
+    word->read = now;
+    return word->value;
+}
+
+static void write_shared(shared_word *word, uint32_t value, const warp *w, const instruction *in,
+                         uint32_t lane)
+{
+    bool after_write = is_unordered(&word->write, w, lane);
+    if (after_write || is_unordered(&word->read, w, lane))
+        warp_fault(w, in, (int)lane, CUDA_ERROR_LAUNCH_FAILED,
+                   "a race: no barrier since another thread %s this shared word",
+                   after_write ? "wrote" : "read");
+    word->value = value;
+    word->write = (access){ w->block->epoch, w->epoch, (int16_t)w->index, (int16_t)lane };
+}
+
+static uint64_t read_bytes(const unsigned char *at, size_t size)
+{
+    uint64_t x = 0;
+    switch (size) { /* a constant size is one move */
+    case 4: memcpy(&x, at, 4); break;
+    case 8: memcpy(&x, at, 8); break;
+    case 2: memcpy(&x, at, 2); break;
+    default: x = *at;
+    }
+    return x;
+}
+
+static void set_lane(lanes *row, uint32_t lane, uint64_t x)
+{
+    row->low[lane] = (uint32_t)x;
+    row->high[lane] = (uint32_t)(x >> 32);
+}
+
+/* All lanes read one parameter, as most loads of parameters do. */
+static void load_uniform(warp *w, const instruction *in, size_t size)
+{
+    warp first = { w->block, w->index, .enabled = 1 };
+    unsigned char *bytes[1];
+    locate(bytes, &first, in, size * in->n_to);
+    for (int i = 0; i < in->n_to; i++) {
+        uint64_t x = extend(read_bytes(bytes[0] + i * size, size), in->type);
+        lanes values;
+        EACH_LANE (lane)
+            set_lane(&values, lane, x);
+        commit(w, w->registers[in->to[i].row].low, values.low);
+        commit(w, w->registers[in->to[i].row].high, values.high);
+    }
+}
+
+void run_load(warp *w, const instruction *in)
+{
+    size_t size = in->type.bits / 8;
+    if (in->space == SHARED) {
+        EACH_ENABLED(lane, w)
+        {
+            shared_word *word = locate_shared(w, in, lane, size * in->n_to);
+            for (int i = 0; i < in->n_to; i++)
+                set_lane(&w->registers[in->to[i].row], lane, read_shared(word + i, w, in, lane));
+        }
+    } else if (in->from[0].constant) {
+        load_uniform(w, in, size);
+    } else {
+        unsigned char *bytes[WARP];
+        locate(bytes, w, in, size * in->n_to);
+        for (int i = 0; i < in->n_to; i++)
+            EACH_ENABLED(lane, w)
+        set_lane(&w->registers[in->to[i].row], lane,
+                 extend(read_bytes(bytes[lane] + i * size, size), in->type));
+    }
+}
+
+void run_store(warp *w, const instruction *in)
+{
+    size_t size = in->type.bits / 8, n = in->n_from - 1;
+    unsigned char *bytes[WARP];
+    if (in->space == GLOBAL) locate(bytes, w, in, size * n);
+    EACH_ENABLED(lane, w)
+    {
+        shared_word *word = in->space == GLOBAL ? NULL : locate_shared(w, in, lane, size * n);
+        for (size_t i = 0; i < n; i++) {
+            uint64_t x = wide(source(w, in, 1 + (int)i), (int)lane);
+            if (in->space == GLOBAL)
+                memcpy(bytes[lane] + i * size, &x, size);
+            else
+                write_shared(word + i, (uint32_t)x, w, in, lane);
+        }
+    }
+}
+
+static float flushed(uint64_t bits)
+{
+    uint32_t word = bits & 0x7f800000 ? (uint32_t)bits : (uint32_t)bits & 0x80000000;
+    float x;
+    memcpy(&x, &word, sizeof x);
+    return x;
+}
+
+/* Lanes take their turns from a random one on. The float kind flushes subnormals. */
+void run_atomic_add(warp *w, const instruction *in)
+{
+    size_t size = in->type.bits / 8;
+    unsigned char *bytes[WARP] = { 0 };
+    locate(bytes, w, in, size);
+    for (uint32_t turn = 0, lane = block_random(w->block, WARP); turn < WARP;
+         turn++, lane = (lane + 1) % WARP) {
+        if (!bytes[lane]) continue;
+        uint64_t old = read_bytes(bytes[lane], size), term = wide(source(w, in, 1), (int)lane),
+                 sum = old + term;
+        if (in->type.kind == 'f') {
+            memcpy(&sum, &(float){ flushed(old) + flushed(term) }, sizeof(float));
+            memcpy(&sum, &(float){ flushed(sum) }, sizeof(float));
+        }
+        memcpy(bytes[lane], &sum, size);
+        set_lane(&w->registers[in->to[0].row], lane, old);
+    }
+}

@@ -1,0 +1,57 @@
+#include "tools/gpusim/memory.h"
+
+#include "base/mem.h"
+#include "tools/gpusim/gpusim.h"
+
+#include <string.h>
+
+static const uint64_t TAG = 1ULL << 62; /* makes it non-canonical on x86-64 and AArch64 */
+
+static DC_LIST(allocation) allocations;
+
+static allocation *slot_of(uint64_t address)
+{
+    uint64_t number = (address - TAG) >> OFFSET_BITS;
+    return number < (uint64_t)allocations.n ? &allocations.at[number] : NULL;
+}
+
+uint64_t memory_alloc(int device, size_t size)
+{
+    unsigned char *bytes = size < 1ULL << (OFFSET_BITS - 1) ? malloc(size) : NULL;
+    if (!bytes) return 0;
+    memset(bytes, 0xff, size);
+    DC_PUSH(allocations, (allocation){ bytes, size, device });
+    return TAG + ((uint64_t)(allocations.n - 1) << OFFSET_BITS);
+}
+
+void memory_free(uint64_t address)
+{
+    allocation *a = slot_of(address);
+    free(a->bytes);
+    a->bytes = NULL;
+}
+
+const allocation *memory_find(int device, uint64_t address, size_t size)
+{
+    const allocation *a = slot_of(address);
+    return a && a->bytes && a->device == device && size <= a->size &&
+                   memory_offset(address) <= a->size - size
+               ? a
+               : NULL;
+}
+
+const char *memory_explain(int device, uint64_t address)
+{
+    const allocation *a = slot_of(address);
+    if (address < TAG / 2) return address < 1 << 20 ? "a null pointer" : "a host pointer";
+    if (!a || memory_offset(address) >= a->size) return "out of bounds";
+    return !a->bytes             ? "freed memory"
+           : a->device != device ? "another device's memory"
+                                 : "out of bounds";
+}
+
+void *gpusim_resolve(int device, const void *address, size_t size)
+{
+    const allocation *a = memory_find(device, (uintptr_t)address, size);
+    return a ? a->bytes + memory_offset((uintptr_t)address) : NULL;
+}
