@@ -53,10 +53,11 @@ typedef struct {
 } dc_cast_args;
 
 /* Each is called NAME_kernel. Those of the second list exist once a dtype: NAME_fp32_kernel. */
-#define DC_EACH_PLAIN_KERNEL(X)                                                          \
-    X(embed)                                                                             \
-    X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
-        X(fingerprint) X(add_chains) X(transpose) X(narrow) X(widen)
+/* clang-format off */
+#define DC_EACH_PLAIN_KERNEL(X) \
+    X(embed) X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
+    X(fingerprint) X(add_chains) X(transpose) X(narrow) X(widen)
 #define DC_EACH_TYPED_KERNEL(X) X(gemv_1) X(gemv_4) X(gemm_small) X(gemm_large) X(attention)
+/* clang-format on */
 
 #endif

@@ -71,6 +71,9 @@ $(BUILD)/obj/%.sim.o: %.c $(BUILD)/flags
 	@mkdir -p $(@D)
 	@$(COMPILE) -O3 -march=native -fPIC -fvisibility=hidden $(SIM_FLAGS) -c -o $@ $<
 
+# Under a sanitizer, the interpreter's inner loops would make the suite ten times slower.
+$(call sim_objects,$(addprefix tools/gpusim/,access opcodes warp)): SIM_FLAGS := -fno-sanitize=all
+
 $(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(addprefix tools/gpusim/,access driver memory opcodes parse warp))
 	@mkdir -p $(@D)
 	@$(SIM_LINK)
