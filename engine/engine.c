@@ -1,11 +1,17 @@
 #include "engine/engine.h"
 
+#include "engine/serve/sampler.h"
+
+#include <string.h>
+
 struct dc_engine {
     dc_placement placement;
     dc_scheduler scheduler;
     dc_batch batch;
     dc_pass pass;
-    float *logits; /* one row */
+    const dc_tokenizer *tokenizer;
+    json_t *tuning;
+    float *logits, *scores; /* one row each */
 };
 
 static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error *err)
@@ -19,10 +25,15 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
                              options->n_positions };
     for (int r = 0; r < s->tp; r++) {
         dc_device *device = p->comm->devices[r];
+        device->fills = options->fills;
+        device->fill_byte = options->fill_byte;
         dc_rank_load(&p->ranks[r], r, device, r && device == p->ranks[0].device ? p->ranks : NULL,
                      &load);
     }
-    return p->comm->calls->wait(p->comm, err);
+    DC_TRY(p->comm->calls->wait(p->comm, err));
+    bool tunes =
+        dc_is_tuned(p->numerics, DC_OP_MATMUL) && (s->autotune || options->tuning.imported);
+    return tunes ? dc_tune(&e->tuning, p, &options->tuning, err) : DC_OK;
 }
 
 dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_options *options,
@@ -30,8 +41,11 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
 {
     const dc_engine_settings *s = &options->settings;
     dc_engine *e = dc_alloc(1, sizeof *e);
-    e->scheduler = (dc_scheduler){ s->batch, s->prefill_chunk, dc_kv_pool_new(options->n_pages) };
+    e->scheduler = (dc_scheduler){ s->batch, s->prefill_chunk, s->prefix_cache,
+                                   dc_kv_pool_new(options->n_pages) };
+    e->tokenizer = options->tokenizer;
     e->logits = dc_alloc(model->config.vocab, sizeof(float));
+    e->scores = dc_alloc(model->config.vocab, sizeof(float));
     e->pass = (dc_pass){ .model = model,
                          .sharding = dc_sharding_of(&model->config, s->tp, dc_engine_numerics(s)),
                          .numerics = dc_engine_numerics(s),
@@ -53,10 +67,13 @@ void dc_engine_free(dc_engine *e)
         dc_rank_release(&p->ranks[r], p->model);
     dc_placement_release(&e->placement);
     dc_scheduler_release(&e->scheduler);
+    json_decref(e->tuning);
     void *owned[] = { p->ranks,
                       p->plans,
                       p->fingerprints,
                       p->tops,
+                      p->anomalies.at,
+                      e->scores,
                       e->logits,
                       e->batch.tokens.at,
                       e->batch.positions.at,
@@ -74,22 +91,15 @@ void dc_engine_submit(dc_engine *e, dc_sequence *sequence)
     DC_PUSH(e->scheduler.queue, sequence);
 }
 
-void dc_engine_cancel_all(dc_engine *e)
+void dc_engine_cancel(dc_engine *e, dc_sequence *sequence)
 {
-    for (int i = 0; i < e->scheduler.queue.n; i++)
-        e->scheduler.queue.at[i]->finish = DC_FINISHED_LENGTH;
-    e->scheduler.step.n = 0;
-    dc_scheduler_advance(&e->scheduler);
+    sequence->finish = DC_CANCELLED;
+    dc_scheduler_sweep(&e->scheduler);
 }
 
 int dc_engine_n_unfinished(const dc_engine *e)
 {
     return e->scheduler.queue.n;
-}
-
-static bool predicts(const dc_slice *slice)
-{
-    return slice->first + slice->n_rows == slice->sequence->tokens.n;
 }
 
 static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
@@ -100,6 +110,7 @@ static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
     for (const dc_slice *slice = slices; slice < slices + n_slices; slice++) {
         const dc_sequence *s = slice->sequence;
         for (int position = slice->first; position < slice->first + slice->n_rows; position++) {
+            if (position >= dc_sequence_frontier(s)) DC_PUSH(b->outputs, b->tokens.n);
             DC_PUSH(b->tokens, s->tokens.at[position]);
             DC_PUSH(b->positions, position);
             DC_PUSH(b->slots, s->pages.at[position / DC_PAGE] * DC_PAGE + position % DC_PAGE);
@@ -107,19 +118,32 @@ static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
         }
         for (int i = 0; i < s->pages.n; i++)
             DC_PUSH(b->pages, s->pages.at[i]);
-        if (predicts(slice)) DC_PUSH(b->outputs, b->tokens.n - 1);
+
         b->max_keys = DC_MAX(b->max_keys, slice->first + slice->n_rows);
     }
 }
 
+/* Plain greedy decoding needs only what the device found; all else is done here, from the logits.
+ */
 static dc_choice choose(dc_engine *e, const dc_sequence *s, int output)
 {
+    int vocab = e->pass.model->config.vocab, n_tokens = dc_sequence_frontier(s) + 1;
     dc_top top = e->pass.tops[output];
-    if (s->logits_digest) {
+    dc_choice choice = { .token = top.token, .margin = top.margin, .n_ties = top.n_ties };
+    bool is_plain = dc_sampler_is_plain(&s->generate) && !dc_pass_wants_scores(&e->pass);
+    if (s->logits_digest || s->forced.n || !is_plain)
         dc_pass_read_logits(e->logits, &e->pass, output);
-        dc_digest_add(s->logits_digest, e->logits, e->pass.model->config.vocab * sizeof(float));
+    if (s->logits_digest) dc_digest_add(s->logits_digest, e->logits, vocab * sizeof(float));
+    if (!is_plain) {
+        memcpy(e->scores, e->logits, vocab * sizeof(float));
+        dc_sampler_score(e->scores, vocab, &s->generate, s->tokens.at, s->n_prompt, n_tokens);
+        choice = dc_sampler_choose(e->scores, vocab, &s->generate, n_tokens);
     }
-    return (dc_choice){ top.token, 0.0f - top.log_sum, top.margin, top.n_ties };
+    int next = s->forced.n ? s->forced.at[s->choices.n] : choice.token;
+    choice.logprob =
+        (next == top.token ? 0.0f : e->logits[next] - e->logits[top.token]) - top.log_sum;
+    dc_pass_record_choice(&e->pass, output, is_plain ? NULL : e->scores, choice.token);
+    return choice;
 }
 
 dc_status dc_engine_step(dc_engine *e, dc_error *err)
@@ -128,25 +152,37 @@ dc_status dc_engine_step(dc_engine *e, dc_error *err)
     DC_TRY(dc_scheduler_plan(scheduler, err));
     lay_out(&e->batch, scheduler->step.at, scheduler->step.n);
     DC_TRY(dc_pass_run(&e->pass, &e->batch, err));
-
-    dc_ints tokens = { 0 };
-    for (int i = 0; i < scheduler->step.n; i++) {
-        dc_sequence *sequence = scheduler->step.at[i].sequence;
-        if (!predicts(&scheduler->step.at[i])) continue;
-        dc_choice choice = choose(e, sequence, tokens.n);
-        DC_PUSH(tokens, choice.token);
-        dc_sequence_append(sequence, choice, &e->pass.model->config.eos);
+    for (int i = 0, output = 0; i < scheduler->step.n; i++) {
+        dc_slice slice = scheduler->step.at[i];
+        while (dc_sequence_frontier(slice.sequence) < slice.first + slice.n_rows)
+            dc_sequence_append(slice.sequence, choose(e, slice.sequence, output++),
+                               &e->pass.model->config.eos, e->tokenizer);
     }
-    dc_pass_record_tokens(&e->pass, tokens.at);
-    free(tokens.at);
     dc_scheduler_advance(scheduler);
     return e->pass.comm->calls->wait(e->pass.comm, err);
 }
 
 dc_step dc_engine_last_step(const dc_engine *e)
 {
-    return (dc_step){ e->scheduler.step.at, e->scheduler.step.n, e->batch.tokens.n, &e->batch,
-                      e->pass.fingerprints, e->pass.plans };
+    const dc_pass *p = &e->pass;
+    return (dc_step){ .slices = e->scheduler.step.at,
+                      .n_slices = e->scheduler.step.n,
+                      .n_rows = e->batch.tokens.n,
+                      .batch = &e->batch,
+                      .fingerprints = p->fingerprints,
+                      .plans = p->plans,
+                      .anomalies = p->anomalies.at,
+                      .n_anomalies = p->anomalies.n };
+}
+
+const dc_scheduler *dc_engine_scheduler(const dc_engine *e)
+{
+    return &e->scheduler;
+}
+
+json_t *dc_engine_tuning(const dc_engine *e)
+{
+    return e->tuning;
 }
 
 const dc_placement *dc_engine_placement(const dc_engine *e)

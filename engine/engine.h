@@ -6,6 +6,7 @@
 #include "engine/forward/pass.h"
 #include "engine/placement.h"
 #include "engine/serve/scheduler.h"
+#include "engine/tuning.h"
 
 typedef struct {
     dc_engine_settings settings;
@@ -13,6 +14,10 @@ typedef struct {
     int n_positions; /* in the longest sequence */
     bool unrecorded; /* only to measure what recording costs */
     dc_observer observer;
+    dc_tuning_source tuning;
+    const dc_tokenizer *tokenizer; /* for stop strings; borrowed */
+    bool fills;                    /* all device memory with `fill_byte` before its first use */
+    int fill_byte;
 } dc_engine_options;
 
 typedef struct {
@@ -21,6 +26,8 @@ typedef struct {
     const dc_batch *batch;
     const uint64_t *fingerprints; /* see dc_pass */
     const dc_plan *plans;
+    const dc_anomaly *anomalies;
+    int n_anomalies;
 } dc_step;
 
 typedef struct dc_engine dc_engine;
@@ -31,7 +38,7 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
 void dc_engine_free(dc_engine *engine); /* accepts NULL */
 
 void dc_engine_submit(dc_engine *engine, dc_sequence *sequence);
-void dc_engine_cancel_all(dc_engine *engine);
+void dc_engine_cancel(dc_engine *engine, dc_sequence *sequence);
 int dc_engine_n_unfinished(const dc_engine *engine);
 
 dc_status dc_engine_step(dc_engine *engine, dc_error *err);
@@ -41,5 +48,8 @@ dc_status dc_engine_step(dc_engine *engine, dc_error *err);
 dc_step dc_engine_last_step(const dc_engine *engine);
 
 const dc_placement *dc_engine_placement(const dc_engine *engine);
+
+const dc_scheduler *dc_engine_scheduler(const dc_engine *engine);
+json_t *dc_engine_tuning(const dc_engine *engine); /* the tuning file in use, or NULL; borrowed */
 
 #endif

@@ -20,7 +20,9 @@ typedef struct {
     int batch, tp;
     int threads;       /* 0 chooses */
     int prefill_chunk; /* 0 for whole prompts */
-    int timeout;       /* seconds that a step may take; a collective gets half */
+    bool prefix_cache, autotune;
+    int kv_blocks; /* pages in the KV pool; 0 for as many as are needed */
+    int timeout;   /* seconds that a step may take; a collective gets half */
 } dc_engine_settings;
 
 static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)

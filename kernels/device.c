@@ -27,7 +27,9 @@ void dc_device_close(dc_device *device)
 
 void *dc_device_alloc(dc_device *device, size_t size)
 {
-    return device->failed ? NULL : device->backend->alloc(device, size ? size : 1);
+    void *memory = device->failed ? NULL : device->backend->alloc(device, size ? size : 1);
+    if (device->fills) dc_device_fill(device, memory, device->fill_byte, size);
+    return memory;
 }
 
 void dc_device_release(dc_device *device, void *memory)
@@ -72,7 +74,8 @@ void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, boo
     args.partial = plan->partial;
     plan->width = args.n;
     if (device->failed) return;
-    if (by_vendor && args.rows && args.n && args.w.k) { /* libraries refuse empty matrices */
+    if (by_vendor && !args.experts && args.rows && args.n &&
+        args.w.k) { /* libraries refuse empty matrices */
         plan->segment = 0;
         plan->partial = DC_FP32;
         device->backend->vendor_matmul(device, &args, &plan->vendor);

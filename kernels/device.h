@@ -48,6 +48,8 @@ struct dc_device {
     char kernels[16];  /* which of the back end's kernels run: "avx2", "sm_90" */
     char vendor[80];   /* the library and its version, once it is open */
     bool is_simulated;
+    bool fills; /* fresh memory, with `fill_byte` */
+    int fill_byte;
     int n_threads;       /* host threads that run kernels */
     long n_shared_calls; /* ops whose work was divided among those */
     bool failed;
@@ -74,7 +76,8 @@ void *dc_device_clone(dc_device *device, const void *host, size_t size); /* allo
 /* At least `size` bytes. Growing loses the contents. */
 void *dc_buffer_reserve(dc_device *device, dc_buffer *buffer, size_t size);
 
-/* Queues a matmul by `plan`, or by the vendor's library, which then rewrites the plan. */
+/* Queues a matmul by `plan`, or by the vendor's library, which then rewrites the plan. Experts
+ * always take our own kernels. */
 void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, bool by_vendor);
 
 dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype dtype);

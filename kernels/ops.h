@@ -19,6 +19,7 @@ enum {
     DC_MAX_HEAD_DIM = 256,
     DC_MAX_KEY_SEGMENT = 256,
     DC_MAX_RANKS = 64,
+    DC_MAX_EXPERTS = 512,
     DC_WARP_LANES = 32, /* a norm's usual lanes, and those of attention's softmax */
     DC_MAX_NORM_LANES = 128,
     DC_TOP_LANES = 256,
@@ -56,16 +57,26 @@ typedef struct {
 
 /* out = x * columns [first, first + n) of w, + bias. K is cut into segments, each one chain. From
  * +0, their sums are added in ascending order, with each sum and each addition rounded to
- * `partial`. The bias, if any, comes last. */
+ * `partial`. The bias, if any, comes last.
+ *
+ * With `experts`, w holds the columns of each expert in turn, padded to whole panels. Row r of
+ * `out` is then row r / fan of x times the columns of expert experts[r]. */
 typedef struct {
     float *out;        /* [rows, n] */
     const float *x;    /* [rows, w.k] */
     const float *bias; /* [n] or NULL */
     dc_matrix w;
     int rows, first, n;
-    int segment;      /* plan: a multiple of 16 */
-    dc_dtype partial; /* plan */
+    int segment;          /* plan: a multiple of 16 */
+    dc_dtype partial;     /* plan */
+    const float *experts; /* [rows] or NULL */
+    int n_experts, fan;
 } dc_matmul_args;
+
+DC_INLINE int dc_expert_first_column(const dc_matmul_args *a, int expert)
+{
+    return a->first + expert * ((a->n + DC_PANEL - 1) / DC_PANEL * DC_PANEL);
+}
 
 /* In each head, element i < n_pairs turns with element i + n_pairs; the rest are copied. */
 typedef struct {
@@ -171,6 +182,44 @@ typedef struct {
     dc_dtype dtype;
 } dc_add_args;
 
+/* For each row, the ids of the n_slots experts with the highest logits, in descending order and
+ * with ties to the lowest id. A NaN counts as -infinity. Ids are floats, like all that is tapped.
+ */
+typedef struct {
+    float *out;
+    const float *logits;
+    int rows, n_experts, n_slots;
+} dc_select_experts_args;
+
+/* The softmax of each chosen expert's logit: among all, summed by id, or among the chosen, by slot.
+ */
+typedef struct {
+    float *out;
+    const float *logits, *experts;
+    int rows, n_experts, n_slots;
+    bool among_chosen;
+    dc_dtype dtype;
+} dc_weigh_experts_args;
+
+/* out[e] = the first index at which `experts` has e, or n. */
+typedef struct {
+    float *out;
+    const float *experts;
+    int n, n_experts;
+} dc_first_use_args;
+
+/* out[r] = the chain over the slots of weights[r][slot] * y[r][slot]. With `turns`, the slots go in
+ * ascending order of turns[their expert] instead, and each product and sum is rounded to `dtype`.
+ */
+typedef struct {
+    float *out;
+    const float *y, *weights;
+    const float *experts, *turns; /* plan */
+    int rows, n_slots, width;
+    bool logistic; /* of each weight, in its place */
+    dc_dtype dtype;
+} dc_combine_args;
+
 /* Row r of `out` = `width` elements of row pick[r] of `x`, or of row r without `pick`. */
 typedef struct {
     float *out;
@@ -204,9 +253,14 @@ typedef struct {
     int rows, width;
 } dc_top_args;
 
-/* sums[r] += the sum, mod 2^64, of bits(x[r][i]) * keys[i]. See fingerprint.h. */
 typedef struct {
-    uint64_t *sums;
+    uint64_t fingerprint; /* the sum, mod 2^64, of bits(x[i]) * keys[i]; see fingerprint.h */
+    uint64_t n_not_finite;
+} dc_row_sums;
+
+/* Adds to sums[r] those of row r. */
+typedef struct {
+    dc_row_sums *sums;
     const float *x;
     const uint64_t *keys;
     int rows, width, stride;
@@ -223,6 +277,10 @@ typedef struct {
     X(attention)      \
     X(activate)       \
     X(add)            \
+    X(select_experts) \
+    X(weigh_experts)  \
+    X(first_use)      \
+    X(combine)        \
     X(copy)           \
     X(ring_sum)       \
     X(top)            \

@@ -105,6 +105,38 @@ dc_exact dc_oracle_reduce(const float *parts, int n, dc_dtype dtype)
     return (dc_exact){ sum, sizes.bound };
 }
 
+/* Each exponential errs by 2U and by the rounding of its argument; the sum and the division add n.
+ */
+dc_exact dc_oracle_softmax(const float *logits, int n, int i, dc_dtype dtype)
+{
+    double max = -INFINITY, sum = 0, error = 0;
+    for (int j = 0; j < n; j++)
+        max = fmax(max, logits[j]);
+    for (int j = 0; j < n; j++) {
+        sum += exp(logits[j] - max);
+        error += exp(logits[j] - max) * (max - logits[j] + 2) * U;
+    }
+    double p = exp(logits[i] - max) / sum;
+    return rounded((dc_exact){ p, p * (error / sum + (max - logits[i] + 2 + n) * U) + EXP_FLOOR },
+                   dtype);
+}
+
+dc_exact dc_oracle_mix(const float *weights, const float *y, size_t y_stride, int n,
+                       dc_dtype partial, dc_dtype dtype)
+{
+    dc_exact sizes = { 0, 0 };
+    double sum = 0;
+    for (int i = 0; i < n; i++) {
+        double term = (double)weights[i] * y[i * y_stride];
+        sum += term;
+        sizes.value += fabs(term);
+        sizes.bound += plus((dc_exact){ term, 0 }, (dc_exact){ 0, 0 }, partial).bound;
+    }
+    for (int i = 1; i < n; i++)
+        sizes = plus(sizes, (dc_exact){ 0, 0 }, partial);
+    return rounded((dc_exact){ sum, sizes.bound }, dtype);
+}
+
 /* The most roundings that one term meets in a sum over lanes. */
 static double lane_depth(int n, int lanes)
 {

@@ -22,6 +22,13 @@ dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan
 /* `parts`, added one by one in `dtype`, in any order. */
 dc_exact dc_oracle_reduce(const float *parts, int n, dc_dtype dtype);
 
+/* exp(logits[i]) over the sum of exp of all n. */
+dc_exact dc_oracle_softmax(const float *logits, int n, int i, dc_dtype dtype);
+
+/* The sum of n products, in any order, with each product and each sum rounded to `partial`. */
+dc_exact dc_oracle_mix(const float *weights, const float *y, size_t y_stride, int n,
+                       dc_dtype partial, dc_dtype dtype);
+
 dc_exact dc_oracle_log_sum(const float *logits, int n);
 
 /* Row 0 of `args`. */

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-const char *const dc_op_names[] = { "matmul",     "attention", "norm",   "allreduce",
-                                    "moe",        "embed",     "rope",   "kv_write",
-                                    "activation", "add",       "sample", NULL };
+const char *const dc_op_names[] = { "matmul", "attention", "norm",     "allreduce",  "moe",
+                                    "embed",  "rope",      "kv_write", "activation", "add",
+                                    "router", "scores",    "sample",   NULL };
 const char *const dc_pinnable_names[] = { "matmul", "attention", "norm", "allreduce", "moe", NULL };
 
 enum { INVARIANT_SEGMENT = 256 };
@@ -24,20 +24,39 @@ dc_plan dc_plan_norm(dc_numerics numerics, int rows, int width)
     return plan;
 }
 
-/* Few rows cannot fill a GPU, so K is split to make more work. The middle tactic saves a workspace
- * by accumulating in the output, as cuBLAS's in-place reduction does. */
+const char *const dc_tactic_names[] = { "one-pass", "split-2-in-place", "split-4",
+                                        "split-8",  "vendor",           NULL };
+const char *const dc_row_class_names[] = { "1-3", "4-63", "64+", NULL };
+
+int dc_row_class(int rows)
+{
+    return rows < 4 ? 0 : rows < 64 ? 1 : 2;
+}
+
+/* Splitting in place saves a workspace by accumulating in the output, as cuBLAS can. The vendor's
+ * plan is filled in when it has run. */
+dc_plan dc_plan_matmul_by(dc_tactic tactic, dc_dtype dtype, int rows, int k)
+{
+    int splits = tactic == DC_BY_VENDOR ? 1 : 1 << tactic,
+        share = DC_CEIL_DIV(DC_MAX(k, 1), splits);
+    dc_plan plan = { .op = DC_OP_MATMUL,
+                     .dtype = dtype,
+                     .terms = k,
+                     .segment = DC_ROUND_UP(share, 16),
+                     .rows = rows };
+    plan.partial = tactic == DC_SPLIT_2_IN_PLACE && plan.segment < k ? dtype : DC_FP32;
+    return plan;
+}
+
+/* Few rows cannot fill a GPU, so K is split to make more work. */
 dc_plan dc_plan_matmul(dc_numerics numerics, int rows, int k)
 {
-    dc_plan plan = dc_plan_fixed(DC_OP_MATMUL, numerics, rows);
-    plan.terms = k;
+    static const dc_tactic usual[DC_N_ROW_CLASSES] = { DC_SPLIT_4, DC_SPLIT_2_IN_PLACE,
+                                                       DC_ONE_PASS };
+    if (dc_is_tuned(numerics, DC_OP_MATMUL))
+        return dc_plan_matmul_by(usual[dc_row_class(rows)], numerics.dtype, rows, k);
+    dc_plan plan = dc_plan_matmul_by(DC_ONE_PASS, numerics.dtype, rows, k);
     plan.segment = INVARIANT_SEGMENT;
-    plan.partial = DC_FP32;
-    if (!dc_is_tuned(numerics, DC_OP_MATMUL)) return plan;
-
-    int splits = rows < 4 ? 4 : rows < 64 ? 2 : 1;
-    int share = DC_CEIL_DIV(DC_MAX(k, 1), splits);
-    plan.segment = DC_ROUND_UP(share, 16);
-    if (splits == 2 && plan.segment < k) plan.partial = numerics.dtype;
     return plan;
 }
 
@@ -79,7 +98,7 @@ bool dc_plan_same_op(const dc_plan *a, const dc_plan *b)
 {
     return a->op == b->op && a->dtype == b->dtype && a->terms == b->terms &&
            a->segment == b->segment && a->lanes == b->lanes && a->partial == b->partial &&
-           memcmp(&a->vendor, &b->vendor, sizeof a->vendor) == 0 &&
+           a->order == b->order && memcmp(&a->vendor, &b->vendor, sizeof a->vendor) == 0 &&
            (a->vendor.library == DC_OWN || same_place(a, b));
 }
 
@@ -114,6 +133,7 @@ const char *dc_plan_tactic(const dc_plan *plan)
 {
     if (plan->vendor.library) return "vendor";
     if (plan->lanes) return "lanes";
+    if (plan->order) return "by-first-use";
     if (plan->op != DC_OP_MATMUL && plan->op != DC_OP_ATTENTION) return "fixed";
     if (dc_plan_splits(plan) == 1) return "one-pass";
     if (plan->op == DC_OP_ATTENTION) return "split-kv";
@@ -157,6 +177,10 @@ void dc_plan_describe(dc_text *out, const dc_plan *plan)
         describe_vendor(out, plan);
     else if (plan->lanes)
         dc_text_printf(out, "%d elements over %d lanes", plan->terms, plan->lanes);
+    else if (plan->order)
+        dc_text_printf(
+            out, "%d experts, added in %s in the order in which the step first uses them (%04x)",
+            plan->terms, dc_dtype_names[plan->dtype], plan->order >> 8 & 0xffff);
     else if (plan->op == DC_OP_ATTENTION && splits > 1)
         dc_text_printf(out, "%d keys in %d splits of %d", plan->terms, splits, plan->segment);
     else if (plan->op == DC_OP_ATTENTION)

@@ -19,6 +19,8 @@ typedef enum {
     DC_OP_KV_WRITE,
     DC_OP_ACTIVATION,
     DC_OP_ADD,
+    DC_OP_ROUTER,
+    DC_OP_SCORES,
     DC_OP_SAMPLE,
 } dc_op;
 
@@ -55,6 +57,7 @@ typedef struct {
     int segment; /* terms in a chain; 0 for an op that sums in lanes or not at all */
     int lanes;
     int partial; /* the dtype in which a matmul adds its segments */
+    int order;   /* 0, or a digest of the step's order of experts, which a tuned `moe` follows */
 
     /* Where K is sharded and an all-reduce adds the ranks' results; otherwise 0. */
     int ranks;
@@ -71,6 +74,23 @@ typedef struct {
 dc_plan dc_plan_fixed(dc_op op, dc_numerics numerics, int rows); /* for an op that has no choice */
 dc_plan dc_plan_norm(dc_numerics numerics, int rows, int width);
 dc_plan dc_plan_matmul(dc_numerics numerics, int rows, int k);
+
+/* The ways in which a tuned matmul can sum. Steps fall into classes by their rows, and each class
+ * has a usual tactic, which timing may replace. */
+typedef enum {
+    DC_ONE_PASS,
+    DC_SPLIT_2_IN_PLACE,
+    DC_SPLIT_4,
+    DC_SPLIT_8,
+    DC_BY_VENDOR,
+    DC_N_TACTICS
+} dc_tactic;
+enum { DC_N_ROW_CLASSES = 3 };
+extern const char *const dc_tactic_names[]; /* NULL ends both */
+extern const char *const dc_row_class_names[];
+int dc_row_class(int rows);
+dc_plan dc_plan_matmul_by(dc_tactic tactic, dc_dtype dtype, int rows, int k);
+
 dc_plan dc_plan_attention(dc_numerics numerics, int rows, int n_sequences, int max_keys);
 
 /* What a call's plan means for one of its rows. */

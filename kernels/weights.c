@@ -4,10 +4,17 @@
 
 const char *const dc_dtype_names[] = { "fp32", "fp16", "bf16", NULL };
 
+dc_weights dc_weights_join(const dc_weights *parts, int n_parts, int part_width)
+{
+    return (dc_weights){ parts->bytes, parts->dtype,   n_parts * part_width,
+                         parts->k,     .parts = parts, .part_width = part_width };
+}
+
 dc_weights dc_weights_slice(dc_weights whole, int first_n, int n, int first_k, int k)
 {
     size_t offset = n && k ? first_n * whole.n_stride + first_k * whole.k_stride : 0;
     whole.bytes = (const char *)whole.bytes + offset * dc_dtype_size(whole.dtype);
+    whole.first += first_n;
     whole.n = n;
     whole.k = k;
     return whole;
@@ -27,6 +34,15 @@ DC_INLINE void convert(void *out, dc_dtype to, const char *in, dc_dtype from, si
 
 void dc_weights_column(void *out, dc_dtype dtype, const dc_weights *weights, int column)
 {
+    if (weights->parts) {
+        int at = weights->first + column;
+        column = at % weights->part_width;
+        weights = &weights->parts[at / weights->part_width];
+    }
+    if (column >= weights->n) {
+        memset(out, 0, weights->k * dc_dtype_size(dtype));
+        return;
+    }
     size_t size = dc_dtype_size(weights->dtype), stride = weights->k_stride;
     const char *in = (const char *)weights->bytes + column * weights->n_stride * size;
     if (dtype == weights->dtype && stride == 1)

@@ -5,12 +5,20 @@
 
 #include "kernels/dtype.h"
 
-typedef struct {
+typedef struct dc_weights {
     const void *bytes; /* borrowed; need not be aligned */
     dc_dtype dtype;
     int n, k;
     size_t n_stride, k_stride; /* in elements */
+
+    /* Or the columns from `first` on of several tensors side by side; see dc_weights_join. */
+    const struct dc_weights *parts;
+    int part_width, first;
 } dc_weights;
+
+/* Borrows `parts`, which have one shape, and pads each with zeros to `part_width` columns. The
+ * result can be sliced by columns only. */
+dc_weights dc_weights_join(const dc_weights *parts, int n_parts, int part_width);
 
 dc_weights dc_weights_slice(dc_weights whole, int first_n, int n, int first_k, int k);
 

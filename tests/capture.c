@@ -14,15 +14,15 @@ static bool wants_all(void *context, int tap)
     return true;
 }
 
-static void keep_rows(void *context, int tap, const float *rows)
+static void keep_rows(void *context, int tap, const float *rows, int first, int n_rows)
 {
     capture *c = context;
     const dc_tap *t = &c->model->taps.at[tap];
     dc_step step = dc_engine_last_step(c->engine);
     if (step.slices[0].sequence->tag != 0) return; /* it arrives first, so it leads every step */
     bool is_output = dc_tap_is_output(t->kind);
-    for (int i = 0; i < (is_output ? step.batch->outputs.n : step.n_rows); i++) {
-        int row = is_output ? step.batch->outputs.at[i] : i;
+    for (int i = 0; i < n_rows; i++) {
+        int row = is_output ? step.batch->outputs.at[first + i] : i;
         if (row >= step.slices[0].n_rows) return;
         c->rows[step.batch->positions.at[row] * c->model->taps.n + tap] =
             dc_memdup(rows + (size_t)i * t->width, t->width, sizeof(float));
@@ -56,12 +56,12 @@ capture *run_workload(const dc_model *model, const workload *w)
         dc_engine_submit(c->engine, sequences[i]);
     }
     FILE *file = tmpfile();
+    dc_recorder recorder = { file, &model->taps, w->settings.tp, w->settings.prefix_cache };
     while (dc_engine_n_unfinished(c->engine)) {
         OK(dc_engine_step(c->engine, &err));
         dc_step step = dc_engine_last_step(c->engine);
         c->max_batch = DC_MAX(c->max_batch, step.n_slices);
-        if (!w->unrecorded)
-            OK(dc_recording_append(file, &step, &model->taps, w->settings.tp, &err));
+        if (!w->unrecorded) OK(dc_recorder_add(&recorder, &step, &err));
     }
     fflush(file);
     OK(dc_recording_open(&c->recording, fileno(file), &model->taps, &err));

@@ -17,6 +17,9 @@
     X(divergence)     \
     X(verdict)        \
     X(run)            \
+    X(sampler)        \
+    X(serving)        \
+    X(tuning)         \
     X(input)          \
     X(golden)         \
     X(process)        \

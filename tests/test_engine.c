@@ -130,14 +130,14 @@ START_TEST(the_shards_fingerprints_add_up_to_that_of_the_row)
     for (int position = 0; position < 6; position++) {
         for (int tap = 0; tap < model->taps.n; tap++) {
             const float *row = captured_row(c, position, tap);
-            dc_cell cell = dc_track_cell((dc_track){ c->recording, 0 }, position, tap);
+            dc_cell cell = dc_track_cell((dc_track){ c->recording, 0 }, (dc_site){ tap, position });
             ck_assert_int_eq(cell.recorded, row != NULL);
             if (row)
                 ck_assert_uint_eq(cell.fingerprint, dc_fingerprint(row, model->taps.at[tap].width));
             n_rows += row != NULL;
         }
     }
-    ck_assert_int_eq(n_rows, 6 * model->taps.n - 4 * 2); /* four positions predict no token */
+    ck_assert_int_eq(n_rows, 6 * model->taps.n - 4 * 3); /* four positions predict no token */
     free_capture(c);
     dc_model_free(model);
 }

@@ -48,17 +48,33 @@ END_TEST
 
 START_TEST(the_gpu_matches_the_golden_made_on_a_cpu)
 {
-    command c = detcheck(FORMAT("run '%s' --out out --set engine.backend=cuda --set each.dtype=%s "
-                                "--set 'vary={batch: [1, 5], tp: [1, 2, 4]}'",
-                                in_project("scenarios/invariance.yaml"), dc_dtype_names[_i]));
+    static const char *const names[] = { "invariance", "invariance-moe", "invariance-neox" };
+    const char *vary = _i < 3 ? "{batch: [1, 5], tp: [1, 2, 4]}" : "{batch: [1, 2], tp: [1, 3]}";
+    command c = detcheck(FORMAT(
+        "run '%s' --out out --set engine.backend=cuda --set each.dtype=%s --set 'vary=%s'",
+        in_project(FORMAT("scenarios/%s.yaml", names[_i / 3])), dc_dtype_names[_i % 3], vary));
     EXITS(c, 0);
     ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "match");
-    ck_assert_str_eq(
-        dc_json_string(item(read_json(in_project("golden/invariance.json")), "baselines", _i),
-                       "environment.backend"),
-        "cpu");
-    for (int run = 0; run < 4; run++)
+    const json_t *golden = read_json(in_project(FORMAT("golden/%s.json", names[_i / 3])));
+    ck_assert_str_eq(dc_json_string(item(golden, "baselines", _i % 3), "environment.backend"),
+                     "cpu");
+    for (int run = 0; run < count(c.result, "runs"); run++)
         ck_assert_str_eq(dc_json_string(item(c.result, "runs", run), "observed.backend"), "cuda");
+}
+END_TEST
+
+START_TEST(serving_and_tuning_work_on_the_gpu)
+{
+    command c = run_scenario("model: builtin:tiny-moe\nprompts: [{random: {length: 20, count: 2, "
+                             "shared_prefix: 17}}]\ngenerate: {max_tokens: 2, top_k: 9}\n"
+                             "engine: {backend: cuda}\nvary: {prefix_cache: [false, true], "
+                             "history: [cold, nan], decode_vs_prefill: true}\n",
+                             "");
+    EXITS(c, 0);
+    c = run_scenario(TUNED_ON_GPU
+                     "vary: {tuning: [{clock: 1, export: t.json}, {import: t.json}]}\n",
+                     "--set engine.autotune=true --set engine.matmul=own");
+    EXITS(c, 0);
 }
 END_TEST
 
@@ -67,7 +83,8 @@ START_TEST(the_back_ends_agree_given_the_same_plans)
     command c = run_scenario(
         SHORT "engine: {matmul: own, batch: 3, tp: 3, collectives: local, prefill_chunk: 7}\n"
               "each: {numerics: [invariant, tuned]}\nvary: {backend: [cpu, cuda]}\n",
-        FORMAT("--set engine.dtype=%s", dc_dtype_names[_i]));
+        FORMAT("--set engine.dtype=%s --set model=builtin:tiny-%s", dc_dtype_names[_i],
+               _i == DC_BF16 ? "moe" : "llama"));
     EXITS(c, 0);
     ck_assert_str_ne(logits_of(c, 0), logits_of(c, 2));
     ck_assert_int_eq(count(c.result, "notes"), 0); /* not even a tensor that healed */
@@ -235,7 +252,8 @@ static void add_common(TCase *tests, const char *why_not, int n_gpus)
     for (int i = 0; i < dc_n_cases; i++)
         ADD_UNLESS(dc_cases[i].flags & DC_CASE_VENDOR ? no_cublas : why_not,
                    kernels_match_the_reference_and_fp64, i, i + 1);
-    ADD_UNLESS(why_not, the_gpu_matches_the_golden_made_on_a_cpu, 0, 3);
+    ADD_UNLESS(why_not, the_gpu_matches_the_golden_made_on_a_cpu, 0, 9);
+    ADD_UNLESS(why_not, serving_and_tuning_work_on_the_gpu, 0, 1);
     ADD_UNLESS(why_not, the_back_ends_agree_given_the_same_plans, 0, 3);
     ADD_UNLESS(why_not, auto_takes_the_gpu_and_says_why, 0, 1);
     ADD_UNLESS(why_not, doctor_passes, 0, 1);

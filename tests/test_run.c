@@ -16,7 +16,8 @@ static const char *run_ids(const json_t *result)
     return kept(dc_text_take(&ids));
 }
 
-static const char *const shipped[] = { "batch-size", "tensor-parallel", "invariance" };
+static const char *const shipped[] = { "batch-size", "tensor-parallel", "rl-mismatch",
+                                       "invariance", "invariance-moe",  "invariance-neox" };
 
 START_TEST(a_shipped_scenario_gives_what_it_expects)
 {
@@ -139,6 +140,11 @@ static const char *const idle_axes[] = {
     "vary: {pin: [[], [matmul]]}",
     "vary: {dtype: [bf16, bfloat16]}",
     "vary: {timeout: [100, 200]}",
+    "vary: {prefix_cache: [false, true]}",
+    "vary: {kv_blocks: [auto, 99]}",
+    "vary: {order: [given, reversed]}",
+    "vary: {length: [50, 60]}",
+    "vary: {autotune: [false, true]}",
     "engine: {backend: cpu, isa: scalar}\nvary: {threads: [1, 2]}",
 };
 

@@ -142,11 +142,16 @@ START_TEST(a_bad_launch_is_caught)
 }
 END_TEST
 
+__attribute__((no_sanitize_address)) static float peek(const volatile float *at)
+{
+    return *at;
+}
+
 START_TEST(the_host_cannot_follow_a_device_pointer)
 {
     open_gpu();
     signal(SIGSEGV, SIG_DFL); /* not a sanitizer's handler */
-    memcpy(out, on_gpu.x, sizeof out);
+    out[0] = peek(on_gpu.x);
 }
 END_TEST
 
@@ -216,6 +221,8 @@ static const struct {
     { "sqrt.rn.f32 %r, 0f40000000;", 0x3fb504f3 },
     { "neg.f32 %r, 0f00000000;", 0x80000000 },
     { "cvt.rn.f32.s32 %r, -16777217;", 0xcb800000 },
+    { "cvt.rzi.s32.f32 %r, 0fBFF00000;", 0xffffffff }, /* -1.875 */
+    { "cvt.rzi.s32.f32 %r, 0f7F800000;", 0x7fffffff },
     { "cvt.rn.f32.u32 %r, 0xffffffff;", 0x4f800000 },
     { "cvt.rn.f16.f32 %h, 0f3F801000;", 0x3c00 }, /* 1 + 2^-11 */
     { "cvt.rn.f16.f32 %h, 0f3F803000;", 0x3c02 },

@@ -10,7 +10,7 @@ tracked '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 tracked '*.sh' .ci/run tools/bundle/detcheck | xargs -0 shellcheck
 "$venv/bin/ruff" check --quiet
 "$venv/bin/ruff" format --quiet --diff
-"$venv/bin/mypy" tools
+"$venv/bin/mypy" tools engine
 
 # Includes point one way: harness, engine, kernels, base.
 forbid() { # FOLDER, then the folders that it may not include from

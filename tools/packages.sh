@@ -34,6 +34,7 @@ find_missing() {
         test)
             need_library check check
             need libopenblas0 has_openblas
+            need python3-jinja2 /usr/bin/python3 -c 'import jinja2'
             ;;
         python)
             need python3-venv python3 -c 'import ensurepip'

@@ -72,32 +72,94 @@ static void add_llama_ends(generator *g)
     add_tensor(g, "model.norm.weight", HIDDEN, 0, NORM);
 }
 
+/* `module` may hold a %d for the layer. */
+static void add_part(generator *g, const char *module, const char *part, int n, int k, spread range)
+{
+    char *name = dc_format("%s.%s", module, part);
+    add_tensor(g, name, n, k, range);
+    free(name);
+}
+
+static void add_gated_mlp(generator *g, const char *module, int width, spread range)
+{
+    add_part(g, module, "gate_proj.weight", width, HIDDEN, range);
+    add_part(g, module, "up_proj.weight", width, HIDDEN, range);
+    add_part(g, module, "down_proj.weight", HIDDEN, width, LINEAR);
+}
+
 /* The MLP is wider than a matmul's segment, so that sums of several segments occur. */
-static const char *make_llama(generator *g)
+static void make_llama(generator *g)
 {
     add_llama_ends(g);
     for (g->layer = 0; g->layer < 4; g->layer++) {
         add_llama_attention(g, 32);
-        add_tensor(g, "model.layers.%d.mlp.gate_proj.weight", 320, HIDDEN, LINEAR);
-        add_tensor(g, "model.layers.%d.mlp.up_proj.weight", 320, HIDDEN, LINEAR);
-        add_tensor(g, "model.layers.%d.mlp.down_proj.weight", HIDDEN, 320, LINEAR);
+        add_gated_mlp(g, "model.layers.%d.mlp", 320, LINEAR);
     }
-    return JSON({
-        "model_type" : "llama",
-        "dtype" : "bfloat16",
-        "vocab_size" : 256,
-        "hidden_size" : 128,
-        "intermediate_size" : 320,
-        "num_hidden_layers" : 4,
-        "num_attention_heads" : 8,
-        "num_key_value_heads" : 2,
-        "max_position_embeddings" : 2048,
-        "eos_token_id" : null
-    });
 }
 
-static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama", NULL };
-static const char *(*const makers[])(generator *) = { make_llama };
+/* Three experts a token, since the sum of two has no order. */
+static void make_moe(generator *g)
+{
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 3; g->layer++) {
+        add_llama_attention(g, 64);
+        add_tensor(g, "model.layers.%d.self_attn.q_proj.bias", HIDDEN, 0, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.k_proj.bias", 64, 0, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.v_proj.bias", 64, 0, LINEAR);
+        add_gated_mlp(g,
+                      g->layer == 1 ? "model.layers.%d.mlp" : "model.layers.%d.mlp.shared_expert",
+                      g->layer == 1 ? 272 : 96, LINEAR);
+        if (g->layer == 1) continue;
+        add_tensor(g, "model.layers.%d.mlp.shared_expert_gate.weight", 1, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.mlp.gate.weight", 8, HIDDEN, LINEAR);
+        for (int expert = 0; expert < 8; expert++) {
+            char *module = dc_format("model.layers.%%d.mlp.experts.%d", expert);
+            add_gated_mlp(g, module, 56, SHARP);
+            free(module);
+        }
+    }
+}
+
+/* A norm has k = 0. */
+static void add_with_bias(generator *g, const char *module, int n, int k, spread range)
+{
+    add_part(g, module, "weight", n, k, range);
+    add_part(g, module, "bias", n, 0, LINEAR);
+}
+
+static void make_neox(generator *g)
+{
+    add_vocabulary(g, "gpt_neox.embed_in.weight", "embed_out.weight");
+    add_with_bias(g, "gpt_neox.final_layer_norm", HIDDEN, 0, NORM);
+    for (g->layer = 0; g->layer < 3; g->layer++) {
+        add_with_bias(g, "gpt_neox.layers.%d.input_layernorm", HIDDEN, 0, NORM);
+        add_with_bias(g, "gpt_neox.layers.%d.attention.query_key_value", 3 * HIDDEN, HIDDEN, SHARP);
+        add_with_bias(g, "gpt_neox.layers.%d.attention.dense", HIDDEN, HIDDEN, LINEAR);
+        add_with_bias(g, "gpt_neox.layers.%d.post_attention_layernorm", HIDDEN, 0, NORM);
+        add_with_bias(g, "gpt_neox.layers.%d.mlp.dense_h_to_4h", 288, HIDDEN, LINEAR);
+        add_with_bias(g, "gpt_neox.layers.%d.mlp.dense_4h_to_h", HIDDEN, 288, LINEAR);
+    }
+}
+
+/* A builtin's place in these lists is its seed. */
+static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama", DC_BUILTIN_PREFIX "tiny-moe",
+                                     DC_BUILTIN_PREFIX "tiny-neox", NULL };
+static void (*const makers[])(generator *) = { make_llama, make_moe, make_neox };
+/* clang-format off */
+static const char *const configs[] = {
+    JSON({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 320, "num_hidden_layers": 4, "num_attention_heads": 8,
+          "num_key_value_heads": 2, "max_position_embeddings": 2048, "eos_token_id": null}),
+    JSON({"model_type": "qwen2_moe", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 272, "num_hidden_layers": 3, "num_attention_heads": 8,
+          "num_key_value_heads": 4, "max_position_embeddings": 2048, "num_experts": 8,
+          "num_experts_per_tok": 3, "moe_intermediate_size": 56, "norm_topk_prob": true,
+          "shared_expert_intermediate_size": 96, "mlp_only_layers": [1], "eos_token_id": null}),
+    JSON({"model_type": "gpt_neox", "dtype": "float16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 288, "num_hidden_layers": 3, "num_attention_heads": 4,
+          "max_position_embeddings": 2048, "rotary_pct": 0.25, "eos_token_id": null}),
+};
+/* clang-format on */
 
 dc_status dc_builtin_generate(dc_checkpoint *checkpoint, dc_error *err)
 {
@@ -105,8 +167,8 @@ dc_status dc_builtin_generate(dc_checkpoint *checkpoint, dc_error *err)
     if (index < 0)
         return dc_fail(err, "there is no model '%s'; did you mean '%s'?", checkpoint->source,
                        dc_name_nearest(names, checkpoint->source));
-    const char *config = makers[index](&(generator){ checkpoint, { 1 + (uint64_t)index } });
-    checkpoint->config = json_loads(config, JSON_DECODE_INT_AS_REAL, NULL);
+    makers[index](&(generator){ checkpoint, { 1 + (uint64_t)index } });
+    checkpoint->config = json_loads(configs[index], JSON_DECODE_INT_AS_REAL, NULL);
     checkpoint->config_path = dc_strdup(checkpoint->source);
     return DC_OK;
 }

@@ -177,7 +177,8 @@ static dc_status fetch_file(repository *repo, const char *file, dc_error *err)
 
 static dc_status fetch_snapshot(repository *repo, dc_error *err)
 {
-    static const char *const optional[] = { "generation_config.json", "tokenizer.json" };
+    static const char *const optional[] = { "generation_config.json", "tokenizer.json",
+                                            "tokenizer_config.json", "chat_template.jinja" };
     static const char index[] = "model.safetensors.index.json";
     DC_TRY(fetch_file(repo, "config.json", err));
     for (int i = 0; i < DC_COUNT(optional); i++)

@@ -42,7 +42,7 @@ static int begin(dc_pass *p, dc_tap_kind kind)
     p->latest[kind] = p->tap;
     int rows = dc_record_rows(p, tap);
     EACH_RANK (rank, p) {
-        size_t width = (size_t)rank->taps[p->tap].shard.held.count * dc_tap_halves(tap);
+        size_t width = (size_t)rank->taps[p->tap].shard.held.count * tap->n_parts;
         dc_buffer_reserve(rank->device, &rank->shards[kind], rows * width * sizeof(float));
     }
     return rows;
@@ -75,7 +75,9 @@ static void gather(float **wholes, dc_pass *p, dc_tap_kind kind, int n_receivers
             wholes[r] = dc_buffer_reserve(rank->device, &rank->wholes[kind],
                                           sizeof(float) * rows * tap->width);
     }
-    if (!is_whole) p->comm->calls->all_gather(p->comm, wholes, shards, columns, rows, tap->width);
+    if (!is_whole)
+        p->comm->calls->all_gather(p->comm, wholes, shards, columns, rows * tap->n_parts,
+                                   dc_tap_part_width(tap));
 }
 
 static dc_tap_kind finish(dc_pass *p, dc_plan plan)
@@ -116,15 +118,28 @@ dc_tap_kind dc_dispatch_norm(dc_pass *p, dc_tap_kind out, dc_tap_kind x)
 static void multiply(dc_pass *p, const dc_rank *rank, dc_tap_kind out, const float *x, int rows)
 {
     const dc_rank_tap *w = &rank->taps[p->tap];
-    dc_plan plan = dc_plan_matmul(p->numerics, rows, w->matrix.k);
+    int n_parts = p->model->taps.at[p->tap].n_parts;
     dc_matmul_args args = { .out = shard(rank, out),
                             .x = x,
                             .bias = w->bias,
                             .w = w->matrix,
-                            .rows = rows,
+                            .rows = rows * n_parts,
                             .first = w->first,
                             .n = w->shard.held.count };
-    dc_device_matmul(rank->device, args, &plan, p->vendor_matmul);
+    if (dc_tap_is_routed(out)) {
+        args.experts = shard(rank, DC_TAP_ROUTER_EXPERTS);
+        args.n_experts = p->model->config.n_experts;
+        args.fan = out == DC_TAP_EXPERT_OUT ? 1 : n_parts;
+    }
+    dc_plan plan = dc_plan_matmul(p->numerics, rows, w->matrix.k);
+    bool by_vendor = p->vendor_matmul;
+    if (w->has_tactics) {
+        dc_tactic tactic = w->tactics[dc_row_class(rows)];
+        plan = dc_plan_matmul_by(tactic, p->numerics.dtype, rows, w->matrix.k);
+        by_vendor = tactic == DC_BY_VENDOR;
+    }
+    dc_device_matmul(rank->device, args, &plan, by_vendor);
+    plan.width *= n_parts;
     *dc_record_plan(p, rank) = plan;
 }
 
@@ -145,7 +160,7 @@ static void multiply_row_parallel(dc_pass *p, dc_tap_kind out, dc_tap_kind x, in
 dc_tap_kind dc_dispatch_linear(dc_pass *p, dc_tap_kind out, dc_tap_kind x)
 {
     int rows = begin(p, out);
-    if (p->ranks[0].taps[p->tap].shard.replicated) {
+    if (p->ranks[0].taps[p->tap].shard.summed) {
         multiply_row_parallel(p, out, x, rows);
     } else {
         float *wholes[DC_MAX_RANKS];
@@ -193,32 +208,89 @@ dc_tap_kind dc_dispatch_attention(dc_pass *p, dc_tap_kind q)
         DC_RUN(rank->device, attention, .out = shard(rank, DC_TAP_ATTN), .q = shard(rank, q),
                .kv = rank->kv[layer], .paging = inputs_of(p, rank).paging, .rows = rows,
                .n_heads = heads.count, .group = group, .skew = heads.first % group,
-               .scale = 1.0f / sqrtf((float)c->head_dim), .segment = plan.segment);
+               .window = c->layers[layer].window, .scale = 1.0f / sqrtf((float)c->head_dim),
+               .segment = plan.segment);
     }
     return finish(p, plan);
 }
 
-dc_tap_kind dc_dispatch_activate(dc_pass *p, bool gated)
+dc_tap_kind dc_dispatch_activate(dc_pass *p, dc_tap_kind out)
 {
-    int rows = begin(p, DC_TAP_ACT);
+    int rows = begin(p, out) * p->model->taps.at[p->latest[out - 1]].n_parts;
+    bool gated = p->model->config.family->names[DC_TAP_GATE];
     EACH_RANK (rank, p)
-        DC_RUN(rank->device, activate, .out = shard(rank, DC_TAP_ACT),
-               .gate = gated ? shard(rank, DC_TAP_GATE) : NULL, .up = shard(rank, DC_TAP_UP),
-               .n = (size_t)rows * width(p, rank, DC_TAP_ACT), .kind = p->model->config.activation,
+        DC_RUN(rank->device, activate, .out = shard(rank, out),
+               .gate = gated ? shard(rank, out - 2) : NULL, .up = shard(rank, out - 1),
+               .n = (size_t)rows * width(p, rank, out), .kind = p->model->config.activation,
                .dtype = p->numerics.dtype);
-    return finish(p, dc_plan_fixed(DC_OP_ACTIVATION, p->numerics, rows));
+    return finish(p, dc_plan_fixed(DC_OP_ACTIVATION, p->numerics, p->batch->tokens.n));
 }
 
+/* `a` is sharded as the result is. So is `b`, or else the result is whole and `b` is gathered. */
 dc_tap_kind dc_dispatch_add(dc_pass *p, dc_tap_kind out, dc_tap_kind a, dc_tap_kind b)
 {
     int rows = begin(p, out);
-    float *wholes[DC_MAX_RANKS];
-    gather(wholes, p, b, p->sharding.n_ranks);
+    float *wholes[DC_MAX_RANKS] = { 0 };
+    if (p->ranks[0].taps[p->tap].shard.replicated) gather(wholes, p, b, p->sharding.n_ranks);
     EACH_RANK (rank, p)
         DC_RUN(rank->device, add, .out = shard(rank, out), .a = shard(rank, a),
-               .b = wholes[rank->index], .n = (size_t)rows * width(p, rank, out),
-               .dtype = p->numerics.dtype);
+               .b = wholes[rank->index] ? wholes[rank->index] : shard(rank, b),
+               .n = (size_t)rows * width(p, rank, out), .dtype = p->numerics.dtype);
     return finish(p, dc_plan_fixed(DC_OP_ADD, p->numerics, rows));
+}
+
+dc_tap_kind dc_dispatch_copy(dc_pass *p, dc_tap_kind out, dc_tap_kind x)
+{
+    int rows = begin(p, out);
+    EACH_RANK (rank, p) {
+        int n = width(p, rank, out);
+        DC_RUN(rank->device, copy, .out = shard(rank, out), .x = shard(rank, x), .rows = rows,
+               .width = n, .out_stride = n, .x_stride = n);
+    }
+    return finish(p, dc_plan_fixed(DC_OP_ADD, p->numerics, rows));
+}
+
+void dc_dispatch_route(dc_pass *p)
+{
+    const dc_config *c = &p->model->config;
+    int rows = begin(p, DC_TAP_ROUTER_EXPERTS);
+    EACH_RANK (rank, p)
+        DC_RUN(rank->device, select_experts, .out = shard(rank, DC_TAP_ROUTER_EXPERTS),
+               .logits = shard(rank, DC_TAP_ROUTER_LOGITS), .rows = rows, .n_experts = c->n_experts,
+               .n_slots = c->n_slots);
+    finish(p, dc_plan_fixed(DC_OP_ROUTER, p->numerics, rows));
+
+    begin(p, DC_TAP_ROUTER_WEIGHTS);
+    EACH_RANK (rank, p)
+        DC_RUN(rank->device, weigh_experts, .out = shard(rank, DC_TAP_ROUTER_WEIGHTS),
+               .logits = shard(rank, DC_TAP_ROUTER_LOGITS),
+               .experts = shard(rank, DC_TAP_ROUTER_EXPERTS), .rows = rows,
+               .n_experts = c->n_experts, .n_slots = c->n_slots, .among_chosen = c->among_chosen,
+               .dtype = p->numerics.dtype);
+    finish(p, dc_plan_fixed(DC_OP_ROUTER, p->numerics, rows));
+}
+
+/* The shared expert is a sum of one, whose weight is the logistic function of its gate. */
+dc_tap_kind dc_dispatch_combine(dc_pass *p, dc_tap_kind out, dc_tap_kind weights, dc_tap_kind y)
+{
+    int rows = begin(p, out), n_experts = p->model->config.n_experts;
+    dc_plan plan = dc_plan_fixed(DC_OP_MOE, p->numerics, rows);
+    plan.terms = p->model->taps.at[p->latest[y]].n_parts;
+    EACH_RANK (rank, p) {
+        const float *experts = shard(rank, DC_TAP_ROUTER_EXPERTS);
+        float *turns = NULL;
+        if (out == DC_TAP_EXPERTS && dc_is_tuned(p->numerics, DC_OP_MOE)) {
+            turns = dc_buffer_reserve(rank->device, &rank->turns, n_experts * sizeof *turns);
+            DC_RUN(rank->device, first_use, .out = turns, .experts = experts,
+                   .n = rows * plan.terms, .n_experts = n_experts);
+            dc_record_order(p, rank, turns, n_experts);
+        }
+        DC_RUN(rank->device, combine, .out = shard(rank, out), .y = shard(rank, y),
+               .weights = shard(rank, weights), .experts = experts, .turns = turns, .rows = rows,
+               .n_slots = plan.terms, .width = width(p, rank, out),
+               .logistic = out == DC_TAP_SHARED_EXPERT, .dtype = plan.dtype);
+    }
+    return finish(p, plan);
 }
 
 void dc_dispatch_head(dc_pass *p, dc_tap_kind x)

@@ -21,13 +21,37 @@ static dc_tap_kind attention_block(dc_pass *p, dc_tap_kind input)
     return dc_dispatch_linear(p, DC_TAP_ATTN_OUT, dc_dispatch_attention(p, q));
 }
 
-static dc_tap_kind mlp_block(dc_pass *p, dc_tap_kind input)
+static dc_tap_kind expand(dc_pass *p, dc_tap_kind x)
 {
-    bool gated = p->model->config.family->names[DC_TAP_GATE];
-    dc_tap_kind x = dc_dispatch_norm(p, DC_TAP_MLP_NORM, input);
-    if (gated) dc_dispatch_linear(p, DC_TAP_GATE, x);
+    if (p->model->config.family->names[DC_TAP_GATE]) dc_dispatch_linear(p, DC_TAP_GATE, x);
     dc_dispatch_linear(p, DC_TAP_UP, x);
-    return dc_dispatch_linear(p, DC_TAP_MLP_OUT, dc_dispatch_activate(p, gated));
+    return dc_dispatch_activate(p, DC_TAP_ACT);
+}
+
+static dc_tap_kind routed_experts(dc_pass *p, dc_tap_kind x)
+{
+    dc_dispatch_linear(p, DC_TAP_ROUTER_LOGITS, x);
+    dc_dispatch_route(p);
+    dc_dispatch_linear(p, DC_TAP_EXPERT_GATE, x);
+    dc_dispatch_linear(p, DC_TAP_EXPERT_UP, x);
+    dc_tap_kind y =
+        dc_dispatch_linear(p, DC_TAP_EXPERT_OUT, dc_dispatch_activate(p, DC_TAP_EXPERT_ACT));
+    return dc_dispatch_combine(p, DC_TAP_EXPERTS, DC_TAP_ROUTER_WEIGHTS, y);
+}
+
+static dc_tap_kind mlp_block(dc_pass *p, int layer, dc_tap_kind input)
+{
+    const dc_config *c = &p->model->config;
+    dc_tap_kind x = dc_dispatch_norm(p, DC_TAP_MLP_NORM, input);
+    if (!c->layers[layer].is_sparse) return dc_dispatch_linear(p, DC_TAP_MLP_OUT, expand(p, x));
+    if (!c->shared_width) return dc_dispatch_copy(p, DC_TAP_MLP_OUT, routed_experts(p, x));
+
+    dc_tap_kind act = expand(p, x);
+    dc_tap_kind routed = routed_experts(p, x);
+    dc_tap_kind y = dc_dispatch_linear(p, DC_TAP_SHARED_OUT, act);
+    dc_tap_kind gate = dc_dispatch_linear(p, DC_TAP_SHARED_GATE, x);
+    return dc_dispatch_add(p, DC_TAP_MLP_OUT, routed,
+                           dc_dispatch_combine(p, DC_TAP_SHARED_EXPERT, gate, y));
 }
 
 static void forward(dc_pass *p)
@@ -35,7 +59,8 @@ static void forward(dc_pass *p)
     dc_tap_kind x = dc_dispatch_embed(p);
     for (int layer = 0; layer < p->model->config.n_layers; layer++) {
         dc_tap_kind attended = dc_dispatch_add(p, DC_TAP_ATTN_RESIDUAL, x, attention_block(p, x));
-        x = dc_dispatch_add(p, DC_TAP_OUT, attended, mlp_block(p, attended));
+        x = dc_dispatch_add(p, DC_TAP_OUT, attended,
+                            mlp_block(p, layer, p->model->config.parallel_residual ? x : attended));
     }
     x = dc_dispatch_norm(p, DC_TAP_FINAL_NORM, x);
     if (p->batch->outputs.n) dc_dispatch_head(p, x);

@@ -17,9 +17,19 @@ typedef struct {
 /* Sees whole tensors on the host, at the price of a wait and a copy for each one that it wants. */
 typedef struct {
     bool (*wants)(void *context, int tap);
-    void (*see)(void *context, int tap, const float *rows); /* by row, or by output */
+    /* `n_rows` from `first` on, which count outputs for an output tap. */
+    void (*see)(void *context, int tap, const float *rows, int first, int n_rows);
     void *context;
 } dc_observer;
+
+/* What is wrong with a row whatever any other run says. */
+typedef enum { DC_NOT_FINITE, DC_RANKS_DISAGREE } dc_anomaly_kind;
+
+typedef struct {
+    dc_anomaly_kind kind;
+    int tap, rank;
+    int row; /* of the step, even for an output tap */
+} dc_anomaly;
 
 typedef struct {
     const dc_model *model;
@@ -36,6 +46,8 @@ typedef struct {
     dc_plan *plans;         /* [tap][rank] */
     dc_top *tops;           /* by output */
 
+    DC_LIST(dc_anomaly) anomalies; /* each row's first of each kind */
+
     /* Within a step: */
     const dc_batch *batch;
     int tap;                    /* the one being computed */
@@ -48,7 +60,9 @@ dc_status dc_pass_run(dc_pass *pass, const dc_batch *batch, dc_error *err);
 
 void dc_pass_read_logits(float *out, const dc_pass *pass, int output);
 
-/* Records the tap after `logits`, which the host computes: one id for each output. */
-void dc_pass_record_tokens(dc_pass *pass, const int *tokens);
+/* The taps after `logits` are computed on the host. `scores` is NULL where it equals the logits,
+ * but not if the observer wants that tap. */
+bool dc_pass_wants_scores(const dc_pass *pass);
+void dc_pass_record_choice(dc_pass *pass, int output, const float *scores, int token);
 
 #endif

@@ -44,6 +44,32 @@ static bool is_norm(dc_tap_kind kind)
            kind == DC_TAP_MLP_NORM || kind == DC_TAP_FINAL_NORM;
 }
 
+/* The rank's columns of the tap that a row-parallel layer reads. */
+static dc_span terms_of(const dc_rank *rank, const dc_taps *taps, int index)
+{
+    dc_tap_kind kind = taps->at[index].kind;
+    dc_tap_kind input = kind == DC_TAP_ATTN_OUT     ? DC_TAP_ATTN
+                        : kind == DC_TAP_EXPERT_OUT ? DC_TAP_EXPERT_ACT
+                                                    : DC_TAP_ACT;
+    while (taps->at[index].kind != input)
+        index--;
+    return rank->taps[index].shard.held;
+}
+
+static dc_matrix load_experts(dc_device *device, const dc_weights *all, dc_span columns,
+                              dc_span terms, dc_dtype dtype)
+{
+    int n_experts = all->n / all->part_width;
+    dc_weights *parts = dc_alloc(n_experts, sizeof *parts);
+    for (int e = 0; e < n_experts; e++)
+        parts[e] =
+            dc_weights_slice(all->parts[e], columns.first, columns.count, terms.first, terms.count);
+    dc_weights padded = dc_weights_join(parts, n_experts, DC_ROUND_UP(columns.count, DC_PANEL));
+    dc_matrix matrix = dc_matrix_load(device, &padded, dtype);
+    free(parts);
+    return matrix;
+}
+
 static void load_tap(dc_rank *rank, int index, const dc_rank_options *o)
 {
     const dc_tap *tap = &o->model->taps.at[index];
@@ -58,14 +84,13 @@ static void load_tap(dc_rank *rank, int index, const dc_rank_options *o)
         out->scale = load_vector(rank->device, &p->weight, (dc_span){ 0, p->weight.n }, o->dtype);
         out->bias = load_vector(rank->device, &p->bias, (dc_span){ 0, p->weight.n }, o->dtype);
     } else if (p->weight.bytes && tap->kind != DC_TAP_EMBED) {
-        /* A row-parallel layer takes this rank's part of the tap before it. One rank adds the bias.
-         */
-        bool cut_along_k = out->shard.replicated;
-        if (cut_along_k) terms = rank->taps[index - 1].shard.held;
+        if (out->shard.summed) terms = terms_of(rank, &o->model->taps, index);
         dc_weights part =
             dc_weights_slice(p->weight, columns.first, columns.count, terms.first, terms.count);
-        out->matrix = dc_matrix_load(rank->device, &part, o->dtype);
-        if (!cut_along_k || rank->index == 0)
+        out->matrix = dc_tap_is_routed(tap->kind)
+                          ? load_experts(rank->device, &p->weight, columns, terms, o->dtype)
+                          : dc_matrix_load(rank->device, &part, o->dtype);
+        if (!out->shard.summed || rank->index == 0) /* a sum gets its bias once */
             out->bias = load_vector(rank->device, &p->bias, columns, o->dtype);
     }
 }
@@ -113,6 +138,7 @@ void dc_rank_release(dc_rank *rank, const dc_model *model)
         dc_device_release(device, rank->wholes[kind].memory);
     }
     dc_device_release(device, rank->picked.memory);
+    dc_device_release(device, rank->turns.memory);
     dc_device_release(device, rank->inputs.memory);
     dc_device_release(device, rank->fingerprints.memory);
     dc_device_release(device, rank->tops.memory);

@@ -19,6 +19,8 @@ typedef struct {
     int first;        /* the column of `matrix` at which the shard starts */
     float *scale;     /* of a norm */
     float *bias;
+    bool has_tactics; /* that were timed or imported */
+    dc_tactic tactics[DC_N_ROW_CLASSES];
 } dc_rank_tap;
 
 typedef struct {
@@ -31,7 +33,7 @@ typedef struct {
 
     /* The latest tap of each kind: this rank's columns, and all of them after a gather. */
     dc_buffer shards[DC_N_TAP_KINDS], wholes[DC_N_TAP_KINDS];
-    dc_buffer picked, inputs, fingerprints, tops;
+    dc_buffer picked, turns, inputs, fingerprints, tops;
 } dc_rank;
 
 typedef struct {

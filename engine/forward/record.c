@@ -10,19 +10,26 @@ int dc_record_rows(const dc_pass *p, const dc_tap *tap)
     return dc_tap_is_output(tap->kind) ? p->batch->outputs.n : p->batch->tokens.n;
 }
 
+/* A rank's sums are [tap][row], followed by one for each tap's order. */
 static size_t n_fingerprints(const dc_pass *p)
 {
     return (size_t)p->model->taps.n * p->batch->tokens.n;
 }
 
+static size_t sums_size(const dc_pass *p)
+{
+    return (n_fingerprints(p) + p->model->taps.n) * sizeof(dc_row_sums);
+}
+
 void dc_record_begin(dc_pass *p)
 {
     p->tap = -1;
+    p->anomalies.n = 0;
     if (!p->recording) return;
-    size_t size = n_fingerprints(p) * sizeof(uint64_t);
     EACH_RANK (rank, p)
-        dc_device_fill(rank->device, dc_buffer_reserve(rank->device, &rank->fingerprints, size), 0,
-                       size);
+        dc_device_fill(rank->device,
+                       dc_buffer_reserve(rank->device, &rank->fingerprints, sums_size(p)), 0,
+                       sums_size(p));
 }
 
 dc_plan *dc_record_plan(dc_pass *p, const dc_rank *rank)
@@ -36,13 +43,14 @@ typedef struct {
     dc_span columns;
 } owned_part;
 
-static owned_part owned_by(const dc_pass *p, const dc_rank *rank, int half)
+static owned_part owned_by(const dc_pass *p, const dc_rank *rank, int part)
 {
     const dc_tap *tap = &p->model->taps.at[p->tap];
     dc_shard shard = rank->taps[p->tap].shard;
-    return (owned_part){ half * shard.held.count + shard.owned.first - shard.held.first,
-                         shard.held.count * dc_tap_halves(tap),
-                         { half * tap->width / 2 + shard.owned.first, shard.owned.count } };
+    dc_span own = shard.replicated ? shard.held : shard.owned;
+    return (owned_part){ part * shard.held.count + own.first - shard.held.first,
+                         shard.held.count * tap->n_parts,
+                         { part * dc_tap_part_width(tap) + own.first, own.count } };
 }
 
 static void show_to_observer(dc_pass *p, const dc_tap *tap, size_t rows)
@@ -52,23 +60,24 @@ static void show_to_observer(dc_pass *p, const dc_tap *tap, size_t rows)
     float *whole = dc_alloc(rows * tap->width, sizeof(float)),
           *held = dc_alloc(rows * tap->width, sizeof(float));
     EACH_RANK (rank, p) {
+        if (rank->taps[p->tap].shard.owned.count == 0) continue;
         dc_device_download(rank->device, held, rank->shards[tap->kind].memory,
                            rows * owned_by(p, rank, 0).stride * sizeof(float));
-        for (int half = 0; half < dc_tap_halves(tap); half++) {
-            owned_part part = owned_by(p, rank, half);
+        for (int i = 0; i < tap->n_parts; i++) {
+            owned_part part = owned_by(p, rank, i);
             for (size_t r = 0; r < rows; r++)
                 memcpy(whole + r * tap->width + part.columns.first,
                        held + r * part.stride + part.offset, part.columns.count * sizeof(float));
         }
     }
-    p->observer.see(p->observer.context, p->tap, whole);
+    p->observer.see(p->observer.context, p->tap, whole, 0, (int)rows);
     free(held);
     free(whole);
 }
 
-static bool is_wanted(const dc_pass *p)
+static bool is_wanted(const dc_pass *p, int tap)
 {
-    return p->observer.wants && p->observer.wants(p->observer.context, p->tap);
+    return p->observer.wants && p->observer.wants(p->observer.context, tap);
 }
 
 dc_tap_kind dc_record_tap(dc_pass *p)
@@ -76,49 +85,96 @@ dc_tap_kind dc_record_tap(dc_pass *p)
     const dc_tap *tap = &p->model->taps.at[p->tap];
     int rows = dc_record_rows(p, tap);
     EACH_RANK (rank, p) {
-        for (int half = 0; p->recording && half < dc_tap_halves(tap); half++) {
-            owned_part part = owned_by(p, rank, half);
+        for (int i = 0; p->recording && i < tap->n_parts; i++) {
+            owned_part part = owned_by(p, rank, i);
             if (part.columns.count == 0) continue;
             DC_RUN(rank->device, fingerprint,
-                   .sums =
-                       (uint64_t *)rank->fingerprints.memory + (size_t)p->tap * p->batch->tokens.n,
+                   .sums = (dc_row_sums *)rank->fingerprints.memory +
+                           (size_t)p->tap * p->batch->tokens.n,
                    .x = (const float *)rank->shards[tap->kind].memory + part.offset,
                    .keys = rank->tables.fingerprint_keys + part.columns.first, .rows = rows,
                    .width = part.columns.count, .stride = part.stride);
         }
     }
-    if (is_wanted(p)) show_to_observer(p, tap, rows);
+    if (is_wanted(p, p->tap)) show_to_observer(p, tap, rows);
     return tap->kind;
+}
+
+void dc_record_order(dc_pass *p, const dc_rank *rank, const float *order, int n)
+{
+    if (p->recording)
+        DC_RUN(rank->device, fingerprint,
+               .sums = (dc_row_sums *)rank->fingerprints.memory + n_fingerprints(p) + p->tap,
+               .x = order, .keys = rank->tables.fingerprint_keys, .rows = 1, .width = n);
+}
+
+/* `firsts` is [row][kind]. */
+static void note(dc_anomaly *firsts, dc_anomaly found)
+{
+    dc_anomaly *first = &firsts[2 * found.row + found.kind];
+    if (found.tap < first->tap) *first = found;
+}
+
+static void add_rank(dc_pass *p, const dc_rank *rank, const dc_row_sums *sums, dc_anomaly *firsts)
+{
+    int n_rows = p->batch->tokens.n;
+    for (int tap = 0; tap < p->model->taps.n; tap++) {
+        bool is_copy = rank->index > 0 && rank->taps[tap].shard.replicated,
+             is_output = dc_tap_is_output(p->model->taps.at[tap].kind);
+        for (int i = 0; i < dc_record_rows(p, &p->model->taps.at[tap]); i++) {
+            size_t at = (size_t)tap * n_rows + i;
+            int row = is_output ? p->batch->outputs.at[i] : i;
+            if (!is_copy) p->fingerprints[at] += sums[at].fingerprint;
+            if (is_copy && p->fingerprints[at] != sums[at].fingerprint)
+                note(firsts, (dc_anomaly){ DC_RANKS_DISAGREE, tap, rank->index, row });
+            if (sums[at].n_not_finite)
+                note(firsts, (dc_anomaly){ DC_NOT_FINITE, tap, rank->index, row });
+        }
+        uint64_t order = sums[n_fingerprints(p) + tap].fingerprint;
+        if (order) p->plans[tap * p->sharding.n_ranks + rank->index].order = (int)(order >> 33) | 1;
+    }
 }
 
 void dc_record_collect(dc_pass *p)
 {
     if (!p->recording) return;
-    size_t n = n_fingerprints(p);
+    int n_firsts = 2 * p->batch->tokens.n;
     free(p->fingerprints);
-    p->fingerprints = dc_alloc(n, sizeof(uint64_t));
-    uint64_t *sums = dc_alloc(n, sizeof *sums);
+    p->fingerprints = dc_alloc(n_fingerprints(p), sizeof(uint64_t));
+    dc_row_sums *sums = dc_alloc(sums_size(p), 1);
+    dc_anomaly *firsts = dc_alloc(n_firsts, sizeof *firsts);
+    for (int i = 0; i < n_firsts; i++)
+        firsts[i].tap = p->model->taps.n;
     EACH_RANK (rank, p) {
-        dc_device_download(rank->device, sums, rank->fingerprints.memory, n * sizeof *sums);
-        for (size_t i = 0; i < n; i++)
-            p->fingerprints[i] += sums[i];
+        dc_device_download(rank->device, sums, rank->fingerprints.memory, sums_size(p));
+        add_rank(p, rank, sums, firsts);
     }
+    for (int i = 0; i < n_firsts; i++)
+        if (firsts[i].tap < p->model->taps.n) DC_PUSH(p->anomalies, firsts[i]);
+    free(firsts);
     free(sums);
 }
 
-void dc_pass_record_tokens(dc_pass *p, const int *tokens)
+bool dc_pass_wants_scores(const dc_pass *p)
 {
-    int n = p->batch->outputs.n;
-    p->tap = p->model->taps.n - 1;
+    return is_wanted(p, p->model->taps.n - 2);
+}
+
+static void record_on_host(dc_pass *p, int tap, dc_op op, int output, const float *row)
+{
+    size_t at = (size_t)tap * p->batch->tokens.n + output;
+    p->tap = tap;
     EACH_RANK (rank, p)
-        *dc_record_plan(p, rank) = dc_plan_fixed(DC_OP_SAMPLE, p->numerics, n);
-    float *values = dc_alloc(n, sizeof *values);
-    for (int i = 0; i < n; i++) {
-        values[i] = (float)tokens[i];
-        if (p->recording)
-            p->fingerprints[(size_t)p->tap * p->batch->tokens.n + i] =
-                dc_fingerprint(&values[i], 1);
-    }
-    if (is_wanted(p)) p->observer.see(p->observer.context, p->tap, values);
-    free(values);
+        *dc_record_plan(p, rank) =
+            dc_plan_fixed(op, (dc_numerics){ 0, DC_FP32 }, p->batch->outputs.n);
+    if (p->recording)
+        p->fingerprints[at] = row ? dc_fingerprint(row, p->model->taps.at[tap].width)
+                                  : p->fingerprints[at - p->batch->tokens.n];
+    if (row && is_wanted(p, tap)) p->observer.see(p->observer.context, tap, row, output, 1);
+}
+
+void dc_pass_record_choice(dc_pass *p, int output, const float *scores, int token)
+{
+    record_on_host(p, p->model->taps.n - 2, DC_OP_SCORES, output, scores);
+    record_on_host(p, p->model->taps.n - 1, DC_OP_SAMPLE, output, &(float){ (float)token });
 }

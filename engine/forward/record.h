@@ -1,5 +1,6 @@
 /* record.h: the recorder. Each rank fingerprints the columns that it owns, where they lie, and the
- * host adds the ranks' sums once a step. It only reads, so it changes no result. */
+ * host adds the ranks' sums once a step. Of a replicated tap, it compares them. It only reads, so
+ * it changes no result. */
 #ifndef DC_RECORD_H
 #define DC_RECORD_H
 
@@ -10,6 +11,9 @@ int dc_record_rows(const dc_pass *p, const dc_tap *tap);
 void dc_record_begin(dc_pass *p);
 dc_plan *dc_record_plan(dc_pass *p, const dc_rank *rank); /* of the current tap */
 dc_tap_kind dc_record_tap(dc_pass *p);                    /* the current tap is done */
-void dc_record_collect(dc_pass *p);                       /* after the ranks were waited for */
+/* The current tap's order of summation is data on the device. A digest of it joins the plan. */
+void dc_record_order(dc_pass *p, const dc_rank *rank, const float *order, int n);
+
+void dc_record_collect(dc_pass *p); /* after the ranks were waited for */
 
 #endif

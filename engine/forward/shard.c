@@ -42,8 +42,9 @@ static dc_shard kv_shard(const dc_sharding *s, int rank)
 
 dc_shard dc_shard_of(const dc_sharding *s, const dc_tap *tap, int rank)
 {
-    dc_span columns = share_of(tap->width, DC_PANEL, rank, s->n_ranks);
-    dc_shard replicated = { { 0, tap->width }, { 0, rank == 0 ? tap->width : 0 }, true };
+    int width = dc_tap_part_width(tap);
+    dc_span columns = share_of(width, DC_PANEL, rank, s->n_ranks);
+    dc_shard replicated = { { 0, width }, { 0, rank == 0 ? width : 0 }, true };
     switch (tap->kind) {
     case DC_TAP_Q:
     case DC_TAP_Q_NORM:
@@ -55,9 +56,18 @@ dc_shard dc_shard_of(const dc_sharding *s, const dc_tap *tap, int rank)
     case DC_TAP_K_ROPE:
     case DC_TAP_KV_CACHE: return kv_shard(s, rank);
     case DC_TAP_ATTN_OUT:
+    case DC_TAP_EXPERT_OUT:
+    case DC_TAP_SHARED_OUT:
     case DC_TAP_MLP_OUT:
+        replicated.summed = tap->kind != DC_TAP_MLP_OUT || !s->config->layers[tap->layer].is_sparse;
+        /* fall through */
+    case DC_TAP_EXPERTS:
+    case DC_TAP_SHARED_EXPERT:
         if (s->row_parallel) return replicated;
         break;
+    case DC_TAP_EXPERT_GATE:
+    case DC_TAP_EXPERT_UP:
+    case DC_TAP_EXPERT_ACT:
     case DC_TAP_GATE:
     case DC_TAP_UP:
     case DC_TAP_ACT:
@@ -69,7 +79,7 @@ dc_shard dc_shard_of(const dc_sharding *s, const dc_tap *tap, int rank)
 
 int dc_shard_owner(const dc_sharding *s, const dc_tap *tap, int column)
 {
-    column %= tap->width / dc_tap_halves(tap);
+    column %= dc_tap_part_width(tap);
     for (int rank = 0; rank < s->n_ranks; rank++) {
         dc_span owned = dc_shard_of(s, tap, rank).owned;
         if (column >= owned.first && column < owned.first + owned.count) return rank;

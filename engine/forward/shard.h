@@ -1,7 +1,7 @@
 /* shard.h: which columns of a tap each tensor-parallel rank has. Pure functions of the model.
  *
  * Linear layers are cut by output column, which changes no sum. A rank has whole query heads,
- * perhaps none, and every KV head that they read. Under a tuned `allreduce`, the two layers that
+ * perhaps none, and every KV head that they read. Under a tuned `allreduce`, the layers that
  * end a block are cut along K instead, and every rank has all of their output. */
 #ifndef DC_SHARD_H
 #define DC_SHARD_H
@@ -16,11 +16,12 @@ typedef struct {
     bool row_parallel;
 } dc_sharding;
 
-/* `kv_cache` is two halves, K and V, and these are the columns in each. */
+/* Where a tap has several parts, these are the columns in each. */
 typedef struct {
     dc_span held;    /* what the rank computes */
     dc_span owned;   /* the part of that which it answers for; each column has one owner */
     bool replicated; /* every rank holds all of it */
+    bool summed;     /* and has it from an all-reduce */
 } dc_shard;
 
 dc_sharding dc_sharding_of(const dc_config *config, int n_ranks, dc_numerics numerics);
@@ -29,10 +30,5 @@ int dc_shard_owner(const dc_sharding *sharding, const dc_tap *tap, int column);
 
 dc_span dc_shard_heads(const dc_sharding *sharding, int rank);
 dc_span dc_shard_kv_heads(const dc_sharding *sharding, int rank);
-
-static inline int dc_tap_halves(const dc_tap *tap)
-{
-    return tap->kind == DC_TAP_KV_CACHE ? 2 : 1;
-}
 
 #endif

@@ -54,10 +54,47 @@ static void read_layers(dc_config *c, dc_keys *keys)
     c->activation = kinds[dc_keys_choice(keys, "hidden_act activation_function", names, -1)];
     c->norm_epsilon =
         (float)dc_keys_positive(keys, "rms_norm_eps layer_norm_epsilon layer_norm_eps", 0);
+    c->parallel_residual = dc_keys_bool(keys, "use_parallel_residual", false);
     c->tied = dc_keys_bool(keys, "tie_word_embeddings", false);
     c->qkv_bias = dc_keys_bool(keys, "attention_bias qkv_bias", c->family->qkv_bias);
     c->out_bias = dc_keys_bool(keys, "attention_bias", c->family->out_bias);
     c->mlp_bias = dc_keys_bool(keys, "mlp_bias", c->family->mlp_bias);
+}
+
+static void read_windows(dc_config *c, dc_keys *keys)
+{
+    static const char *const kinds[] = { "full_attention", "sliding_attention", NULL };
+    const char *key;
+    const json_t *types = dc_keys_get(keys, "layer_types", &key);
+    int window = dc_keys_int(keys, "sliding_window", 0, MAX_CONTEXT, 0),
+        split = dc_keys_int(keys, "max_window_layers", 0, MAX_LAYERS, 0);
+    if (!dc_keys_bool(keys, "use_sliding_window", c->family->windows == DC_WINDOW_ALL)) window = 0;
+    for (int i = 0; i < c->n_layers; i++) {
+        int slides = c->family->windows == DC_WINDOW_ALL ||
+                     (c->family->windows == DC_WINDOW_LATE ? i >= split : i < split && i % 2 == 0);
+        if (types) slides = dc_name_index(kinds, json_string_value(json_array_get(types, i)));
+        if (slides < 0)
+            dc_keys_fail(keys, key, "must say full_attention or sliding_attention for each layer");
+        c->layers[i].window = slides > 0 ? window : 0;
+    }
+}
+
+static void read_experts(dc_config *c, dc_keys *keys)
+{
+    const char *key;
+    const json_t *dense = dc_keys_get(keys, "mlp_only_layers", &key), *layer;
+    c->n_experts = dc_keys_int(keys, "num_local_experts num_experts", 1, DC_MAX_EXPERTS, 0);
+    c->n_slots = dc_keys_int(keys, "num_experts_per_tok", 1, c->n_experts, 0);
+    c->expert_width = dc_keys_int(keys, "moe_intermediate_size", 1, MAX_WIDTH, c->mlp_width);
+    c->shared_width = dc_keys_int(keys, "shared_expert_intermediate_size", 0, MAX_WIDTH, 0);
+    c->among_chosen = dc_keys_bool(keys, "norm_topk_prob", c->family->experts->among_chosen);
+    int step = dc_keys_int(keys, "decoder_sparse_step", 1, MAX_LAYERS, 1);
+    for (int i = 0; i < c->n_layers; i++) {
+        size_t at;
+        c->layers[i].is_sparse = (i + 1) % step == 0;
+        json_array_foreach (dense, at, layer)
+            if (json_number_value(layer) == i) c->layers[i].is_sparse = false;
+    }
 }
 
 /* Older files have rope_theta beside rope_scaling; newer ones have both in rope_parameters. */
@@ -143,6 +180,9 @@ dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint 
     accept_keys(&keys, out->family->defaults);
     read_sizes(out, &keys);
     read_layers(out, &keys);
+    out->layers = dc_alloc(out->n_layers, sizeof *out->layers);
+    read_windows(out, &keys);
+    if (out->family->experts) read_experts(out, &keys);
     if (!out->family->position_table) read_rope(out, &keys);
     read_eos(out, &keys, checkpoint->generation_config);
     read_dtype(out, &keys, checkpoint);

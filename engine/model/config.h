@@ -7,6 +7,11 @@
 #include "engine/model/rope.h"
 #include "kernels/arith.h"
 
+typedef struct {
+    int window; /* or 0 */
+    bool is_sparse;
+} dc_layer;
+
 struct dc_config {
     const dc_family *family;
     dc_dtype dtype; /* the checkpoint's own */
@@ -16,7 +21,11 @@ struct dc_config {
     dc_activation activation;
     dc_rope rope;
     bool tied, qkv_bias, out_bias, mlp_bias;
-    dc_ints eos; /* the caller frees .at */
+    bool parallel_residual; /* the MLP reads the layer's input, not attention's result */
+    int n_experts, n_slots, expert_width, shared_width;
+    bool among_chosen;
+    dc_layer *layers; /* the caller frees this and eos.at */
+    dc_ints eos;
 };
 
 /* An option that would change the arithmetic, and that we lack, is an error. Keys that mean nothing

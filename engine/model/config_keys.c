@@ -118,6 +118,7 @@ static const struct {
     { "final_logit_softcapping", "null" },
     { "clip_qkv", "null" },
     { "alibi", "false" },
+    { "use_mrope", "false" },
     { "rope_scaling", "null" },
     { "rope_parameters", "null" },
     { "rope_interleaved", "false" },
@@ -135,7 +136,8 @@ static bool is_inert(const char *key)
                                          "transformers",
                                          "_attn_implementation",
                                          "label",
-                                         "_loss_" };
+                                         "_loss_",
+                                         "_noise" };
     static const char *const names[] = { "initializer_range",
                                          "use_cache",
                                          "pretraining_tp",

@@ -36,6 +36,27 @@ static const char *const llama_names[DC_N_TAP_KINDS] = {
     [DC_TAP_LOGITS]     = "lm_head",
 };
 
+static const char *const neox_names[DC_N_TAP_KINDS] = {
+    [DC_TAP_EMBED]      = "embed_in",
+    [DC_TAP_ATTN_NORM]  = "layers.%d.input_layernorm",
+    [DC_TAP_Q]          = "layers.%d.attention.query_key_value",
+    [DC_TAP_K]          = "layers.%d.attention.query_key_value",
+    [DC_TAP_V]          = "layers.%d.attention.query_key_value",
+    [DC_TAP_ATTN_OUT]   = "layers.%d.attention.dense",
+    [DC_TAP_MLP_NORM]   = "layers.%d.post_attention_layernorm",
+    [DC_TAP_UP]         = "layers.%d.mlp.dense_h_to_4h",
+    [DC_TAP_MLP_OUT]    = "layers.%d.mlp.dense_4h_to_h",
+    [DC_TAP_FINAL_NORM] = "final_layer_norm",
+    [DC_TAP_LOGITS]     = "embed_out",
+};
+
+static const dc_expert_names mixtral_experts = {
+    { "layers.%d.block_sparse_moe", "layers.%d.mlp" }, { "w1", "w3", "w2" }, .among_chosen = true,
+};
+static const dc_expert_names qwen_experts = {
+    { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" },
+};
+
 const dc_family dc_families[] = {
     {
         "gpt2", "GPT2LMHeadModel",
@@ -53,6 +74,67 @@ const dc_family dc_families[] = {
               "rms_norm_eps": 1e-6, "rope_theta": 10000, "attention_bias": false, "mlp_bias": false,
               "tie_word_embeddings": false, "eos_token_id": 2}),
         "model.", llama_names,
+    },
+    {
+        "mistral", "MistralForCausalLM",
+        JSON({"vocab_size": 32000, "max_position_embeddings": 131072, "hidden_size": 4096,
+              "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
+              "num_key_value_heads": 8, "head_dim": null, "hidden_act": "silu", "rms_norm_eps": 1e-6,
+              "rope_theta": 10000, "sliding_window": 4096, "tie_word_embeddings": false,
+              "eos_token_id": 2}),
+        "model.", llama_names,
+    },
+    {
+        "qwen2", "Qwen2ForCausalLM",
+        JSON({"vocab_size": 151936, "max_position_embeddings": 32768, "hidden_size": 4096,
+              "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
+              "num_key_value_heads": 32, "head_dim": null, "hidden_act": "silu",
+              "rms_norm_eps": 1e-6, "rope_theta": 10000, "use_sliding_window": false,
+              "sliding_window": 4096, "max_window_layers": 28, "layer_types": null,
+              "tie_word_embeddings": false, "eos_token_id": null}),
+        "model.", llama_names, .windows = DC_WINDOW_LATE, .qkv_bias = true,
+    },
+    {
+        "qwen3", "Qwen3ForCausalLM",
+        JSON({"vocab_size": 151936, "max_position_embeddings": 32768, "hidden_size": 4096,
+              "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
+              "num_key_value_heads": 32, "head_dim": 128, "hidden_act": "silu", "rms_norm_eps": 1e-6,
+              "rope_theta": 10000, "attention_bias": false, "use_sliding_window": false,
+              "sliding_window": 4096, "max_window_layers": 28, "layer_types": null,
+              "tie_word_embeddings": false, "eos_token_id": null}),
+        "model.", llama_names, .windows = DC_WINDOW_LATE, .qk_norm = true,
+    },
+    {
+        "mixtral", "MixtralForCausalLM",
+        JSON({"vocab_size": 32000, "max_position_embeddings": 131072, "hidden_size": 4096,
+              "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
+              "num_key_value_heads": 8, "head_dim": null, "hidden_act": "silu", "rms_norm_eps": 1e-5,
+              "rope_theta": 1000000, "sliding_window": null, "num_local_experts": 8,
+              "num_experts_per_tok": 2, "tie_word_embeddings": false, "eos_token_id": 2}),
+        "model.", llama_names, .experts = &mixtral_experts,
+    },
+    {
+        "qwen2_moe", "Qwen2MoeForCausalLM",
+        JSON({"vocab_size": 151936, "max_position_embeddings": 32768, "hidden_size": 2048,
+              "intermediate_size": 5632, "num_hidden_layers": 24, "num_attention_heads": 16,
+              "num_key_value_heads": 16, "head_dim": null, "hidden_act": "silu",
+              "rms_norm_eps": 1e-6, "rope_theta": 10000, "qkv_bias": true,
+              "use_sliding_window": false, "sliding_window": 4096, "max_window_layers": 28,
+              "layer_types": null, "num_experts": 60, "num_experts_per_tok": 4,
+              "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632,
+              "norm_topk_prob": false, "decoder_sparse_step": 1, "mlp_only_layers": null,
+              "tie_word_embeddings": false, "eos_token_id": null}),
+        "model.", llama_names, .experts = &qwen_experts, .windows = DC_WINDOW_EARLY_EVEN,
+    },
+    {
+        "gpt_neox", "GPTNeoXForCausalLM",
+        JSON({"vocab_size": 50432, "max_position_embeddings": 2048, "hidden_size": 6144,
+              "intermediate_size": 24576, "num_hidden_layers": 44, "num_attention_heads": 64,
+              "hidden_act": "gelu", "layer_norm_eps": 1e-5, "rotary_emb_base": 10000,
+              "rope_theta": 10000, "rotary_pct": 0.25, "partial_rotary_factor": 0.25,
+              "attention_bias": true, "use_parallel_residual": true, "tie_word_embeddings": false,
+              "eos_token_id": 2}),
+        "gpt_neox.", neox_names, .qkv = DC_QKV_BY_HEAD, .layer_norm = true, .mlp_bias = true,
     },
 };
 /* clang-format on */

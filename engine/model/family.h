@@ -10,6 +10,17 @@ typedef enum {
     DC_QKV_BY_HEAD, /* one matrix: Q, K and V of the first head, then of the next */
 } dc_qkv_layout;
 
+/* Which layers have a sliding window, where config.json turns one on and has no `layer_types`. */
+typedef enum { DC_WINDOW_ALL, DC_WINDOW_LATE, DC_WINDOW_EARLY_EVEN } dc_window_rule;
+
+/* Where a layer's experts are. Each is a module BLOCK.experts.N.PART, or all are in the two tensors
+ * BLOCK.experts.gate_up_proj and BLOCK.experts.down_proj. */
+typedef struct {
+    const char *blocks[2]; /* spellings; %d is the layer */
+    const char *parts[3];  /* gate, up and down */
+    bool among_chosen;     /* their weights add up to 1, unless config.json has a key for it */
+} dc_expert_names;
+
 typedef struct {
     const char *model_type;
     const char *architecture; /* the class in transformers that we compute */
@@ -23,6 +34,9 @@ typedef struct {
     const char *const *names;   /* by dc_tap_kind */
     const char *position_table; /* learned positions, in place of RoPE */
 
+    const dc_expert_names *experts; /* or NULL */
+
+    dc_window_rule windows;
     dc_qkv_layout qkv;
     bool transposed; /* linear layers are stored [in, out] */
     bool layer_norm; /* not RMS norm */

@@ -25,13 +25,25 @@ typedef enum {
     DC_TAP_MLP_NORM,
     DC_TAP_GATE,
     DC_TAP_UP,
-    DC_TAP_ACT,
+    DC_TAP_ACT, /* in a layer with experts, these three are the shared expert's */
+    DC_TAP_ROUTER_LOGITS,
+    DC_TAP_ROUTER_EXPERTS,
+    DC_TAP_ROUTER_WEIGHTS,
+    DC_TAP_EXPERT_GATE,
+    DC_TAP_EXPERT_UP,
+    DC_TAP_EXPERT_ACT,
+    DC_TAP_EXPERT_OUT,
+    DC_TAP_EXPERTS,
+    DC_TAP_SHARED_OUT,
+    DC_TAP_SHARED_GATE,
+    DC_TAP_SHARED_EXPERT,
     DC_TAP_MLP_OUT,
     DC_TAP_OUT,
     /* After the last: */
     DC_TAP_FINAL_NORM,
     /* Only for the rows that predict a token: */
     DC_TAP_LOGITS,
+    DC_TAP_SCORES,
     DC_TAP_TOKEN,
     DC_N_TAP_KINDS,
 } dc_tap_kind;
@@ -41,6 +53,7 @@ typedef struct {
     dc_tap_kind kind;
     int layer; /* or -1 */
     int width;
+    int n_parts; /* of equal width: K and V in `kv_cache`, or one for each routed expert; else 1 */
 } dc_tap;
 
 typedef DC_LIST(dc_tap) dc_taps;
@@ -51,6 +64,16 @@ dc_taps dc_taps_of(const dc_config *config); /* the caller frees .at */
 static inline bool dc_tap_is_output(dc_tap_kind kind)
 {
     return kind >= DC_TAP_LOGITS;
+}
+
+static inline bool dc_tap_is_routed(dc_tap_kind kind)
+{
+    return kind >= DC_TAP_EXPERT_GATE && kind <= DC_TAP_EXPERT_OUT;
+}
+
+static inline int dc_tap_part_width(const dc_tap *tap)
+{
+    return tap->width / tap->n_parts;
 }
 
 #endif

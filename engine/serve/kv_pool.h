@@ -1,5 +1,9 @@
-/* kv_pool.h: lends the pages of the KV cache. The lowest free id goes out first, so a replay gets
- * the same layout. It touches no tensor. */
+/* kv_pool.h: lends the pages of the KV cache, and remembers full ones as a prefix cache. It touches
+ * no tensor, and a replay gets the same layout: the lowest empty page goes out first, and then the
+ * cached one that has been free the longest.
+ *
+ * A cached page is known by its tokens and by the very page that came before it. So a chain of hits
+ * holds exactly the keys and values that its last page was computed from. */
 #ifndef DC_KV_POOL_H
 #define DC_KV_POOL_H
 
@@ -8,7 +12,14 @@ typedef struct dc_kv_pool dc_kv_pool;
 dc_kv_pool *dc_kv_pool_new(int n_pages);
 void dc_kv_pool_free(dc_kv_pool *pool); /* accepts NULL */
 
-int dc_kv_pool_take(dc_kv_pool *pool); /* -1 if none is free */
+int dc_kv_pool_n_free(const dc_kv_pool *pool); /* that nobody holds, cached or not */
+int dc_kv_pool_n_evicted(const dc_kv_pool *pool);
+
+int dc_kv_pool_take(dc_kv_pool *pool); /* one must be free */
 void dc_kv_pool_give_back(dc_kv_pool *pool, int page);
+
+/* `previous` is the held page before it, or -1; `tokens` are the page's DC_PAGE. */
+void dc_kv_pool_publish(dc_kv_pool *pool, int page, int previous, const int *tokens);
+int dc_kv_pool_take_cached(dc_kv_pool *pool, int previous, const int *tokens); /* -1 on a miss */
 
 #endif

@@ -2,38 +2,93 @@
 
 #include "kernels/ops.h"
 
+/* The last page first, so that the cache loses the ends of its chains before their starts. */
+static void drop_pages(dc_scheduler *s, dc_sequence *sequence)
+{
+    while (sequence->pages.n)
+        dc_kv_pool_give_back(s->pool, sequence->pages.at[--sequence->pages.n]);
+    sequence->n_cached = 0;
+}
+
+/* A row that predicts a token must be computed, so hits end before the frontier. */
+static void take_cached_prefix(dc_scheduler *s, dc_sequence *sequence)
+{
+    for (int page = -1; sequence->n_cached + DC_PAGE <= dc_sequence_frontier(sequence);
+         sequence->n_cached += DC_PAGE) {
+        page = dc_kv_pool_take_cached(s->pool, page, sequence->tokens.at + sequence->n_cached);
+        if (page < 0) return;
+        DC_PUSH(sequence->pages, page);
+    }
+}
+
+/* The latest arrivals after `index` give up their pages, and will compute them again. */
+static void preempt_for(dc_scheduler *s, int index, int n_pages)
+{
+    for (int i = DC_MIN(s->queue.n, s->max_batch) - 1;
+         i > index && dc_kv_pool_n_free(s->pool) < n_pages; i--) {
+        s->n_preemptions += s->queue.at[i]->pages.n > 0;
+        drop_pages(s, s->queue.at[i]);
+    }
+}
+
+/* False if the sequence has to wait. One that is not running yet preempts nobody, unless it is
+ * first. */
+static bool admit(dc_scheduler *s, int index, int *n_prefill_rows)
+{
+    dc_sequence *sequence = s->queue.at[index];
+    bool is_new = sequence->pages.n == 0;
+    if (is_new && s->prefix_cache) take_cached_prefix(s, sequence);
+    int n_rows = sequence->tokens.n - sequence->n_cached;
+    if (s->prefill_chunk) n_rows = DC_MIN(n_rows, s->prefill_chunk);
+    bool has_room =
+        n_rows == 1 || *n_prefill_rows == 0 || *n_prefill_rows + n_rows <= DC_MAX_PREFILL_ROWS;
+
+    int n_pages = DC_CEIL_DIV(sequence->n_cached + n_rows, DC_PAGE) - sequence->pages.n;
+    if (has_room && (!is_new || index == 0)) preempt_for(s, index, n_pages);
+    if (!has_room || dc_kv_pool_n_free(s->pool) < n_pages) {
+        s->n_stalls += has_room;
+        if (is_new) drop_pages(s, sequence);
+        return false;
+    }
+    while (n_pages-- > 0)
+        DC_PUSH(sequence->pages, dc_kv_pool_take(s->pool));
+    if (n_rows > 1) *n_prefill_rows += n_rows;
+    DC_PUSH(s->step, (dc_slice){ sequence, sequence->n_cached, n_rows,
+                                 .inherits = is_new && sequence->n_cached > 0 });
+    return true;
+}
+
 dc_status dc_scheduler_plan(dc_scheduler *s, dc_error *err)
 {
     int n_prefill_rows = 0;
+    bool is_open = true; /* once one has to wait, no later one may start */
     s->step.n = 0;
-    for (int i = 0; i < DC_MIN(s->queue.n, s->max_batch); i++) {
-        dc_sequence *sequence = s->queue.at[i];
-        int n_rows = sequence->tokens.n - sequence->n_cached;
-        if (s->prefill_chunk) n_rows = DC_MIN(n_rows, s->prefill_chunk);
-        if (n_rows > 1) {
-            if (n_prefill_rows && n_prefill_rows + n_rows > DC_MAX_PREFILL_ROWS) continue;
-            n_prefill_rows += n_rows;
-        }
-        while (sequence->pages.n * DC_PAGE < sequence->n_cached + n_rows) {
-            int page = dc_kv_pool_take(s->pool);
-            if (page < 0) return dc_fail(err, "the KV cache is full");
-            DC_PUSH(sequence->pages, page);
-        }
-        DC_PUSH(s->step, (dc_slice){ sequence, sequence->n_cached, n_rows });
-    }
-    return DC_OK;
+    for (int i = 0; i < DC_MIN(s->queue.n, s->max_batch); i++)
+        if (is_open || s->queue.at[i]->pages.n) is_open &= admit(s, i, &n_prefill_rows);
+    return s->step.n ? DC_OK : dc_fail(err, "the KV cache is too small for one sequence");
 }
 
 void dc_scheduler_advance(dc_scheduler *s)
 {
-    for (int i = 0; i < s->step.n; i++)
-        s->step.at[i].sequence->n_cached += s->step.at[i].n_rows;
+    for (const dc_slice *slice = s->step.at; slice < s->step.at + s->step.n; slice++) {
+        dc_sequence *sequence = slice->sequence;
+        sequence->n_cached += slice->n_rows;
+        for (int i = slice->first / DC_PAGE; s->prefix_cache && i < sequence->n_cached / DC_PAGE;
+             i++)
+            dc_kv_pool_publish(s->pool, sequence->pages.at[i], i ? sequence->pages.at[i - 1] : -1,
+                               sequence->tokens.at + (size_t)i * DC_PAGE);
+    }
+    dc_scheduler_sweep(s);
+}
+
+void dc_scheduler_sweep(dc_scheduler *s)
+{
     int n_kept = 0;
     for (int i = 0; i < s->queue.n; i++) {
-        dc_sequence *sequence = s->queue.at[i];
-        while (sequence->finish && sequence->pages.n)
-            dc_kv_pool_give_back(s->pool, sequence->pages.at[--sequence->pages.n]);
-        if (!sequence->finish) s->queue.at[n_kept++] = sequence;
+        if (s->queue.at[i]->finish)
+            drop_pages(s, s->queue.at[i]);
+        else
+            s->queue.at[n_kept++] = s->queue.at[i];
     }
     s->queue.n = n_kept;
 }

@@ -17,21 +17,26 @@ typedef DC_LIST(dc_sequence *) dc_sequences;
 typedef struct {
     dc_sequence *sequence;
     int first, n_rows;
+    bool inherits; /* the positions before `first` have just come from the prefix cache */
 } dc_slice;
 
 typedef struct {
     int max_batch;
     int prefill_chunk; /* 0 for whole prompts */
+    bool prefix_cache;
     dc_kv_pool *pool;
     dc_sequences queue; /* in order of arrival; the first `max_batch` run */
     DC_LIST(dc_slice) step;
+    int n_preemptions, n_stalls; /* for want of pages */
 } dc_scheduler;
 
-/* Fills in `step`, and gives its sequences the pages that it needs. */
+/* Fills in `step`, and gives its sequences the pages that it needs. The first in the queue always
+ * runs, so every sequence finishes if the pool can hold it alone. */
 dc_status dc_scheduler_plan(dc_scheduler *scheduler, dc_error *err);
 
 /* After the step: counts its rows as cached, and lets go of the sequences that have finished. */
 void dc_scheduler_advance(dc_scheduler *scheduler);
+void dc_scheduler_sweep(dc_scheduler *scheduler); /* only the letting go */
 
 void dc_scheduler_release(dc_scheduler *scheduler);
 

@@ -4,24 +4,42 @@
 #define DC_SEQUENCE_H
 
 #include "base/digest.h"
-#include "base/mem.h"
+#include "engine/tokenizer/tokenizer.h"
 
-#include <stdbool.h>
+#include <stdint.h>
 
+enum { DC_MAX_STOP_BYTES = 256, DC_MAX_STOP_IDS = 16 };
+
+typedef struct {
+    int n, at[DC_MAX_STOP_IDS];
+} dc_stop_ids;
+
+/* Zeroed, apart from max_tokens, it is plain greedy decoding. */
 typedef struct {
     int max_tokens;
     bool ignore_eos;
+    double temperature; /* negative if it was not given: then 1 with top_k or top_p, and else 0 */
+    int top_k;          /* 0 for none, as are top_p and the penalties */
+    double top_p, presence_penalty, frequency_penalty, repetition_penalty;
+    long long seed;
+    char stop[DC_MAX_STOP_BYTES]; /* strings, one after another; an empty one ends them */
+    dc_stop_ids stop_ids;
 } dc_generate;
 
-/* One generated token, as the model chose it. */
 typedef struct {
-    int token;
-    float logprob;
-    float margin; /* of the highest logit over the next */
-    int n_ties;   /* tokens that share the highest logit */
+    int token;     /* as the model chose it */
+    float logprob; /* from the raw logits, of the token that went into the sequence */
+    float margin;  /* of the highest score over the next */
+    int n_ties;    /* tokens that share the highest score */
 } dc_choice;
 
-typedef enum { DC_UNFINISHED, DC_FINISHED_LENGTH, DC_FINISHED_EOS } dc_finish;
+typedef enum {
+    DC_UNFINISHED,
+    DC_FINISHED_LENGTH,
+    DC_FINISHED_EOS,
+    DC_FINISHED_STOP,
+    DC_CANCELLED
+} dc_finish;
 
 typedef struct {
     int tag; /* the caller's */
@@ -39,12 +57,23 @@ typedef struct {
     /* The engine's: */
     int n_cached; /* positions whose keys and values are in `pages` */
     dc_ints pages;
+    dc_text text; /* of the output, if there are stop strings */
 } dc_sequence;
 
 dc_sequence *dc_sequence_new(int tag, const dc_ints *prompt, const dc_generate *generate);
 void dc_sequence_free(dc_sequence *sequence); /* accepts NULL */
 
-/* Adds the next token, and sets `finish` if it is the last. */
-void dc_sequence_append(dc_sequence *sequence, dc_choice choice, const dc_ints *eos);
+/* Makes the forced tokens known from the start, so that they are prefilled like a prompt. */
+void dc_sequence_prefill_forced(dc_sequence *sequence);
+
+/* The position whose row predicts the next token. So does every later row that is computed. */
+static inline int dc_sequence_frontier(const dc_sequence *s)
+{
+    return s->n_prompt + s->choices.n - 1;
+}
+
+/* Adds the next token, and sets `finish` if it is the last. Only stop strings need a tokenizer. */
+void dc_sequence_append(dc_sequence *sequence, dc_choice choice, const dc_ints *eos,
+                        const dc_tokenizer *tokenizer);
 
 #endif

@@ -9,6 +9,9 @@ static size_t n_tokens(const json_t *request)
 
 int dc_first_other_token(const json_t *a, const json_t *b)
 {
+    if (dc_json_at(a, "prompt_tokens") &&
+        !json_equal(dc_json_at(a, "prompt_tokens"), dc_json_at(b, "prompt_tokens")))
+        return -1;
     const json_t *x = dc_json_at(a, "output_ids"), *y = dc_json_at(b, "output_ids");
     for (size_t i = 0; i < DC_MIN(json_array_size(x), json_array_size(y)); i++)
         if (!json_equal(json_array_get(x, i), json_array_get(y, i))) return (int)i;
@@ -53,10 +56,15 @@ bool dc_requests_differ(const dc_session *s, const json_t *a, const json_t *b)
 }
 
 /* One may be a prefix of the other only because it was told to stop sooner, as when max_tokens is
- * an axis. Then what they share is compared. */
+ * an axis. Then what they share is compared. Prompts of different lengths share no output at
+ * all, only positions, and those are compared on all that their logits would be made from. */
 static bool outputs_differ(const dc_session *s, dc_output a, dc_output b)
 {
     const json_t *x = dc_output_json(s, a), *y = dc_output_json(s, b);
+    if (dc_output_prompt_length(s, a) != dc_output_prompt_length(s, b))
+        return dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b),
+                            dc_model_tap(s->subject->model, "final_norm"))
+            .n_differing;
     if (n_tokens(x) == n_tokens(y) || dc_first_other_token(x, y) >= 0)
         return dc_requests_differ(s, x, y);
     dc_compare compare = s->scenario->compare;
@@ -71,6 +79,18 @@ static long dullness(const dc_session *s, dc_output a, dc_output b, dc_site site
 {
     bool same_tokens = dc_first_other_token(dc_output_json(s, a), dc_output_json(s, b)) < 0;
     return 2L * (site.tap < 0 ? s->subject->model->taps.n : site.tap) + same_tokens;
+}
+
+bool dc_settings_differ(const dc_session *s, dc_output a, dc_output b)
+{
+    dc_settings x = dc_prompt_settings(&s->subject->prompts.at[a.prompt], a.run->settings);
+    dc_settings y = dc_prompt_settings(&s->subject->prompts.at[b.prompt], b.run->settings);
+    json_t *left = dc_settings_to_json(&x, "generate"),
+           *right = dc_settings_to_json(&y, "generate");
+    bool differ = !json_equal(left, right);
+    json_decref(left);
+    json_decref(right);
+    return differ;
 }
 
 void dc_contrast_add(dc_contrast *c, const dc_session *s, dc_output a, dc_output b)

@@ -4,11 +4,14 @@
 
 #include "harness/check/session.h"
 
-/* The first index at which two requests' output_ids differ; -1 if one begins with the other. */
+/* The first index at which two requests' output_ids differ; -1 if one begins with the other, or
+ * if their prompts were cut differently. */
 int dc_first_other_token(const json_t *a, const json_t *b);
 
 /* For two requests as a worker or a golden describes them. Those of unequal length differ. */
 bool dc_requests_differ(const dc_session *s, const json_t *a, const json_t *b);
+
+bool dc_settings_differ(const dc_session *s, dc_output a, dc_output b); /* in `generate` */
 
 /* Pairs of outputs that ought to agree, added one by one. It keeps the pair whose first difference
  * is the earliest. Start from DC_CONTRAST; the caller frees prompts.at. */

@@ -10,14 +10,12 @@ int dc_shared_positions(dc_track a, dc_track b)
 
 static bool both_recorded(dc_track a, dc_track b, dc_site site)
 {
-    return dc_track_cell(a, site.position, site.tap).recorded &&
-           dc_track_cell(b, site.position, site.tap).recorded;
+    return dc_track_cell(a, site).recorded && dc_track_cell(b, site).recorded;
 }
 
 bool dc_cells_differ(dc_track a, dc_track b, dc_site site)
 {
-    dc_cell x = dc_track_cell(a, site.position, site.tap),
-            y = dc_track_cell(b, site.position, site.tap);
+    dc_cell x = dc_track_cell(a, site), y = dc_track_cell(b, site);
     return x.recorded && y.recorded && x.fingerprint != y.fingerprint;
 }
 
@@ -27,10 +25,14 @@ static dc_site first_site(dc_track a, dc_track b, bool (*differ)(dc_track, dc_tr
     dc_site first = { -1, 0 };
     int n_positions = dc_shared_positions(a, b), n_taps = dc_track_taps(a)->n;
     for (dc_site at = { 0, 0 }; at.position < n_positions; at.position++) {
-        for (at.tap = 0; at.tap < n_taps; at.tap++) {
-            if (!differ(a, b, at)) continue;
-            first = at;
-            n_taps = at.tap;
+        int n_versions =
+            DC_MAX(dc_track_n_versions(a, at.position), dc_track_n_versions(b, at.position));
+        for (at.version = 0; at.version < n_versions; at.version++) {
+            for (at.tap = 0; at.tap < n_taps; at.tap++) {
+                if (!differ(a, b, at)) continue;
+                first = at;
+                n_taps = at.tap;
+            }
         }
     }
     return first;
@@ -45,8 +47,8 @@ int dc_rank_with_other_plan(dc_track a, dc_track b, dc_site site)
 {
     int n_a = dc_track_n_ranks(a), n_b = dc_track_n_ranks(b);
     for (int rank = 0; rank < DC_MAX(n_a, n_b); rank++) {
-        dc_plan x = dc_track_plan(a, site.position, site.tap, rank % n_a);
-        dc_plan y = dc_track_plan(b, site.position, site.tap, rank % n_b);
+        dc_plan x = dc_track_plan(a, site, rank % n_a);
+        dc_plan y = dc_track_plan(b, site, rank % n_b);
         if (!dc_plan_same(&x, &y)) return rank;
     }
     return -1;
@@ -60,6 +62,21 @@ static bool plans_differ(dc_track a, dc_track b, dc_site site)
 dc_site dc_first_plan_difference(dc_track a, dc_track b)
 {
     return first_site(a, b, plans_differ);
+}
+
+bool dc_was_revised(dc_track track, int tap)
+{
+    for (dc_site at = { 0 }; at.position < dc_track_length(track); at.position++) {
+        for (at.version = 1; at.version < dc_track_n_versions(track, at.position); at.version++) {
+            for (at.tap = 0; at.tap < tap; at.tap++) {
+                dc_cell again = dc_track_cell(track, at),
+                        first = dc_track_cell(track, (dc_site){ at.tap, at.position });
+                if (again.recorded && first.recorded && again.fingerprint != first.fingerprint)
+                    return true;
+            }
+        }
+    }
+    return false;
 }
 
 dc_tally dc_tally_tap(dc_track a, dc_track b, int tap)

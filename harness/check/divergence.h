@@ -8,11 +8,6 @@
 
 #include "harness/run/recording.h"
 
-typedef struct {
-    int tap; /* -1 for nowhere */
-    int position;
-} dc_site;
-
 int dc_shared_positions(dc_track a, dc_track b);
 bool dc_cells_differ(dc_track a, dc_track b, dc_site site); /* false unless both are recorded */
 dc_site dc_first_difference(dc_track a, dc_track b);
@@ -20,6 +15,10 @@ dc_site dc_first_difference(dc_track a, dc_track b);
 /* The first rank whose plans for that row do different arithmetic, or -1. */
 int dc_rank_with_other_plan(dc_track a, dc_track b, dc_site site);
 dc_site dc_first_plan_difference(dc_track a, dc_track b);
+
+/* Whether some row of a tap before `tap` changed when it was computed again. Later rows may then
+ * have read either version, so equal fingerprints no longer prove equal inputs. */
+bool dc_was_revised(dc_track track, int tap);
 
 typedef struct {
     int n_compared, n_differing;

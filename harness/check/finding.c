@@ -53,8 +53,8 @@ static void locate(json_t *out, dc_track a, dc_track b, dc_site site)
 {
     const dc_tap *tap = &dc_track_taps(a)->at[site.tap];
     int other = dc_rank_with_other_plan(a, b, site), rank = DC_MAX(other, 0);
-    dc_plan x = dc_track_plan(a, site.position, site.tap, rank % dc_track_n_ranks(a));
-    dc_plan y = dc_track_plan(b, site.position, site.tap, rank % dc_track_n_ranks(b));
+    dc_plan x = dc_track_plan(a, site, rank % dc_track_n_ranks(a));
+    dc_plan y = dc_track_plan(b, site, rank % dc_track_n_ranks(b));
     dc_json_extend(out, json_pack("{si so ss ss s[oo] sb}", "position", site.position, "layer",
                                   tap->layer < 0 ? json_null() : json_integer(tap->layer), "tensor",
                                   tap->name, "op", dc_op_names[op_of(&x, &y)], "plans",
@@ -64,11 +64,17 @@ static void locate(json_t *out, dc_track a, dc_track b, dc_site site)
 }
 
 /* The inputs of a first difference are equal. If the plans are too, and are ours, nothing excuses
- * it. */
-static const char *classify(const json_t *finding)
+ * it but other settings for the sampler, or inputs that were revised. */
+static const char *classify(const dc_session *s, const dc_contrast *c, const json_t *finding)
 {
+    dc_tap_kind kind = s->subject->model->taps.at[c->site.tap].kind;
+    if (kind > DC_TAP_LOGITS) return dc_settings_differ(s, c->a, c->b) ? "sampling" : "bug";
     bool is_hidden = dc_json_bool(json_array_get(dc_json_at(finding, "plans"), 0), "hidden");
-    return dc_json_bool(finding, "plans_differ") || is_hidden ? "unknown" : "bug";
+    if (is_hidden || dc_json_bool(finding, "plans_differ")) return "unknown";
+    return dc_was_revised(dc_output_track(s, c->a), c->site.tap) ||
+                   dc_was_revised(dc_output_track(s, c->b), c->site.tap)
+               ? "unknown"
+               : "bug";
 }
 
 static json_t *first_token(const dc_session *s, const dc_contrast *c)
@@ -77,8 +83,8 @@ static json_t *first_token(const dc_session *s, const dc_contrast *c)
     int index = dc_first_other_token(sides[0], sides[1]);
     if (index < 0) return json_null();
     json_t *token =
-        json_pack("{si si s[] s[] s[]}", "index", index, "position",
-                  s->subject->prompts.at[c->b.prompt].ids.n + index, "ids", "texts", "margins");
+        json_pack("{si si s[] s[] s[] s[]}", "index", index, "position",
+                  dc_output_prompt_length(s, c->b) + index, "ids", "texts", "margins", "ties");
     for (int side = 0; side < 2; side++) {
         int id =
             (int)json_integer_value(json_array_get(dc_json_at(sides[side], "output_ids"), index));
@@ -86,6 +92,8 @@ static json_t *first_token(const dc_session *s, const dc_contrast *c)
         json_array_append_new(dc_json_at(token, "texts"), dc_subject_text(s->subject, &id, 1));
         json_array_append(dc_json_at(token, "margins"),
                           json_array_get(dc_json_at(sides[side], "margins"), index));
+        json_array_append(dc_json_at(token, "ties"),
+                          json_array_get(dc_json_at(sides[side], "ties"), index));
     }
     return token;
 }
@@ -93,7 +101,9 @@ static json_t *first_token(const dc_session *s, const dc_contrast *c)
 /* Each side's text, cut where the tokens part. */
 static json_t *texts(const dc_session *s, const dc_contrast *c)
 {
-    if (!s->subject->tokenizer) return json_null();
+    if (!s->subject->tokenizer ||
+        dc_output_prompt_length(s, c->a) != dc_output_prompt_length(s, c->b))
+        return json_null();
     int index = dc_first_other_token(dc_output_json(s, c->a), dc_output_json(s, c->b));
     json_t *sides = json_array();
     for (int side = 0; side < 2; side++) {
@@ -127,23 +137,45 @@ static json_t *spread(dc_track a, dc_track b)
                      counts);
 }
 
+static json_t *blank_finding(const char *kind, dc_output output, const char *against,
+                             const char *axis)
+{
+    return json_pack("{ss ss ss? ss? si sn sn sn sn sn s[] ss sn sn}", "kind", kind, "run",
+                     output.run->id, "against", against, "axis", axis, "prompt", output.prompt,
+                     "position", "layer", "tensor", "op", "rank", "plans", "class", "unknown",
+                     "fix", "threshold");
+}
+
+json_t *dc_finding_of_anomaly(const dc_session *s, const dc_run *run, const char *axis,
+                              const char *kind, const json_t *anomaly)
+{
+    int request = dc_json_int(anomaly, "request"), n_prompts = s->subject->prompts.n;
+    dc_output output = { run, request / n_prompts, request % n_prompts };
+    dc_site site = { dc_json_int(anomaly, "tap"), dc_json_int(anomaly, "position") };
+    json_t *finding = blank_finding(kind, output, NULL, axis);
+    locate(finding, dc_output_track(s, output), dc_output_track(s, output), site);
+    json_array_remove(dc_json_at(finding, "plans"), 1);
+    dc_json_extend(finding,
+                   json_pack("{ss si si sb}", "class", "bug", "rank", dc_json_int(anomaly, "rank"),
+                             "pass", output.pass, "in_prompt",
+                             site.position < dc_output_prompt_length(s, output)));
+    return finding;
+}
+
 json_t *dc_finding_new(const dc_session *s, const dc_contrast *c, const char *axis)
 {
     dc_track a = dc_output_track(s, c->a), b = dc_output_track(s, c->b);
-    json_t *finding =
-        json_pack("{ss ss ss si sn sn sn sn sn s[] ss sn sn}", "run", c->b.run->id, "against",
-                  c->a.run->id, "axis", axis, "prompt", c->b.prompt, "position", "layer", "tensor",
-                  "op", "rank", "plans", "class", "unknown", "fix", "threshold");
+    json_t *finding = blank_finding("difference", c->b, c->a.run->id, axis);
     if (c->site.tap >= 0) {
         locate(finding, a, b, c->site);
-        json_object_set_new(finding, "class", json_string(classify(finding)));
+        json_object_set_new(finding, "class", json_string(classify(s, c, finding)));
     }
     dc_site plans = dc_first_plan_difference(a, b);
     json_t *first_plans = plans.tap < 0 ? json_null() : json_object();
     if (plans.tap >= 0) locate(first_plans, a, b, plans);
     dc_json_extend(finding, json_pack("{so sb si si s{si si} so so so so sn}",
                                       "first_plan_difference", first_plans, "in_prompt",
-                                      c->site.position < s->subject->prompts.at[c->b.prompt].ids.n,
+                                      c->site.position < dc_output_prompt_length(s, c->b),
                                       "against_prompt", c->a.prompt, "pass", c->b.pass, "outputs",
                                       "compared", c->n_compared, "differing", c->n_differing,
                                       "prompts", dc_json_from_ints(c->prompts.at, c->prompts.n),

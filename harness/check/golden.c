@@ -12,6 +12,7 @@ json_t *dc_run_settings_json(const dc_settings *settings)
 {
     json_t *json = dc_settings_to_json(settings, "engine");
     json_object_del(json, "timeout");
+    dc_json_extend(json, dc_settings_to_json(settings, "workload"));
     json_object_set_new(json, "generate", dc_settings_to_json(settings, "generate"));
     return json;
 }
@@ -32,7 +33,7 @@ static json_t *tap_digests(const dc_session *s, const dc_recording *recording)
         for (dc_track track = { recording, 0 }; track.request < s->subject->prompts.n;
              track.request++) {
             for (int position = 0; position < dc_track_length(track); position++) {
-                dc_cell cell = dc_track_cell(track, position, tap);
+                dc_cell cell = dc_track_cell(track, (dc_site){ tap, position });
                 if (cell.recorded)
                     dc_digest_add(digest, &cell.fingerprint, sizeof cell.fingerprint);
             }
@@ -82,7 +83,7 @@ static const json_t *find_baseline(const json_t *golden, const char *id)
     return NULL;
 }
 
-static bool is_whole(const dc_session *s, const json_t *request, int prompt)
+static bool is_whole(const dc_session *s, const json_t *request, int prompt, int cut)
 {
     const dc_config *config = &s->subject->model->config;
     const json_t *ids = dc_json_at(request, "output_ids"), *id;
@@ -91,16 +92,17 @@ static bool is_whole(const dc_session *s, const json_t *request, int prompt)
         if (!json_is_integer(id) || json_integer_value(id) < 0 ||
             json_integer_value(id) >= config->vocab)
             return false;
-    return i > 0 && s->subject->prompts.at[prompt].ids.n + i <= (size_t)config->context &&
+    int n_prompt = s->subject->prompts.at[prompt].ids.n;
+    return i > 0 && (cut ? DC_MIN(cut, n_prompt) : n_prompt) + i <= (size_t)config->context &&
            strlen(dc_json_string(request, "logits_sha256")) == 64;
 }
 
-static dc_status check_baseline(const dc_session *s, const json_t *entry, const char *id,
+static dc_status check_baseline(const dc_session *s, const json_t *entry, const dc_run_spec *run,
                                 dc_error *err)
 {
     const json_t *requests = dc_json_at(entry, "requests");
     int n = s->subject->prompts.n;
-    if (!entry) return dc_fail(err, "has no baseline '%s'", id);
+    if (!entry) return dc_fail(err, "has no baseline '%s'", run->id);
     if (json_array_size(requests) != (size_t)n)
         return dc_fail(err, "was made for other prompts: it has %zu, and the scenario has %d",
                        json_array_size(requests), n);
@@ -109,7 +111,7 @@ static dc_status check_baseline(const dc_session *s, const json_t *entry, const 
         dc_hash hash = prompt_hash(s, prompt);
         if (!dc_streq(dc_json_string(request, "prompt_sha256"), hash.hex))
             return dc_fail(err, "was made for other prompts: prompt %d has changed", prompt);
-        if (!is_whole(s, request, prompt))
+        if (!is_whole(s, request, prompt, run->settings.workload.length))
             return dc_fail(err, "is damaged: the output of prompt %d is not valid", prompt);
     }
     return DC_OK;
@@ -123,8 +125,7 @@ static dc_status check_fit(const dc_session *s, const json_t *golden, dc_error *
                        s->scenario->model->text, s->subject->model_hash.hex);
     for (int i = 0; i < s->scenario->matrix.runs.n; i++) {
         const dc_run_spec *run = &s->scenario->matrix.runs.at[i];
-        if (run->against < 0)
-            DC_TRY(check_baseline(s, find_baseline(golden, run->id), run->id, err));
+        if (run->against < 0) DC_TRY(check_baseline(s, find_baseline(golden, run->id), run, err));
     }
     return DC_OK;
 }
@@ -152,22 +153,27 @@ dc_status dc_golden_load(json_t **out, const dc_session *s, dc_error *err)
     return st;
 }
 
-/* Appends "key: was -> is" for each value that has changed. */
-static void list_changes(json_t *changes, const char *prefix, json_t *was, const json_t *is)
+/* A setting that is off is left out, so one that only one side has is a change too. */
+static void list_changes(json_t *changes, const char *prefix, json_t *was, json_t *is)
 {
+    json_t *keys = json_object(), *value;
+    json_object_update(keys, was);
+    json_object_update(keys, is);
     const char *key;
-    json_t *old;
-    json_object_foreach (was, key, old) {
-        const json_t *new = json_object_get(is, key);
-        if (!new || json_equal(old, new)) continue;
-        char *name = dc_format("%s%s%s", prefix, key, json_is_object(old) ? "." : "");
-        if (json_is_object(old))
+    json_object_foreach (keys, key, value) {
+        json_t *old = json_object_get(was, key), *new = json_object_get(is, key);
+        if (json_equal(old, new) ||
+            (!old && (json_is_false(new) || dc_streq(json_string_value(new), "auto"))))
+            continue;
+        char *name = dc_format("%s%s%s", prefix, key, json_is_object(value) ? "." : "");
+        if (json_is_object(value))
             list_changes(changes, name, old, new);
         else
             json_array_append_new(changes,
-                                  json_pack("{ss sO sO}", "key", name, "was", old, "is", new));
+                                  json_pack("{ss sO? sO?}", "key", name, "was", old, "is", new));
         free(name);
     }
+    json_decref(keys);
 }
 
 /* A digest covers all positions, so it can be compared only on the golden's own tokens. Where the
@@ -177,7 +183,7 @@ static const dc_tap *first_changed_tap(dc_session *s, const json_t *entry, const
 {
     dc_outcome replay = { 0 };
     if (!same_tokens) {
-        dc_job job = dc_subject_job(s->subject, baseline->settings, 1);
+        dc_job job = dc_session_job(s, baseline, 1);
         for (int i = 0; i < job.requests.n; i++)
             job.requests.at[i].forced = dc_json_to_ints(
                 dc_json_at(json_array_get(dc_json_at(entry, "requests"), i), "output_ids"));

@@ -23,7 +23,7 @@ static void set_status(const dc_run *run, const char *status)
 static dc_status execute(dc_session *s, dc_run *run, const char *purpose, int n_passes,
                          dc_error *err)
 {
-    dc_job job = dc_subject_job(s->subject, run->settings, n_passes);
+    dc_job job = dc_session_job(s, run, n_passes);
     if (dc_session_run(&run->outcome, s, &job, purpose, run->id, err) == DC_OK) return DC_OK;
     dc_session_error(s, "%s: %s", run->id, err->message);
     return DC_ERROR;
@@ -77,15 +77,8 @@ static bool copies_differ(group *g, const dc_run *run, bool is_news)
 static bool requests_were_varied(const dc_session *s, const dc_run *a, const dc_run *b)
 {
     bool varied = false;
-    for (int i = 0; i < s->subject->prompts.n && !varied; i++) {
-        dc_settings x = dc_prompt_settings(&s->subject->prompts.at[i], a->settings);
-        dc_settings y = dc_prompt_settings(&s->subject->prompts.at[i], b->settings);
-        json_t *left = dc_settings_to_json(&x, "generate"),
-               *right = dc_settings_to_json(&y, "generate");
-        varied = !json_equal(left, right);
-        json_decref(left);
-        json_decref(right);
-    }
+    for (int i = 0; i < s->subject->prompts.n && !varied; i++)
+        varied = dc_settings_differ(s, (dc_output){ a, 0, i }, (dc_output){ b, 0, i });
     return varied;
 }
 
@@ -111,6 +104,36 @@ static void demand_evidence(dc_session *s, const dc_run *against, const dc_run *
     free(value);
 }
 
+/* One that the neighbour has at the same tap has been reported already. */
+static bool has_anomalies(group *g, const dc_run *run, const dc_run *against, const char *axis)
+{
+    json_t *anomalies = dc_json_at(run->outcome.json, "anomalies"), *anomaly;
+    const char *kind;
+    json_object_foreach (anomalies, kind, anomaly) {
+        const json_t *known =
+            against ? dc_json_at(dc_json_at(against->outcome.json, "anomalies"), kind) : NULL;
+        if (!json_equal(dc_json_at(known, "tap"), dc_json_at(anomaly, "tap")))
+            json_array_append_new(dc_json_at(g->s->result, "findings"),
+                                  dc_finding_of_anomaly(g->s, run, axis, kind, anomaly));
+    }
+    return json_object_size(anomalies) > 0;
+}
+
+/* Only the first run to name a file writes it; those that vary it inherit the name. */
+static void export_tuning(dc_session *s, const dc_run *run, const dc_run *against)
+{
+    const char *name = run->settings->tuning.export;
+    if (!name || (against && dc_streq(name, against->settings->tuning.export))) return;
+    char *path = dc_path_resolve(s->scenario->folder, name);
+    dc_error err = { "it needs tuned matmuls and autotune" };
+    const json_t *tuning = dc_json_at(run->outcome.json, "tuning");
+    if (tuning && dc_json_save(path, tuning, &err) == DC_OK)
+        dc_session_note(s, "the tactics of %s were exported to %s", run->id, path);
+    else
+        dc_session_error(s, "%s: no tuning file was exported: %s", run->id, err.message);
+    free(path);
+}
+
 static void run_and_compare(group *g, dc_run *run, const dc_run *against, const dc_run_spec *spec)
 {
     dc_session *s = g->s;
@@ -130,6 +153,7 @@ static void run_and_compare(group *g, dc_run *run, const dc_run *against, const 
         return;
     }
     dc_result_add_outputs(s, run);
+    export_tuning(s, run, against);
     if (against) demand_evidence(s, against, run, spec->axis);
 
     bool varies = against && differs_from(g, against, run, spec->axis),
@@ -137,7 +161,10 @@ static void run_and_compare(group *g, dc_run *run, const dc_run *against, const 
     bool splits = copies_differ(g, run, !varies && !wavers);
     if ((wavers && !against) || (varies && against == g->runs && dc_streq(spec->axis, "restarts")))
         g->is_steady = false;
-    set_status(run, varies || wavers || splits ? "diverged" : against ? "identical" : "baseline");
+    bool is_odd = has_anomalies(g, run, against, spec->axis);
+    set_status(run, varies || wavers || splits || is_odd ? "diverged"
+                    : against                            ? "identical"
+                                                         : "baseline");
 }
 
 static bool blames_an_axis(const json_t *finding)
@@ -193,7 +220,10 @@ dc_group_result dc_group_check(dc_session *s, int first, int end, bool always_co
     for (int i = 0; i < n; i++) {
         dc_run *run = &g.runs[i];
         *run = (dc_run){ specs[i].id, &specs[i].settings };
-        run_and_compare(&g, run, i ? &g.runs[specs[i].against - first] : NULL, &specs[i]);
+        const dc_run *against = i ? &g.runs[specs[i].against - first] : NULL;
+        if (against && specs[i].settings.workload.decode_vs_prefill)
+            run->scored = against->scored ? against->scored : against;
+        run_and_compare(&g, run, against, &specs[i]);
         /* Those that are compared with a run follow it at once, so most recordings can go now. */
         if (i > 0 && (i + 1 == n || specs[i + 1].against != first + i)) {
             dc_recording_free(run->outcome.recording);

@@ -92,6 +92,52 @@ static json_t *group_passes(const dc_session *s, dc_output output)
     return groups;
 }
 
+/* For each prompt with copies, how many different outputs they gave in all passes. */
+static json_t *count_distinct(const dc_session *s, const dc_run *run)
+{
+    const dc_prompts *prompts = &s->subject->prompts;
+    json_t *counts = json_array();
+    for (int first = 0, end; first < prompts->n; first = end) {
+        json_t *tokens = json_object(), *logits = json_object();
+        for (end = first; end < prompts->n && prompts->at[end].original == first; end++) {
+            for (dc_output output = { run, 0, end }; output.pass < s->scenario->matrix.repeats;
+                 output.pass++) {
+                json_object_set_new(tokens,
+                                    dc_json_string(dc_output_json(s, output), "tokens_sha256"),
+                                    json_null());
+                json_object_set_new(logits,
+                                    dc_json_string(dc_output_json(s, output), "logits_sha256"),
+                                    json_null());
+            }
+        }
+        if (end > first + 1)
+            json_array_append_new(counts,
+                                  json_pack("{si si si si}", "prompt", first, "outputs",
+                                            (end - first) * s->scenario->matrix.repeats,
+                                            "distinct_tokens", (int)json_object_size(tokens),
+                                            "distinct_logits", (int)json_object_size(logits)));
+        json_decref(tokens);
+        json_decref(logits);
+    }
+    return counts;
+}
+
+/* An output that ends in at least 24 tokens, and four rounds, of one short cycle. */
+static void note_loop(dc_session *s, json_t *request, const dc_ints *ids)
+{
+    for (int period = 1; period <= 16 && period < ids->n; period++) {
+        int start = ids->n - period;
+        while (start > 0 && ids->at[start - 1] == ids->at[start - 1 + period])
+            start--;
+        if (ids->n - start < DC_MAX(24, 4 * period)) continue;
+        json_object_set_new(request, "loop",
+                            json_pack("{si si}", "start", start, "period", period));
+        dc_session_note(s, "an output of prompt %d degenerates into a loop",
+                        s->subject->prompts.at[dc_json_int(request, "prompt")].original);
+        return;
+    }
+}
+
 void dc_result_add_outputs(dc_session *s, const dc_run *run)
 {
     json_t *environment = dc_json_at(s->result, "environment"),
@@ -110,21 +156,28 @@ void dc_result_add_outputs(dc_session *s, const dc_run *run)
         dc_session_note(s, "%s", json_string_value(note));
     if (dc_json_bool(own, "simulated")) json_object_set_new(environment, "simulated", json_true());
     json_object_set(run->json, "observed", dc_json_at(run->outcome.json, "observed"));
+    json_object_set_new(run->json, "copies", count_distinct(s, run));
+    if (dc_starts_with(dc_json_string(run->json, "observed.tactics"), "scripted"))
+        dc_session_note(
+            s, "tactics were timed by a scripted clock (engine.tuning.clock), not by a real one");
 
     const json_t *first_run =
         dc_json_at(json_array_get(dc_json_at(s->result, "runs"), 0), "requests");
     for (dc_output output = { run, 0, 0 }; output.prompt < s->subject->prompts.n; output.prompt++) {
         const dc_ints *prompt = &s->subject->prompts.at[output.prompt].ids;
+        int n_prompt = dc_output_prompt_length(s, output);
         json_t *shared = dc_json_at(json_array_get(first_run, output.prompt),
                                     "prompt_ids"); /* held once, for all runs */
-        json_t *request =
-            json_pack("{si so}", "prompt", output.prompt, "prompt_ids",
-                      shared ? json_incref(shared) : dc_json_from_ints(prompt->at, prompt->n));
+        json_t *request = json_pack("{si so}", "prompt", output.prompt, "prompt_ids",
+                                    json_array_size(shared) == (size_t)n_prompt
+                                        ? json_incref(shared)
+                                        : dc_json_from_ints(prompt->at, n_prompt));
         json_object_update(request, dc_output_json(s, output));
         dc_ints ids = dc_json_to_ints(dc_json_at(request, "output_ids"));
         json_object_set_new(request, "text", dc_subject_text(s->subject, ids.at, ids.n));
         if (s->scenario->matrix.repeats > 1)
             json_object_set_new(request, "repeats", group_passes(s, output));
+        note_loop(s, request, &ids);
         json_array_append_new(dc_json_at(run->json, "requests"), request);
         free(ids.at);
     }

@@ -13,11 +13,38 @@ json_t *dc_output_json(const dc_session *s, dc_output o)
                           dc_output_track(s, o).request);
 }
 
-dc_status dc_session_run(dc_outcome *out, const dc_session *s, dc_job *job, const char *purpose,
+int dc_output_prompt_length(const dc_session *s, dc_output o)
+{
+    return dc_json_int(dc_output_json(s, o), "prompt_tokens");
+}
+
+dc_job dc_session_job(const dc_session *s, const dc_run *run, int n_passes)
+{
+    dc_job job = dc_subject_job(s->subject, run->settings, n_passes);
+    for (int i = 0; run->scored && i < job.requests.n; i++)
+        job.requests.at[i].forced = dc_json_to_ints(
+            dc_json_at(dc_output_json(s, (dc_output){ run->scored, 0, i }), "output_ids"));
+    job.tuning.imported = json_incref(dc_json_at(run->outcome.json, "tuning"));
+    return job;
+}
+
+/* A tuning file is read as late as this, since an earlier run may have exported it. */
+dc_status dc_session_run(dc_outcome *out, dc_session *s, dc_job *job, const char *purpose,
                          const char *id, dc_error *err)
 {
+    const dc_tuning_files *files = &job->settings.tuning;
     char *label = dc_format("%s: %s %s", s->scenario->name, purpose, id);
-    dc_status st = dc_worker_run(out, job, &s->subject->model->taps, s->progress, label, err);
+    char *path = files->import && !job->tuning.imported
+                     ? dc_path_resolve(s->scenario->folder, files->import)
+                     : NULL;
+    job->tuning.script = files->clock ? ((uint64_t)files->clock << 24) + s->n_launches : 0;
+    s->n_launches++;
+    *out = (dc_outcome){ 0 };
+    dc_status st =
+        path ? dc_json_load(&job->tuning.imported, path, JSON_REJECT_DUPLICATES, err) : DC_OK;
+    if (st == DC_OK)
+        st = dc_worker_run(out, job, &s->subject->model->taps, s->progress, label, err);
+    free(path);
     free(label);
     dc_job_release(job);
     return st;

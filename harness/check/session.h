@@ -12,13 +12,15 @@ typedef struct {
     const dc_subject *subject;
     const dc_progress *progress;
     json_t *result;
+    int n_launches; /* of workers so far; it moves a scripted clock on */
 } dc_session;
 
-typedef struct {
+typedef struct dc_run {
     const char *id;
     const dc_settings *settings;
-    dc_outcome outcome; /* zeroed unless it ran */
-    json_t *json;       /* its entry in the result, if it has one */
+    const struct dc_run *scored; /* under `decode_vs_prefill`, the run whose outputs it scores */
+    dc_outcome outcome;          /* zeroed unless it ran */
+    json_t *json;                /* its entry in the result, if it has one */
 } dc_run;
 
 /* One pass of one prompt in one run. */
@@ -30,8 +32,14 @@ typedef struct {
 dc_track dc_output_track(const dc_session *s, dc_output output);
 json_t *dc_output_json(const dc_session *s, dc_output output); /* as the worker described it */
 
+int dc_output_prompt_length(const dc_session *s, dc_output output); /* as the run cut it */
+
+/* A run's job. If the run has been made already, this is its replay, with the tactics that it had.
+ */
+dc_job dc_session_job(const dc_session *s, const dc_run *run, int n_passes);
+
 /* Runs a job and releases it. `purpose` and `id` make the label of its progress. */
-dc_status dc_session_run(dc_outcome *out, const dc_session *s, dc_job *job, const char *purpose,
+dc_status dc_session_run(dc_outcome *out, dc_session *s, dc_job *job, const char *purpose,
                          const char *id, dc_error *err);
 
 void dc_session_note(dc_session *s, const char *format, ...) DC_PRINTF(2, 3);

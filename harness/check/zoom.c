@@ -8,9 +8,7 @@ dc_zoom dc_zoom_of(const dc_session *s, const dc_contrast *c, json_t *finding)
 {
     dc_zoom zoom = { finding, { c->a, c->b }, c->site };
     for (int side = 0; side < 2 && c->site.tap >= 0; side++)
-        zoom.fingerprints[side] =
-            dc_track_cell(dc_output_track(s, zoom.sides[side]), c->site.position, c->site.tap)
-                .fingerprint;
+        zoom.cells[side] = dc_track_cell(dc_output_track(s, zoom.sides[side]), c->site);
     return zoom;
 }
 
@@ -61,8 +59,9 @@ static json_t *describe_forced(dc_track track, const dc_ints *forced)
     int n_other = 0, first = dc_track_length(track) - forced->n;
     for (int i = 0; i < forced->n; i++) {
         float given = (float)forced->at[i];
-        n_other += dc_track_cell(track, first + i, dc_track_taps(track)->n - 1).fingerprint !=
-                   dc_fingerprint(&given, 1);
+        n_other +=
+            dc_track_cell(track, (dc_site){ dc_track_taps(track)->n - 1, first + i }).fingerprint !=
+            dc_fingerprint(&given, 1);
     }
     return json_pack("{si si}", "tokens", forced->n, "differing", n_other);
 }
@@ -73,14 +72,15 @@ static float *replay(dc_session *s, const dc_zoom *zoom, int side)
     dc_output output = zoom->sides[side];
     int width = s->subject->model->taps.at[zoom->site.tap].width,
         request = dc_output_track(s, output).request;
-    dc_job job = dc_subject_job(s->subject, output.run->settings, output.pass + 1);
+    dc_job job = dc_session_job(s, output.run, output.pass + 1);
     dc_ints forced = { 0 };
-    if (side == 1 && dc_json_at(zoom->finding, "token")) {
+    if (side == 1 && !output.run->scored && dc_json_at(zoom->finding, "token")) {
         const json_t *ids = dc_json_at(dc_output_json(s, zoom->sides[0]), "output_ids");
         forced = dc_json_to_ints(ids);
         job.requests.at[output.prompt].forced = dc_json_to_ints(ids);
     }
-    job.probe = (dc_probe){ zoom->site.tap, request, zoom->site.position, .then_stop = !forced.n };
+    job.probe = (dc_probe){ zoom->site.tap, zoom->cells[side].step, zoom->cells[side].place,
+                            .then_stop = !forced.n };
 
     dc_outcome outcome;
     dc_error err = { "it computed other values this time" };
@@ -90,7 +90,7 @@ static float *replay(dc_session *s, const dc_zoom *zoom, int side)
     for (int i = 0; repeated && i < width; i++)
         row[i] = dc_from_bits(
             (uint32_t)json_integer_value(json_array_get(dc_json_at(outcome.json, "row"), i)));
-    repeated = repeated && dc_fingerprint(row, width) == zoom->fingerprints[side];
+    repeated = repeated && dc_fingerprint(row, width) == zoom->cells[side].fingerprint;
     if (repeated && forced.n)
         json_object_set_new(zoom->finding, "forced",
                             describe_forced((dc_track){ outcome.recording, request }, &forced));
@@ -112,7 +112,8 @@ void dc_zoom_in(dc_session *s, const dc_zoom *zoom)
                              *second = &zoom->sides[1].run->settings->engine;
     float *a = replay(s, zoom, 0), *b = a ? replay(s, zoom, 1) : NULL;
     if (b) {
-        bool is_narrow = first->dtype == second->dtype && tap->kind <= DC_TAP_LOGITS;
+        bool is_narrow = first->dtype == second->dtype && tap->kind <= DC_TAP_LOGITS &&
+                         tap->kind != DC_TAP_ROUTER_EXPERTS;
         json_t *elements = describe_elements(a, b, tap->width, is_narrow ? first->dtype : DC_FP32);
         int column = dc_json_int(json_array_get(dc_json_at(elements, "first"), 0), "index");
         dc_sharding sharding =

@@ -10,7 +10,7 @@ typedef struct {
     json_t *finding; /* borrowed */
     dc_output sides[2];
     dc_site site;
-    uint64_t fingerprints[2];
+    dc_cell cells[2];
 } dc_zoom;
 
 dc_zoom dc_zoom_of(const dc_session *s, const dc_contrast *contrast, json_t *finding);

@@ -73,11 +73,12 @@ static json_t *finding_view(const json_t *finding, bool is_first)
                                                taken(dc_words_side(finding, side)), "output",
                                                json_array_get(dc_json_at(finding, "texts"), side)));
     const json_t *elements = dc_json_at(finding, "elements");
-    return json_pack("{so sb so so sb so* so}", "title", taken(dc_words_finding_title(finding)),
+    return json_pack("{so sb so so sb so* so*}", "title", taken(dc_words_finding_title(finding)),
                      "open", is_first, "lines", lines_view(dc_words_finding(finding)), "sides",
                      sides, "has_texts", dc_json_at(finding, "texts") != NULL, "elements",
                      elements ? elements_view(elements) : NULL, "spread",
-                     spread_view(dc_json_at(finding, "spread")));
+                     dc_json_at(finding, "spread") ? spread_view(dc_json_at(finding, "spread"))
+                                                   : NULL);
 }
 
 /* Runs with equal logits get the same letter, and the same colour while colours last. */

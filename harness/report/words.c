@@ -48,6 +48,15 @@ static int count_runs(const json_t *result, const char *status)
     return n;
 }
 
+/* NULL for a difference between two outputs. */
+static const char *anomaly_of(const json_t *finding)
+{
+    const char *kind = dc_json_string(finding, "kind");
+    return dc_streq(kind, "not_finite")       ? "a NaN or an infinity"
+           : dc_streq(kind, "ranks_disagree") ? "ranks that disagree"
+                                              : NULL;
+}
+
 char *dc_words_headline(const json_t *result)
 {
     const char *verdict = dc_json_string(result, "verdict"),
@@ -55,6 +64,12 @@ char *dc_words_headline(const json_t *result)
     const json_t *first = json_array_get(dc_json_at(result, "findings"), 0);
     int n_runs = count_runs(result, NULL);
     if (dc_streq(verdict, "error")) return dc_strdup("the check could not be made");
+    if (first && anomaly_of(first))
+        return visible(dc_format("%s has %s, first at %s", dc_json_string(first, "run"),
+                                 anomaly_of(first), dc_json_string(first, "tensor")));
+    if (first && dc_streq(dc_json_string(first, "class"), "sampling"))
+        return visible(
+            dc_format("%s changes the tokens, from equal logits", dc_json_string(first, "run")));
     if (first && dc_json_at(first, "tensor"))
         return visible(dc_format("%s changes the %s, first at %s", dc_json_string(first, "run"),
                                  compared, dc_json_string(first, "tensor")));
@@ -90,7 +105,7 @@ char *dc_words_subject(const json_t *result)
     return visible(dc_text_take(&text));
 }
 
-char *dc_words_evidence(const json_t *run)
+static char *evidence_of_axis(const json_t *run)
 {
     static const struct {
         const char *axis, *field, *before, *after;
@@ -104,6 +119,13 @@ char *dc_words_evidence(const json_t *run)
         { "backend", "backend", "on ", "" },
         { "collectives", "collectives", "", " collectives" },
         { "matmul", "matmul", "", " matmul" },
+        { "autotune", "tactics", "tactics: ", "" },
+        { "tuning", "tactics", "tactics: ", "" },
+        { "prefix_cache", "cache_hits", "", " tokens from the cache" },
+        { "kv_blocks", "preemptions", "", " preemptions" },
+        { "traffic", "max_batch", "up to ", " sequences in a step" },
+        { "length", "max_prompt", "prompts of up to ", " tokens" },
+        { "decode_vs_prefill", "rescored_rows", "", " generated tokens prefilled" },
     };
     const json_t *observed = dc_json_at(run, "observed");
     if (!observed) return visible(dc_strdup(dc_json_string(run, "error")));
@@ -116,6 +138,18 @@ char *dc_words_evidence(const json_t *run)
     }
     int n_steps = dc_json_int(observed, "steps");
     return dc_format("%d step%s", n_steps, dc_plural(n_steps));
+}
+
+char *dc_words_evidence(const json_t *run)
+{
+    const json_t *copies = json_array_get(dc_json_at(run, "copies"), 0);
+    char *evidence = evidence_of_axis(run);
+    if (!copies) return evidence;
+    int n = dc_json_int(copies, "distinct_tokens");
+    char *text = dc_format("%s; %d distinct output%s of %d", evidence, n, dc_plural(n),
+                           dc_json_int(copies, "outputs"));
+    free(evidence);
+    return text;
 }
 
 void dc_words_run_hash(char out[9], const json_t *run, const char *key)
@@ -150,6 +184,8 @@ char *dc_words_finding_title(const json_t *finding)
     int n_differing = dc_json_int(finding, "outputs.differing"),
         n = dc_json_int(finding, "outputs.compared");
     int prompt = dc_json_int(finding, "prompt");
+    if (anomaly_of(finding))
+        return visible(dc_format("%s: %s; prompt %d", run, anomaly_of(finding), prompt));
     if (dc_streq(run, dc_json_string(finding, "against")))
         return visible(dc_format("%s: %d of %d %s differ from the first; prompt %d", run,
                                  n_differing, n, axis, prompt));
@@ -206,6 +242,8 @@ static void say_tokens(dc_lines *lines, const json_t *finding)
     SAY(lines, "tokens", "part at output token %d: %s becomes %s; its lead over the next was %.3g",
         dc_json_int(token, "index"), was, is,
         dc_json_to_float(json_array_get(dc_json_at(token, "margins"), 0)));
+    long long n_tied = json_integer_value(json_array_get(dc_json_at(token, "ties"), 0));
+    if (n_tied > 1) SAY(lines, "", "%lld tokens are tied for the top score there", n_tied);
     if (forced)
         SAY(lines, "", "when both follow the same text, %d of %d choices differ",
             dc_json_int(forced, "differing"), dc_json_int(forced, "tokens"));
@@ -235,13 +273,27 @@ static void say_place(dc_lines *lines, const json_t *finding)
 dc_lines dc_words_finding(const json_t *finding)
 {
     dc_lines lines = { 0 };
+    if (anomaly_of(finding)) {
+        SAY(&lines, "first at", "%s, position %d: %s on rank %d", dc_json_string(finding, "tensor"),
+            dc_json_int(finding, "position"), dc_json_string(finding, "op"),
+            dc_json_int(finding, "rank"));
+        SAY(&lines, "class", "bug: %s",
+            dc_streq(dc_json_string(finding, "kind"), "not_finite")
+                ? "all earlier taps were finite; in fp16 this can be an overflow"
+                : "every rank should have the bits of rank 0 here");
+        return lines;
+    }
     if (dc_json_at(finding, "tensor")) say_place(&lines, finding);
-    say_tokens(&lines, finding);
+    if (dc_json_at(finding, "token") || !dc_streq(dc_json_string(finding, "axis"), "length"))
+        say_tokens(&lines, finding);
     const char *class = dc_json_string(finding, "class");
     if (dc_streq(class, "bug"))
         SAY(&lines, "class", "bug: equal inputs and equal plans gave different results");
+    else if (dc_streq(class, "sampling"))
+        SAY(&lines, "class", "sampling: the logits are equal, and the sampler's settings are not");
     else if (dc_json_at(finding, "tensor") && !dc_json_bool(finding, "plans_differ"))
-        SAY(&lines, "class", "%s: a library was asked the same thing twice and gave two answers",
+        SAY(&lines, "class",
+            "%s: the plans are equal, but a library hides its order, or inputs were recomputed",
             class);
     else if (dc_json_at(finding, "tensor"))
         SAY(&lines, "class",
@@ -275,6 +327,27 @@ static void say_mismatch(dc_lines *lines, const json_t *golden)
     }
 }
 
+static void say_schedules(dc_lines *lines, const json_t *result)
+{
+    static const char *const fields[] = { "observed.mixed_steps", "observed.cache_hits",
+                                          "observed.preemptions", "observed.evictions",
+                                          "observed.cancellations" };
+    long long n_runs = 0, totals[DC_COUNT(fields)] = { 0 };
+    size_t i;
+    const json_t *run;
+    json_array_foreach (dc_json_at(result, "runs"), i, run) {
+        if (!dc_json_at(run, "settings.schedules")) continue;
+        n_runs++;
+        for (int f = 0; f < DC_COUNT(fields); f++)
+            totals[f] += dc_json_long(run, fields[f]);
+    }
+    if (n_runs)
+        SAY(lines, "schedules",
+            "%lld, with %lld mixed steps, %lld tokens from the cache, %lld preemptions, %lld "
+            "evictions and %lld cancellations",
+            n_runs, totals[0], totals[1], totals[2], totals[3], totals[4]);
+}
+
 dc_lines dc_words_outcome(const json_t *result)
 {
     dc_lines lines = { 0 };
@@ -288,6 +361,7 @@ dc_lines dc_words_outcome(const json_t *result)
         SAY(&lines, "control", "%s, run again in a fresh process, %s", dc_json_string(item, "run"),
             dc_streq(dc_json_string(item, "status"), "identical") ? "repeats itself"
                                                                   : "differs from itself");
+    say_schedules(&lines, result);
     const char *status = dc_json_string(golden, "status");
     if (dc_streq(status, "mismatch")) say_mismatch(&lines, golden);
     if (dc_streq(status, "match"))

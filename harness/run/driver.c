@@ -1,92 +1,30 @@
 #include "harness/run/driver.h"
 
-#include "base/random.h"
+#include "harness/run/arrivals.h"
 #include "harness/run/observed.h"
 #include "harness/run/recording.h"
-
-enum { FILLER = -1, MAX_FILLER_PROMPT = 48, MAX_FILLER_OUTPUT = 40 };
 
 typedef struct {
     const dc_job *job;
     const dc_model *model;
-    FILE *recording;
     const dc_progress *progress;
+    dc_recorder recorder;
     dc_engine *engine;
     dc_observed observed;
-    json_t *requests, *row;
-
-    /* Within a pass: */
-    int pass, n_submitted, n_finished;
-    dc_random random;
-    dc_sequences in_flight;
+    json_t *requests, *anomalies, *row;
+    long n_finished, n_tokens, n_tokens_wanted;
 } driver;
 
-static int length_of(const dc_request *r)
+/* When tokens are scored as a prompt, the output is what the model would have chosen. */
+static json_t *describe(dc_sequence *s, bool is_scored)
 {
-    return r->ids.n + DC_MAX(r->forced.n, r->generate.max_tokens);
-}
-
-static int descending(const void *a, const void *b)
-{
-    return *(const int *)b - *(const int *)a;
-}
-
-/* Room for the longest sequences that could be in flight together. */
-static void size_cache(dc_engine_options *options, const dc_job *job, int context)
-{
-    int n = job->requests.n, filler = DC_MIN(MAX_FILLER_PROMPT + MAX_FILLER_OUTPUT, context);
-    int *lengths = dc_alloc(n + job->settings.engine.batch, sizeof *lengths);
-    for (int i = 0; i < n + job->settings.engine.batch; i++)
-        lengths[i] = i < n ? length_of(&job->requests.at[i]) : filler;
-    qsort(lengths, n + job->settings.engine.batch, sizeof *lengths, descending);
-    options->n_positions = lengths[0];
-    for (int i = 0; i < job->settings.engine.batch; i++)
-        options->n_pages += DC_CEIL_DIV(lengths[i], DC_PAGE);
-    free(lengths);
-}
-
-static dc_sequence *next_filler(driver *d)
-{
-    const dc_config *c = &d->model->config;
-    int ids[MAX_FILLER_PROMPT];
-    int n_prompt = dc_random_int(&d->random, 4, MAX_FILLER_PROMPT),
-        n_output = dc_random_int(&d->random, 8, MAX_FILLER_OUTPUT);
-    dc_ints prompt = { ids, DC_MIN(n_prompt, c->context / 2) };
-    for (int i = 0; i < prompt.n; i++)
-        ids[i] = dc_random_int(&d->random, 0, c->vocab - 1);
-    return dc_sequence_new(
-        FILLER, &prompt,
-        &(dc_generate){ .max_tokens = DC_MIN(n_output, c->context / 2), .ignore_eos = true });
-}
-
-static dc_sequence *next_prompt(driver *d)
-{
-    const dc_request *request = &d->job->requests.at[d->n_submitted];
-    dc_sequence *s = dc_sequence_new(d->pass * d->job->requests.n + d->n_submitted++, &request->ids,
-                                     &request->generate);
-    s->logits_digest = dc_digest_sha256();
-    if (d->pass == d->job->n_passes - 1) s->forced = request->forced;
-    return s;
-}
-
-/* Keeps `batch` sequences in flight. Half of the first fillers go ahead of the prompts, so that a
- * prompt is not always in the step's first rows. */
-static void top_up(driver *d)
-{
-    int batch = d->job->settings.engine.batch, n_prompts = d->job->requests.n;
-    while (d->in_flight.n < batch) {
-        bool leads = d->n_submitted == 0 && d->in_flight.n < (batch - n_prompts + 1) / 2;
-        dc_sequence *s = leads || d->n_submitted == n_prompts ? next_filler(d) : next_prompt(d);
-        DC_PUSH(d->in_flight, s);
-        dc_engine_submit(d->engine, s);
-    }
-}
-
-static json_t *describe(dc_sequence *s)
-{
-    const int *output = s->tokens.at + s->n_prompt;
+    static const char *const finishes[] = {
+        [DC_FINISHED_LENGTH] = "length", [DC_FINISHED_EOS] = "eos", [DC_FINISHED_STOP] = "stop"
+    };
     json_t *logprobs = json_array(), *margins = json_array(), *ties = json_array();
+    int *output = dc_alloc(s->choices.n, sizeof *output);
     for (int i = 0; i < s->choices.n; i++) {
+        output[i] = is_scored ? s->choices.at[i].token : s->tokens.at[s->n_prompt + i];
         json_array_append_new(logprobs, dc_json_from_float(s->choices.at[i].logprob));
         json_array_append_new(margins, dc_json_from_float(s->choices.at[i].margin));
         json_array_append_new(ties, json_integer(s->choices.at[i].n_ties));
@@ -94,31 +32,53 @@ static json_t *describe(dc_sequence *s)
     dc_hash tokens = dc_sha256(output, s->choices.n * sizeof *output),
             logits = dc_digest_finish(s->logits_digest);
     s->logits_digest = NULL;
-    return json_pack("{so so so so ss ss ss}", "output_ids",
-                     dc_json_from_ints(output, s->choices.n), "logprobs", logprobs, "margins",
-                     margins, "ties", ties, "finish",
-                     s->finish == DC_FINISHED_EOS ? "eos" : "length", "tokens_sha256", tokens.hex,
-                     "logits_sha256", logits.hex);
+    json_t *json =
+        json_pack("{si so so so so ss ss ss}", "prompt_tokens", s->n_prompt, "output_ids",
+                  dc_json_from_ints(output, s->choices.n), "logprobs", logprobs, "margins", margins,
+                  "ties", ties, "finish", finishes[s->finish], "tokens_sha256", tokens.hex,
+                  "logits_sha256", logits.hex);
+    free(output);
+    return json;
 }
 
-/* Frees what has finished, and returns how many prompts' worth of work is done. */
-static double retire(driver *d)
+/* Keeps, of each kind, the one at the earliest tap among the compared prompts. */
+static void keep_anomalies(driver *d, const dc_step *step)
 {
-    double under_way = 0;
-    int n_kept = 0;
-    for (int i = 0; i < d->in_flight.n; i++) {
-        dc_sequence *s = d->in_flight.at[i];
-        if (!s->finish) {
-            if (s->tag != FILLER) under_way += (double)s->choices.n / s->generate.max_tokens;
-            d->in_flight.at[n_kept++] = s;
-            continue;
-        }
-        if (s->tag != FILLER) json_array_set_new(d->requests, s->tag, describe(s));
-        d->n_finished += s->tag != FILLER;
-        dc_sequence_free(s);
+    static const char *const kinds[] = {
+        [DC_NOT_FINITE] = "not_finite", [DC_RANKS_DISAGREE] = "ranks_disagree"
+    };
+    for (const dc_anomaly *a = step->anomalies; a < step->anomalies + step->n_anomalies; a++) {
+        const dc_slice *slice = step->slices;
+        int offset = a->row;
+        for (; offset >= slice->n_rows; slice++)
+            offset -= slice->n_rows;
+        const json_t *known = dc_json_at(d->anomalies, kinds[a->kind]);
+        if (slice->sequence->tag < 0 || (known && dc_json_int(known, "tap") <= a->tap)) continue;
+        json_object_set_new(d->anomalies, kinds[a->kind],
+                            json_pack("{si si si si}", "tap", a->tap, "request",
+                                      slice->sequence->tag, "position", slice->first + offset,
+                                      "rank", a->rank));
     }
-    d->in_flight.n = n_kept;
-    return d->n_finished + under_way;
+}
+
+static dc_status take_step(driver *d, dc_error *err)
+{
+    DC_TRY(dc_engine_step(d->engine, err));
+    dc_step step = dc_engine_last_step(d->engine);
+    dc_observed_add_step(&d->observed, &step, d->recorder.n_steps);
+    keep_anomalies(d, &step);
+    DC_TRY(dc_recorder_add(&d->recorder, &step, err));
+    for (int i = 0; i < step.n_slices; i++) {
+        dc_sequence *s = step.slices[i].sequence;
+        if (s->tag < 0) continue;
+        d->n_tokens++;
+        d->n_finished += s->finish != DC_UNFINISHED;
+        if (s->finish)
+            json_array_set_new(d->requests, s->tag,
+                               describe(s, d->job->settings.workload.decode_vs_prefill));
+    }
+    dc_progress_show(d->progress, "", DC_MIN((double)d->n_tokens / (double)d->n_tokens_wanted, 1));
+    return DC_OK;
 }
 
 static bool is_cut_short(const driver *d)
@@ -126,60 +86,53 @@ static bool is_cut_short(const driver *d)
     return d->row && d->job->probe.then_stop;
 }
 
-static dc_status run_pass(driver *d, dc_error *err)
+/* What `history` asks for, before the first pass. */
+static dc_status run_earlier(driver *d, dc_error *err)
 {
-    int n_prompts = d->job->requests.n;
-    d->n_submitted = d->n_finished = 0;
-    d->random = (dc_random){ 1 };
-    dc_status st = DC_OK;
-    while (st == DC_OK && d->n_finished < n_prompts && !is_cut_short(d)) {
-        top_up(d);
-        st = dc_engine_step(d->engine, err);
-        if (st != DC_OK) break;
-        dc_step step = dc_engine_last_step(d->engine);
-        dc_observed_add_step(&d->observed, &step);
-        st = dc_recording_append(d->recording, &step, &d->model->taps, d->job->settings.engine.tp,
-                                 err);
-        dc_progress_show(d->progress, "", (d->pass + retire(d) / n_prompts) / d->job->n_passes);
+    dc_sequences all = { 0 };
+    for (int i = 0; i < d->job->earlier.n; i++) {
+        const dc_request *r = &d->job->earlier.at[i];
+        DC_PUSH(all, dc_sequence_new(DC_NOT_COMPARED, &r->ids, &r->generate));
+        dc_engine_submit(d->engine, all.at[i]);
     }
-    dc_engine_cancel_all(d->engine);
-    while (d->in_flight.n)
-        dc_sequence_free(d->in_flight.at[--d->in_flight.n]);
+    dc_status st = DC_OK;
+    while (st == DC_OK && dc_engine_n_unfinished(d->engine))
+        st = take_step(d, err);
+    for (int i = 0; i < all.n; i++) {
+        dc_observed_add_earlier(&d->observed, all.at[i]);
+        dc_sequence_free(all.at[i]);
+    }
+    free(all.at);
     return st;
 }
 
-/* The probe's place among the rows of its tap in the step under way, or -1. */
-static int probed_row(const driver *d)
+static dc_status run_pass(driver *d, int pass, dc_error *err)
 {
-    const dc_probe *probe = &d->job->probe;
-    dc_step step = dc_engine_last_step(d->engine);
-    int row = -1;
-    for (int i = 0, first_row = 0; i < step.n_slices; first_row += step.slices[i++].n_rows) {
-        int offset = probe->position - step.slices[i].first;
-        if (step.slices[i].sequence->tag == probe->request && offset >= 0 &&
-            offset < step.slices[i].n_rows)
-            row = first_row + offset;
+    dc_script *script = dc_script_new(d->job, &d->model->config, d->engine, pass);
+    dc_status st = DC_OK;
+    while (st == DC_OK && d->n_finished < (pass + 1L) * d->job->requests.n && !is_cut_short(d)) {
+        d->observed.n_cancellations += dc_script_advance(script);
+        st = take_step(d, err);
     }
-    if (!dc_tap_is_output(d->model->taps.at[probe->tap].kind)) return row;
-    for (int i = 0; i < step.batch->outputs.n; i++)
-        if (step.batch->outputs.at[i] == row) return i;
-    return -1;
+    dc_script_free(script);
+    return st;
 }
 
 static bool wants_tap(void *context, int tap)
 {
     const driver *d = context;
-    return tap == d->job->probe.tap && probed_row(d) >= 0;
+    return tap == d->job->probe.tap && d->recorder.n_steps == d->job->probe.step;
 }
 
-static void keep_row(void *context, int tap, const float *rows)
+static void keep_row(void *context, int tap, const float *rows, int first, int n_rows)
 {
     driver *d = context;
-    size_t width = d->model->taps.at[tap].width, first = probed_row(d) * width;
-    json_decref(d->row);
+    int place = d->job->probe.place - first;
+    size_t width = d->model->taps.at[tap].width;
+    if (place < 0 || place >= n_rows) return;
     d->row = json_array();
     for (size_t i = 0; i < width; i++)
-        json_array_append_new(d->row, json_integer(dc_bits(rows[first + i])));
+        json_array_append_new(d->row, json_integer(dc_bits(rows[place * width + i])));
 }
 
 static json_t *describe_run(const driver *d)
@@ -188,28 +141,53 @@ static json_t *describe_run(const driver *d)
     json_t *notes = json_array();
     for (int i = 0; i < placement->notes.n; i++)
         json_array_append_new(notes, dc_json_from_string(placement->notes.at[i]));
-    return json_pack("{sO so so so so sO*}", "requests", d->requests, "observed",
-                     dc_observed_to_json(&d->observed, d->engine, &d->job->settings.engine),
+    return json_pack("{sO sO so so so so sO* sO*}", "requests", d->requests, "anomalies",
+                     d->anomalies, "observed", dc_observed_to_json(&d->observed, d->engine, d->job),
                      "environment", dc_environment_of(d->engine), "backend_reason",
-                     dc_json_from_string(placement->reason), "notes", notes, "row", d->row);
+                     dc_json_from_string(placement->reason), "notes", notes, "tuning",
+                     dc_engine_tuning(d->engine), "row", d->row);
+}
+
+static bool has_stop_strings(const dc_job *job)
+{
+    const dc_requests *lists[] = { &job->requests, &job->background, &job->earlier };
+    for (int l = 0; l < DC_COUNT(lists); l++)
+        for (int i = 0; i < lists[l]->n; i++)
+            if (lists[l]->at[i].generate.stop[0]) return true;
+    return false;
 }
 
 dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE *recording,
                    const dc_progress *progress, dc_error *err)
 {
-    driver d = { job, model, recording, progress, .requests = json_array() };
-    dc_engine_options options = { job->settings.engine, .observer = { wants_tap, keep_row, &d } };
-    size_cache(&options, job, model->config.context);
-    for (long i = 0; i < (long)job->n_passes * job->requests.n; i++)
+    const dc_engine_settings *settings = &job->settings.engine;
+    int memory = job->settings.workload.history.memory;
+    driver d = { job,
+                 model,
+                 progress,
+                 { recording, &model->taps, settings->tp, settings->prefix_cache },
+                 .requests = json_array(),
+                 .anomalies = json_object() };
+    dc_engine_options options = { *settings, .observer = { wants_tap, keep_row, &d },
+                                  .tuning = job->tuning, .fills = memory != DC_MEMORY_UNTOUCHED,
+                                  .fill_byte = memory == DC_MEMORY_NAN ? 0xff : 0 };
+    dc_arrivals_size(&options, job, &model->config);
+    for (long i = 0; i < (long)job->n_passes * job->requests.n; i++) {
         json_array_append_new(d.requests, json_null());
-    *out = NULL;
-    dc_status st = dc_engine_new(&d.engine, model, &options, err);
-    for (; st == DC_OK && d.pass < job->n_passes && !is_cut_short(&d); d.pass++)
-        st = run_pass(&d, err);
-    if (st == DC_OK) *out = describe_run(&d);
+        d.n_tokens_wanted += job->requests.at[i % job->requests.n].generate.max_tokens;
+    }
+    dc_tokenizer *tokenizer = NULL;
+    dc_status st = has_stop_strings(job) ? dc_model_tokenizer(&tokenizer, model, err) : DC_OK;
+    options.tokenizer = tokenizer;
+    if (st == DC_OK) st = dc_engine_new(&d.engine, model, &options, err);
+    if (st == DC_OK) st = run_earlier(&d, err);
+    for (int pass = 0; st == DC_OK && pass < job->n_passes && !is_cut_short(&d); pass++)
+        st = run_pass(&d, pass, err);
+    *out = st == DC_OK ? describe_run(&d) : NULL;
     dc_engine_free(d.engine);
+    dc_tokenizer_free(tokenizer);
     json_decref(d.requests);
+    json_decref(d.anomalies);
     json_decref(d.row);
-    free(d.in_flight.at);
     return st;
 }

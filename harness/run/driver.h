@@ -6,8 +6,9 @@
 #include "base/progress.h"
 #include "harness/run/job.h"
 
-/* *out has "requests", "observed", "environment", "backend_reason", "notes" and, for a probe that
- * was reached, "row": the elements' bits. `progress` is told of every step. */
+/* *out has "requests", "anomalies", "tuning", "observed", "environment", "backend_reason", "notes"
+ * and, for a probe that was reached, "row": the elements' bits. `progress` is told of every step.
+ */
 dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE *recording,
                    const dc_progress *progress, dc_error *err);
 

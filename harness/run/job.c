@@ -1,22 +1,33 @@
 #include "harness/run/job.h"
 
-static json_t *request_to_json(const dc_request *r)
+static json_t *requests_to_json(const dc_requests *requests)
 {
-    return json_pack("{so so so}", "ids", dc_json_from_ints(r->ids.at, r->ids.n), "forced",
-                     dc_json_from_ints(r->forced.at, r->forced.n), "generate",
-                     dc_settings_to_json(&(dc_settings){ .generate = r->generate }, "generate"));
+    json_t *list = json_array();
+    for (int i = 0; i < requests->n; i++) {
+        const dc_request *r = &requests->at[i];
+        json_array_append_new(
+            list,
+            json_pack("{so so so}", "ids", dc_json_from_ints(r->ids.at, r->ids.n), "forced",
+                      dc_json_from_ints(r->forced.at, r->forced.n), "generate",
+                      dc_settings_to_json(&(dc_settings){ .generate = r->generate }, "generate")));
+    }
+    return list;
 }
 
 json_t *dc_job_to_json(const dc_job *job)
 {
-    json_t *requests = json_array();
-    for (int i = 0; i < job->requests.n; i++)
-        json_array_append_new(requests, request_to_json(&job->requests.at[i]));
+    dc_settings settings = job->settings;
+    settings.tuning = (dc_tuning_files){ 0 };
+    settings.workload.traffic.prompts = settings.workload.history.after = NULL;
     const dc_probe *probe = &job->probe;
-    return json_pack("{so so so si s{si si si sb}}", "model", dc_json_from_string(job->model),
-                     "engine", dc_settings_to_json(&job->settings, "engine"), "requests", requests,
-                     "passes", job->n_passes, "probe", "tap", probe->tap, "request", probe->request,
-                     "position", probe->position, "then_stop", probe->then_stop);
+    return json_pack(
+        "{so so so so so so sO* sI si s{si si si sb}}", "model", dc_json_from_string(job->model),
+        "engine", dc_settings_to_json(&settings, "engine"), "workload",
+        dc_settings_to_json(&settings, "workload"), "requests", requests_to_json(&job->requests),
+        "background", requests_to_json(&job->background), "earlier",
+        requests_to_json(&job->earlier), "tuning", job->tuning.imported, "script",
+        (json_int_t)job->tuning.script, "passes", job->n_passes, "probe", "tap", probe->tap, "step",
+        probe->step, "place", probe->place, "then_stop", probe->then_stop);
 }
 
 static dc_status read_section(dc_settings *settings, const json_t *json, const char *section,
@@ -30,33 +41,46 @@ static dc_status read_section(dc_settings *settings, const json_t *json, const c
     return st;
 }
 
-dc_status dc_job_from_json(dc_job *out, const json_t *json, dc_error *err)
+static dc_status read_requests(dc_requests *out, const json_t *list, dc_error *err)
 {
-    *out = (dc_job){ .model = dc_strdup(dc_json_string(json, "model")),
-                     .settings = dc_settings_default(),
-                     .n_passes = dc_json_int(json, "passes"),
-                     .probe = { dc_json_int(json, "probe.tap"), dc_json_int(json, "probe.request"),
-                                dc_json_int(json, "probe.position"),
-                                dc_json_bool(json, "probe.then_stop") } };
-    DC_TRY(read_section(&out->settings, json, "engine", err));
     size_t i;
     const json_t *request;
-    json_array_foreach (dc_json_at(json, "requests"), i, request) {
+    json_array_foreach (list, i, request) {
         dc_settings own = dc_settings_default();
         DC_TRY(read_section(&own, request, "generate", err));
-        DC_PUSH(out->requests,
-                (dc_request){ dc_json_to_ints(dc_json_at(request, "ids")), own.generate,
-                              dc_json_to_ints(dc_json_at(request, "forced")) });
+        DC_PUSH(*out, (dc_request){ dc_json_to_ints(dc_json_at(request, "ids")), own.generate,
+                                    dc_json_to_ints(dc_json_at(request, "forced")) });
     }
     return DC_OK;
 }
 
+dc_status dc_job_from_json(dc_job *out, const json_t *json, dc_error *err)
+{
+    *out = (dc_job){
+        .model = dc_strdup(dc_json_string(json, "model")),
+        .settings = dc_settings_default(),
+        .tuning = { json_incref(dc_json_at(json, "tuning")), dc_json_long(json, "script") },
+        .n_passes = dc_json_int(json, "passes"),
+        .probe = { dc_json_int(json, "probe.tap"), dc_json_int(json, "probe.step"),
+                   dc_json_int(json, "probe.place"), dc_json_bool(json, "probe.then_stop") }
+    };
+    DC_TRY(read_section(&out->settings, json, "engine", err));
+    DC_TRY(read_section(&out->settings, json, "workload", err));
+    DC_TRY(read_requests(&out->requests, dc_json_at(json, "requests"), err));
+    DC_TRY(read_requests(&out->background, dc_json_at(json, "background"), err));
+    return read_requests(&out->earlier, dc_json_at(json, "earlier"), err);
+}
+
 void dc_job_release(dc_job *job)
 {
-    for (int i = 0; i < job->requests.n; i++) {
-        free(job->requests.at[i].ids.at);
-        free(job->requests.at[i].forced.at);
+    dc_requests *lists[] = { &job->requests, &job->background, &job->earlier };
+    for (int l = 0; l < DC_COUNT(lists); l++) {
+        for (int i = 0; i < lists[l]->n; i++) {
+            free(lists[l]->at[i].ids.at);
+            free(lists[l]->at[i].forced.at);
+        }
+        free(lists[l]->at);
     }
-    free(job->requests.at);
+    json_decref(job->tuning.imported);
     free(job->model);
 }

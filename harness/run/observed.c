@@ -1,27 +1,72 @@
 #include "harness/run/observed.h"
 
+#include "base/random.h"
+
 #include <string.h>
 #include <unistd.h>
 
-void dc_observed_add_step(dc_observed *o, const dc_step *step)
+static void stir(uint64_t *digest, int value)
+{
+    *digest = dc_random_at(*digest, (uint64_t)value);
+}
+
+void dc_observed_add_step(dc_observed *o, const dc_step *step, int number)
 {
     int n_compared = 0, n_prefilling = 0;
     for (const dc_slice *slice = step->slices; slice < step->slices + step->n_slices; slice++) {
-        n_prefilling += slice->first < slice->sequence->n_prompt;
-        if (slice->sequence->tag < 0) continue;
+        const dc_sequence *s = slice->sequence;
+        n_prefilling += slice->first < s->n_prompt || slice->n_rows > 1;
+        if (s->tag < 0) continue;
         n_compared++;
         o->max_chunk = DC_MAX(o->max_chunk, slice->n_rows);
+        o->max_prompt = DC_MAX(o->max_prompt, s->n_prompt);
+        if (slice->inherits) o->n_cache_hits += slice->first;
+        if (s->forced.n && slice->n_rows > 1)
+            o->n_rescored_rows +=
+                DC_MAX(slice->first + slice->n_rows - DC_MAX(slice->first, s->n_prompt), 0);
     }
     if (n_compared == 0) return;
     o->n_steps++;
     o->n_mixed_steps += n_prefilling > 0 && n_prefilling < step->n_slices;
     o->max_batch = DC_MAX(o->max_batch, step->n_slices);
     o->max_rows = DC_MAX(o->max_rows, step->n_rows);
+    stir(&o->steps_digest, number);
+    for (int row = 0; row < step->n_rows; row++) {
+        stir(&o->steps_digest, step->batch->tokens.at[row]);
+        stir(&o->steps_digest, step->batch->slots.at[row]);
+    }
 }
 
-json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine,
-                            const dc_engine_settings *settings)
+void dc_observed_add_earlier(dc_observed *o, const dc_sequence *finished)
 {
+    o->n_earlier++;
+    for (int i = 0; i < finished->tokens.n; i++)
+        stir(&o->earlier_digest, finished->tokens.at[i]);
+}
+
+static json_t *hex(uint64_t digest)
+{
+    return json_sprintf("%016llx", (unsigned long long)digest);
+}
+
+/* Where the matmul tactics came from, and a digest of them. */
+static json_t *tactics_of(const dc_engine *engine, const dc_job *job)
+{
+    if (!dc_engine_tuning(engine)) return json_string("usual");
+    char *text =
+        json_dumps(dc_json_at(dc_engine_tuning(engine), "ranks"), JSON_COMPACT | JSON_SORT_KEYS);
+    dc_hash hash = dc_sha256(text, strlen(text));
+    free(text);
+    return json_sprintf("%s %.8s",
+                        job->tuning.imported ? "imported"
+                        : job->tuning.script ? "scripted"
+                                             : "timed",
+                        hash.hex);
+}
+
+static json_t *setup_of(const dc_engine *engine, const dc_job *job)
+{
+    const dc_engine_settings *settings = &job->settings.engine;
     const dc_placement *placement = dc_engine_placement(engine);
     const dc_comm *comm = placement->comm;
     const dc_device *device = comm->devices[0];
@@ -29,15 +74,36 @@ json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine,
     for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
         if (dc_is_tuned(dc_engine_numerics(settings), op))
             json_array_append_new(tuned_ops, json_string(dc_op_names[op]));
-    return json_pack("{si si si si si si si si ss si ss sb ss ss ss so}", "pid", (int)getpid(),
-                     "steps", o->n_steps, "mixed_steps", o->n_mixed_steps, "max_batch",
-                     o->max_batch, "max_rows", o->max_rows, "max_chunk", o->max_chunk, "ranks",
-                     comm->n_ranks, "devices", placement->devices.n, "collectives",
-                     comm->n_ranks > 1 ? comm->calls->name : "none", "threads",
-                     device->n_shared_calls || placement->vendor_matmul ? device->n_threads : 1,
-                     "backend", device->backend->name, "simulated", device->is_simulated, "kernels",
-                     device->kernels, "matmul", placement->vendor_matmul ? "vendor" : "own",
-                     "dtype", dc_dtype_names[settings->dtype], "tuned_ops", tuned_ops);
+    return json_pack(
+        "{si si ss si ss sb ss ss so ss so}", "ranks", comm->n_ranks, "devices",
+        placement->devices.n, "collectives", comm->n_ranks > 1 ? comm->calls->name : "none",
+        "threads", device->n_shared_calls || placement->vendor_matmul ? device->n_threads : 1,
+        "backend", device->backend->name, "simulated", device->is_simulated, "kernels",
+        device->kernels, "matmul", placement->vendor_matmul ? "vendor" : "own", "tactics",
+        tactics_of(engine, job), "dtype", dc_dtype_names[settings->dtype], "tuned_ops", tuned_ops);
+}
+
+json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const dc_job *job)
+{
+    const dc_scheduler *scheduler = dc_engine_scheduler(engine);
+    const dc_device *device = dc_engine_placement(engine)->devices.at[0];
+    int n_evicted = dc_kv_pool_n_evicted(scheduler->pool);
+    json_t *json = json_pack("{si si si so si si si si}", "pid", (int)getpid(), "steps", o->n_steps,
+                             "mixed_steps", o->n_mixed_steps, "steps_digest", hex(o->steps_digest),
+                             "max_batch", o->max_batch, "max_rows", o->max_rows, "max_chunk",
+                             o->max_chunk, "max_prompt", o->max_prompt);
+    dc_json_extend(
+        json,
+        json_pack("{sI si si si si sI s{si so ss}}", "cache_hits", (json_int_t)o->n_cache_hits,
+                  "preemptions", scheduler->n_preemptions, "evictions", n_evicted, "pool_shortages",
+                  scheduler->n_preemptions + scheduler->n_stalls + n_evicted, "cancellations",
+                  o->n_cancellations, "rescored_rows", (json_int_t)o->n_rescored_rows, "history",
+                  "requests", o->n_earlier, "digest", hex(o->earlier_digest), "memory",
+                  dc_memory_names[!device->fills      ? DC_MEMORY_UNTOUCHED
+                                  : device->fill_byte ? DC_MEMORY_NAN
+                                                      : DC_MEMORY_ZEROS]));
+    dc_json_extend(json, setup_of(engine, job));
+    return json;
 }
 
 /* Those that can change what a library computes. */

@@ -3,7 +3,7 @@
 #ifndef DC_OBSERVED_H
 #define DC_OBSERVED_H
 
-#include "engine/engine.h"
+#include "harness/run/job.h"
 
 typedef struct {
     int n_steps;
@@ -11,11 +11,17 @@ typedef struct {
     int max_batch;     /* sequences in one step */
     int max_rows;
     int max_chunk; /* rows of one compared prompt in one step */
+    int max_prompt;
+    long n_cache_hits;    /* positions of compared prompts that came from the prefix cache */
+    long n_rescored_rows; /* generated tokens that were prefilled instead of decoded */
+    int n_cancellations, n_earlier;
+    uint64_t steps_digest, earlier_digest;
 } dc_observed;
 
-void dc_observed_add_step(dc_observed *observed, const dc_step *step);
+void dc_observed_add_step(dc_observed *observed, const dc_step *step, int number);
+void dc_observed_add_earlier(dc_observed *observed, const dc_sequence *finished);
 json_t *dc_observed_to_json(const dc_observed *observed, const dc_engine *engine,
-                            const dc_engine_settings *settings);
+                            const dc_job *job);
 
 json_t *dc_environment_of(const dc_engine *engine);
 

@@ -1,18 +1,22 @@
 #include "harness/run/recording.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <string.h>
 
 /* A step is this header, its distinct plans, a uint16_t index into those for each [tap][rank], and,
- * from the next multiple of 8, its rows. */
+ * from the next multiple of 8, its cache hits and its rows. */
 typedef struct {
-    int32_t n_plans, n_ranks, n_rows, unused;
+    int32_t number, n_plans, n_ranks, n_hits, n_rows, unused;
 } step_header;
 
 typedef struct {
-    int32_t request, position, token;
+    int32_t request, position, page, unused; /* a whole page, from that position on */
+} stored_hit;
+
+typedef struct {
+    int32_t request, position, token, slot;
     int32_t row, output; /* its place among the step's rows and outputs; -1 if it is no output */
-    int32_t unused;
     uint64_t fingerprints[]; /* by tap */
 } stored_row;
 
@@ -46,33 +50,52 @@ static void write_head(FILE *file, step_header header, const dc_plan *plans, int
     free(distinct);
 }
 
-dc_status dc_recording_append(FILE *file, const dc_step *step, const dc_taps *taps, int n_ranks,
-                              dc_error *err)
+static void write_rows(const dc_recorder *r, const dc_step *step)
 {
-    step_header header = { .n_ranks = n_ranks };
-    for (int i = 0; i < step->n_slices; i++)
-        if (step->slices[i].sequence->tag >= 0) header.n_rows += step->slices[i].n_rows;
-    if (header.n_rows == 0) return DC_OK;
-    write_head(file, header, step->plans, taps->n);
-
     const dc_batch *batch = step->batch;
-    stored_row *out = dc_alloc(1, row_size(taps->n));
+    stored_row *out = dc_alloc(1, row_size(r->taps->n));
     for (int i = 0, row = 0, n_outputs = 0; i < step->n_slices; i++) {
         for (int end = row + step->slices[i].n_rows; row < end; row++) {
             bool predicts = n_outputs < batch->outputs.n && batch->outputs.at[n_outputs] == row;
-            *out = (stored_row){ step->slices[i].sequence->tag, batch->positions.at[row],
-                                 batch->tokens.at[row], row, predicts ? n_outputs++ : -1 };
-            if (out->request < 0) continue;
-            for (int tap = 0; tap < taps->n; tap++) {
-                int at = dc_tap_is_output(taps->at[tap].kind) ? out->output : row;
+            *out = (stored_row){ step->slices[i].sequence->tag,
+                                 batch->positions.at[row],
+                                 batch->tokens.at[row],
+                                 batch->slots.at[row],
+                                 row,
+                                 predicts ? n_outputs++ : -1 };
+            if (out->request < 0 && !r->keeps_all) continue;
+            for (int tap = 0; tap < r->taps->n; tap++) {
+                int at = dc_tap_is_output(r->taps->at[tap].kind) ? out->output : row;
                 out->fingerprints[tap] =
                     at < 0 ? 0 : step->fingerprints[(size_t)tap * step->n_rows + at];
             }
-            fwrite(out, 1, row_size(taps->n), file);
+            fwrite(out, 1, row_size(r->taps->n), r->file);
         }
     }
     free(out);
-    return ferror(file)
+}
+
+dc_status dc_recorder_add(dc_recorder *r, const dc_step *step, dc_error *err)
+{
+    step_header header = { .number = r->n_steps++, .n_ranks = r->n_ranks };
+    DC_LIST(stored_hit) hits = { 0 };
+    for (int i = 0, row = 0; i < step->n_slices; row += step->slices[i++].n_rows) {
+        const dc_slice *slice = &step->slices[i];
+        int tag = slice->sequence->tag;
+        if (tag >= 0 || r->keeps_all) header.n_rows += slice->n_rows;
+        for (int page = 0; tag >= 0 && slice->inherits && page < slice->first / DC_PAGE; page++)
+            DC_PUSH(hits,
+                    (stored_hit){ tag, page * DC_PAGE,
+                                  step->batch->pages.at[step->batch->first_page.at[row] + page] });
+    }
+    header.n_hits = hits.n;
+    if (header.n_rows) {
+        write_head(r->file, header, step->plans, r->taps->n);
+        if (hits.n) fwrite(hits.at, sizeof *hits.at, hits.n, r->file);
+        write_rows(r, step);
+    }
+    free(hits.at);
+    return ferror(r->file)
                ? dc_fail(err, "cannot write the recording (see TMPDIR): %s", strerror(errno))
                : DC_OK;
 }
@@ -80,25 +103,55 @@ dc_status dc_recording_append(FILE *file, const dc_step *step, const dc_taps *ta
 typedef struct {
     const stored_row *row;
     const step_header *step;
+    int next; /* 1 + the index of its next version in `later`, or 0 */
 } entry;
 
-typedef DC_LIST(entry) entries; /* by position */
+typedef DC_LIST(entry) entries;
 
 struct dc_recording {
     dc_mapping mapping;
     const dc_taps *taps;
     int n_ranks;
-    DC_LIST(entries) requests;
+    DC_LIST(entries) requests; /* each by position */
+    entries later;
 };
 
-static void index_row(dc_recording *r, entry e)
+static entry *entry_for(entries *list, int index)
 {
-    while (r->requests.n <= e.row->request)
+    while (list->n <= index)
+        DC_PUSH(*list, (entry){ 0 });
+    return &list->at[index];
+}
+
+static void add_version(dc_recording *r, int request, int position, entry e)
+{
+    while (r->requests.n <= request)
         DC_PUSH(r->requests, (entries){ 0 });
-    entries *positions = &r->requests.at[e.row->request];
-    while (positions->n <= e.row->position)
-        DC_PUSH(*positions, (entry){ 0 });
-    positions->at[e.row->position] = e;
+    entry *last = entry_for(&r->requests.at[request], position);
+    while (last->next)
+        last = &r->later.at[last->next - 1];
+    if (!last->row) *last = e;
+    if (last->row == e.row) return;
+    last->next = r->later.n + 1;
+    DC_PUSH(r->later, e);
+}
+
+/* `slots` has the row that was last written to each slot of the KV cache. */
+static void index_step(dc_recording *r, const step_header *step, entries *slots)
+{
+    const stored_hit *hits = (const stored_hit *)((const char *)step + head_size(step, r->taps->n));
+    for (const stored_hit *hit = hits; hit < hits + step->n_hits; hit++)
+        for (int i = 0; i < DC_PAGE; i++)
+            add_version(r, hit->request, hit->position + i,
+                        *entry_for(slots, hit->page * DC_PAGE + i));
+    for (int i = 0; i < step->n_rows; i++) {
+        entry e = { (const stored_row *)((const char *)(hits + step->n_hits) +
+                                         i * row_size(r->taps->n)),
+                    step };
+        *entry_for(slots, e.row->slot) = e;
+        if (e.row->request >= 0) add_version(r, e.row->request, e.row->position, e);
+    }
+    r->n_ranks = step->n_ranks;
 }
 
 dc_status dc_recording_open(dc_recording **out, int fd, const dc_taps *taps, dc_error *err)
@@ -108,21 +161,21 @@ dc_status dc_recording_open(dc_recording **out, int fd, const dc_taps *taps, dc_
     DC_TRY(dc_file_map_fd(&mapping, fd, "the recording", err));
     dc_recording *r = dc_alloc(1, sizeof *r);
     *r = (dc_recording){ mapping, taps };
-    for (size_t at = 0; at < mapping.size;) {
+    entries slots = { 0 };
+    size_t at = 0;
+    while (at + sizeof(step_header) <= mapping.size) {
         const step_header *step = (const step_header *)(mapping.bytes + at);
-        size_t left = mapping.size - at;
-        if (left < sizeof *step ||
-            left < head_size(step, taps->n) + step->n_rows * row_size(taps->n)) {
-            dc_recording_free(r);
-            return dc_fail(err, "the recording is cut short");
-        }
-        r->n_ranks = step->n_ranks;
-        at += head_size(step, taps->n);
-        for (int i = 0; i < step->n_rows; i++, at += row_size(taps->n))
-            index_row(r, (entry){ (const stored_row *)(mapping.bytes + at), step });
+        at += head_size(step, taps->n) + step->n_hits * sizeof(stored_hit) +
+              step->n_rows * row_size(taps->n);
+        if (at <= mapping.size) index_step(r, step, &slots);
     }
-    *out = r;
-    return DC_OK;
+    free(slots.at);
+    if (at == mapping.size) {
+        *out = r;
+        return DC_OK;
+    }
+    dc_recording_free(r);
+    return dc_fail(err, "the recording is cut short");
 }
 
 void dc_recording_free(dc_recording *r)
@@ -131,6 +184,7 @@ void dc_recording_free(dc_recording *r)
     for (int i = 0; i < r->requests.n; i++)
         free(r->requests.at[i].at);
     free(r->requests.at);
+    free(r->later.at);
     dc_file_unmap(&r->mapping);
     free(r);
 }
@@ -142,17 +196,27 @@ int dc_track_length(dc_track track)
                : 0;
 }
 
-static entry entry_at(dc_track track, int position)
+static entry entry_at(dc_track track, int position, int version)
 {
-    return position < dc_track_length(track)
-               ? track.recording->requests.at[track.request].at[position]
-               : (entry){ 0 };
+    if (position >= dc_track_length(track)) return (entry){ 0 };
+    entry e = track.recording->requests.at[track.request].at[position];
+    while (e.next && version-- > 0)
+        e = track.recording->later.at[e.next - 1];
+    return e;
 }
 
 int dc_track_token(dc_track track, int position)
 {
-    const stored_row *row = entry_at(track, position).row;
+    const stored_row *row = entry_at(track, position, 0).row;
     return row ? row->token : -1;
+}
+
+int dc_track_n_versions(dc_track track, int position)
+{
+    int n = 1;
+    for (entry e = entry_at(track, position, 0); e.next; e = track.recording->later.at[e.next - 1])
+        n++;
+    return n;
 }
 
 int dc_track_n_ranks(dc_track track)
@@ -165,23 +229,23 @@ const dc_taps *dc_track_taps(dc_track track)
     return track.recording->taps;
 }
 
-static int place_of(const stored_row *row, const dc_tap *tap)
+/* What another request made of its logits is not inherited with its keys and values. */
+dc_cell dc_track_cell(dc_track track, dc_site site)
 {
-    return dc_tap_is_output(tap->kind) ? row->output : row->row;
+    entry e = entry_at(track, site.position, site.version);
+    bool is_output = dc_tap_is_output(track.recording->taps->at[site.tap].kind);
+    if (!e.row || (is_output && (e.row->output < 0 || e.row->request != track.request)))
+        return (dc_cell){ false };
+    return (dc_cell){ true, e.row->fingerprints[site.tap], e.step->number,
+                      is_output ? e.row->output : e.row->row };
 }
 
-dc_cell dc_track_cell(dc_track track, int position, int tap)
+dc_plan dc_track_plan(dc_track track, dc_site site, int rank)
 {
-    const stored_row *row = entry_at(track, position).row;
-    if (!row || place_of(row, &track.recording->taps->at[tap]) < 0) return (dc_cell){ false };
-    return (dc_cell){ true, row->fingerprints[tap] };
-}
-
-dc_plan dc_track_plan(dc_track track, int position, int tap, int rank)
-{
-    entry e = track.recording->requests.at[track.request].at[position];
-    const dc_plan *plans = (const dc_plan *)(e.step + 1);
-    const uint16_t *indices = (const uint16_t *)(plans + e.step->n_plans);
-    return dc_plan_for_row(plans[indices[tap * e.step->n_ranks + rank]],
-                           place_of(e.row, &track.recording->taps->at[tap]), position);
+    const step_header *step = entry_at(track, site.position, site.version).step;
+    assert(step);
+    const dc_plan *plans = (const dc_plan *)(step + 1);
+    const uint16_t *indices = (const uint16_t *)(plans + step->n_plans);
+    return dc_plan_for_row(plans[indices[site.tap * step->n_ranks + rank]],
+                           dc_track_cell(track, site).place, site.position);
 }

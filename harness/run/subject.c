@@ -2,6 +2,8 @@
 
 #include "engine/checkpoint/hub.h"
 
+enum { MAX_OUTPUTS = 10000000 };
+
 static dc_status find_model(char **source, dc_subject *s, const dc_scenario *scenario,
                             const dc_progress *progress, dc_error *err)
 {
@@ -34,19 +36,100 @@ static dc_status load_model(dc_subject *s, const dc_scenario *scenario, const dc
     return DC_OK;
 }
 
+static const dc_prompts *prompts_of(const dc_subject *s, const dc_node *node)
+{
+    for (int i = 0; i < s->others.n; i++)
+        if (s->others.at[i].node == node) return &s->others.at[i].prompts;
+    return NULL;
+}
+
+static dc_status add_other(dc_subject *s, const dc_node *node, const dc_prompt_context *context,
+                           dc_error *err)
+{
+    if (!node || prompts_of(s, node)) return DC_OK;
+    DC_PUSH(s->others, (dc_prompt_set){ node });
+    return dc_prompts_read(&s->others.at[s->others.n - 1].prompts, node, context, err);
+}
+
 /* Ids need no tokenizer, so one that is missing or unsupported is an error only for a text. */
 static dc_status load_prompts(dc_subject *s, dc_scenario *scenario, dc_error *err)
 {
+    const dc_checkpoint *checkpoint = s->model->checkpoint;
     dc_error why = { "" };
-    char *path = dc_format("%s/tokenizer.json", s->model->checkpoint->source);
-    if (dc_checkpoint_is_builtin(s->model->checkpoint))
-        s->tokenizer = dc_tokenizer_of_bytes();
-    else if (dc_tokenizer_load(&s->tokenizer, path, &why) == DC_ERROR)
+    if (dc_model_tokenizer(&s->tokenizer, s->model, &why) == DC_ERROR)
         DC_PUSH(s->notes, dc_format("outputs have no text: %s", why.message));
-    free(path);
-    dc_prompt_context context = { &s->model->config, s->tokenizer,        why.message,
-                                  scenario->folder,  &scenario->document, &s->notes };
-    return dc_prompts_read(&s->prompts, scenario->prompts, &context, err);
+    dc_prompt_context context = {
+        &s->model->config, s->tokenizer,
+        why.message,       dc_checkpoint_is_builtin(checkpoint) ? NULL : checkpoint->source,
+        scenario->folder,  &scenario->document,
+        &s->notes
+    };
+    DC_TRY(dc_prompts_read(&s->prompts, scenario->prompts, &context, err));
+    for (int i = 0; i < scenario->matrix.runs.n; i++) {
+        const dc_workload *w = &scenario->matrix.runs.at[i].settings.workload;
+        DC_TRY(add_other(s, w->traffic.prompts, &context, err));
+        DC_TRY(add_other(s, w->history.after, &context, err));
+    }
+    return DC_OK;
+}
+
+static int cut_length(const dc_prompt *prompt, int cut)
+{
+    return cut ? DC_MIN(prompt->ids.n, cut) : prompt->ids.n;
+}
+
+/* Also widens `limits` to hold them. `prompts` may be NULL. */
+static dc_status check_fit(dc_mix_limits *limits, const dc_subject *s, const dc_prompts *prompts,
+                           const dc_settings *run, dc_error *err)
+{
+    const dc_config *c = &s->model->config;
+    for (int i = 0; prompts && i < prompts->n; i++) {
+        const dc_node *at = prompts->at[i].source;
+        dc_generate g = dc_prompt_settings(&prompts->at[i], run).generate;
+        int n = cut_length(&prompts->at[i], prompts == &s->prompts ? run->workload.length : 0),
+            n_pages = DC_CEIL_DIV(n + g.max_tokens, DC_PAGE);
+        if (n + g.max_tokens > c->context)
+            return dc_node_fail(
+                err, at,
+                "this prompt has %d tokens and max_tokens is %d, but the model's context holds %d",
+                n, g.max_tokens, c->context);
+        if (run->engine.kv_blocks && n_pages > run->engine.kv_blocks)
+            return dc_node_fail(
+                err, at,
+                "this prompt and its output need %d KV blocks of %d tokens, and kv_blocks is %d",
+                n_pages, DC_PAGE, run->engine.kv_blocks);
+        if (g.stop[0] && !s->tokenizer)
+            return dc_node_fail(
+                err, at, "stop strings need a tokenizer, and this model has none; use stop_ids");
+        for (int j = 0; j < g.stop_ids.n; j++)
+            if (g.stop_ids.at[j] >= c->vocab)
+                return dc_node_fail(err, at,
+                                    "the stop id %d is outside the model's vocabulary of %d",
+                                    g.stop_ids.at[j], c->vocab);
+        if (prompts == &s->prompts) limits->longest_prompt = DC_MAX(limits->longest_prompt, n);
+        limits->longest_sequence = DC_MAX(limits->longest_sequence, n + g.max_tokens);
+    }
+    return DC_OK;
+}
+
+static dc_status settle_run(const dc_subject *s, const dc_scenario *scenario, dc_run_spec *run,
+                            dc_error *err)
+{
+    dc_settings *settings = &run->settings;
+    dc_workload *w = &settings->workload;
+    dc_mix_limits limits = { .compares_logits = scenario->compare.on == DC_ON_LOGITS };
+    if (settings->engine.dtype == DC_DTYPE_OF_CHECKPOINT)
+        settings->engine.dtype = s->model->config.dtype;
+    DC_TRY(check_fit(&limits, s, &s->prompts, settings, err));
+    DC_TRY(check_fit(&limits, s, prompts_of(s, w->traffic.prompts), settings, err));
+    DC_TRY(check_fit(&limits, s, prompts_of(s, w->history.after), settings, err));
+    if (dc_streq(run->axis, "length") && !limits.compares_logits)
+        return dc_fail(err,
+                       "%s: prompts of different lengths share no output, so the length axis needs "
+                       "'compare: logits'",
+                       scenario->path);
+    if (w->schedule) dc_workload_mix(w, &settings->engine, limits);
+    return DC_OK;
 }
 
 dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progress *progress,
@@ -55,39 +138,49 @@ dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progr
     *out = (dc_subject){ 0 };
     DC_TRY(load_model(out, scenario, progress, err));
     DC_TRY(load_prompts(out, scenario, err));
-    for (int i = 0; i < scenario->matrix.runs.n; i++) {
-        dc_settings *settings = &scenario->matrix.runs.at[i].settings;
-        if (settings->engine.dtype == DC_DTYPE_OF_CHECKPOINT)
-            settings->engine.dtype = out->model->config.dtype;
-        DC_TRY(dc_prompts_check_fit(&out->prompts, settings, out->model->config.context, err));
-        if (scenario->compare.on == DC_ON_TEXT && !out->tokenizer)
-            return dc_node_fail(err, scenario->model,
-                                "this model has no tokenizer, so its text cannot be compared");
-    }
-    if ((long)scenario->matrix.repeats * out->prompts.n > 10000000)
-        return dc_fail(err, "%s: repeats times prompts can be 10000000 at most", scenario->path);
+    for (int i = 0; i < scenario->matrix.runs.n; i++)
+        DC_TRY(settle_run(out, scenario, &scenario->matrix.runs.at[i], err));
+    if (scenario->compare.on == DC_ON_TEXT && !out->tokenizer)
+        return dc_node_fail(err, scenario->model,
+                            "this model has no tokenizer, so its text cannot be compared");
+    if ((long)scenario->matrix.repeats * out->prompts.n > MAX_OUTPUTS)
+        return dc_fail(err, "%s: repeats times prompts can be %d at most", scenario->path,
+                       MAX_OUTPUTS);
     out->model_hash = dc_checkpoint_hash(out->model->checkpoint);
     return DC_OK;
 }
 
 void dc_subject_release(dc_subject *s)
 {
+    for (int i = 0; i < s->others.n; i++)
+        dc_prompts_release(&s->others.at[i].prompts);
+    free(s->others.at);
     dc_prompts_release(&s->prompts);
     dc_tokenizer_free(s->tokenizer);
     dc_model_free(s->model);
     dc_strings_free(&s->notes);
 }
 
+static void add_requests(dc_requests *out, const dc_prompts *prompts, const dc_settings *settings,
+                         int cut)
+{
+    for (int i = 0; prompts && i < prompts->n; i++) {
+        const dc_prompt *prompt = &prompts->at[i];
+        int n = cut_length(prompt, cut);
+        DC_PUSH(*out, (dc_request){ { dc_memdup(prompt->ids.at, n, sizeof(int)), n, n },
+                                    dc_prompt_settings(prompt, settings).generate });
+    }
+}
+
 dc_job dc_subject_job(const dc_subject *s, const dc_settings *settings, int n_passes)
 {
+    const dc_workload *w = &settings->workload;
     dc_job job = { dc_strdup(s->model->checkpoint->source), *settings, .n_passes = n_passes,
                    .probe.tap = -1 };
-    for (int i = 0; i < s->prompts.n; i++) {
-        const dc_prompt *prompt = &s->prompts.at[i];
-        dc_ints ids = { dc_memdup(prompt->ids.at, prompt->ids.n, sizeof(int)), prompt->ids.n,
-                        prompt->ids.n };
-        DC_PUSH(job.requests, (dc_request){ ids, dc_prompt_settings(prompt, settings).generate });
-    }
+    add_requests(&job.requests, &s->prompts, settings, w->length);
+    add_requests(&job.background, prompts_of(s, w->traffic.prompts), settings, 0);
+    add_requests(&job.earlier, w->history.warm ? &s->prompts : NULL, settings, w->length);
+    add_requests(&job.earlier, prompts_of(s, w->history.after), settings, 0);
     return job;
 }
 

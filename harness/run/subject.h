@@ -8,14 +8,21 @@
 #include "harness/scenario/scenario.h"
 
 typedef struct {
+    const dc_node *node;
+    dc_prompts prompts;
+} dc_prompt_set;
+
+typedef struct {
     dc_model *model;
     dc_hash model_hash;
     dc_tokenizer *tokenizer; /* or NULL */
     dc_prompts prompts;
+    DC_LIST(dc_prompt_set) others; /* of `traffic` and `history` */
     dc_strings notes;
 } dc_subject;
 
-/* Also settles the dtype of the scenario's runs. Release `out` whether or not this succeeds. */
+/* Also settles the dtype and the random mixes of the scenario's runs. Release `out` whether or not
+ * this succeeds. */
 dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progress *progress,
                           dc_error *err);
 void dc_subject_release(dc_subject *subject);

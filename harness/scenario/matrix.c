@@ -57,17 +57,47 @@ static dc_status check_values(const axis *a, dc_error *err)
     return st;
 }
 
-static dc_status add_restarts(axes *out, dc_document *document, const dc_node *count, dc_error *err)
+static dc_node *list_of_numbers(dc_document *document, const dc_node *at, int first, int last)
 {
-    int n = 1;
-    DC_TRY(dc_node_int(&n, count, "restarts", 1, MAX_RUNS, err));
-    dc_node *values = dc_node_new(document, DC_NODE_LIST, count->file, count->line);
-    for (int i = 1; i <= n; i++) {
+    dc_node *list = dc_node_new(document, DC_NODE_LIST, at->file, at->line);
+    for (int i = first; i <= last; i++) {
         char text[16];
-        DC_PUSH(values->items, dc_node_scalar(document, text, snprintf(text, sizeof text, "%d", i),
-                                              count->file, count->line));
+        DC_PUSH(list->items, dc_node_scalar(document, text, snprintf(text, sizeof text, "%d", i),
+                                            at->file, at->line));
     }
-    out->at[out->n++] = (axis){ "restarts", NULL, values };
+    return list;
+}
+
+/* Some axes are written more briefly than as a list of their values. */
+static dc_status spell_out(axis *a, dc_document *document, dc_error *err)
+{
+    static const char *const ends[] = { "from", "to", NULL };
+    const dc_node *given = a->values;
+    dc_node *list = list_of_numbers(document, given, 0, -1);
+    int n = 0;
+    bool is_on = false;
+    if (dc_streq(a->name, "restarts") ||
+        (dc_streq(a->name, "schedules") && given->kind != DC_NODE_LIST)) {
+        DC_TRY(dc_node_int(&n, given, a->name, 1, MAX_RUNS, err));
+        a->values = list_of_numbers(document, given, !a->setting, n);
+    } else if (dc_streq(a->name, "schedules")) { /* seeds */
+        a->values = list = list_of_numbers(document, given, 0, 0);
+        for (int i = 0; i < given->items.n; i++)
+            DC_PUSH(list->items, given->items.at[i]);
+    } else if (dc_streq(a->name, "decode_vs_prefill")) {
+        DC_TRY(dc_node_bool(&is_on, given, a->name, err));
+        for (int i = 0; i <= is_on; i++)
+            DC_PUSH(list->items, dc_node_scalar(document, i ? "true" : "false", 5 - i, given->file,
+                                                given->line));
+        a->values = list;
+    } else if (dc_node_find(given, "from") || dc_node_find(given, "to")) {
+        DC_TRY(dc_node_check_keys(given, a->name, ends, err));
+        if (!dc_node_get(given, "from") || !dc_node_get(given, "to"))
+            return dc_node_fail(err, given, "a range needs both from and to");
+        for (int i = 0; i < 2; i++)
+            DC_PUSH(list->items, dc_node_get(given, ends[i]));
+        a->values = list;
+    }
     return DC_OK;
 }
 
@@ -95,8 +125,12 @@ static dc_status read_axes(axes *out, dc_document *document, const dc_node *map,
         if (dc_node_is_null(a.values) || dc_streq(a.name, "repeats")) continue;
         if (has_axis(out, a.name) || (taken && has_axis(taken, a.name)))
             return dc_node_fail(err, key, "%s is an axis already", a.name);
-        DC_TRY(is_count ? add_restarts(out, document, a.values, err) : check_values(&a, err));
-        if (!is_count) out->at[out->n++] = a;
+        if (!taken && (dc_streq(a.name, "decode_vs_prefill") || dc_streq(a.name, "schedules")))
+            return dc_node_fail(
+                err, key, "%s needs a baseline to differ from, so it belongs under vary", a.name);
+        DC_TRY(spell_out(&a, document, err));
+        if (a.setting) DC_TRY(check_values(&a, err));
+        out->at[out->n++] = a;
     }
     return DC_OK;
 }

@@ -68,9 +68,9 @@ static dc_status read_id_row(reader *r, const char *row, dc_error *err)
 /* A row is a text, a list of ids, or an object that has one of those under a usual name. */
 static dc_status add_json_row(reader *r, json_t *row, dc_error *err)
 {
-    static const char *const content_keys[] = { "text",      "prompt",     "ids",
-                                                "input_ids", "prompt_ids", "prompt_token_ids",
-                                                NULL };
+    static const char *const content_keys[] = {
+        "text", "prompt", "messages", "ids", "input_ids", "prompt_ids", "prompt_token_ids", NULL
+    };
     static const char *const own_keys[] = { "generate", "copies", NULL };
     json_t *content = json_is_object(row) ? NULL : row, *value;
     const char *key;
@@ -83,11 +83,14 @@ static dc_status add_json_row(reader *r, json_t *row, dc_error *err)
         content = value;
     }
     if (!json_is_string(content) && !json_is_array(content))
-        return dc_node_fail(
-            err, &at,
-            "prompt %d must be a text, a list of ids, or an object with 'prompt', 'text' or 'ids'",
-            r->prompts->items.n);
-    dc_node *prompt = add_prompt(r, json_is_array(content) ? "ids" : "text",
+        return dc_node_fail(err, &at,
+                            "prompt %d must be a text, a list of ids, or an object with 'prompt', "
+                            "'text', 'messages' or 'ids'",
+                            r->prompts->items.n);
+    dc_node *prompt = add_prompt(r,
+                                 content == json_object_get(row, "messages") ? "messages"
+                                 : json_is_array(content)                    ? "ids"
+                                                                             : "text",
                                  dc_node_from_json(r->document, content, r->file, r->line));
     json_object_foreach (row, key, value) {
         if (dc_name_index(own_keys, key) >= 0)

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/random.h"
+#include "engine/tokenizer/chat.h"
 #include "harness/scenario/prompt_file.h"
 
 #include <limits.h>
@@ -13,6 +14,7 @@ typedef struct {
     dc_prompts *out;
     const dc_prompt_context *context;
     long n_tokens;
+    dc_chat *chat; /* once it is needed */
 } reader;
 
 /* What an entry says besides its content. A file's rows inherit it. */
@@ -41,18 +43,17 @@ static dc_status add(reader *r, const dc_ints *ids, const dc_node *source, optio
     return DC_OK;
 }
 
-static dc_status read_text(reader *r, const dc_node *node, options o, dc_error *err)
+static dc_status add_text(reader *r, const dc_text *text, bool framed, const dc_node *node,
+                          options o, dc_error *err)
 {
     const dc_prompt_context *c = r->context;
-    if (node->kind != DC_NODE_SCALAR)
-        return dc_node_fail(
-            err, node, "a prompt must be a text or a mapping; write token ids as 'ids: [...]'");
     if (!c->tokenizer)
         return dc_node_fail(
             err, node, "a text prompt needs a tokenizer, so give 'ids' or 'random' instead (%s)",
             c->why_no_tokenizer);
     dc_encoding encoding;
-    dc_status st = dc_tokenizer_encode(&encoding, c->tokenizer, node->text, node->size, true, err);
+    dc_status st =
+        dc_tokenizer_encode(&encoding, c->tokenizer, text->bytes, text->size, framed, err);
     if (st != DC_OK) dc_node_error(err, node, "%s", err->message);
     if (st == DC_OK && encoding.n_dropped)
         DC_PUSH(
@@ -62,6 +63,38 @@ static dc_status read_text(reader *r, const dc_node *node, options o, dc_error *
                 node->file, node->line, encoding.n_dropped, dc_plural(encoding.n_dropped)));
     if (st == DC_OK) st = add(r, &encoding.ids, node, o, err);
     free(encoding.ids.at);
+    return st;
+}
+
+static dc_status read_text(reader *r, const dc_node *node, options o, dc_error *err)
+{
+    if (node->kind != DC_NODE_SCALAR)
+        return dc_node_fail(
+            err, node, "a prompt must be a text or a mapping; write token ids as 'ids: [...]'");
+    return add_text(r, &(dc_text){ node->text, node->size }, true, node, o, err);
+}
+
+static dc_status read_messages(reader *r, const dc_node *node, options o, dc_error *err)
+{
+    json_t *messages = json_array();
+    dc_text text = { 0 };
+    dc_status st = dc_node_count(node) ? DC_OK : dc_fail(err, "messages cannot be empty");
+    for (int i = 0; i < dc_node_count(node) && st == DC_OK; i++) {
+        const dc_node *message = dc_node_at(node, i), *content = dc_node_find(message, "content");
+        if (!dc_node_get(message, "role"))
+            st = dc_fail(err, "message %d needs a role and a content", i);
+        json_t *json = dc_node_to_json(message);
+        if (content && content->size &&
+            !dc_node_is_null(content)) /* text, even if it looks like a number */
+            json_object_set_new(json, "content", dc_json_from_bytes(content->text, content->size));
+        json_array_append_new(messages, json);
+    }
+    if (st == DC_OK && !r->chat) st = dc_chat_start(&r->chat, r->context->model_folder, err);
+    if (st == DC_OK) st = dc_chat_render(&text, r->chat, messages, err);
+    st = st == DC_OK ? add_text(r, &text, false, node, o, err)
+                     : dc_node_fail(err, node, "%s", err->message);
+    free(text.bytes);
+    json_decref(messages);
     return st;
 }
 
@@ -140,12 +173,11 @@ static dc_status read_options(options *o, dc_document *document, const dc_node *
 
 static dc_status read_entry(reader *r, const dc_node *entry, options o, dc_error *err)
 {
-    static const char *const keys[] = {
-        "text", "ids", "random", "file", "copies", "generate", NULL
-    };
+    static const char *const keys[] = { "text", "ids",    "messages", "random",
+                                        "file", "copies", "generate", NULL };
     static dc_status (*const readers[])(reader *, const dc_node *, options,
-                                        dc_error *) = { read_text, read_ids, read_random,
-                                                        read_file };
+                                        dc_error *) = { read_text, read_ids, read_messages,
+                                                        read_random, read_file };
     if (entry->kind != DC_NODE_MAP) return read_text(r, entry, o, err);
     if (dc_node_check_keys(entry, "a prompt", keys, err) != DC_OK)
         return entry->keys.n == 1
@@ -159,7 +191,8 @@ static dc_status read_entry(reader *r, const dc_node *entry, options o, dc_error
         n_kinds++;
     }
     if (n_kinds != 1)
-        return dc_node_fail(err, entry, "a prompt needs exactly one of text, ids, random and file");
+        return dc_node_fail(err, entry,
+                            "a prompt needs exactly one of text, ids, messages, random and file");
     return readers[kind](r, dc_node_find(entry, keys[kind]), o, err);
 }
 
@@ -168,9 +201,12 @@ dc_status dc_prompts_read(dc_prompts *out, const dc_node *list, const dc_prompt_
 {
     *out = (dc_prompts){ 0 };
     reader r = { out, context };
-    for (int i = 0; i < dc_node_count(list); i++)
-        DC_TRY(read_entry(&r, dc_node_at(list, i), (options){ 1 }, err));
-    return DC_OK;
+    dc_status st =
+        dc_node_count(list) ? DC_OK : dc_node_fail(err, list, "this list of prompts is empty");
+    for (int i = 0; i < dc_node_count(list) && st == DC_OK; i++)
+        st = read_entry(&r, dc_node_at(list, i), (options){ 1 }, err);
+    dc_chat_stop(r.chat);
+    return st;
 }
 
 void dc_prompts_release(dc_prompts *prompts)
@@ -187,19 +223,4 @@ dc_settings dc_prompt_settings(const dc_prompt *prompt, const dc_settings *run)
     if (prompt->generate)
         dc_settings_read(&settings, "generate", prompt->generate, &checked_when_read);
     return settings;
-}
-
-dc_status dc_prompts_check_fit(const dc_prompts *prompts, const dc_settings *run, int context,
-                               dc_error *err)
-{
-    for (int i = 0; i < prompts->n; i++) {
-        const dc_prompt *prompt = &prompts->at[i];
-        int max_tokens = dc_prompt_settings(prompt, run).generate.max_tokens;
-        if (prompt->ids.n + max_tokens > context)
-            return dc_node_fail(
-                err, prompt->source,
-                "this prompt has %d tokens and max_tokens is %d, but the model's context holds %d",
-                prompt->ids.n, max_tokens, context);
-    }
-    return DC_OK;
 }

@@ -18,7 +18,8 @@ typedef struct {
     const dc_config *config;
     const dc_tokenizer *tokenizer; /* or NULL */
     const char *why_no_tokenizer;
-    const char *folder; /* that files are relative to */
+    const char *model_folder; /* NULL for a builtin */
+    const char *folder;       /* that files are relative to */
     dc_document *document;
     dc_strings *notes;
 } dc_prompt_context;
@@ -30,8 +31,5 @@ void dc_prompts_release(dc_prompts *prompts);
 
 /* The run's settings, overridden by the prompt's own. */
 dc_settings dc_prompt_settings(const dc_prompt *prompt, const dc_settings *run);
-
-dc_status dc_prompts_check_fit(const dc_prompts *prompts, const dc_settings *run, int context,
-                               dc_error *err);
 
 #endif

@@ -97,8 +97,8 @@ static dc_status read_expect(json_t **out, const dc_node *node, dc_error *err)
 {
     static const char *const verdicts[] = { "identical", "diverged", NULL };
     static const char *const classes[] = { "reordering", "bug", "sampling", "unknown", NULL };
-    static const char *const keys[] = { "verdict",  "axis",   "class", "op",  "tensor", "layer",
-                                        "position", "prompt", "rank",  "run", NULL };
+    static const char *const keys[] = { "verdict", "kind",     "axis",   "class", "op",  "tensor",
+                                        "layer",   "position", "prompt", "rank",  "run", NULL };
     bool is_map = node && node->kind == DC_NODE_MAP;
     const dc_node *given = is_map ? dc_node_get(node, "verdict") : node;
     bool describes_findings = is_map && node->keys.n > (given != NULL);

@@ -1,46 +1,178 @@
 #include "harness/scenario/settings.h"
 
+#include <limits.h>
 #include <stddef.h>
 #include <string.h>
 #include <strings.h>
 
-typedef enum { COUNT, CHOICE, DTYPE, FLAG, OPS } value_type;
+typedef enum { COUNT, CHOICE, FLAG, NUMBER, OTHER } value_type;
 
 struct dc_setting {
-    const char *name;
+    const char *name, *section;
     int offset;
     value_type type;
     const char *evidence;
-    int high;                 /* of a COUNT, which starts at 1 */
+    double low, high;         /* of a COUNT or a NUMBER */
+    double off;               /* the value of a NUMBER that is not in use */
     const char *const *words; /* of a CHOICE; or the one word by which a COUNT is 0 */
+    dc_status (*read)(void *field, const dc_node *value, dc_error *err);
+    json_t *(*to_json)(const void *field);
 };
 
-#define ENGINE(field) offsetof(dc_settings, engine.field)
-#define GENERATE(field) offsetof(dc_settings, generate.field)
+static dc_status read_dtype(void *field, const dc_node *value, dc_error *err)
+{
+    static const char *const others[] = { "float32", "float16", "bfloat16", "f32", "f16",
+                                          "bf16",    "float",   "half",     NULL };
+    if (dc_node_choice(field, value, "dtype", others, err) != DC_OK)
+        return dc_node_choice(field, value, "dtype", dc_dtype_names, err);
+    *(int *)field %= 3;
+    return DC_OK;
+}
+
+static json_t *dtype_to_json(const void *field)
+{
+    return *(const int *)field < 0 ? NULL : json_string(dc_dtype_names[*(const int *)field]);
+}
+
+static dc_status read_pin(void *field, const dc_node *value, dc_error *err)
+{
+    unsigned *pin = field;
+    *pin = 0;
+    for (int i = 0; i < dc_node_count(value); i++) {
+        int op = 0;
+        DC_TRY(dc_node_choice(&op, dc_node_at(value, i), "pin", dc_pinnable_names, err));
+        *pin |= 1U << op;
+    }
+    return DC_OK;
+}
+
+static json_t *pin_to_json(const void *field)
+{
+    json_t *ops = json_array();
+    for (int op = 0; dc_pinnable_names[op]; op++)
+        if (*(const unsigned *)field >> op & 1)
+            json_array_append_new(ops, json_string(dc_pinnable_names[op]));
+    return ops;
+}
+
+static dc_status read_tuning(void *field, const dc_node *value, dc_error *err)
+{
+    static const char *const keys[] = { "import", "export", "clock", NULL };
+    dc_tuning_files *t = field;
+    *t = (dc_tuning_files){ 0 };
+    DC_TRY(dc_node_check_keys(value, "tuning", keys, err));
+    DC_TRY(dc_node_string(&t->import, dc_node_get(value, "import"), "tuning.import", err));
+    DC_TRY(dc_node_string(&t->export, dc_node_get(value, "export"), "tuning.export", err));
+    return dc_node_int(&t->clock, dc_node_get(value, "clock"), "tuning.clock", 1, INT_MAX, err);
+}
+
+static json_t *tuning_to_json(const void *field)
+{
+    const dc_tuning_files *t = field;
+    if (!t->import && !t->export && !t->clock) return NULL;
+    return json_pack("{ss* ss* so*}", "import", t->import, "export", t->export, "clock",
+                     t->clock ? json_integer(t->clock) : NULL);
+}
+
+static dc_status read_seed(void *field, const dc_node *value, dc_error *err)
+{
+    return dc_node_long(field, value, "seed", LLONG_MIN, LLONG_MAX, err);
+}
+
+static json_t *seed_to_json(const void *field)
+{
+    return *(const long long *)field ? json_integer(*(const long long *)field) : NULL;
+}
+
+static dc_status read_stop(void *field, const dc_node *value, dc_error *err)
+{
+    char *at = memset(field, 0, DC_MAX_STOP_BYTES), *end = at + DC_MAX_STOP_BYTES - 1;
+    for (int i = 0; i < dc_node_count(value); i++) {
+        const char *stop = "";
+        DC_TRY(dc_node_string(&stop, dc_node_at(value, i), "a stop string", err));
+        if (strlen(stop) >= (size_t)(end - at))
+            return dc_node_fail(err, value, "the stop strings can have about %d bytes in all",
+                                DC_MAX_STOP_BYTES);
+        at = stpcpy(at, stop) + 1;
+    }
+    return DC_OK;
+}
+
+static json_t *stop_to_json(const void *field)
+{
+    json_t *strings = *(const char *)field ? json_array() : NULL;
+    for (const char *stop = field; *stop; stop += strlen(stop) + 1)
+        json_array_append_new(strings, dc_json_from_string(stop));
+    return strings;
+}
+
+static dc_status read_stop_ids(void *field, const dc_node *value, dc_error *err)
+{
+    dc_stop_ids *ids = field;
+    if (dc_node_count(value) > DC_MAX_STOP_IDS)
+        return dc_node_fail(err, value, "there can be %d stop ids", DC_MAX_STOP_IDS);
+    for (ids->n = 0; ids->n < dc_node_count(value); ids->n++)
+        DC_TRY(
+            dc_node_int(&ids->at[ids->n], dc_node_at(value, ids->n), "a stop id", 0, INT_MAX, err));
+    return DC_OK;
+}
+
+static json_t *stop_ids_to_json(const void *field)
+{
+    const dc_stop_ids *ids = field;
+    return ids->n ? dc_json_from_ints(ids->at, ids->n) : NULL;
+}
+
+#define ENGINE(key, field) #key, "engine", offsetof(dc_settings, field)
+#define GENERATE(key) "generate." #key, "generate", offsetof(dc_settings, generate.key)
+#define WORKLOAD(key, field) #key, "workload", offsetof(dc_settings, workload.field)
 #define WORDS(...) .words = ((const char *const[]){ __VA_ARGS__, NULL })
 
 static const dc_setting table[] = {
-    { "backend", ENGINE(backend), CHOICE, "backend", WORDS("auto", "cpu", "cuda") },
-    { "dtype", ENGINE(dtype), DTYPE, "dtype", .words = dc_dtype_names },
-    { "numerics", ENGINE(tuned), CHOICE, "tuned_ops", WORDS("invariant", "tuned") },
-    { "pin", ENGINE(pin), OPS, "tuned_ops", .words = dc_pinnable_names },
-    { "matmul", ENGINE(matmul), CHOICE, "matmul", WORDS("auto", "own", "vendor") },
-    { "batch", ENGINE(batch), COUNT, "max_batch", 4096 },
-    { "tp", ENGINE(tp), COUNT, "ranks", DC_MAX_RANKS },
-    { "collectives", ENGINE(collectives), CHOICE, "collectives", WORDS("auto", "local", "nccl") },
-    { "threads", ENGINE(threads), COUNT, "threads", 256, WORDS("auto") },
-    { "isa", ENGINE(isa), CHOICE, "kernels", .words = dc_isa_names },
-    { "prefill_chunk", ENGINE(prefill_chunk), COUNT, "max_chunk", 1 << 24, WORDS("whole") },
-    { "timeout", ENGINE(timeout), COUNT, NULL, 1000000 },
-    { "generate.max_tokens", GENERATE(max_tokens), COUNT, NULL, 1 << 24 },
-    { "generate.ignore_eos", GENERATE(ignore_eos), FLAG },
+    { ENGINE(backend, engine.backend), CHOICE, "backend", WORDS("auto", "cpu", "cuda") },
+    { ENGINE(dtype, engine.dtype), OTHER, "dtype", .read = read_dtype, dtype_to_json },
+    { ENGINE(numerics, engine.tuned), CHOICE, "tuned_ops", WORDS("invariant", "tuned") },
+    { ENGINE(pin, engine.pin), OTHER, "tuned_ops", .read = read_pin, pin_to_json },
+    { ENGINE(matmul, engine.matmul), CHOICE, "matmul", WORDS("auto", "own", "vendor") },
+    { ENGINE(autotune, engine.autotune), FLAG, "tactics" },
+    { ENGINE(tuning, tuning), OTHER, "tactics", .read = read_tuning, tuning_to_json },
+    { ENGINE(batch, engine.batch), COUNT, "max_batch", 1, 4096 },
+    { ENGINE(tp, engine.tp), COUNT, "ranks", 1, DC_MAX_RANKS },
+    { ENGINE(collectives, engine.collectives), CHOICE, "collectives",
+      WORDS("auto", "local", "nccl") },
+    { ENGINE(threads, engine.threads), COUNT, "threads", 1, 256, WORDS("auto") },
+    { ENGINE(isa, engine.isa), CHOICE, "kernels", .words = dc_isa_names },
+    { ENGINE(prefill_chunk, engine.prefill_chunk), COUNT, "max_chunk", 1, 1 << 24, WORDS("whole") },
+    { ENGINE(prefix_cache, engine.prefix_cache), FLAG, "cache_hits" },
+    { ENGINE(kv_blocks, engine.kv_blocks), COUNT, "pool_shortages", 1, 1 << 24, WORDS("auto") },
+    { ENGINE(timeout, engine.timeout), COUNT, NULL, 1, 1000000 },
+
+    { GENERATE(max_tokens), COUNT, NULL, 1, 1 << 24 },
+    { GENERATE(ignore_eos), FLAG },
+    { GENERATE(temperature), NUMBER, NULL, 0, 100, .off = -1 },
+    { GENERATE(top_k), COUNT, NULL, 1, 1 << 24, WORDS("none") },
+    { GENERATE(top_p), NUMBER, NULL, 1e-9, 1 },
+    { GENERATE(seed), OTHER, .read = read_seed, seed_to_json },
+    { GENERATE(presence_penalty), NUMBER, NULL, -100, 100 },
+    { GENERATE(frequency_penalty), NUMBER, NULL, -100, 100 },
+    { GENERATE(repetition_penalty), NUMBER, NULL, 0.01, 100 },
+    { GENERATE(stop), OTHER, .read = read_stop, stop_to_json },
+    { GENERATE(stop_ids), OTHER, .read = read_stop_ids, stop_ids_to_json },
+
+    { WORKLOAD(traffic, traffic), OTHER, "steps_digest", .read = dc_traffic_read,
+      dc_traffic_to_json },
+    { WORKLOAD(history, history), OTHER, "history", .read = dc_history_read, dc_history_to_json },
+    { WORKLOAD(order, order), CHOICE, "steps_digest", .words = dc_order_names },
+    { WORKLOAD(length, length), COUNT, "max_prompt", 1, 1 << 24, WORDS("whole") },
+    { WORKLOAD(decode_vs_prefill, decode_vs_prefill), FLAG, "rescored_rows" },
+    { WORKLOAD(schedules, schedule), COUNT, "steps_digest", 1, INT_MAX, WORDS("none") },
 };
 
 dc_settings dc_settings_default(void)
 {
     return (dc_settings){
         .engine = { .dtype = DC_DTYPE_OF_CHECKPOINT, .batch = 1, .tp = 1, .timeout = 900 },
-        .generate = { .max_tokens = 32 }
+        .generate = { .max_tokens = 32, .temperature = -1 }
     };
 }
 
@@ -61,35 +193,16 @@ const char *dc_setting_evidence(const dc_setting *setting)
     return setting->evidence;
 }
 
+/* 0 and -1 are how servers spell "off". */
 static dc_status read_count(int *out, const dc_setting *s, const dc_node *value, dc_error *err)
 {
-    if (s->words && (!strcasecmp(value->text, s->words[0]) || dc_streq(value->text, "0"))) {
+    if (s->words && (!strcasecmp(value->text, s->words[0]) || dc_streq(value->text, "0") ||
+                     dc_streq(value->text, "-1"))) {
         *out = 0;
         return DC_OK;
     }
-    if (dc_node_int(out, value, s->name, 1, s->high, err) == DC_OK) return DC_OK;
+    if (dc_node_int(out, value, s->name, (int)s->low, (int)s->high, err) == DC_OK) return DC_OK;
     return s->words ? dc_fail(err, "%s; it can also be '%s'", err->message, s->words[0]) : DC_ERROR;
-}
-
-static dc_status read_dtype(int *out, const dc_node *value, dc_error *err)
-{
-    static const char *const others[] = { "float32", "float16", "bfloat16", "f32", "f16",
-                                          "bf16",    "float",   "half",     NULL };
-    if (dc_node_choice(out, value, "dtype", others, err) != DC_OK)
-        return dc_node_choice(out, value, "dtype", dc_dtype_names, err);
-    *out %= 3;
-    return DC_OK;
-}
-
-static dc_status read_ops(unsigned *out, const dc_setting *s, const dc_node *value, dc_error *err)
-{
-    *out = 0;
-    for (int i = 0; i < dc_node_count(value); i++) {
-        int op = 0;
-        DC_TRY(dc_node_choice(&op, dc_node_at(value, i), s->name, s->words, err));
-        *out |= 1U << op;
-    }
-    return DC_OK;
 }
 
 dc_status dc_setting_apply(dc_settings *settings, const dc_setting *s, const dc_node *value,
@@ -99,32 +212,26 @@ dc_status dc_setting_apply(dc_settings *settings, const dc_setting *s, const dc_
     switch (s->type) {
     case COUNT: return read_count(field, s, value, err);
     case CHOICE: return dc_node_choice(field, value, s->name, s->words, err);
-    case DTYPE: return read_dtype(field, value, err);
     case FLAG: return dc_node_bool(field, value, s->name, err);
-    case OPS: return read_ops(field, s, value, err);
+    case NUMBER: return dc_node_number(field, value, s->name, s->low, s->high, err);
+    default: return s->read(field, value, err);
     }
-    return DC_OK;
 }
 
-/* NULL if the setting belongs to the other section. */
+/* NULL if the setting belongs to another section. */
 static const char *key_in(const dc_setting *s, const char *section)
 {
     const char *dot = strchr(s->name, '.');
-    if (dc_streq(section, "engine")) return dot ? NULL : s->name;
-    return dot ? dot + 1 : NULL;
+    return !dc_streq(s->section, section) ? NULL : dot ? dot + 1 : s->name;
 }
 
 dc_status dc_settings_read(dc_settings *settings, const char *section, const dc_node *map,
                            dc_error *err)
 {
-    const char *keys[DC_COUNT(table) + 2] = { 0 };
-    int n_keys = 0;
-    for (int i = 0; i < DC_COUNT(table); i++)
+    const char *keys[DC_COUNT(table) + 1] = { 0 };
+    for (int i = 0, n_keys = 0; i < DC_COUNT(table); i++)
         if (key_in(&table[i], section)) keys[n_keys++] = key_in(&table[i], section);
-    if (dc_streq(section, "generate")) keys[n_keys] = "temperature";
     DC_TRY(dc_node_check_keys(map, section, keys, err));
-    DC_TRY(
-        dc_node_number(&(double){ 0 }, dc_node_get(map, "temperature"), "temperature", 0, 0, err));
     for (int i = 0; i < DC_COUNT(table); i++) {
         const dc_node *value = dc_node_get(map, key_in(&table[i], section));
         if (value) DC_TRY(dc_setting_apply(settings, &table[i], value, err));
@@ -132,26 +239,25 @@ dc_status dc_settings_read(dc_settings *settings, const char *section, const dc_
     return DC_OK;
 }
 
+/* The engine's keys are always listed; the others only when they are on. */
 static json_t *value_of(const dc_settings *settings, const dc_setting *s)
 {
     const void *field = (const char *)settings + s->offset;
-    if (s->type == FLAG) return json_boolean(*(const bool *)field);
-    int value = *(const int *)field;
-    if (s->type == COUNT)
-        return value || !s->words ? json_integer(value) : json_string(s->words[0]);
-    if (s->type != OPS) return value < 0 ? json_null() : json_string(s->words[value]);
-    json_t *ops = json_array();
-    for (int op = 0; s->words[op]; op++)
-        if (value >> op & 1) json_array_append_new(ops, json_string(s->words[op]));
-    return ops;
+    if (s->type == OTHER) return s->to_json(field);
+    if (s->type == NUMBER)
+        return *(const double *)field == s->off ? NULL : json_real(*(const double *)field);
+    int value = s->type == FLAG ? *(const bool *)field : *(const int *)field;
+    if (!value && !dc_streq(s->section, "engine")) return NULL;
+    if (s->type == FLAG) return json_boolean(value);
+    return s->type == CHOICE || !value ? json_string(s->words[value]) : json_integer(value);
 }
 
 json_t *dc_settings_to_json(const dc_settings *settings, const char *section)
 {
     json_t *json = json_object();
     for (int i = 0; i < DC_COUNT(table); i++) {
-        const char *key = key_in(&table[i], section);
-        if (key) json_object_set_new(json, key, value_of(settings, &table[i]));
+        json_t *value = key_in(&table[i], section) ? value_of(settings, &table[i]) : NULL;
+        if (value) json_object_set_new(json, key_in(&table[i], section), value);
     }
     return json;
 }

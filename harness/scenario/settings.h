@@ -1,24 +1,31 @@
-/* settings.h: the keys of `engine` and `generate`, as one table. It reads them from a scenario,
- * overrides them for an axis, and writes them into jobs, results and goldens. */
+/* settings.h: all that can differ between two runs, as one table. It reads settings from a
+ * scenario, overrides them for an axis, and writes them into jobs, results and goldens. */
 #ifndef DC_SETTINGS_H
 #define DC_SETTINGS_H
 
 #include "engine/engine.h"
-#include "harness/scenario/node.h"
+#include "harness/scenario/workload.h"
 
 enum { DC_DTYPE_OF_CHECKPOINT = -1 };
 
 typedef struct {
-    dc_engine_settings engine;
-    dc_generate generate;
+    const char *import, *export; /* as the scenario has them, or NULL */
+    int clock;                   /* the seed of a scripted one, or 0 */
+} dc_tuning_files;
 
+/* It borrows from the scenario's nodes. */
+typedef struct {
+    dc_engine_settings engine;
+    dc_tuning_files tuning;
+    dc_generate generate;
+    dc_workload workload;
 } dc_settings;
 
 typedef struct dc_setting dc_setting;
 
 dc_settings dc_settings_default(void);
 
-/* `section` is "engine" or "generate", and `map` may be NULL. */
+/* `section` is "engine", "generate" or "workload", whose keys are only axes. `map` may be NULL. */
 dc_status dc_settings_read(dc_settings *settings, const char *section, const dc_node *map,
                            dc_error *err);
 
@@ -31,7 +38,7 @@ dc_status dc_setting_apply(dc_settings *settings, const dc_setting *setting, con
 /* The field of a run's `observed` that shows the setting at work, or NULL. */
 const char *dc_setting_evidence(const dc_setting *setting);
 
-/* The keys of one section, which dc_settings_read reads back. */
+/* The keys of one section, which dc_settings_read reads back. Those that are off are left out. */
 json_t *dc_settings_to_json(const dc_settings *settings, const char *section);
 
 #endif

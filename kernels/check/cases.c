@@ -2,8 +2,6 @@
 #include "kernels/check/trial.h"
 #include "kernels/fingerprint.h"
 
-#define UPLOAD(host, count) dc_trial_upload(t, host, count, sizeof *(host))
-
 static int *random_ints(dc_trial *t, size_t count, int limit)
 {
     int *ints = dc_trial_host(t, count, sizeof *ints);
@@ -270,14 +268,14 @@ static void try_fingerprint(dc_trial *t, const int *shape)
     for (int i = 0; i < shape[1]; i++)
         keys[i] = dc_fingerprint_key(i);
     const float *host = dc_trial_values(t, rows * width, 1), *x = UPLOAD(host, rows * width);
-    uint64_t *sums = (uint64_t *)dc_trial_output(t, 2 * rows);
+    dc_row_sums *sums = (dc_row_sums *)dc_trial_output(t, 4 * rows);
     keys = UPLOAD(keys, width);
     dc_device_fill(t->device, sums, 0, rows * sizeof *sums);
     DC_RUN(t->device, fingerprint, sums, x, keys, shape[0], cut, shape[1]);
     DC_RUN(t->device, fingerprint, sums, x + cut, keys + cut, shape[0], shape[1] - cut, shape[1]);
-    for (size_t i = 0; i < 2 * rows; i++) {
-        float half =
-            dc_from_bits((uint32_t)(dc_fingerprint(host + i / 2 * width, shape[1]) >> i % 2 * 32));
+    for (size_t i = 0; i < 4 * rows; i++) {
+        uint64_t sum = i % 4 < 2 ? dc_fingerprint(host + i / 4 * width, shape[1]) : 0;
+        float half = dc_from_bits((uint32_t)(sum >> i % 2 * 32));
         if (dc_is_finite(half)) t->exact[i] = (dc_exact){ half, 0 };
     }
 }
@@ -352,6 +350,22 @@ const dc_case dc_cases[] = {
     { "activate", "tanh GELU, extreme values", try_activate, { 20000, DC_GELU_TANH, 0 }, EXTREME },
     { "add", "ragged", try_add, { 1025 }, QUICK },
     { "add", "extreme values", try_add, { 40001 }, EXTREME },
+    { "select_experts", "and their weights", dc_try_routing, { 9, 8, 3, 0 }, QUICK },
+    { "select_experts", "weights among the chosen", dc_try_routing, { 300, 61, 4, 1 }, 0 },
+    { "select_experts", "all of them", dc_try_routing, { 5, 3, 3, 1 }, 0 },
+    { "select_experts", "extreme values", dc_try_routing, { 900, 9, 8, 0 }, EXTREME },
+    { "matmul", "by experts, few rows", dc_try_expert_matmul, { 1, 4, 3, 21, 300, 1 }, 0 },
+    { "matmul", "by experts, grouped", dc_try_expert_matmul, { 5, 3, 2, 9, 20, 1 }, QUICK },
+    { "matmul",
+      "by experts, several tiles each",
+      dc_try_expert_matmul,
+      { 70, 5, 3, 70, 270, 0 },
+      0 },
+    { "matmul", "by experts, some idle", dc_try_expert_matmul, { 41, 40, 2, 17, 33, 1 }, 0 },
+    { "combine", "by slot", dc_try_combine, { 7, 8, 3, 130, 0 }, 0 },
+    { "combine", "by first use", dc_try_combine, { 6, 8, 4, 21, 1 }, QUICK },
+    { "combine", "a logistic gate", dc_try_combine, { 33, 1, 1, 70, 2 }, 0 },
+    { "combine", "extreme values", dc_try_combine, { 50, 9, 4, 70, 1 }, EXTREME },
     { "copy", "strided", try_copy, { 70, 301, 0 }, 0 },
     { "copy", "picked rows", try_copy, { 5, 19, 1 }, QUICK },
     { "ring_sum", "3 ranks", try_ring_sum, { 100, 3 }, QUICK },

@@ -27,4 +27,11 @@ void *dc_trial_dirty(dc_trial *trial, size_t size); /* device memory full of NaN
 dc_matrix dc_trial_matrix(dc_trial *trial, const float *columns, int n, int k);
 float *dc_trial_output(dc_trial *trial, size_t n_words); /* once a trial; sets `out` and `exact` */
 
+#define UPLOAD(host, count) dc_trial_upload(t, host, count, sizeof *(host)) /* to the trial `t` */
+
+/* The cases of experts.c. */
+void dc_try_routing(dc_trial *t, const int *shape);
+void dc_try_expert_matmul(dc_trial *t, const int *shape);
+void dc_try_combine(dc_trial *t, const int *shape);
+
 #endif

@@ -50,6 +50,7 @@ static void cpu_close(dc_device *device)
     dc_cpu *cpu = (dc_cpu *)device;
     dc_pool_free(cpu->pool);
     dc_device_release(device, cpu->scratch.memory);
+    dc_device_release(device, cpu->gathered.memory);
     free(cpu->plain_copies.at);
     free(cpu);
 }

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     dc_device device;
     dc_pool *pool;
-    dc_buffer scratch;                   /* for the length of one op */
+    dc_buffer scratch, gathered;         /* for the length of one op */
     DC_LIST(dc_plain_copy) plain_copies; /* for OpenBLAS */
 } dc_cpu;
 

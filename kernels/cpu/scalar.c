@@ -1,6 +1,7 @@
 /* The reference: each op of ops.h as the plainest loop that has its order. Every other kernel must
  * give these bits. A matrix is stored column after column. */
 #include "kernels/cpu/internal.h"
+#include "kernels/routing.h"
 
 static void scalar_load_matrix(dc_device *device, dc_matrix *out, const dc_weights *weights)
 {
@@ -63,8 +64,10 @@ static float dot(const float *x, int column, const dc_matmul_args *a)
 static void scalar_matmul(dc_device *device, const dc_matmul_args *a)
 {
     for (size_t r = 0; r < (size_t)a->rows; r++) {
+        const float *x = a->x + (a->experts ? r / a->fan : r) * a->w.k;
+        int first = dc_expert_first_column(a, a->experts ? (int)a->experts[r] : 0);
         for (int j = 0; j < a->n; j++) {
-            float y = dot(a->x + r * a->w.k, a->first + j, a);
+            float y = dot(x, first + j, a);
             a->out[r * a->n + j] = dc_round(a->bias ? y + a->bias[j] : y, a->w.dtype);
         }
     }
@@ -186,6 +189,31 @@ static void scalar_add(dc_device *device, const dc_add_args *a)
         a->out[i] = dc_round(a->a[i] + a->b[i], a->dtype);
 }
 
+static void scalar_select_experts(dc_device *device, const dc_select_experts_args *a)
+{
+    for (int row = 0; row < a->rows; row++)
+        dc_select_experts_row(a, row);
+}
+
+static void scalar_weigh_experts(dc_device *device, const dc_weigh_experts_args *a)
+{
+    for (int row = 0; row < a->rows; row++)
+        dc_weigh_experts_row(a, row);
+}
+
+static void scalar_first_use(dc_device *device, const dc_first_use_args *a)
+{
+    for (int expert = 0; expert < a->n_experts; expert++)
+        dc_first_use_of(a, expert);
+}
+
+static void scalar_combine(dc_device *device, const dc_combine_args *a)
+{
+    for (int row = 0; row < a->rows; row++)
+        for (int column = 0; column < a->width; column++)
+            dc_combine_element(a, row, column);
+}
+
 static void scalar_copy(dc_device *device, const dc_copy_args *a)
 {
     for (int r = 0; r < a->rows; r++) {
@@ -233,9 +261,12 @@ static void scalar_top(dc_device *device, const dc_top_args *a)
 
 static void scalar_fingerprint(dc_device *device, const dc_fingerprint_args *a)
 {
-    for (size_t r = 0; r < (size_t)a->rows; r++)
-        for (int i = 0; i < a->width; i++)
-            a->sums[r] += dc_bits(a->x[r * a->stride + i]) * a->keys[i];
+    for (size_t r = 0; r < (size_t)a->rows; r++) {
+        for (int i = 0; i < a->width; i++) {
+            a->sums[r].fingerprint += dc_bits(a->x[r * a->stride + i]) * a->keys[i];
+            a->sums[r].n_not_finite += !dc_is_finite(a->x[r * a->stride + i]);
+        }
+    }
 }
 
 #define SLOT(name) .name = scalar_##name,

@@ -7,6 +7,7 @@
 
 DC_EMBED(dc_image_attention, DC_IMAGES "/attention.fatbin");
 DC_EMBED(dc_image_elements, DC_IMAGES "/elements.fatbin");
+DC_EMBED(dc_image_experts, DC_IMAGES "/experts.fatbin");
 DC_EMBED(dc_image_matmul, DC_IMAGES "/matmul.fatbin");
 DC_EMBED(dc_image_rows, DC_IMAGES "/rows.fatbin");
 
@@ -127,7 +128,7 @@ static void load_kernels(dc_gpu *gpu)
     static const char *const names[] = { DC_EACH_PLAIN_KERNEL(PLAIN_NAME)
                                              DC_EACH_TYPED_KERNEL(TYPED_NAMES) };
     const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_elements,
-                                               dc_image_matmul, dc_image_rows };
+                                               dc_image_experts, dc_image_matmul, dc_image_rows };
     for (int i = 0; i < DC_N_MODULES; i++)
         if (!DC_CU(gpu, cuModuleLoadData, &gpu->modules[i], images[i])) return;
     for (int k = 0; k < DC_N_KERNELS; k++) {

@@ -33,6 +33,13 @@ typedef struct {
     int n_segments;
 } dc_split_args;
 
+/* A matmul by experts. `order` lists its rows expert by expert, each padded with -1 to whole tiles.
+ */
+typedef struct {
+    dc_matmul_args matmul;
+    int *order;
+} dc_grouped_args;
+
 /* Columns [first, first + n) of `to`, from [n][to.k]. Columns from n up to `n_padded` are zeroed.
  */
 typedef struct {
@@ -56,8 +63,10 @@ typedef struct {
 /* clang-format off */
 #define DC_EACH_PLAIN_KERNEL(X) \
     X(embed) X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
-    X(fingerprint) X(add_chains) X(transpose) X(narrow) X(widen)
-#define DC_EACH_TYPED_KERNEL(X) X(gemv_1) X(gemv_4) X(gemm_small) X(gemm_large) X(attention)
+    X(fingerprint) X(add_chains) X(transpose) X(narrow) X(widen) \
+    X(select_experts) X(weigh_experts) X(first_use) X(combine) X(group_rows)
+#define DC_EACH_TYPED_KERNEL(X) \
+    X(gemv_1) X(gemv_4) X(gemm_small) X(gemm_large) X(gemm_grouped) X(attention)
 /* clang-format on */
 
 #endif

@@ -54,17 +54,31 @@ static void launch_gemv(dc_device *device, const dc_matmul_args *a)
     dc_split_args split = { *a, .n_segments = DC_CEIL_DIV(a->w.k, a->segment) };
     split.chains = dc_buffer_reserve(device, &((dc_gpu *)device)->scratch,
                                      split.n_segments * n_outputs * sizeof(float));
-    launch(
-        device, (a->rows == 1 ? DC_KERNEL_gemv_1 : DC_KERNEL_gemv_4) + a->w.dtype,
-        (grid){ DC_CEIL_DIV(a->n, columns), split.n_segments, DC_CEIL_DIV(a->rows, DC_GEMV_ROWS) },
-        DC_WARP_LANES, &split);
+    int block_rows = a->rows == 1 || a->experts ? 1 : DC_GEMV_ROWS;
+    launch(device, (block_rows == 1 ? DC_KERNEL_gemv_1 : DC_KERNEL_gemv_4) + a->w.dtype,
+           (grid){ DC_CEIL_DIV(a->n, columns), split.n_segments, DC_CEIL_DIV(a->rows, block_rows) },
+           DC_WARP_LANES, &split);
     launch_flat(device, DC_KERNEL_add_chains, n_outputs, &split);
+}
+
+static void launch_grouped(dc_device *device, const dc_matmul_args *a)
+{
+    size_t n_tiles = a->rows / DC_SMALL_TILE_ROWS + a->n_experts,
+           size = n_tiles * DC_SMALL_TILE_ROWS * sizeof(int);
+    dc_grouped_args grouped = { *a, dc_buffer_reserve(device, &((dc_gpu *)device)->scratch, size) };
+    dc_device_fill(device, grouped.order, 0xff, size);
+    launch(device, DC_KERNEL_group_rows, (grid){ 1, 1, 1 }, a->n_experts, &grouped);
+    launch(device, DC_KERNEL_gemm_grouped + a->w.dtype,
+           (grid){ n_tiles, DC_CEIL_DIV(a->n, DC_SMALL_TILE_COLUMNS), 1 }, DC_SMALL_TILE_THREADS,
+           &grouped);
 }
 
 static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
 {
-    if (a->rows <= DC_GEMV_MAX_ROWS)
+    if (a->rows <= (a->experts ? 2 * a->n_experts : DC_GEMV_MAX_ROWS))
         launch_gemv(device, a);
+    else if (a->experts)
+        launch_grouped(device, a);
     else if (a->rows > 3 * DC_SMALL_TILE_ROWS && a->n > DC_SMALL_TILE_COLUMNS)
         launch(device, DC_KERNEL_gemm_large + a->w.dtype,
                (grid){ DC_CEIL_DIV(a->rows, DC_LARGE_TILE), DC_CEIL_DIV(a->n, DC_LARGE_TILE), 1 },
@@ -114,6 +128,10 @@ FLAT_OP(activate, a->n)
 FLAT_OP(add, a->n)
 FLAT_OP(copy, (size_t)a->rows * a->width)
 FLAT_OP(ring_sum, a->n)
+FLAT_OP(select_experts, a->rows)
+FLAT_OP(weigh_experts, a->rows)
+FLAT_OP(first_use, a->n_experts)
+FLAT_OP(combine, (size_t)a->rows * a->width)
 /* clang-format on */
 
 #define SLOT(name) .name = cuda_##name,

@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
-    tiny.save(folder, "llama", tiny.LLAMA, shard_size="500KB")
+    tiny.save(folder, "llama", tiny.LLAMA, max_shard_size="500KB")
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 

@@ -108,6 +108,9 @@ def test_trained_pipeline(name, detcheck, tmp_path):
     assert_agreement(train(name), detcheck, tmp_path)
 
 
-@pytest.mark.parametrize("source", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize(
+    "source",
+    ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"],
+)
 def test_published_tokenizer(source, detcheck, tmp_path):
     assert_agreement(Tokenizer.from_pretrained(source), detcheck, tmp_path)

@@ -32,7 +32,38 @@ LLAMA3 = {
 }
 LINEAR = {"rope_type": "linear", "factor": 3.0, "rope_theta": 500.0}
 
+NEOX = {key: value for key, value in LLAMA.items() if key != "num_key_value_heads"}
+NEOX |= {"hidden_size": 96}
+WINDOWS = {"use_sliding_window": True, "sliding_window": 37, "max_window_layers": 1}
+MIXTRAL = LLAMA | {"num_local_experts": 5, "num_experts_per_tok": 3, "intermediate_size": 43}
+QWEN_MOE = LLAMA | {
+    "num_hidden_layers": 4,
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 37,
+    "shared_expert_intermediate_size": 50,
+}
+FUSED = {"save_original_format": False}
+
 TINY = {
+    "mistral": ("mistral", LLAMA | {"sliding_window": 21}, {}),
+    "mistral-no-window": ("mistral", LLAMA | {"sliding_window": None, "head_dim": 20}, {}),
+    "qwen2": ("qwen2", LLAMA | {"tie_word_embeddings": True}, {}),
+    "qwen2-windows": ("qwen2", LLAMA | WINDOWS, {}),
+    "qwen2-windows-old": ("qwen2", LLAMA | WINDOWS, {"old_spelling": {"rope_theta": 1e6}}),
+    "qwen3": ("qwen3", LLAMA | {"head_dim": 18}, {}),
+    "neox": ("gpt_neox", NEOX, {}),
+    "neox-serial": ("gpt_neox", NEOX | {"use_parallel_residual": False}, {}),
+    "neox-old": ("gpt_neox", NEOX, {"old_spelling": {"rotary_pct": 0.5, "rotary_emb_base": 900}}),
+    "mixtral": ("mixtral", MIXTRAL, {}),
+    "mixtral-fused": ("mixtral", MIXTRAL | {"sliding_window": 50}, FUSED),
+    "qwen2-moe": ("qwen2_moe", QWEN_MOE | {"mlp_only_layers": [0, 2]}, {}),
+    "qwen2-moe-fused": (
+        "qwen2_moe",
+        QWEN_MOE | {"decoder_sparse_step": 2, "norm_topk_prob": True, "qkv_bias": False},
+        FUSED,
+    ),
+    "qwen2-moe-windows-old": ("qwen2_moe", QWEN_MOE | WINDOWS, {"old_spelling": {}}),
     "gpt2": ("gpt2", GPT2, {}),
     "gpt2-erf-untied": (
         "gpt2",
@@ -40,7 +71,11 @@ TINY = {
         {},
     ),
     "llama": ("llama", LLAMA, {}),
-    "llama-tied-sharded": ("llama", LLAMA | {"tie_word_embeddings": True}, {"shard_size": "99KB"}),
+    "llama-tied-sharded": (
+        "llama",
+        LLAMA | {"tie_word_embeddings": True},
+        {"max_shard_size": "99KB"},
+    ),
     "llama-biases": ("llama", LLAMA | {"attention_bias": True, "mlp_bias": True}, {}),
     "llama-own-head-size": ("llama", LLAMA | {"head_dim": 22, "num_key_value_heads": 1}, {}),
     "llama-saved-in-fp16": ("llama", LLAMA, {"dtype": torch.float16}),
@@ -85,3 +120,11 @@ def test_shipped_scenario_on_real_weights(name, detcheck):
     for prompt, request in zip(shipped.result["prompts"], requests, strict=True):
         assert tokenizer.encode(prompt["text"]).ids == request["prompt_ids"]
         assert tokenizer.decode(request["output_ids"], skip_special_tokens=False) == request["text"]
+
+
+def test_pythia(detcheck):
+    source = "EleutherAI/pythia-70m"
+    prompts = ["The quickest way to find a bug is to", "def f(x):\n        return cafe\u0301"]
+    scenario = {"model": source, "engine": {"dtype": "fp32"}, "prompts": prompts}
+    requests = detcheck(scenario | {"vary": {"tp": [1, 3]}}).requests
+    assert_agreement(source, requests, 1e-3)

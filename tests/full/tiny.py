@@ -17,7 +17,7 @@ LLAMA = {
 VOCAB = 301
 
 
-def save(folder, model_type, options, dtype=torch.float32, shard_size="1GB", old_spelling=None):
+def save(folder, model_type, options, dtype=torch.float32, old_spelling=None, **saving):
     torch.manual_seed(1)
     special = {"bos_token_id": 0, "eos_token_id": 0}
     config = transformers.AutoConfig.for_model(model_type, vocab_size=VOCAB, **special, **options)
@@ -26,11 +26,12 @@ def save(folder, model_type, options, dtype=torch.float32, shard_size="1GB", old
         for name, weights in model.named_parameters():
             is_scale = weights.dim() == 1 and not name.endswith("bias")
             weights.normal_(1 if is_scale else 0, 0.3 if weights.dim() == 1 else 0.15)
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    model.to(dtype).save_pretrained(folder, **saving)
     if old_spelling is not None:
         path = folder / "config.json"
         saved = json.loads(path.read_text())
         del saved["rope_parameters"]
+        saved.pop("layer_types", None)
         saved["torch_dtype"] = saved.pop("dtype")
         path.write_text(json.dumps(saved | old_spelling))
     return str(folder)

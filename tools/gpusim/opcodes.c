@@ -188,6 +188,7 @@ F32(fma_f32, fmaf(a, b, c))
 F32(broken_fma_f32, a * b + c)
 S32(s32_to_f32, as_result((float)a))
 U32(u32_to_f32, as_result((float)a))
+NARROW(f32_to_s32, float, FLOAT, isnan(a) ? 0 : a >= 0x1p31f ? INT32_MAX : (int32_t)DC_MAX(a, -0x1p31f))
 U32(f16_to_f32, as_result(from_half(a)))
 NARROW(f32_to_f16, float, FLOAT, to_half(a))
 
@@ -294,6 +295,7 @@ static const struct {
     { "fma.rn.f32", fma_f32 },
     { "cvt.rn.f32.s32", s32_to_f32 },
     { "cvt.rn.f32.u32", u32_to_f32 },
+    { "cvt.rzi.s32.f32", f32_to_s32 },
     { "cvt.f32.f16", f16_to_f32 },
     { "cvt.rn.f16.f32", f32_to_f16 },
     { "mov.pred", move_predicate },

@@ -65,6 +65,8 @@ $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 # The assembler embeds these, which the compiler's own dependency lists do not show.
 $(BUILD)/obj/harness/report/html.o: $(wildcard harness/report/assets/*)
 
+$(BUILD)/obj/engine/tokenizer/chat.o: engine/tokenizer/chat.py
+
 .SECONDARY:
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 

@@ -225,7 +225,7 @@ static void pair_if_exact(dc_device *device, matmul_job *job)
 }
 #endif
 
-void SIMD(matmul)(dc_device *device, const dc_matmul_args *a)
+static void multiply(dc_device *device, const dc_matmul_args *a)
 {
     matmul_job job = { a, a->x, a->w.k, a->w.dtype, DC_CEIL_DIV(a->n, TILE_COLUMNS) };
 #ifdef __AVX512BF16__
@@ -234,4 +234,32 @@ void SIMD(matmul)(dc_device *device, const dc_matmul_args *a)
     size_t n_blocks = job.n_tile_columns * DC_CEIL_DIV(a->rows, BLOCK_ROWS);
     size_t n_tiles = DC_CEIL_DIV(DC_MIN(a->rows, BLOCK_ROWS), TILE_ROWS);
     dc_cpu_share(device, run_blocks, &job, n_blocks, n_tiles * TILE_COLUMNS * a->w.k);
+}
+
+/* Each expert's rows are brought together, multiplied, and put back. */
+static void multiply_by_expert(dc_device *device, const dc_matmul_args *a)
+{
+    size_t k = a->w.k, n = a->n;
+    float *x =
+        dc_buffer_reserve(device, &((dc_cpu *)device)->gathered, a->rows * (k + n) * sizeof *x);
+    for (int expert = 0; x && expert < a->n_experts; expert++) {
+        dc_matmul_args own = *a;
+        own.x = x;
+        own.out = x + a->rows * k;
+        own.first = dc_expert_first_column(a, expert);
+        own.rows = 0;
+        for (size_t r = 0; r < (size_t)a->rows; r++)
+            if ((int)a->experts[r] == expert)
+                memcpy(x + own.rows++ * k, a->x + r / a->fan * k, k * sizeof *x);
+        if (own.rows == 0) continue;
+        multiply(device, &own);
+        for (size_t r = 0, i = 0; r < (size_t)a->rows; r++)
+            if ((int)a->experts[r] == expert)
+                memcpy(a->out + r * n, own.out + i++ * n, n * sizeof *x);
+    }
+}
+
+void SIMD(matmul)(dc_device *device, const dc_matmul_args *a)
+{
+    (a->experts ? multiply_by_expert : multiply)(device, a);
 }

@@ -193,9 +193,13 @@ static void fingerprint_rows(const void *context, size_t begin, size_t end)
     const dc_fingerprint_args a = *(const dc_fingerprint_args *)context;
     for (size_t r = begin; r < end; r++) {
         uint64_t sum = 0;
-        for (int i = 0; i < a.width; i++)
+        unsigned n_not_finite = 0;
+        for (int i = 0; i < a.width; i++) {
             sum += dc_bits(a.x[r * a.stride + i]) * a.keys[i];
-        a.sums[r] += sum;
+            n_not_finite += !dc_is_finite(a.x[r * a.stride + i]);
+        }
+        a.sums[r].fingerprint += sum;
+        a.sums[r].n_not_finite += n_not_finite;
     }
 }
 

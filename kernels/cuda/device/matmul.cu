@@ -7,8 +7,7 @@ template <dc_dtype T> constexpr int PER_LOAD = DC_GEMV_LOAD / (T == DC_FP32 ? 4 
 
 template <dc_dtype T> DC_INLINE uint4 load_weights(const dc_matmul_args &m, int k, int column)
 {
-    const char *at =
-        (const char *)m.w.data + (k * m.w.stride + m.first + column) * dc_dtype_size(T);
+    const char *at = (const char *)m.w.data + (k * m.w.stride + column) * dc_dtype_size(T);
     return __ldg((const uint4 *)at);
 }
 
@@ -41,10 +40,13 @@ template <dc_dtype T, int ROWS> DC_INLINE void gemv(const dc_split_args &a)
     int column = (blockIdx.x * WARP + threadIdx.x) * N, first_row = blockIdx.z * ROWS;
     int k = blockIdx.y * m.segment, end = min(k + m.segment, m.w.k);
     if (column >= m.n) return;
+    bool is_routed = ROWS == 1 && m.experts;
+    int w_column = dc_expert_first_column(&m, is_routed ? (int)m.experts[first_row] : 0) + column;
     const float *x[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; r++)
-        x[r] = m.x + (size_t)min(first_row + r, m.rows - 1) * m.w.k;
+        x[r] =
+            m.x + (size_t)(is_routed ? first_row / m.fan : min(first_row + r, m.rows - 1)) * m.w.k;
 
     float chains[ROWS][N] = {};
     auto extend = [&](uint4 packed, int at) {
@@ -62,14 +64,14 @@ template <dc_dtype T, int ROWS> DC_INLINE void gemv(const dc_split_args &a)
         uint4 packed[DEPTH];
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
-            packed[i] = load_weights<T>(m, k + i, column);
+            packed[i] = load_weights<T>(m, k + i, w_column);
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
             extend(packed[i], k + i);
     }
 #pragma unroll 1
     for (; k < end; k++)
-        extend(load_weights<T>(m, k, column), k);
+        extend(load_weights<T>(m, k, w_column), k);
 
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
@@ -107,24 +109,33 @@ template <dc_dtype T, int ROWS, int COLUMNS, int QUADS> struct tile {
     };
 
     const dc_matmul_args &m;
-    int first_row, first_column;
+    const int *order; /* or NULL */
+    int first_row, first_column, first_weight;
     float next_x[X_LOADS];
     uint4 next_w[W_LOADS];
     float chains[EACH][EACH], totals[EACH][EACH];
+
+    /* The matmul's row for one of the tile's, or -1. */
+    __device__ __forceinline__ int row_at(int i) const
+    {
+        return order ? order[first_row + i] : first_row + i < m.rows ? first_row + i : -1;
+    }
 
     __device__ __forceinline__ void fetch(int first_k)
     {
 #pragma unroll
         for (int i = 0; i < X_LOADS; i++) {
-            int at = i * THREADS + threadIdx.x, row = first_row + at / SLAB,
-                k = first_k + at % SLAB;
-            next_x[i] = row < m.rows && k < m.w.k ? __ldg(m.x + (size_t)row * m.w.k + k) : 0.0f;
+            int at = i * THREADS + threadIdx.x, row = row_at(at / SLAB), k = first_k + at % SLAB;
+            next_x[i] = row >= 0 && k < m.w.k
+                            ? __ldg(m.x + (size_t)(order ? row / m.fan : row) * m.w.k + k)
+                            : 0.0f;
         }
 #pragma unroll
         for (int i = 0; i < W_LOADS; i++) {
             int at = (i * THREADS + threadIdx.x) * N, column = first_column + at % COLUMNS,
                 k = first_k + at / COLUMNS;
-            next_w[i] = column < m.n && k < m.w.k ? load_weights<T>(m, k, column) : uint4{};
+            next_w[i] =
+                column < m.n && k < m.w.k ? load_weights<T>(m, k, first_weight + column) : uint4{};
         }
     }
 
@@ -184,11 +195,13 @@ template <dc_dtype T, int ROWS, int COLUMNS, int QUADS> struct tile {
 };
 
 /* Launch <<<(row tiles, column tiles), tile::THREADS>>>. */
-template <dc_dtype T, int ROWS, int COLUMNS, int QUADS> DC_INLINE void gemm(const dc_matmul_args &m)
+template <dc_dtype T, int ROWS, int COLUMNS, int QUADS>
+DC_INLINE void gemm(const dc_matmul_args &m, const int *order = nullptr, int expert = 0)
 {
     using shape = tile<T, ROWS, COLUMNS, QUADS>;
     __shared__ typename shape::slab slab;
-    shape t = { m, (int)blockIdx.x * ROWS, (int)blockIdx.y * COLUMNS };
+    shape t = { m, order, (int)blockIdx.x * ROWS, (int)blockIdx.y * COLUMNS,
+                dc_expert_first_column(&m, expert) };
     t.fetch(0);
     for (int k = 0; k < m.w.k;) {
         t.each([&](int i, int j) { t.chains[i][j] = 0.0f; });
@@ -207,8 +220,8 @@ template <dc_dtype T, int ROWS, int COLUMNS, int QUADS> DC_INLINE void gemm(cons
             });
     }
     t.each([&](int i, int j) {
-        int row = t.first_row + t.row_of(i), column = t.first_column + t.column_of(j);
-        if (row >= m.rows || column >= m.n) return;
+        int row = t.row_at(t.row_of(i)), column = t.first_column + t.column_of(j);
+        if (row < 0 || column >= m.n) return;
         m.out[(size_t)row * m.n + column] =
             dc_round(m.bias ? t.totals[i][j] + m.bias[column] : t.totals[i][j], T);
     });
@@ -218,6 +231,17 @@ TYPED_KERNELS(gemm_small, dc_matmul_args, DC_SMALL_TILE_THREADS, gemm, DC_SMALL_
               DC_SMALL_TILE_COLUMNS, 1)
 TYPED_KERNELS(gemm_large, dc_matmul_args, DC_LARGE_TILE_THREADS, gemm, DC_LARGE_TILE, DC_LARGE_TILE,
               2)
+
+/* The host cannot know how many tiles the experts fill, so some blocks find theirs empty. */
+template <dc_dtype T, int ROWS> DC_INLINE void gemm_grouped(const dc_grouped_args &a)
+{
+    int first = a.order[(size_t)blockIdx.x * ROWS];
+    if (first >= 0)
+        gemm<T, ROWS, DC_SMALL_TILE_COLUMNS, 1>(a.matmul, a.order, (int)a.matmul.experts[first]);
+}
+
+TYPED_KERNELS(gemm_grouped, dc_grouped_args, DC_SMALL_TILE_THREADS, gemm_grouped,
+              DC_SMALL_TILE_ROWS)
 
 /* Launch <<<(tiles of columns, tiles of k), DC_FLAT_THREADS>>>. */
 KERNEL(transpose, dc_transpose_args, DC_FLAT_THREADS)

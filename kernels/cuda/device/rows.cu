@@ -84,9 +84,13 @@ KERNEL(top, dc_top_args, DC_TOP_LANES)
 KERNEL(fingerprint, dc_fingerprint_args, DC_FLAT_THREADS)
 {
     const float *x = a.x + (size_t)blockIdx.x * a.stride;
-    unsigned long long sum = 0;
-    for (int i = threadIdx.x; i < a.width; i += blockDim.x)
+    using word = unsigned long long;
+    word sum = 0, n_not_finite = 0;
+    for (int i = threadIdx.x; i < a.width; i += blockDim.x) {
         sum += dc_bits(x[i]) * a.keys[i];
+        n_not_finite += !dc_is_finite(x[i]);
+    }
     sum = warp_sum(sum);
-    if (lane_id() == 0) atomicAdd((unsigned long long *)&a.sums[blockIdx.x], sum);
+    if (lane_id() == 0) atomicAdd((word *)&a.sums[blockIdx.x].fingerprint, sum);
+    if (n_not_finite) atomicAdd((word *)&a.sums[blockIdx.x].n_not_finite, n_not_finite);
 }

@@ -1,0 +1,87 @@
+#include "engine/tokenizer/chat.h"
+
+#include "base/embed.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+DC_EMBED(dc_chat_script, "engine/tokenizer/chat.py");
+
+struct dc_chat {
+    pid_t pid;
+    FILE *socket; /* read through stdio, and written with send, which raises no SIGPIPE */
+};
+
+static json_t *read_answer(dc_chat *chat)
+{
+    char *line = NULL;
+    ssize_t size = getline(&line, &(size_t){ 0 }, chat->socket);
+    json_t *answer = size > 0 ? json_loadb(line, size, JSON_ALLOW_NUL, NULL) : NULL;
+    free(line);
+    return answer;
+}
+
+/* It runs in the root, because Python would import modules from the working directory. */
+static dc_chat *start_with(const char *python, const char *folder)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return NULL;
+    dc_chat *chat = dc_memdup(&(dc_chat){ fork() }, 1, sizeof *chat);
+    if (chat->pid == 0) {
+        bool is_ready = dup2(ends[1], 0) == 0 && dup2(ends[1], 1) == 1 &&
+                        dup2(open("/dev/null", O_WRONLY), 2) == 2 && chdir("/") == 0;
+        if (is_ready) execlp(python, python, "-c", dc_chat_script, folder, (char *)NULL);
+        _exit(127);
+    }
+    close(ends[1]);
+    chat->socket = fdopen(ends[0], "r");
+    json_t *greeting = read_answer(chat);
+    json_decref(greeting);
+    if (greeting) return chat;
+    dc_chat_stop(chat);
+    return NULL;
+}
+
+dc_status dc_chat_start(dc_chat **out, const char *folder, dc_error *err)
+{
+    const char *chosen = getenv("DETCHECK_PYTHON");
+    char *absolute = folder ? realpath(folder, NULL) : dc_strdup("");
+    *out = NULL;
+    if (!absolute) return dc_fail(err, "%s: %s", folder, strerror(errno));
+    *out = start_with(chosen ? chosen : "python3", absolute);
+    if (!*out && !chosen) *out = start_with("/usr/bin/python3", absolute);
+    free(absolute);
+    return *out ? DC_OK
+                : dc_fail(err, "chat templates need Python 3.10 with Jinja2: install "
+                               "python3-jinja2, or set DETCHECK_PYTHON");
+}
+
+void dc_chat_stop(dc_chat *chat)
+{
+    if (!chat) return;
+    fclose(chat->socket);
+    if (chat->pid > 0) waitpid(chat->pid, NULL, 0);
+    free(chat);
+}
+
+dc_status dc_chat_render(dc_text *out, dc_chat *chat, const json_t *messages, dc_error *err)
+{
+    char *dumped = json_dumps(messages, JSON_COMPACT), *line = dc_format("%s\n", dumped);
+    ssize_t n = 0;
+    for (size_t at = 0, size = strlen(line); at < size && n >= 0; at += n)
+        n = send(fileno(chat->socket), line + at, size - at, MSG_NOSIGNAL);
+    free(line);
+    free(dumped);
+    json_t *answer = read_answer(chat), *text = dc_json_at(answer, "text");
+    dc_status st =
+        text     ? DC_OK
+        : answer ? dc_fail(err, "the chat template failed: %s", dc_json_string(answer, "error"))
+                 : dc_fail(err, "the chat template did not finish in time");
+    dc_text_add(out, json_string_value(text), json_string_length(text));
+    json_decref(answer);
+    return st;
+}

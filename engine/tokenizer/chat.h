@@ -1,0 +1,17 @@
+/* chat.h: a checkpoint's chat template, rendered by Jinja2's sandbox in a python3 process. */
+#ifndef DC_CHAT_H
+#define DC_CHAT_H
+
+#include "base/json.h"
+
+typedef struct dc_chat dc_chat;
+
+/* `folder` is NULL for a builtin. It takes the first Python that has Jinja2: DETCHECK_PYTHON alone
+ * if that is set, and else python3 from PATH or the system's. */
+dc_status dc_chat_start(dc_chat **out, const char *folder, dc_error *err);
+void dc_chat_stop(dc_chat *chat); /* accepts NULL */
+
+/* Appends the prompt that asks for the assistant's next turn. It has its special tokens already. */
+dc_status dc_chat_render(dc_text *out, dc_chat *chat, const json_t *messages, dc_error *err);
+
+#endif

@@ -1,0 +1,87 @@
+"""Renders chat templates for detcheck, with the environment that transformers gives them.
+
+It runs as `python3 -c SOURCE FOLDER`, says that it is ready, and then answers each line of
+messages with a line that has either "text" or "error". An empty FOLDER is a builtin model.
+"""
+
+import datetime
+import json
+import pathlib
+import signal
+import sys
+from typing import Any, NoReturn
+
+import jinja2.ext
+import jinja2.nodes
+import jinja2.parser
+import jinja2.sandbox
+
+BUILTIN = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+SECONDS_FOR_ONE = 20
+# A prompt that held the real date would leave its golden every night.
+TODAY = datetime.datetime(2025, 1, 1)
+
+
+class Generation(jinja2.ext.Extension):
+    """{% generation %} marks text for training, and leaves it as it is."""
+
+    tags = {"generation"}  # noqa: RUF012 (the base class has it so)
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def read_template(folder: pathlib.Path) -> tuple[str, dict[str, str]]:
+    """The template's source, and the special tokens that it may name."""
+    config_file, own_file = folder / "tokenizer_config.json", folder / "chat_template.jinja"
+    config = json.loads(config_file.read_bytes()) if config_file.exists() else {}
+    source = own_file.read_text("utf-8") if own_file.exists() else config.get("chat_template")
+    if isinstance(source, list):
+        source = {entry["name"]: entry["template"] for entry in source}.get("default")
+    if not source:
+        refuse("the checkpoint has no chat template")
+    tokens = {
+        name: token["content"] if isinstance(token, dict) else token
+        for name, token in config.items()
+        if name.endswith("_token") and isinstance(token, dict | str)
+    }
+    return source, tokens
+
+
+def load(folder: str) -> jinja2.Template:
+    source, tokens = read_template(pathlib.Path(folder)) if folder else (BUILTIN, {})
+    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, jinja2.ext.loopcontrols]
+    )
+    environment.filters["tojson"] = to_json
+    environment.globals.update(tokens, raise_exception=refuse, strftime_now=TODAY.strftime)
+    return environment.from_string(source)
+
+
+def main() -> None:
+    template = None
+    print("{}", flush=True)
+    for line in sys.stdin.buffer:
+        signal.alarm(SECONDS_FOR_ONE)
+        try:
+            template = template or load(sys.argv[1])
+            text = template.render(
+                messages=json.loads(line), add_generation_prompt=True, tools=None, documents=None
+            )
+            answer = {"text": text}
+        except Exception as error:  # a template can raise anything
+            answer = {"error": str(error) or type(error).__name__}
+        signal.alarm(0)
+        print(json.dumps(answer), flush=True)
+
+
+main()

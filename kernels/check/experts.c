@@ -1,0 +1,94 @@
+/* The cases for mixtures of experts. */
+#include "kernels/check/trial.h"
+
+/* Distinct experts for each row. */
+static float *random_experts(dc_trial *t, size_t rows, int n_experts, int n_slots)
+{
+    float *experts = dc_trial_host(t, rows * n_slots, sizeof *experts);
+    for (size_t r = 0; r < rows; r++) {
+        int first = dc_random_int(&t->random, 0, n_experts - 1), step = r % 2 ? 1 : n_experts - 1;
+        for (int slot = 0; slot < n_slots; slot++)
+            experts[r * n_slots + slot] = (float)((first + slot * step) % n_experts);
+    }
+    return experts;
+}
+
+/* An expert's slot is the number of those that beat it. */
+static void expect_routing(dc_exact *ids, dc_exact *weights, const float *logits, const int *shape,
+                           dc_dtype dtype)
+{
+    float chosen[DC_MAX_EXPERTS] = { 0 };
+    for (int e = 0; e < shape[1]; e++) {
+        int slot = 0;
+        for (int other = 0; other < shape[1]; other++)
+            slot += logits[other] > logits[e] || (logits[other] == logits[e] && other < e);
+        if (slot >= shape[2]) continue;
+        chosen[slot] = logits[e];
+        ids[slot] = (dc_exact){ e, 0 };
+        weights[slot] = dc_oracle_softmax(logits, shape[1], e, dtype);
+    }
+    for (int slot = 0; shape[3] && slot < shape[2]; slot++)
+        weights[slot] = dc_oracle_softmax(chosen, shape[2], slot, dtype);
+}
+
+/* rows, experts, slots, among the chosen. Every other row has a tie for the top. */
+void dc_try_routing(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], n_experts = shape[1], n = rows * shape[2];
+    float *host = dc_trial_values(t, rows * n_experts, 4);
+    for (size_t r = 1; r < rows; r += 2)
+        host[r * n_experts + 1] = host[r * n_experts + n_experts - 1] = 5;
+    float *out = dc_trial_output(t, 2 * n);
+    const float *logits = UPLOAD(host, rows * n_experts);
+    DC_RUN(t->device, select_experts, out, logits, shape[0], shape[1], shape[2]);
+    DC_RUN(t->device, weigh_experts, out + n, logits, out, shape[0], shape[1], shape[2], shape[3],
+           t->dtype);
+    for (size_t r = 0; r < rows; r++)
+        expect_routing(t->exact + r * shape[2], t->exact + n + r * shape[2], host + r * n_experts,
+                       shape, t->dtype);
+}
+
+/* tokens, experts, slots, n, k, whether a token's slots share their x */
+void dc_try_expert_matmul(dc_trial *t, const int *shape)
+{
+    size_t rows = (size_t)shape[0] * shape[2], n = shape[3], k = shape[4],
+           padded = DC_ROUND_UP(n, DC_PANEL);
+    int fan = shape[5] ? shape[2] : 1;
+    const float *experts = random_experts(t, shape[0], shape[1], shape[2]);
+    const float *x = dc_trial_values(t, rows / fan * k, 1),
+                *w = dc_trial_values(t, shape[1] * padded * k, 1);
+    dc_plan plan = dc_plan_matmul((dc_numerics){ 0, t->dtype }, (int)rows, shape[4]);
+    dc_matmul_args args = { dc_trial_output(t, rows * n), .rows = (int)rows, .n = shape[3],
+                            .n_experts = shape[1], .fan = fan };
+    args.x = UPLOAD(x, rows / fan * k);
+    args.experts = UPLOAD(experts, rows);
+    args.w = dc_trial_matrix(t, w, shape[1] * (int)padded, shape[4]);
+    dc_device_matmul(t->device, args, &plan, false);
+    for (size_t i = 0; i < rows * n; i++)
+        t->exact[i] = dc_oracle_dot(x + i / n / fan * k,
+                                    w + ((size_t)experts[i / n] * padded + i % n) * k, 0, &plan);
+}
+
+/* rows, experts, slots, width, kind: 0 by slot, 1 by first use, 2 logistic */
+void dc_try_combine(dc_trial *t, const int *shape)
+{
+    size_t n_slots = shape[2], width = shape[3], n = shape[0] * n_slots, n_out = shape[0] * width;
+    const float *ids = random_experts(t, shape[0], shape[1], shape[2]), *experts = UPLOAD(ids, n);
+    const float *weights = dc_trial_values(t, n, 3), *y = dc_trial_values(t, n * width, 2);
+    float *out = dc_trial_output(t, n_out + shape[1]);
+    DC_RUN(t->device, first_use, out + n_out, experts, (int)n, shape[1]);
+    DC_RUN(t->device, combine, .out = out, .y = UPLOAD(y, n * width), .weights = UPLOAD(weights, n),
+           .experts = experts, .turns = shape[4] == 1 ? out + n_out : NULL, .rows = shape[0],
+           .n_slots = shape[2], .width = shape[3], .logistic = shape[4] == 2, .dtype = t->dtype);
+    for (size_t i = n; i-- > 0;)
+        t->exact[n_out + (size_t)ids[i]] = (dc_exact){ (double)i, 0 };
+    for (size_t i = 0; i < n_out; i++) {
+        const float *own = weights + i / width * n_slots,
+                    *terms = y + i / width * n_slots * width + i % width;
+        if (shape[4] == 2 && *own != 0) /* SiLU is x times the logistic function */
+            t->exact[i] = dc_oracle_activate(*own, *terms / *own, DC_SILU, t->dtype);
+        else if (shape[4] != 2)
+            t->exact[i] =
+                dc_oracle_mix(own, terms, width, shape[2], shape[4] ? t->dtype : DC_FP32, t->dtype);
+    }
+}

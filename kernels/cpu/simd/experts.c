@@ -1,0 +1,27 @@
+/* Mixtures of experts: the small ops of routing.h, shared among threads. */
+#include "kernels/cpu/simd/simd.h"
+#include "kernels/routing.h"
+
+#define OVER_ITEMS(name, item, n_items, item_cost)                           \
+    static void name##_items(const void *context, size_t begin, size_t end)  \
+    {                                                                        \
+        for (size_t i = begin; i < end; i++)                                 \
+            item(context, i);                                                \
+    }                                                                        \
+    void SIMD(name)(dc_device * device, const dc_##name##_args *a)           \
+    {                                                                        \
+        dc_cpu_share(device, name##_items, a, n_items, (size_t)(item_cost)); \
+    }
+
+static void combine_row(const dc_combine_args *a, size_t row)
+{
+    for (int column = 0; column < a->width; column++)
+        dc_combine_element(a, row, column);
+}
+
+/* clang-format off */
+OVER_ITEMS(select_experts, dc_select_experts_row, a->rows, 8L * a->n_slots * a->n_experts)
+OVER_ITEMS(weigh_experts, dc_weigh_experts_row, a->rows, 32L * a->n_experts)
+OVER_ITEMS(first_use, dc_first_use_of, a->n_experts, a->n)
+OVER_ITEMS(combine, combine_row, a->rows, 8L * a->n_slots * a->width)
+/* clang-format on */

@@ -1,0 +1,71 @@
+/* routing.h: the ops of a mixture of experts, one item at a time. They are too small to be worth a
+ * kernel of each kind, so every back end loops over these. Compiled as C and as CUDA. */
+#ifndef DC_ROUTING_H
+#define DC_ROUTING_H
+
+#include "kernels/ops.h"
+
+/* Each slot takes the best expert that comes after the previous slot's. */
+DC_INLINE void dc_select_experts_row(const dc_select_experts_args *a, size_t row)
+{
+    const float *logits = a->logits + row * a->n_experts;
+    float previous = INFINITY;
+    for (int slot = 0, previous_id = -1; slot < a->n_slots; slot++) {
+        float best = -INFINITY;
+        int best_id = -1;
+        for (int e = 0; e < a->n_experts; e++) {
+            float x = dc_is_nan(logits[e]) ? -INFINITY : logits[e];
+            bool is_left = x < previous || (x == previous && e > previous_id);
+            if (!is_left || (best_id >= 0 && x <= best)) continue;
+            best = x;
+            best_id = e;
+        }
+        a->out[row * a->n_slots + slot] = (float)best_id;
+        previous = best;
+        previous_id = best_id;
+    }
+}
+
+DC_INLINE void dc_weigh_experts_row(const dc_weigh_experts_args *a, size_t row)
+{
+    const float *logits = a->logits + row * a->n_experts, *experts = a->experts + row * a->n_slots;
+    float max = logits[(int)experts[0]], sum = 0.0f;
+    for (int i = 0; i < (a->among_chosen ? a->n_slots : a->n_experts); i++)
+        sum += dc_exp(logits[a->among_chosen ? (int)experts[i] : i] - max);
+    for (int slot = 0; slot < a->n_slots; slot++)
+        a->out[row * a->n_slots + slot] =
+            dc_round(dc_exp(logits[(int)experts[slot]] - max) / sum, a->dtype);
+}
+
+DC_INLINE void dc_first_use_of(const dc_first_use_args *a, size_t expert)
+{
+    int i = 0;
+    while (i < a->n && a->experts[i] != (float)(int)expert)
+        i++;
+    a->out[expert] = (float)i;
+}
+
+DC_INLINE void dc_combine_element(const dc_combine_args *a, size_t row, int column)
+{
+    const float *weights = a->weights + row * a->n_slots,
+                *y = a->y + row * a->n_slots * a->width + column;
+    float sum = 0.0f, done = -1.0f;
+    for (int turn = 0; turn < a->n_slots; turn++) {
+        int slot = turn;
+        float next = INFINITY;
+        for (int s = 0; a->turns && s < a->n_slots; s++) {
+            float own = a->turns[(int)a->experts[row * a->n_slots + s]];
+            if (own <= done || own >= next) continue;
+            next = own;
+            slot = s;
+        }
+        done = next;
+        float w = a->logistic ? 1.0f / (1.0f + dc_exp(-weights[slot])) : weights[slot];
+        float term = y[(size_t)slot * a->width];
+        sum =
+            a->turns ? dc_round(sum + dc_round(w * term, a->dtype), a->dtype) : fmaf(w, term, sum);
+    }
+    a->out[row * a->width + column] = dc_round(sum, a->dtype);
+}
+
+#endif
