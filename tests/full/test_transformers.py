@@ -8,8 +8,10 @@ import transformers
 from tiny import GPT2, LLAMA
 
 
-def assert_agreement(source, requests, tolerance):
-    model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+def assert_agreement(source, requests, tolerance, dtype=torch.float32):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        source, dtype=dtype, experts_implementation="eager"
+    )
     worst = 0
     for request in requests:
         prompt, output = request["prompt_ids"], request["output_ids"]
@@ -127,4 +129,5 @@ def test_pythia(detcheck):
     prompts = ["The quickest way to find a bug is to", "def f(x):\n        return cafe\u0301"]
     scenario = {"model": source, "engine": {"dtype": "fp32"}, "prompts": prompts}
     requests = detcheck(scenario | {"vary": {"tp": [1, 3]}}).requests
-    assert_agreement(source, requests, 1e-3)
+    # This model magnifies fp32's rounding: transformers is 6e-4 from its own fp64 result.
+    assert_agreement(source, requests, 1e-3, torch.float64)

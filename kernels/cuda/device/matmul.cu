@@ -194,8 +194,8 @@ template <dc_dtype T, int ROWS, int COLUMNS, int QUADS> struct tile {
     }
 };
 
-/* Launch <<<(row tiles, column tiles), tile::THREADS>>>. */
-template <dc_dtype T, int ROWS, int COLUMNS, int QUADS>
+/* Launch <<<(row tiles, column tiles), tile::THREADS>>>. GROUPED gives that kernel its own slab. */
+template <dc_dtype T, int ROWS, int COLUMNS, int QUADS, bool GROUPED = false>
 DC_INLINE void gemm(const dc_matmul_args &m, const int *order = nullptr, int expert = 0)
 {
     using shape = tile<T, ROWS, COLUMNS, QUADS>;
@@ -237,7 +237,8 @@ template <dc_dtype T, int ROWS> DC_INLINE void gemm_grouped(const dc_grouped_arg
 {
     int first = a.order[(size_t)blockIdx.x * ROWS];
     if (first >= 0)
-        gemm<T, ROWS, DC_SMALL_TILE_COLUMNS, 1>(a.matmul, a.order, (int)a.matmul.experts[first]);
+        gemm<T, ROWS, DC_SMALL_TILE_COLUMNS, 1, true>(a.matmul, a.order,
+                                                      (int)a.matmul.experts[first]);
 }
 
 TYPED_KERNELS(gemm_grouped, dc_grouped_args, DC_SMALL_TILE_THREADS, gemm_grouped,
