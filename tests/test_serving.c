@@ -143,7 +143,7 @@ START_TEST(a_nan_is_a_finding_though_all_runs_agree)
     dc_checkpoint *c;
     save_builtin("builtin:tiny-llama", "m", 1);
     OK(dc_checkpoint_open(&c, "builtin:tiny-llama", &err));
-    ((float *)dc_checkpoint_find(c, "model.layers.2.mlp.up_proj.weight")->bytes)[300 * 128] = NAN;
+    ((float *)dc_checkpoint_find(c, "model.layers.2.mlp.up_proj.weight")->bytes)[300L * 128] = NAN;
     OK(dc_safetensors_save("m/model.safetensors", c->tensors.at, c->tensors.n, &err));
     dc_checkpoint_free(c);
     command run = run_scenario("model: m\nprompts: [{ids: [1, 2]}]\nengine: {tp: 2}\nvary: {batch: "
@@ -185,7 +185,7 @@ START_TEST(ranks_that_disagree_on_a_replicated_tensor_are_seen)
     ck_assert_int_eq(step.n_anomalies, 1);
     dc_anomaly want = { DC_RANKS_DISAGREE, dc_model_tap(model, "layers.0.attn_residual"), .rank = 2,
                         .row = 1 };
-    ck_assert_mem_eq(step.anomalies, &want, sizeof want);
+    ck_assert(memcmp(step.anomalies, &want, sizeof want) == 0);
     dc_engine_free(engine);
     dc_sequence_free(s);
     dc_model_free(model);

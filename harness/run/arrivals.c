@@ -43,7 +43,8 @@ void dc_arrivals_size(dc_engine_options *options, const dc_job *job, const dc_co
     int concurrency = job->settings.workload.traffic.concurrency, longest_background = 0;
     long n_pages = 0, n_spare = 0;
     dc_ints lengths = { 0 };
-    for (int i = 0; i < settings->batch; i++)
+    DC_PUSH(lengths, MAX_FILLER);
+    for (int i = 1; i < settings->batch; i++)
         DC_PUSH(lengths, MAX_FILLER);
     for (int i = 0; i < job->requests.n + job->earlier.n; i++)
         DC_PUSH(lengths, length_of(i < job->requests.n ? &job->requests.at[i]

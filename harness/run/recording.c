@@ -118,14 +118,14 @@ struct dc_recording {
 
 static entry *entry_for(entries *list, int index)
 {
-    while (list->n <= index)
+    while (!list->at || list->n <= index)
         DC_PUSH(*list, (entry){ 0 });
     return &list->at[index];
 }
 
 static void add_version(dc_recording *r, int request, int position, entry e)
 {
-    while (r->requests.n <= request)
+    while (!r->requests.at || r->requests.n <= request)
         DC_PUSH(r->requests, (entries){ 0 });
     entry *last = entry_for(&r->requests.at[request], position);
     while (last->next)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "kernels/cuda/internal.h"
 
+#include <assert.h>
 #include <nccl.h>
 #include <sched.h>
 #include <stdio.h>
@@ -62,8 +63,8 @@ static void check(clique *c, ncclResult_t result, const char *what)
 static bool is_healthy(clique *c)
 {
     const dc_device *failed = NULL;
-    EACH_RANK (m, c)
-        if (!failed && m->gpu->device.failed) failed = &m->gpu->device;
+    for (int r = 0; r < c->comm.n_ranks && !failed; r++)
+        if (c->comm.devices[r]->failed) failed = c->comm.devices[r];
     if (!failed || c->has_failed) return !failed;
     c->has_failed = true;
     EACH_RANK (m, c) {
@@ -210,6 +211,7 @@ dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, do
                                           nccl_all_reduce, nccl_wait,      nccl_close };
     dc_comm comm = { &calls, n_ranks };
     *out = NULL;
+    assert(n_ranks > 0);
     DC_TRY(dc_nccl_version(comm.library, err));
     clique *c = dc_alloc(1, sizeof *c);
     *c = (clique){ comm, .deadline_s = deadline_s };

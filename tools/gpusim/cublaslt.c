@@ -192,17 +192,18 @@ static bool multiply(void *context)
                            "cublasLtMatmul: a matrix is not within the device's memory");
     dc_dtype dtype = dtype_of(ld), partial = p->algorithm.splits > 1 ? dtype : DC_FP32;
     uint64_t share = DC_CEIL_DIV(la->columns, p->algorithm.splits);
-    for (uint64_t i = 0; i < ld->rows * ld->columns; i++) {
-        uint64_t row = i % ld->rows, column = i / ld->rows;
-        float total = 0;
-        for (uint64_t start = 0; start < la->columns; start += share) {
-            float sum = 0;
-            for (uint64_t k = start; k < DC_MIN(start + share, la->columns); k++)
-                sum = fmaf(dc_load(a, k * la->ld + row, dtype),
-                           dc_load(b, column * lb->ld + k, dtype), sum);
-            total += dc_round(sum, partial);
+    for (uint64_t column = 0; column < ld->columns; column++) {
+        for (uint64_t row = 0; row < ld->rows; row++) {
+            float total = 0;
+            for (uint64_t start = 0; start < la->columns; start += share) {
+                float sum = 0;
+                for (uint64_t k = start; k < DC_MIN(start + share, la->columns); k++)
+                    sum = fmaf(dc_load(a, k * la->ld + row, dtype),
+                               dc_load(b, column * lb->ld + k, dtype), sum);
+                total += dc_round(sum, partial);
+            }
+            dc_store(d, column * ld->ld + row, total, dtype);
         }
-        dc_store(d, column * ld->ld + row, total, dtype);
     }
     return true;
 }

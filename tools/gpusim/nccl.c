@@ -9,6 +9,7 @@
 #include "kernels/dtype.h"
 #include "tools/gpusim/gpusim.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum { MAX_RANKS = 16, POLLS_IN_PROGRESS = 2 };
@@ -119,9 +120,8 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm)
 }
 
 /* Chunks of 64 elements go round, each from the next rank. */
-static void reduce(unsigned char *out, const void *const *parts, const call *c)
+static void reduce(unsigned char *out, const void *const *parts, size_t n, const call *c)
 {
-    size_t n = c->comm->n_ranks;
     for (size_t i = 0; i < c->count; i++) {
         float sum = dc_load(parts[i / 64 % n], i, c->dtype);
         for (size_t hop = 1; hop < n; hop++)
@@ -135,7 +135,8 @@ static void exchange(const call *calls)
     int n = calls->comm->n_ranks;
     size_t size = calls->count * dc_dtype_size(calls->dtype),
            total = calls->kind == ALL_GATHER ? n * size : size;
-    const void *from[MAX_RANKS];
+    assert(n > 0 && size > 0);
+    const void *from[MAX_RANKS] = { 0 };
     void *to[MAX_RANKS];
     for (int r = 0; r < n; r++) {
         from[r] = gpusim_resolve(calls[r].comm->device, calls[r].from, size);
@@ -146,7 +147,7 @@ static void exchange(const call *calls)
         return;
     }
     unsigned char *result = dc_alloc(total, 1);
-    if (calls->kind == ALL_REDUCE) reduce(result, from, calls);
+    if (calls->kind == ALL_REDUCE) reduce(result, from, n, calls);
     for (int r = 0; calls->kind == ALL_GATHER && r < n; r++)
         memcpy(result + r * size, from[r], size);
     for (int r = 0; r < n; r++)

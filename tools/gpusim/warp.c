@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 
+#include <assert.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -205,6 +206,7 @@ typedef struct {
 
 static shuffle shuffle_of(block *b, uint64_t n)
 {
+    assert(n > 0);
     static const uint64_t primes[] = { 2147483647, 2147483629, 2147483587, 2147483579,
                                        2147483563, 2147483549, 2147483543 };
     return (shuffle){ block_random(b, UINT32_MAX) % n,
@@ -250,7 +252,7 @@ CUresult launch_run(const launch *l, uint64_t seed)
     unsigned n_threads = l->size[0] * l->size[1] * l->size[2];
     int n_warps = (int)DC_CEIL_DIV(n_threads, WARP);
     size_t needed = (size_t)n_warps * l->kernel->n_registers;
-    if (needed > capacity) {
+    if (!registers || needed > capacity) {
         free(registers);
         capacity = needed;
         registers = aligned_alloc(_Alignof(lanes), capacity * sizeof *registers);
