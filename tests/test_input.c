@@ -35,6 +35,7 @@ static const struct {
     { SHORT "vary: {batch: [1, 2}\n", "", "s.yaml:4: not valid YAML" },
     { SHORT AGAIN "---\nname: b\n", "", "a second YAML document" },
     { SHORT "name: &a [*a]\n", "", "s.yaml:4: no anchor &a ends before this alias" },
+    { SHORT "vary:\n\trestarts: 2\n", "", "s.yaml:5: not valid YAML: this line has a tab" },
     { SHORT "name: ../up\n", "", "name cannot hold a slash" },
     { SHORT AGAIN "expect: {axes: batch}\n", "",
       "s.yaml:5: unknown key 'axes' in expect; did you mean 'axis'?" },
@@ -144,6 +145,8 @@ static const struct {
 } bad_files[] = {
     { "p.csv", "1,2\n3,x\n", "p.csv:2: a token id must be" },
     { "p.csv", "1,0;2,0\n", "p.csv:1: commas are mixed with another separator" },
+    { "p.csv", "n/a,2,3\n4,5\n", "p.csv:1: a token id must be" },
+    { "p.csv", "1,2\n3,,4\n", "p.csv:2: a cell before the row's last id is empty" },
     { "p.csv", "only,a,heading\n", "p.csv: the file holds no prompt" },
     { "p.jsonl", "\"a\"\n{\"prompt\": }\n", "p.jsonl:2: not valid JSON" },
     { "p.jsonl", "{\"question\": \"a\"}\n", "p.jsonl:1: prompt 0 must be a text" },

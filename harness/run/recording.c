@@ -118,8 +118,9 @@ struct dc_recording {
 
 static entry *entry_for(entries *list, int index)
 {
-    while (!list->at || list->n <= index)
+    while (list->n <= index)
         DC_PUSH(*list, (entry){ 0 });
+    assert(list->at);
     return &list->at[index];
 }
 
@@ -128,7 +129,7 @@ static void add_version(dc_recording *r, int request, int position, entry e)
     while (!r->requests.at || r->requests.n <= request)
         DC_PUSH(r->requests, (entries){ 0 });
     entry *last = entry_for(&r->requests.at[request], position);
-    while (last->next)
+    while (last->next && r->later.at)
         last = &r->later.at[last->next - 1];
     if (!last->row) *last = e;
     if (last->row == e.row) return;

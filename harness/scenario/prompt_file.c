@@ -35,10 +35,30 @@ static dc_status read_text_row(reader *r, const char *row, dc_error *err)
     return DC_OK;
 }
 
-static bool is_numeral(const dc_node *field)
+/* Most of its fields are words. A row of ids with one bad cell is not, and gets an error instead.
+ */
+static bool is_heading(const dc_node *fields)
 {
-    return field->text[strspn(field->text, "+-.0123456789")] == '\0' &&
-           strpbrk(field->text, "0123456789");
+    int n_words = 0;
+    for (int i = 0; i < fields->items.n; i++) {
+        const char *text = fields->items.at[i]->text;
+        bool has_wide_digit = text[0] == '\xef' && text[1] == '\xbc'; /* U+FF10 and its like */
+        n_words += !strchr("+-.0123456789", text[0]) && !has_wide_digit;
+    }
+    return 2 * n_words > fields->items.n;
+}
+
+/* Before the last id; rows are often padded with empty cells after it. */
+static bool has_empty_cell(const char *row)
+{
+    bool is_empty = true, has_gap = false;
+    for (; *row; row++) {
+        bool ends_cell = strchr(",;\t", *row), is_filler = strchr(" \"'[]", *row);
+        if (has_gap && !ends_cell && !is_filler) return true;
+        has_gap |= ends_cell && is_empty;
+        if (!is_filler) is_empty = ends_cell;
+    }
+    return false;
 }
 
 /* Spreadsheets and Python put all sorts of things around and between the ids. */
@@ -52,7 +72,7 @@ static dc_status read_id_row(reader *r, const char *row, dc_error *err)
         at += size;
     }
     if (ids->items.n == 0) return DC_OK;
-    if (r->prompts->items.n == 0 && !is_numeral(ids->items.at[0])) {
+    if (r->prompts->items.n == 0 && is_heading(ids)) {
         DC_PUSH(*r->notes,
                 dc_format("%s:%d was skipped as a heading: %.60s", r->file, r->line, row));
         return DC_OK;
@@ -61,6 +81,8 @@ static dc_status read_id_row(reader *r, const char *row, dc_error *err)
         return dc_node_fail(
             err, ids,
             "commas are mixed with another separator, so they may be part of the numbers");
+    if (has_empty_cell(row))
+        return dc_node_fail(err, ids, "a cell before the row's last id is empty");
     add_prompt(r, "ids", ids);
     return DC_OK;
 }

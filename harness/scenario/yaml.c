@@ -73,6 +73,9 @@ static dc_status advance(reader *r)
     if (yaml_parser_parse(&r->parser, &r->event)) return DC_OK;
     const yaml_parser_t *p = &r->parser;
     dc_node at = place(r, p->error == YAML_READER_ERROR ? p->mark : p->problem_mark);
+    if (p->error == YAML_SCANNER_ERROR && p->buffer.pointer[0] == '\t')
+        return dc_node_fail(r->err, &at,
+                            "not valid YAML: this line has a tab where only spaces may stand");
     if (!p->context || !r->has_lines)
         return dc_node_fail(r->err, &at, "not valid YAML: %s", p->problem);
     return dc_node_fail(r->err, &at, "not valid YAML: %s %s that starts on line %zu", p->problem,

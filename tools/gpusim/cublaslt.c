@@ -191,7 +191,7 @@ static bool multiply(void *context)
         return gpusim_fail(CUDA_ERROR_ILLEGAL_ADDRESS,
                            "cublasLtMatmul: a matrix is not within the device's memory");
     dc_dtype dtype = dtype_of(ld), partial = p->algorithm.splits > 1 ? dtype : DC_FP32;
-    uint64_t share = DC_CEIL_DIV(la->columns, p->algorithm.splits);
+    uint64_t share = DC_CEIL_DIV(la->columns, DC_MAX(p->algorithm.splits, 1));
     for (uint64_t column = 0; column < ld->columns; column++) {
         for (uint64_t row = 0; row < ld->rows; row++) {
             float total = 0;
