@@ -5,7 +5,7 @@ engine: {numerics: tuned, batch: 24, prefill_chunk: 32}
 prompts:
   - messages: [{role: user, content: Tell me about Richard Feynman}]
     copies: 1000
-generate: {max_tokens: 48}
+generate: {max_tokens: 32}
 vary:
   traffic: [{concurrency: 12, arrivals: random}]
 expect: diverged

@@ -191,7 +191,7 @@ static bool multiply(void *context)
         return gpusim_fail(CUDA_ERROR_ILLEGAL_ADDRESS,
                            "cublasLtMatmul: a matrix is not within the device's memory");
     dc_dtype dtype = dtype_of(ld), partial = p->algorithm.splits > 1 ? dtype : DC_FP32;
-    uint64_t share = DC_CEIL_DIV(la->columns, DC_MAX(p->algorithm.splits, 1));
+    uint64_t share = DC_CEIL_DIV(la->columns, p->algorithm.splits);
     for (uint64_t column = 0; column < ld->columns; column++) {
         for (uint64_t row = 0; row < ld->rows; row++) {
             float total = 0;
@@ -228,7 +228,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     memcpy(&p.algorithm, algo, sizeof p.algorithm);
     const void *pointers[] = { a, b, c, d };
     for (int i = 0; i < 4; i++)
-        REQUIRE((uintptr_t)pointers[i] % p.algorithm.alignments[i] == 0,
+        REQUIRE(((uintptr_t)pointers[i] & (p.algorithm.alignments[i] - 1)) == 0,
                 "a matrix is less aligned than the preference promised");
     REQUIRE((uintptr_t)workspace % 256 == 0, "the workspace is not aligned to 256 bytes");
     REQUIRE(workspace_size >= p.algorithm.workspace &&
