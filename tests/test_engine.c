@@ -112,7 +112,7 @@ START_TEST(each_tuned_op_diverges_in_fp32_where_its_plans_first_differ)
     dc_site site = dc_first_difference(a, b);
     ck_assert_int_eq(site.tap, dc_model_tap(model, tunings[_i].tensor));
     ck_assert_int_eq(dc_first_plan_difference(a, b).tap, site.tap);
-    ck_assert_int_ge(dc_rank_with_other_plan(a, b, site), 0);
+    ck_assert(dc_compare_plans(a, b, site).differ);
     free_capture(first);
     free_capture(second);
     dc_model_free(model);

@@ -89,10 +89,11 @@ END_TEST
 
 START_TEST(an_incomplete_check_leaves_the_golden_alone)
 {
-    write_file("g/g.json", "old");
+    write_file("g/g.json", "\"detcheck\" old");
     command c = run_scenario(HELD, "--update-golden --set vary.prefill_chunk=[whole,99]");
     EXITS(c, 2);
-    ck_assert_str_eq(read_file("g/g.json"), "old");
+    ck_assert_str_eq(read_file("g/g.json"), "\"detcheck\" old");
+    CONTAINS(c.out, "was not written");
 }
 END_TEST
 

@@ -143,7 +143,10 @@ static const char *const idle_axes[] = {
     "vary: {prefix_cache: [false, true]}",
     "vary: {kv_blocks: [auto, 99]}",
     "vary: {order: [given, reversed]}",
-    "vary: {length: [50, 60]}",
+    "vary: {length: [5, 60]}",
+    "vary: {generate.seed: [1, 2]}",
+    "vary: {generate.stop: [never, nowhere]}",
+    "engine: {numerics: tuned}\nvary: {pin: [[], [moe, allreduce]]}",
     "vary: {autotune: [false, true]}",
     "engine: {backend: cpu, isa: scalar}\nvary: {threads: [1, 2]}",
 };
@@ -204,6 +207,27 @@ START_TEST(copies_are_compared_with_each_other)
 }
 END_TEST
 
+START_TEST(what_had_little_or_no_effect_is_noted)
+{
+    command c =
+        run_scenario(SHORT "engine: {autotune: true, kv_blocks: 6}\nvary: {batch: [1, 16]}\n", "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "engine.autotune had no effect: no run has tuned matmuls");
+    CONTAINS(c.out, "sequences ever shared a step");
+    ck_assert_int_eq(count(c.result, "notes"), 2);
+}
+END_TEST
+
+START_TEST(rescoring_follows_the_other_axes)
+{
+    command c = run_scenario(
+        SHORT "vary: {decode_vs_prefill: true, generate.max_tokens: [4, 9]}\ncombine: all\n", "");
+    EXITS(c, 0);
+    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 2), "against"), "generate.max_tokens=9");
+    ck_assert_int_eq(dc_json_int(item(c.result, "runs", 2), "observed.rescored_rows"), 8);
+}
+END_TEST
+
 START_TEST(hostile_text_stays_text)
 {
     command c =
@@ -243,6 +267,8 @@ void run_suite(TCase *tests)
     ADD_TABLE(weaker_comparisons_excuse_small_differences_and_say_so, levels);
     ADD(outputs_of_unequal_length_are_compared_on_what_they_share);
     ADD(copies_are_compared_with_each_other);
+    ADD(what_had_little_or_no_effect_is_noted);
+    ADD(rescoring_follows_the_other_axes);
     ADD(hostile_text_stays_text);
     ADD(several_scenarios_get_a_folder_each_and_the_worst_status);
 }

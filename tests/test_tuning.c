@@ -18,6 +18,30 @@ START_TEST(restarts_choose_other_tactics_and_no_other_axis_is_blamed)
 }
 END_TEST
 
+START_TEST(every_run_that_accuses_an_axis_has_a_control)
+{
+    command c =
+        run_scenario(AUTOTUNED "vary: {autotune: [false, true], history: [cold, zeros]}\ncombine: "
+                               "all\nexpect: {axis: [autotune, restarts]}\n",
+                     "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "history cannot be blamed for a difference, since autotune=true was not seen");
+}
+END_TEST
+
+/* With this clock, ranks of one number agree, but a column has moved to a rank that chose
+ * otherwise. */
+START_TEST(a_column_that_moves_to_another_tactic_is_no_bug)
+{
+    EXITS(run_scenario(
+              TINY "prompts: [Hello there]\ngenerate: {max_tokens: 1}\nengine: {numerics: tuned, "
+                   "tuning: {clock: 10012}}\n"
+                   "vary: {autotune: [false, true], tp: [2, 3]}\ncombine: all\nexpect: diverged\n",
+              ""),
+          0);
+}
+END_TEST
+
 START_TEST(an_imported_file_gives_every_rank_the_exporters_bits)
 {
     command c = run_scenario(
@@ -64,6 +88,8 @@ END_TEST
 void tuning_suite(TCase *tests)
 {
     ADD(restarts_choose_other_tactics_and_no_other_axis_is_blamed);
+    ADD(every_run_that_accuses_an_axis_has_a_control);
+    ADD(a_column_that_moves_to_another_tactic_is_no_bug);
     ADD(an_imported_file_gives_every_rank_the_exporters_bits);
     ADD(a_real_clock_gives_a_file_that_can_be_imported);
     ADD_TABLE(a_file_for_something_else_is_refused, strangers);

@@ -14,6 +14,11 @@ static bool penalises(const dc_generate *g)
            (g->repetition_penalty != 0 && g->repetition_penalty != 1);
 }
 
+bool dc_sampler_draws(const dc_generate *g)
+{
+    return temperature_of(g) > 0;
+}
+
 bool dc_sampler_is_plain(const dc_generate *g)
 {
     return temperature_of(g) == 0 && !penalises(g);

@@ -5,6 +5,7 @@
 
 #include "engine/serve/sequence.h"
 
+bool dc_sampler_draws(const dc_generate *g);
 bool dc_sampler_is_plain(
     const dc_generate *g); /* the highest logit wins, so none of this is needed */
 

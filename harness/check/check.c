@@ -1,6 +1,7 @@
 #include "harness/check/check.h"
 
 #include "base/clock.h"
+#include "harness/check/evidence.h"
 #include "harness/check/golden.h"
 #include "harness/check/group.h"
 #include "harness/check/result.h"
@@ -62,14 +63,15 @@ static void check_groups(dc_session *s, json_t *golden, bool update)
     bool all_ran = true, all_steady = true;
     for (int first = 0, end; first < matrix->runs.n; first = end) {
         end = end_of_group(matrix, first);
-        dc_group_result group = dc_group_check(s, first, end, update);
-        bool ran = group.baseline.outcome.json;
-        if (ran && update) dc_golden_add(golden, s, &group.baseline);
-        if (ran && golden && !update) hold_to_golden(s, golden, &group.baseline);
+        dc_run baseline = dc_group_check(s, first, end, update);
+        bool ran = baseline.outcome.json;
+        if (ran && update) dc_golden_add(golden, s, &baseline);
+        if (ran && golden && !update) hold_to_golden(s, golden, &baseline);
         all_ran = all_ran && ran;
-        all_steady = all_steady && group.is_steady;
-        dc_outcome_release(&group.baseline.outcome);
+        all_steady = all_steady && !baseline.is_unsteady;
+        dc_outcome_release(&baseline.outcome);
     }
+    dc_note_idle_settings(s);
     if (dc_worker_interrupted()) dc_session_error(s, "the check was interrupted");
     if (update) save_golden(s, golden, all_steady);
     if (all_ran && dc_streq(dc_json_string(s->result, "golden.status"), "unchecked"))
@@ -98,6 +100,7 @@ dc_status dc_check(json_t **result, dc_scenario *scenario, const dc_check_option
     if (options->update_golden && !scenario->golden)
         return dc_fail(err, "%s: --update-golden needs a 'golden' path in the scenario",
                        scenario->path);
+    if (options->update_golden) DC_TRY(dc_golden_check_replaceable(scenario->golden, err));
     double start = dc_seconds();
     dc_subject subject;
     dc_status st = dc_subject_load(&subject, scenario, options->progress, err);

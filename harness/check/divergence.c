@@ -43,20 +43,21 @@ dc_site dc_first_difference(dc_track a, dc_track b)
     return first_site(a, b, dc_cells_differ);
 }
 
-int dc_rank_with_other_plan(dc_track a, dc_track b, dc_site site)
+dc_plan_pair dc_compare_plans(dc_track a, dc_track b, dc_site site)
 {
     int n_a = dc_track_n_ranks(a), n_b = dc_track_n_ranks(b);
-    for (int rank = 0; rank < DC_MAX(n_a, n_b); rank++) {
-        dc_plan x = dc_track_plan(a, site, rank % n_a);
-        dc_plan y = dc_track_plan(b, site, rank % n_b);
-        if (!dc_plan_same(&x, &y)) return rank;
+    for (int i = 0; i < (n_a == n_b ? n_b : n_b + n_a); i++) {
+        dc_plan_pair pair = { true, { n_a == n_b ? i : DC_MAX(i - n_b, 0), i < n_b ? i : 0 } };
+        dc_plan x = dc_track_plan(a, site, pair.ranks[0]),
+                y = dc_track_plan(b, site, pair.ranks[1]);
+        if (!dc_plan_same(&x, &y)) return pair;
     }
-    return -1;
+    return (dc_plan_pair){ false };
 }
 
 static bool plans_differ(dc_track a, dc_track b, dc_site site)
 {
-    return both_recorded(a, b, site) && dc_rank_with_other_plan(a, b, site) >= 0;
+    return both_recorded(a, b, site) && dc_compare_plans(a, b, site).differ;
 }
 
 dc_site dc_first_plan_difference(dc_track a, dc_track b)

@@ -12,8 +12,14 @@ int dc_shared_positions(dc_track a, dc_track b);
 bool dc_cells_differ(dc_track a, dc_track b, dc_site site); /* false unless both are recorded */
 dc_site dc_first_difference(dc_track a, dc_track b);
 
-/* The first rank whose plans for that row do different arithmetic, or -1. */
-int dc_rank_with_other_plan(dc_track a, dc_track b, dc_site site);
+typedef struct {
+    bool differ; /* in the arithmetic that they do; otherwise the ranks are 0 */
+    int ranks[2];
+} dc_plan_pair;
+
+/* The first ranks whose plans for that row differ. With unequal numbers of ranks, a column may have
+ * moved between any two, so all must agree. */
+dc_plan_pair dc_compare_plans(dc_track a, dc_track b, dc_site site);
 dc_site dc_first_plan_difference(dc_track a, dc_track b);
 
 /* Whether some row of a tap before `tap` changed when it was computed again. Later rows may then

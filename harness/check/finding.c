@@ -52,15 +52,14 @@ static dc_op op_of(const dc_plan *a, const dc_plan *b)
 static void locate(json_t *out, dc_track a, dc_track b, dc_site site)
 {
     const dc_tap *tap = &dc_track_taps(a)->at[site.tap];
-    int other = dc_rank_with_other_plan(a, b, site), rank = DC_MAX(other, 0);
-    dc_plan x = dc_track_plan(a, site, rank % dc_track_n_ranks(a));
-    dc_plan y = dc_track_plan(b, site, rank % dc_track_n_ranks(b));
+    dc_plan_pair pair = dc_compare_plans(a, b, site);
+    dc_plan x = dc_track_plan(a, site, pair.ranks[0]), y = dc_track_plan(b, site, pair.ranks[1]);
     dc_json_extend(out, json_pack("{si so ss ss s[oo] sb}", "position", site.position, "layer",
                                   tap->layer < 0 ? json_null() : json_integer(tap->layer), "tensor",
                                   tap->name, "op", dc_op_names[op_of(&x, &y)], "plans",
-                                  plan_to_json(&x), plan_to_json(&y), "plans_differ", other >= 0));
-    if (other >= 0 || dc_track_n_ranks(b) == 1)
-        json_object_set_new(out, "rank", json_integer(rank % dc_track_n_ranks(b)));
+                                  plan_to_json(&x), plan_to_json(&y), "plans_differ", pair.differ));
+    if (pair.differ || dc_track_n_ranks(b) == 1)
+        json_object_set_new(out, "rank", json_integer(pair.ranks[1]));
 }
 
 /* The inputs of a first difference are equal. If the plans are too, and are ours, nothing excuses

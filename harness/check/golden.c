@@ -44,6 +44,17 @@ static json_t *tap_digests(const dc_session *s, const dc_recording *recording)
     return digests;
 }
 
+dc_status dc_golden_check_replaceable(const char *path, dc_error *err)
+{
+    dc_mapping file;
+    dc_status st = dc_file_map(&file, path, err);
+    if (st == DC_OK && file.size &&
+        !memmem(file.bytes, file.size, "\"detcheck\"", strlen("\"detcheck\"")))
+        st = dc_fail(err, "%s is not a golden, so it is not replaced; remove it first", path);
+    dc_file_unmap(&file);
+    return st == DC_NOT_FOUND ? DC_OK : st;
+}
+
 json_t *dc_golden_new(const dc_session *s)
 {
     return json_pack("{ss si si si ss s{so ss} s[]}", "detcheck", "golden", "format",

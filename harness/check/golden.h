@@ -14,6 +14,9 @@ dc_status dc_golden_load(json_t **out, const dc_session *s, dc_error *err);
 /* NULL if the baseline matches; else the details for the result. May replay the baseline. */
 json_t *dc_golden_compare(dc_session *s, const json_t *golden, const dc_run *baseline);
 
+/* Fails if there is a file at `path` that is neither empty nor a golden, however damaged. */
+dc_status dc_golden_check_replaceable(const char *path, dc_error *err);
+
 json_t *dc_golden_new(const dc_session *s);
 void dc_golden_add(json_t *golden, const dc_session *s, const dc_run *baseline);
 

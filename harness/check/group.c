@@ -1,6 +1,7 @@
 #include "harness/check/group.h"
 
 #include "base/clock.h"
+#include "harness/check/evidence.h"
 #include "harness/check/finding.h"
 #include "harness/check/golden.h"
 #include "harness/check/result.h"
@@ -10,8 +11,7 @@
 
 typedef struct {
     dc_session *s;
-    dc_run *runs; /* runs[0] is the baseline */
-    bool is_steady;
+    dc_run *runs;           /* runs[0] is the baseline */
     DC_LIST(dc_zoom) found; /* owns the findings */
 } group;
 
@@ -62,46 +62,17 @@ static bool repeats_differ(group *g, const dc_run *run)
     return conclude(g, &c, run, "repeats");
 }
 
-/* Copies that differ in a run with another finding tell the same story again. */
+/* Copies that differ in a run with another finding tell the same story again. Rescored ones
+ * may have been given different tokens. */
 static bool copies_differ(group *g, const dc_run *run, bool is_news)
 {
     const dc_prompts *prompts = &g->s->subject->prompts;
     dc_contrast c = DC_CONTRAST;
     for (int i = 0; i < prompts->n; i++)
-        if (prompts->at[i].original != i)
+        if (prompts->at[i].original != i && !run->scored)
             dc_contrast_add(&c, g->s, (dc_output){ run, 0, prompts->at[i].original },
                             (dc_output){ run, 0, i });
     return conclude(g, &c, run, is_news ? "copies" : NULL);
-}
-
-static bool requests_were_varied(const dc_session *s, const dc_run *a, const dc_run *b)
-{
-    bool varied = false;
-    for (int i = 0; i < s->subject->prompts.n && !varied; i++)
-        varied = dc_settings_differ(s, (dc_output){ a, 0, i }, (dc_output){ b, 0, i });
-    return varied;
-}
-
-/* Agreement means nothing unless the two runs were seen to do something different. */
-static void demand_evidence(dc_session *s, const dc_run *against, const dc_run *run,
-                            const char *axis)
-{
-    const dc_setting *setting = dc_setting_find(axis);
-    const char *field = setting ? dc_setting_evidence(setting) : "pid";
-    if (!field) {
-        if (!requests_were_varied(s, against, run))
-            dc_session_error(s,
-                             "%s: the variation did not take place: no prompt's settings differ "
-                             "from those in %s",
-                             run->id, against->id);
-        return;
-    }
-    const json_t *seen = dc_json_at(dc_json_at(run->json, "observed"), field);
-    if (!json_equal(seen, dc_json_at(dc_json_at(against->json, "observed"), field))) return;
-    char *value = json_dumps(seen, JSON_ENCODE_ANY);
-    dc_session_error(s, "%s: the variation did not take place: %s was %s, as in %s", run->id, field,
-                     value, against->id);
-    free(value);
 }
 
 /* One that the neighbour has at the same tap has been reported already. */
@@ -134,7 +105,7 @@ static void export_tuning(dc_session *s, const dc_run *run, const dc_run *agains
     free(path);
 }
 
-static void run_and_compare(group *g, dc_run *run, const dc_run *against, const dc_run_spec *spec)
+static void run_and_compare(group *g, dc_run *run, dc_run *against, const dc_run_spec *spec)
 {
     dc_session *s = g->s;
     dc_result_add_run(s, run, against ? against->id : NULL, spec->axis);
@@ -154,13 +125,13 @@ static void run_and_compare(group *g, dc_run *run, const dc_run *against, const 
     }
     dc_result_add_outputs(s, run);
     export_tuning(s, run, against);
-    if (against) demand_evidence(s, against, run, spec->axis);
+    if (against) dc_demand_evidence(s, against, run, spec->axis);
 
     bool varies = against && differs_from(g, against, run, spec->axis),
          wavers = repeats_differ(g, run);
     bool splits = copies_differ(g, run, !varies && !wavers);
-    if ((wavers && !against) || (varies && against == g->runs && dc_streq(spec->axis, "restarts")))
-        g->is_steady = false;
+    run->is_unsteady = wavers;
+    if (varies && dc_streq(spec->axis, "restarts")) against->is_unsteady = true;
     bool is_odd = has_anomalies(g, run, against, spec->axis);
     set_status(run, varies || wavers || splits || is_odd ? "diverged"
                     : against                            ? "identical"
@@ -173,31 +144,41 @@ static bool blames_an_axis(const json_t *finding)
     return dc_name_index(within_a_run, dc_json_string(finding, "axis")) < 0;
 }
 
-/* A control that disagrees is one more restart, and joins the runs. */
-static void run_control(group *g, dc_run *control)
+/* Runs `run` again, as `control`. One that disagrees is one more restart, and joins the runs. */
+static void run_control(group *g, dc_run *run, dc_run *control)
 {
     dc_session *s = g->s;
+    bool is_baseline = run == g->runs;
+    int stem = (int)(strlen(run->id) - (is_baseline ? strlen("baseline") : 0));
+    *control = (dc_run){ dc_format("%.*s%scontrol", stem, run->id, is_baseline ? "" : ","),
+                         run->settings, run->scored };
     dc_error err;
-    if (execute(s, control, "running", 1, &err) != DC_OK) {
-        g->is_steady = false;
-        return;
-    }
-    g->is_steady = !differs_from(g, g->runs, control, "restarts");
+    run->is_unsteady = execute(s, control, "running", 1, &err) != DC_OK;
+    if (run->is_unsteady) return;
+    run->is_unsteady = differs_from(g, run, control, "restarts");
     json_array_append_new(dc_json_at(s->result, "controls"),
-                          json_pack("{ss ss si}", "run", g->runs->id, "status",
-                                    g->is_steady ? "identical" : "diverged", "pid",
+                          json_pack("{ss ss si}", "run", run->id, "status",
+                                    run->is_unsteady ? "diverged" : "identical", "pid",
                                     dc_json_int(control->outcome.json, "observed.pid")));
-    if (g->is_steady) return;
-    dc_result_add_run(s, control, g->runs->id, "restarts");
+    if (!run->is_unsteady) return;
+    dc_result_add_run(s, control, run->id, "restarts");
     dc_result_add_outputs(s, control);
     set_status(control, "diverged");
+}
+
+static bool is_accuser(const group *g, const dc_run *run)
+{
+    for (int i = 0; i < g->found.n; i++)
+        if (g->found.at[i].sides[0].run == run && blames_an_axis(g->found.at[i].finding))
+            return true;
+    return false;
 }
 
 static void publish(group *g)
 {
     for (int i = 0; i < g->found.n; i++) {
         const dc_zoom *zoom = &g->found.at[i];
-        if (g->is_steady || !blames_an_axis(zoom->finding)) {
+        if (!zoom->sides[0].run->is_unsteady || !blames_an_axis(zoom->finding)) {
             if (!dc_worker_interrupted()) dc_zoom_in(g->s, zoom);
             json_array_append(dc_json_at(g->s->result, "findings"), zoom->finding);
         } else {
@@ -205,22 +186,22 @@ static void publish(group *g)
             dc_session_note(
                 g->s,
                 "%s cannot be blamed for a difference, since %s was not seen to repeat itself",
-                dc_json_string(zoom->finding, "axis"), g->runs->id);
+                dc_json_string(zoom->finding, "axis"), zoom->sides[0].run->id);
         }
         json_decref(zoom->finding);
     }
     free(g->found.at);
 }
 
-dc_group_result dc_group_check(dc_session *s, int first, int end, bool always_control)
+dc_run dc_group_check(dc_session *s, int first, int end, bool always_control)
 {
     const dc_run_spec *specs = s->scenario->matrix.runs.at + first;
     int n = end - first;
-    group g = { s, dc_alloc(n + 1, sizeof(dc_run)), .is_steady = true };
+    group g = { s, dc_alloc(2 * (size_t)n, sizeof(dc_run)) }; /* the second half is for controls */
     for (int i = 0; i < n; i++) {
         dc_run *run = &g.runs[i];
         *run = (dc_run){ specs[i].id, &specs[i].settings };
-        const dc_run *against = i ? &g.runs[specs[i].against - first] : NULL;
+        dc_run *against = i ? &g.runs[specs[i].against - first] : NULL;
         if (against && specs[i].settings.workload.decode_vs_prefill)
             run->scored = against->scored ? against->scored : against;
         run_and_compare(&g, run, against, &specs[i]);
@@ -231,18 +212,18 @@ dc_group_result dc_group_check(dc_session *s, int first, int end, bool always_co
         }
     }
 
-    bool wants_control = always_control && g.runs->outcome.json;
-    for (int i = 0; i < g.found.n; i++)
-        wants_control = wants_control || blames_an_axis(g.found.at[i].finding);
-    char *id = dc_format("%.*scontrol", (int)(strlen(specs->id) - strlen("baseline")), specs->id);
-    g.runs[n] = (dc_run){ id, &specs->settings };
-    if (wants_control && g.is_steady) run_control(&g, &g.runs[n]);
+    for (int i = 0; i < n; i++) {
+        bool is_wanted =
+            is_accuser(&g, &g.runs[i]) || (i == 0 && always_control && g.runs->outcome.json);
+        if (is_wanted && !g.runs[i].is_unsteady) run_control(&g, &g.runs[i], &g.runs[n + i]);
+    }
     publish(&g);
 
-    dc_group_result result = { g.runs[0], g.is_steady };
-    for (int i = 1; i <= n; i++)
+    dc_run baseline = g.runs[0];
+    for (int i = 1; i < 2 * n; i++) {
         dc_outcome_release(&g.runs[i].outcome);
-    free(id);
+        if (i >= n) free((char *)g.runs[i].id);
+    }
     free(g.runs);
-    return result;
+    return baseline;
 }

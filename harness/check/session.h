@@ -19,6 +19,7 @@ typedef struct dc_run {
     const char *id;
     const dc_settings *settings;
     const struct dc_run *scored; /* under `decode_vs_prefill`, the run whose outputs it scores */
+    bool is_unsteady;            /* it disagreed with one of its repeats, restarts or controls */
     dc_outcome outcome;          /* zeroed unless it ran */
     json_t *json;                /* its entry in the result, if it has one */
 } dc_run;

@@ -166,6 +166,7 @@ dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE 
                  model,
                  progress,
                  { recording, &model->taps, settings->tp, settings->prefix_cache },
+                 .observed.has_experts = model->config.n_experts > 0,
                  .requests = json_array(),
                  .anomalies = json_object() };
     dc_engine_options options = { *settings, .observer = { wants_tap, keep_row, &d },

@@ -64,16 +64,18 @@ static json_t *tactics_of(const dc_engine *engine, const dc_job *job)
                         hash.hex);
 }
 
-static json_t *setup_of(const dc_engine *engine, const dc_job *job)
+static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_job *job)
 {
     const dc_engine_settings *settings = &job->settings.engine;
     const dc_placement *placement = dc_engine_placement(engine);
     const dc_comm *comm = placement->comm;
     const dc_device *device = comm->devices[0];
     json_t *tuned_ops = json_array();
+    dc_numerics used = dc_engine_numerics(settings);
+    if (!o->has_experts) used.tuned_ops &= ~(1U << DC_OP_MOE);
+    if (comm->n_ranks == 1) used.tuned_ops &= ~(1U << DC_OP_ALLREDUCE);
     for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
-        if (dc_is_tuned(dc_engine_numerics(settings), op))
-            json_array_append_new(tuned_ops, json_string(dc_op_names[op]));
+        if (dc_is_tuned(used, op)) json_array_append_new(tuned_ops, json_string(dc_op_names[op]));
     return json_pack(
         "{si si ss si ss sb ss ss so ss so}", "ranks", comm->n_ranks, "devices",
         placement->devices.n, "collectives", comm->n_ranks > 1 ? comm->calls->name : "none",
@@ -102,7 +104,7 @@ json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const
                   dc_memory_names[!device->fills      ? DC_MEMORY_UNTOUCHED
                                   : device->fill_byte ? DC_MEMORY_NAN
                                                       : DC_MEMORY_ZEROS]));
-    dc_json_extend(json, setup_of(engine, job));
+    dc_json_extend(json, setup_of(o, engine, job));
     return json;
 }
 

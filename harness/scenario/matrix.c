@@ -135,6 +135,33 @@ static dc_status read_axes(axes *out, dc_document *document, const dc_node *map,
     return DC_OK;
 }
 
+/* A run that rescores takes its tokens from its neighbour, which must have all other settings. */
+static void move_to_end(axes *list, const char *name)
+{
+    for (int i = 0; i + 1 < list->n; i++) {
+        axis moved = list->at[i];
+        if (!dc_streq(moved.name, name)) continue;
+        list->at[i] = list->at[i + 1];
+        list->at[i + 1] = moved;
+    }
+}
+
+/* A schedule would overwrite these, so crossing it with them would vary nothing. */
+static dc_status check_schedules(const axes *vary, const axes *each, bool crossed, dc_error *err)
+{
+    static const char *const mixed[] = { "batch",     "prefill_chunk", "prefix_cache",
+                                         "kv_blocks", "traffic",       "history",
+                                         "order",     "length",        NULL };
+    const axes *lists[] = { each, vary };
+    for (int l = 0; l <= crossed && has_axis(vary, "schedules"); l++)
+        for (const axis *a = lists[l]->at; a < lists[l]->at + lists[l]->n; a++)
+            if (dc_name_index(mixed, a->name) >= 0 && (l == 0 || dc_node_count(a->values) > 1))
+                return dc_node_fail(
+                    err, a->values,
+                    "each schedule chooses its own %s, so the two cannot be crossed", a->name);
+    return DC_OK;
+}
+
 /* A long value, such as a list of prompts, goes by its number. */
 static void add_label(dc_text *id, const axis *a, int choice)
 {
@@ -220,6 +247,11 @@ dc_status dc_matrix_read(dc_matrix_spec *out, dc_document *document, const dc_no
     DC_TRY(dc_node_int(&out->repeats, dc_node_get(vary_node, "repeats"), "repeats", 1, MAX_REPEATS,
                        err));
     DC_TRY(dc_node_choice(&crossed, dc_node_get(root, "combine"), "combine", ways, err));
+    DC_TRY(check_schedules(&vary, &each, crossed, err));
+    if (crossed) {
+        move_to_end(&vary, "decode_vs_prefill");
+        move_to_end(&vary, "schedules");
+    }
     double n_runs = count_runs(&each, true) * count_runs(&vary, crossed);
     if (n_runs > MAX_RUNS)
         return dc_node_fail(err, vary_node ? vary_node : root,

@@ -93,6 +93,17 @@ static dc_status check_choices(const dc_node *node, const char *what, const char
     return DC_OK;
 }
 
+static dc_status check_axes(const dc_node *node, dc_error *err)
+{
+    static const char *const others[] = { "restarts", "repeats", "copies", NULL };
+    for (int i = 0; i < dc_node_count(node); i++) {
+        const dc_node *name = dc_node_at(node, i);
+        if (!dc_setting_find(name->text) && dc_name_index(others, name->text) < 0)
+            return dc_node_fail(err, name, "expect.axis: there is no axis '%.60s'", name->text);
+    }
+    return DC_OK;
+}
+
 static dc_status read_expect(json_t **out, const dc_node *node, dc_error *err)
 {
     static const char *const verdicts[] = { "identical", "diverged", NULL };
@@ -105,6 +116,7 @@ static dc_status read_expect(json_t **out, const dc_node *node, dc_error *err)
     int verdict = describes_findings;
     if (is_map) DC_TRY(dc_node_check_keys(node, "expect", keys, err));
     DC_TRY(dc_node_choice(&verdict, given, "expect", verdicts, err));
+    DC_TRY(check_axes(dc_node_get(node, "axis"), err));
     DC_TRY(check_choices(dc_node_get(node, "class"), "expect.class", classes, err));
     DC_TRY(check_choices(dc_node_get(node, "op"), "expect.op", dc_op_names, err));
     if (describes_findings && !verdict)
