@@ -60,7 +60,8 @@ static void check_vendor(tally *total, dc_device *device)
 {
     dc_error err;
     bool is_open = device->backend->open_vendor(device, &err) == DC_OK;
-    say("vendor", is_open ? device->vendor : err.message);
+    say(device->failed ? "ERROR" : "vendor", is_open ? device->vendor : err.message);
+    total->has_errors |= device->failed;
     if (is_open) check_kernels(total, device, true);
 }
 

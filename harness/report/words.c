@@ -70,6 +70,11 @@ char *dc_words_headline(const json_t *result)
     if (first && dc_streq(dc_json_string(first, "class"), "sampling"))
         return visible(
             dc_format("%s changes the tokens, from equal logits", dc_json_string(first, "run")));
+    if (first && dc_json_at(first, "tensor") &&
+        dc_streq(dc_json_string(first, "run"), dc_json_string(first, "against")))
+        return visible(dc_format("the %s of one prompt differ within %s, first at %s",
+                                 dc_json_string(first, "axis"), dc_json_string(first, "run"),
+                                 dc_json_string(first, "tensor")));
     if (first && dc_json_at(first, "tensor"))
         return visible(dc_format("%s changes the %s, first at %s", dc_json_string(first, "run"),
                                  compared, dc_json_string(first, "tensor")));

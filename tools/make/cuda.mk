@@ -15,8 +15,9 @@ gpusim:
 
 else
 
-CUDA_ROOT := $(dir $(realpath $(NVCC)))..
-header = $(firstword $(wildcard $(CUDA_ROOT)/include/$(1) /usr/include/$(1)))
+CUDA_ROOT := $(realpath $(dir $(realpath $(NVCC)))..)
+CUDA_INCLUDE := $(patsubst %/cuda.h,%,$(firstword $(wildcard $(CUDA_ROOT)/include/cuda.h $(CUDA_ROOT)/targets/*/include/cuda.h)))
+header = $(firstword $(wildcard $(CUDA_INCLUDE)/$(1) /usr/include/$(1)))
 CUBLAS_H := $(call header,cublasLt.h)
 NCCL_H := $(call header,nccl.h)
 WITHOUT := $(if $(CUBLAS_H),,kernels/cuda/cublas.c tools/gpusim/cublaslt.c) \
@@ -27,7 +28,7 @@ BUILD_NOTE := $(if $(CUBLAS_H),,Built without cuBLAS: there is no cublasLt.h.) \
 # Device code does not depend on the host's compiler or flags, so all builds share it.
 IMAGES ?= build/cuda
 CUDA_FLAGS := -DDC_HAVE_CUDA $(if $(CUBLAS_H),-DDC_HAVE_CUBLAS) $(if $(NCCL_H),-DDC_HAVE_NCCL) \
-	-DDC_IMAGES=\"$(IMAGES)\" -I$(IMAGES) -idirafter $(CUDA_ROOT)/include
+	-DDC_IMAGES=\"$(IMAGES)\" -I$(IMAGES) $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_INCLUDE)))
 
 # All SASS is compiled from one PTX, the very one that the simulator runs.
 ARCHS := $(filter sm_80 sm_89 sm_90 sm_100,$(shell $(NVCC) --list-gpu-code))
