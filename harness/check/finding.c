@@ -69,6 +69,13 @@ static const char *classify(const dc_session *s, const dc_contrast *c, const jso
     dc_tap_kind kind = s->subject->model->taps.at[c->site.tap].kind;
     if (kind > DC_TAP_LOGITS) return dc_settings_differ(s, c->a, c->b) ? "sampling" : "bug";
     bool is_hidden = dc_json_bool(json_array_get(dc_json_at(finding, "plans"), 0), "hidden");
+    /* Ranks that share a KV head compute a copy each, and only one is recorded. Ours are equal by
+     * construction; a vendor's need not be. */
+    for (int side = 0; kind == DC_TAP_ATTN && side < 2; side++) {
+        const json_t *observed = dc_json_at((side ? c->b : c->a).run->json, "observed");
+        is_hidden |= dc_streq(dc_json_string(observed, "matmul"), "vendor") &&
+                     dc_json_int(observed, "ranks") > 1;
+    }
     if (is_hidden || dc_json_bool(finding, "plans_differ")) return "unknown";
     return dc_was_revised(dc_output_track(s, c->a), c->site.tap) ||
                    dc_was_revised(dc_output_track(s, c->b), c->site.tap)
