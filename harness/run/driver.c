@@ -47,7 +47,8 @@ static void keep_anomalies(driver *d, const dc_step *step)
     static const char *const kinds[] = {
         [DC_NOT_FINITE] = "not_finite", [DC_RANKS_DISAGREE] = "ranks_disagree"
     };
-    for (const dc_anomaly *a = step->anomalies; a < step->anomalies + step->n_anomalies; a++) {
+    for (int i = 0; i < step->n_anomalies; i++) {
+        const dc_anomaly *a = &step->anomalies[i];
         const dc_slice *slice = step->slices;
         int offset = a->row;
         for (; offset >= slice->n_rows; slice++)
