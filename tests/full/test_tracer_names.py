@@ -127,6 +127,7 @@ def test_traces_are_replaced_only_on_request(tmp_path):
 
     (folder / "model.safetensors").write_text("not a trace")
     record(IDS[2:], overwrite=True)
+    assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
     (folder / "model.safetensors").unlink()
     assert [trace.tokens for trace in read_all(folder)] == [[1, 2, 3, 4]]
 

@@ -84,6 +84,13 @@ def test_left_padding_without_positions_warns(traced):
     assert [trace.tokens for trace in traces] == PROMPTS
 
 
+@pytest.mark.filterwarnings("error::detcheck.TraceWarning")
+def test_a_model_without_position_ids_does_not_warn(traced):
+    model = build("bloom")
+    _, traces = traced(model, lambda: model(**padded("left")))
+    assert [trace.tokens for trace in traces] == PROMPTS
+
+
 @pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"prefill_chunk_size": 4}], ids=str)
 @pytest.mark.parametrize("family", ["gpt2", "mistral", "gpt_neox", "mixtral"])
 def test_generate_against_one_forward(family, options, traced):

@@ -205,12 +205,10 @@ static void release_held(recorder *r)
 static bool on_node(struct ggml_tensor *node, bool is_asking, void *context)
 {
     recorder *r = context;
+    if (is_asking) note_rounding(&r->rounding, node);
     site at = site_of(node);
     bool is_wanted = at.rule && wants(r, at.layer, at.rule->tap) && !ggml_is_empty(node);
-    if (is_asking) {
-        note_rounding(&r->rounding, node);
-        return is_wanted;
-    }
+    if (is_asking) return is_wanted;
     if (!is_wanted) return true; /* false would end the pass */
     if (r->held.rule && (r->held.layer != at.layer || strcmp(r->held.rule->tap, at.rule->tap) != 0))
         release_held(r);

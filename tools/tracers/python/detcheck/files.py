@@ -33,7 +33,10 @@ class Sequence:
                 tensors[f"{tap}.positions"] = positions.to(torch.int32)
         partial = path.with_name(path.name + ".partial")
         try:
+            partial.touch()
+            usual_mode = partial.stat().st_mode  # safetensors lets only the owner read its files
             save_file(tensors, partial, {"detcheck_trace": "1"} | metadata | self.metadata)
+            partial.chmod(usual_mode)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

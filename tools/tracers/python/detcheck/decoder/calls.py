@@ -1,5 +1,6 @@
 """Follows a model's forward calls. The KV cache tells which sequences a call continues."""
 
+import inspect
 import warnings
 from contextlib import ExitStack
 from typing import Any
@@ -23,6 +24,7 @@ class Calls:
     def __init__(self, stack: ExitStack, recorder: Recorder, model: PreTrainedModel) -> None:
         self.recorder = recorder
         self.wants_logits = model.get_output_embeddings() is not None and recorder.claim("logits")
+        self.takes_positions = "position_ids" in inspect.signature(model.forward).parameters
         self.batch_of: WeakKeyDictionary[Cache, Batch] = WeakKeyDictionary()
         self.latest: Batch | None = None  # that of the last call
         self.generating: Batch | None = None  # that which `generate` is extending
@@ -43,7 +45,8 @@ class Calls:
         cache = _cache_among(list(arguments.values()))
         batch, n_past = self._place(len(ids), cache)
         step = Step(batch, ids, arguments.get("attention_mask"), n_past)
-        _check_positions(step, arguments.get("position_ids"), n_past)
+        if self.takes_positions:
+            _check_positions(step, arguments.get("position_ids"), n_past)
 
         with self.recorder.recording(step, ids.device):
             output = forward(*args, **kwargs)
