@@ -35,7 +35,7 @@ test:
 test-full:
 	@tools/packages.sh install build python clang
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
-	@$(SUBMAKE) all
+	@$(SUBMAKE) all $(BUILD)/bench-sensitivity
 	@$(SUBMAKE) all BUILD=$(BUILD)/gcc CC=gcc
 	@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang
 	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q tests/full
@@ -43,8 +43,9 @@ test-full:
 bench:
 	@tools/packages.sh install build python
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
-	@$(SUBMAKE) $(BUILD)/bench-engine
+	@$(SUBMAKE) all $(BUILD)/bench-engine
 	$(VENV)/bin/python tools/bench/compare.py $(BUILD)/bench-engine
+	$(VENV)/bin/python tools/bench/diagnosis.py $(BUILD)/detcheck
 
 bundle:
 	@tools/packages.sh install build test

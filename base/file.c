@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -150,4 +151,33 @@ char *dc_path_resolve(const char *folder, const char *path)
     if (home && dc_starts_with(path, "~/")) return dc_format("%s%s", home, path + 1);
     if (path[0] == '/' || dc_streq(folder, ".")) return dc_strdup(path);
     return dc_format("%s%s%s", folder, dc_ends_with(folder, "/") ? "" : "/", path);
+}
+
+char *dc_path_absolute(const char *path)
+{
+    char *real = realpath(path, NULL);
+    return real ? real : dc_strdup(path);
+}
+
+dc_status dc_path_make_scratch(char **folder, dc_error *err)
+{
+    const char *root = getenv("TMPDIR");
+    *folder = dc_format("%s/detcheck-XXXXXX", root && *root ? root : "/tmp");
+    if (mkdtemp(*folder)) return DC_OK;
+    dc_error_set(err, "cannot make %s (see TMPDIR): %s", *folder, strerror(errno));
+    free(*folder);
+    *folder = NULL;
+    return DC_ERROR;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
+{
+    remove(path);
+    return 0;
+}
+
+void dc_path_remove_scratch(char *folder)
+{
+    if (folder) nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    free(folder);
 }

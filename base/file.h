@@ -22,6 +22,11 @@ void dc_file_unmap(dc_mapping *mapping); /* accepts a zeroed one */
 /* A file in TMPDIR that has no name, so nothing is left behind however the process ends. */
 dc_status dc_file_scratch(int *fd, dc_error *err);
 
+/* A new folder in TMPDIR, for files that need names. Removing it frees the path, which may be NULL.
+ */
+dc_status dc_path_make_scratch(char **folder, dc_error *err);
+void dc_path_remove_scratch(char *folder);
+
 bool dc_fd_write(int fd, const void *bytes, size_t size); /* all of it, or false with errno */
 
 bool dc_path_exists(const char *path);
@@ -32,5 +37,6 @@ dc_status dc_path_make_folders(const char *folder, dc_error *err);
 DC_NONNULL char *dc_path_folder(const char *path); /* "." for a bare name */
 DC_NONNULL char *dc_path_stem(const char *path);   /* without folder and extension */
 DC_NONNULL char *dc_path_resolve(const char *folder, const char *path); /* expands ~/ too */
+DC_NONNULL char *dc_path_absolute(const char *path); /* as it is, if it does not exist */
 
 #endif

@@ -199,3 +199,10 @@ json_t *dc_json_from_string(const char *string)
 {
     return string ? dc_json_from_bytes(string, strlen(string)) : json_null();
 }
+
+json_t *dc_json_rounded(double value, int digits)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.*g", digits, value);
+    return dc_json_from_float(strtof(text, NULL));
+}

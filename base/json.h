@@ -31,6 +31,7 @@ dc_ints dc_json_to_ints(const json_t *array);
 
 /* The shortest decimal that reads back as the same float, or "nan", "inf" or "-inf". */
 json_t *dc_json_from_float(float value);
+json_t *dc_json_rounded(double value, int digits); /* the same, to so many significant digits */
 float dc_json_to_float(const json_t *value);
 
 json_t *dc_json_from_bytes(const char *bytes, size_t size); /* U+FFFD for what is not UTF-8 */

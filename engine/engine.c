@@ -1,5 +1,6 @@
 #include "engine/engine.h"
 
+#include "engine/faults/faults.h"
 #include "engine/serve/sampler.h"
 
 #include <string.h>
@@ -11,6 +12,8 @@ struct dc_engine {
     dc_pass pass;
     const dc_tokenizer *tokenizer;
     json_t *tuning;
+    dc_faults *faults; /* or NULL, as is the auditor */
+    dc_auditor *auditor;
     float *logits, *scores; /* one row each */
 };
 
@@ -31,6 +34,9 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
                      &load);
     }
     DC_TRY(p->comm->calls->wait(p->comm, err));
+    e->faults =
+        dc_faults_plant(&s->faults, p, &e->scheduler, options->n_pages, options->n_positions);
+    if (options->audit) e->auditor = dc_auditor_new(options->audit, p, options->n_pages);
     bool tunes =
         dc_is_tuned(p->numerics, DC_OP_MATMUL) && (s->autotune || options->tuning.imported);
     return tunes ? dc_tune(&e->tuning, p, &options->tuning, err) : DC_OK;
@@ -63,6 +69,8 @@ void dc_engine_free(dc_engine *e)
 {
     if (!e) return;
     dc_pass *p = &e->pass;
+    dc_auditor_free(e->auditor);
+    dc_faults_free(e->faults);
     for (int r = 0; r < p->sharding.n_ranks; r++)
         dc_rank_release(&p->ranks[r], p->model);
     dc_placement_release(&e->placement);
@@ -123,26 +131,34 @@ static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
     }
 }
 
-/* Plain greedy decoding needs only what the device found; all else is done here, from the logits.
- */
+static dc_choice sample(dc_engine *e, const dc_sequence *s, const dc_sequence *penalised_as)
+{
+    int vocab = e->pass.model->config.vocab, position = dc_sequence_frontier(s) + 1;
+    memcpy(e->scores, e->logits, vocab * sizeof(float));
+    dc_sampler_penalise(e->scores, vocab, penalised_as);
+    dc_sampler_heat(e->scores, vocab, &s->generate);
+    return dc_sampler_choose(e->scores, vocab, &s->generate,
+                             e->faults ? dc_faults_draw_position(e->faults, s, position)
+                                       : position);
+}
+
+/* Plain greedy decoding needs only what the device found. All else is done on the host. */
 static dc_choice choose(dc_engine *e, const dc_sequence *s, int output)
 {
-    int vocab = e->pass.model->config.vocab, n_tokens = dc_sequence_frontier(s) + 1;
+    int vocab = e->pass.model->config.vocab;
     dc_top top = e->pass.tops[output];
     dc_choice choice = { .token = top.token, .margin = top.margin, .n_ties = top.n_ties };
-    bool is_plain = dc_sampler_is_plain(&s->generate) && !dc_pass_wants_scores(&e->pass);
+    bool is_plain =
+        dc_sampler_is_plain(&s->generate) && !e->faults && !dc_pass_wants_scores(&e->pass);
     if (s->logits_digest || s->forced.n || !is_plain)
         dc_pass_read_logits(e->logits, &e->pass, output);
     if (s->logits_digest) dc_digest_add(s->logits_digest, e->logits, vocab * sizeof(float));
-    if (!is_plain) {
-        memcpy(e->scores, e->logits, vocab * sizeof(float));
-        dc_sampler_score(e->scores, vocab, &s->generate, s->tokens.at, s->n_prompt, n_tokens);
-        choice = dc_sampler_choose(e->scores, vocab, &s->generate, n_tokens);
-    }
+    if (!is_plain) choice = sample(e, s, e->faults ? dc_faults_penalised_as(e->faults, s) : s);
     int next = s->forced.n ? s->forced.at[s->choices.n] : choice.token;
     choice.logprob =
         (next == top.token ? 0.0f : e->logits[next] - e->logits[top.token]) - top.log_sum;
     dc_pass_record_choice(&e->pass, output, is_plain ? NULL : e->scores, choice.token);
+    if (e->auditor) dc_auditor_judge_choice(e->auditor, output, e->scores, choice.token);
     return choice;
 }
 
@@ -151,6 +167,8 @@ dc_status dc_engine_step(dc_engine *e, dc_error *err)
     dc_scheduler *scheduler = &e->scheduler;
     DC_TRY(dc_scheduler_plan(scheduler, err));
     lay_out(&e->batch, scheduler->step.at, scheduler->step.n);
+    if (e->faults) dc_faults_begin_step(e->faults);
+    if (e->auditor) dc_auditor_begin_step(e->auditor, scheduler->step.at, scheduler->step.n);
     DC_TRY(dc_pass_run(&e->pass, &e->batch, err));
     for (int i = 0, output = 0; i < scheduler->step.n; i++) {
         dc_slice slice = scheduler->step.at[i];
@@ -188,4 +206,16 @@ json_t *dc_engine_tuning(const dc_engine *e)
 const dc_placement *dc_engine_placement(const dc_engine *e)
 {
     return &e->placement;
+}
+
+json_t *dc_engine_export_tuning(const dc_engine *e)
+{
+    json_t *file = json_deep_copy(e->tuning);
+    if (e->faults) dc_faults_export_tuning(e->faults, file);
+    return file;
+}
+
+const dc_auditor *dc_engine_auditor(const dc_engine *e)
+{
+    return e->auditor;
 }

@@ -3,7 +3,7 @@
 #ifndef DC_ENGINE_H
 #define DC_ENGINE_H
 
-#include "engine/forward/pass.h"
+#include "engine/audit/auditor.h"
 #include "engine/placement.h"
 #include "engine/serve/scheduler.h"
 #include "engine/tuning.h"
@@ -14,6 +14,7 @@ typedef struct {
     int n_positions; /* in the longest sequence */
     bool unrecorded; /* only to measure what recording costs */
     dc_observer observer;
+    const dc_audit_options *audit; /* or NULL */
     dc_tuning_source tuning;
     const dc_tokenizer *tokenizer; /* for stop strings; borrowed */
     bool fills;                    /* all device memory with `fill_byte` before its first use */
@@ -50,6 +51,8 @@ dc_step dc_engine_last_step(const dc_engine *engine);
 const dc_placement *dc_engine_placement(const dc_engine *engine);
 
 const dc_scheduler *dc_engine_scheduler(const dc_engine *engine);
+const dc_auditor *dc_engine_auditor(const dc_engine *engine); /* or NULL */
 json_t *dc_engine_tuning(const dc_engine *engine); /* the tuning file in use, or NULL; borrowed */
+json_t *dc_engine_export_tuning(const dc_engine *engine); /* as it would save that; or NULL */
 
 #endif

@@ -3,6 +3,7 @@
 #ifndef DC_ENGINE_SETTINGS_H
 #define DC_ENGINE_SETTINGS_H
 
+#include "engine/faults/names.h"
 #include "kernels/cpu/cpu.h"
 
 typedef enum { DC_BACKEND_AUTO, DC_BACKEND_CPU, DC_BACKEND_CUDA } dc_backend_choice;
@@ -23,6 +24,7 @@ typedef struct {
     bool prefix_cache, autotune;
     int kv_blocks; /* pages in the KV pool; 0 for as many as are needed */
     int timeout;   /* seconds that a step may take; a collective gets half */
+    dc_fault_set faults;
 } dc_engine_settings;
 
 static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)

@@ -15,7 +15,8 @@ static dc_exact rounded(dc_exact x, dc_dtype dtype)
     static const double subnormal[] = {
         [DC_FP32] = 0x1p-150, [DC_FP16] = 0x1p-25, [DC_BF16] = 0x1p-134
     };
-    x.bound += fmax((fabs(x.value) + x.bound) * relative[dtype], subnormal[dtype]);
+    double error = (fabs(x.value) + x.bound) * relative[dtype];
+    x.bound += DC_MAX(subnormal[dtype], error);
     return x;
 }
 
@@ -24,6 +25,18 @@ static dc_exact plus(dc_exact a, dc_exact b, dc_dtype dtype)
 {
     dc_exact sum = rounded((dc_exact){ a.value + b.value, a.bound + b.bound }, DC_FP32);
     return dtype == DC_FP32 ? sum : rounded(sum, dtype);
+}
+
+/* A chain of n FMAs. Each rounds a partial sum, so the error is at most U times the sum of the
+ * partial sums' sizes; the divisor covers the errors' effect on those. */
+static dc_exact chain_of(const float *x, const float *y, int n)
+{
+    double sum = 0, sizes = 0;
+    for (int i = 0; i < n; i++) {
+        sum += (double)x[i] * y[i];
+        sizes += fabs(sum);
+    }
+    return (dc_exact){ sum, (U * sizes + n * 0x1p-150) / (1 - n * U) };
 }
 
 bool dc_exact_admits(dc_exact exact, float result)
@@ -36,10 +49,23 @@ dc_exact dc_oracle_add(float a, float b, dc_dtype dtype)
     return plus((dc_exact){ a, 0 }, (dc_exact){ b, 0 }, dtype);
 }
 
-dc_exact dc_oracle_rotate(float x, float partner, double cosine, double sine, dc_dtype dtype)
+dc_exact dc_oracle_round(dc_exact x, dc_dtype dtype)
 {
-    return plus(rounded((dc_exact){ x * cosine, 0 }, DC_FP32), (dc_exact){ partner * sine, 0 },
-                dtype);
+    return rounded(x, dtype);
+}
+
+dc_exact dc_oracle_rotate(float x, float partner, dc_turn turn, dc_dtype dtype)
+{
+    dc_exact turned = { partner * turn.sine,
+                        turn.error * (fabs((double)x) + fabs((double)partner)) };
+    return plus(rounded((dc_exact){ x * turn.cosine, 0 }, DC_FP32), turned, dtype);
+}
+
+/* The exponential errs by 2U, and the sum, the division and the product by U each. */
+dc_exact dc_oracle_gate(float logit, float y, dc_dtype dtype)
+{
+    double gated = y / (1 + exp(-(double)logit));
+    return rounded((dc_exact){ gated, 6 * U * fabs(gated) + fabs((double)y) * EXP_FLOOR }, dtype);
 }
 
 /* Each kind is x times a function of exp(-t). Up to 5 roundings in t become a relative error of
@@ -83,26 +109,22 @@ dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan
         return plus(hidden_dot(x, w, plan), (dc_exact){ bias, 0 }, plan->dtype);
     dc_exact total = { 0, 0 };
     for (int start = 0; start < plan->terms; start += plan->segment) {
-        dc_exact chain = { 0, 0 };
-        for (int k = start; k < DC_MIN(start + plan->segment, plan->terms); k++)
-            chain = plus(chain, (dc_exact){ (double)x[k] * w[k], 0 }, DC_FP32);
+        dc_exact chain = chain_of(x + start, w + start, DC_MIN(plan->segment, plan->terms - start));
         total = plus(total, rounded(chain, plan->partial), plan->partial);
     }
     return plus(total, (dc_exact){ bias, 0 }, plan->dtype);
 }
 
-/* Whatever the order, no partial sum is larger than the sum of the sizes. */
+/* Whatever the order, no partial sum is larger than that of all the parts of one sign. */
 dc_exact dc_oracle_reduce(const float *parts, int n, dc_dtype dtype)
 {
-    dc_exact sizes = { 0, 0 };
-    double sum = 0;
-    for (int i = 0; i < n; i++) {
-        sum += parts[i];
-        sizes.value += fabs((double)parts[i]);
-    }
+    double sums[2] = { 0, 0 };
+    for (int i = 0; i < n; i++)
+        sums[parts[i] < 0] += parts[i];
+    dc_exact largest = { fmax(sums[0], -sums[1]), 0 };
     for (int hop = 1; hop < n; hop++)
-        sizes = plus(sizes, (dc_exact){ 0, 0 }, dtype);
-    return (dc_exact){ sum, sizes.bound };
+        largest = plus(largest, (dc_exact){ 0, 0 }, dtype);
+    return (dc_exact){ sums[0] + sums[1], largest.bound };
 }
 
 /* Each exponential errs by 2U and by the rounding of its argument; the sum and the division add n.
@@ -179,10 +201,7 @@ void dc_oracle_norm(dc_exact *out, const dc_norm_args *args)
 
 static dc_exact score_of(const dc_head *head, int key)
 {
-    dc_exact chain = { 0, 0 };
-    const float *k = head->keys + key * head->stride;
-    for (int d = 0; d < head->head_dim; d++)
-        chain = plus(chain, (dc_exact){ (double)head->q[d] * k[d], 0 }, DC_FP32);
+    dc_exact chain = chain_of(head->q, head->keys + key * head->stride, head->head_dim);
     double score = chain.value * head->scale;
     return (dc_exact){ score, chain.bound * head->scale + 2 * U * fabs(score) };
 }

@@ -12,8 +12,16 @@ typedef struct {
 
 bool dc_exact_admits(dc_exact exact, float result); /* never a NaN */
 
+dc_exact dc_oracle_round(dc_exact x, dc_dtype dtype); /* widens it by one rounding */
 dc_exact dc_oracle_add(float a, float b, dc_dtype dtype);
-dc_exact dc_oracle_rotate(float x, float partner, double cosine, double sine, dc_dtype dtype);
+
+typedef struct {
+    double cosine, sine;
+    double error; /* the most by which a correct table's entries differ from those */
+} dc_turn;
+
+dc_exact dc_oracle_rotate(float x, float partner, dc_turn turn, dc_dtype dtype);
+dc_exact dc_oracle_gate(float logit, float y, dc_dtype dtype); /* y times the logistic function */
 dc_exact dc_oracle_activate(float x, float factor, dc_activation kind, dc_dtype dtype);
 
 /* One output of a matmul, from plan->terms elements of x and w. */

@@ -82,8 +82,7 @@ dc_plan dc_plan_for_row(dc_plan plan, int row, int position)
     return plan;
 }
 
-/* The rank at which the ring starts to sum one column of the plan's row. */
-static int ring_start(const dc_plan *plan, int column)
+int dc_plan_ring_start(const dc_plan *plan, int column)
 {
     long long chunk = DC_CEIL_DIV((long long)plan->rows * plan->width, plan->ranks);
     return (int)(((long long)plan->row * plan->width + column) / chunk + 1) % plan->ranks;
@@ -109,7 +108,7 @@ bool dc_plan_same_reduction(const dc_plan *a, const dc_plan *b)
     if (a->reduction != b->reduction) return false;
     if (a->reduction == DC_REDUCE_NCCL) return same_place(a, b);
     for (int column = 0; column < a->width; column++)
-        if (ring_start(a, column) != ring_start(b, column)) return false;
+        if (dc_plan_ring_start(a, column) != dc_plan_ring_start(b, column)) return false;
     return true;
 }
 
@@ -127,70 +126,4 @@ int dc_plan_splits(const dc_plan *plan)
 {
     if (plan->vendor.library) return DC_MAX(plan->vendor.splits, 1);
     return plan->segment ? DC_CEIL_DIV(plan->terms, plan->segment) : 1;
-}
-
-const char *dc_plan_tactic(const dc_plan *plan)
-{
-    if (plan->vendor.library) return "vendor";
-    if (plan->lanes) return "lanes";
-    if (plan->order) return "by-first-use";
-    if (plan->op != DC_OP_MATMUL && plan->op != DC_OP_ATTENTION) return "fixed";
-    if (dc_plan_splits(plan) == 1) return "one-pass";
-    if (plan->op == DC_OP_ATTENTION) return "split-kv";
-    return plan->partial == DC_FP32 ? "split-k" : "split-k-in-place";
-}
-
-static void describe_vendor(dc_text *out, const dc_plan *plan)
-{
-    /* By cublasLtReductionScheme_t. */
-    static const char *const schemes[] = { "", "in place", "in fp32", "", "in the output's type" };
-    const dc_vendor_plan *v = &plan->vendor;
-    if (v->library == DC_OPENBLAS) {
-        dc_text_printf(out, "K=%d by OpenBLAS sgemm on %d thread%s", plan->terms, v->threads,
-                       dc_plural(v->threads));
-        return;
-    }
-    dc_text_printf(out, "K=%d by cuBLASLt algorithm %d", plan->terms, v->algorithm);
-    if (v->tile_m) dc_text_printf(out, ", tile %dx%d", v->tile_m, v->tile_n);
-    if (v->splits > 1)
-        dc_text_printf(out, ", %d splits added %s", v->splits,
-                       v->scheme < DC_COUNT(schemes) ? schemes[v->scheme] : "somehow");
-}
-
-static void describe_reduction(dc_text *out, const dc_plan *plan)
-{
-    dc_text_printf(out, " on each of %d ranks, then %s all-reduce in %s", plan->ranks,
-                   plan->reduction == DC_REDUCE_NCCL ? "NCCL's" : "a ring",
-                   dc_dtype_names[plan->dtype]);
-    if (plan->ranks <= 2 || plan->reduction == DC_REDUCE_NCCL) return;
-    int first = ring_start(plan, 0), last = ring_start(plan, plan->width - 1);
-    if (first == last)
-        dc_text_printf(out, " from rank %d", first);
-    else
-        dc_text_printf(out, " from ranks %d to %d, by column", first, last);
-}
-
-void dc_plan_describe(dc_text *out, const dc_plan *plan)
-{
-    int splits = dc_plan_splits(plan);
-    if (plan->vendor.library)
-        describe_vendor(out, plan);
-    else if (plan->lanes)
-        dc_text_printf(out, "%d elements over %d lanes", plan->terms, plan->lanes);
-    else if (plan->order)
-        dc_text_printf(
-            out, "%d experts, added in %s in the order in which the step first uses them (%04x)",
-            plan->terms, dc_dtype_names[plan->dtype], plan->order >> 8 & 0xffff);
-    else if (plan->op == DC_OP_ATTENTION && splits > 1)
-        dc_text_printf(out, "%d keys in %d splits of %d", plan->terms, splits, plan->segment);
-    else if (plan->op == DC_OP_ATTENTION)
-        dc_text_printf(out, "%d key%s in one pass", plan->terms, dc_plural(plan->terms));
-    else if (plan->op == DC_OP_MATMUL && splits > 1)
-        dc_text_printf(out, "K=%d in %d splits of %d, added in %s", plan->terms, splits,
-                       plan->segment, dc_dtype_names[plan->partial]);
-    else if (plan->op == DC_OP_MATMUL)
-        dc_text_printf(out, "K=%d in one pass", plan->terms);
-    else
-        dc_text_printf(out, "one fixed order, rounded to %s", dc_dtype_names[plan->dtype]);
-    if (plan->ranks) describe_reduction(out, plan);
 }

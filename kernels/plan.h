@@ -22,6 +22,7 @@ typedef enum {
     DC_OP_ROUTER,
     DC_OP_SCORES,
     DC_OP_SAMPLE,
+    DC_N_OPS,
 } dc_op;
 
 extern const char *const dc_op_names[];       /* by dc_op; NULL ends both */
@@ -104,8 +105,7 @@ bool dc_plan_same(const dc_plan *a, const dc_plan *b);
 
 bool dc_plan_is_hidden(const dc_plan *plan); /* some library chooses an order */
 
-int dc_plan_splits(const dc_plan *plan); /* the number of segments */
-const char *dc_plan_tactic(const dc_plan *plan);
-void dc_plan_describe(dc_text *out, const dc_plan *plan); /* "4 K-splits of 32, added in fp32" */
+int dc_plan_splits(const dc_plan *plan);                 /* the number of segments */
+int dc_plan_ring_start(const dc_plan *plan, int column); /* the rank that starts to sum it */
 
 #endif

@@ -118,6 +118,13 @@ command detcheck(const char *arguments)
 
 command run_scenario(const char *yaml, const char *arguments)
 {
+    return diagnose_scenario(
+        yaml,
+        FORMAT("--set 'diagnose={fix: false, threshold: false, shrink: false}' %s", arguments));
+}
+
+command diagnose_scenario(const char *yaml, const char *arguments)
+{
     write_file("s.yaml", yaml);
     return detcheck(FORMAT("run s.yaml --out out %s", arguments));
 }

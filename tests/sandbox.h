@@ -35,8 +35,9 @@ pid_t start_detcheck(const char *arguments);
 command finish_detcheck(pid_t pid);
 command detcheck(const char *arguments);
 
-/* Writes s.yaml and runs it with --out out. */
+/* These write s.yaml and run it with --out out: up to a finding's class, and all the way. */
 command run_scenario(const char *yaml, const char *arguments);
+command diagnose_scenario(const char *yaml, const char *arguments);
 
 #define EXITS(c, wanted)                                                                   \
     ck_assert_msg((c).status == (wanted), "exit status %d:\n%.2000s\n%.1000s", (c).status, \

@@ -17,6 +17,8 @@
     X(divergence)     \
     X(verdict)        \
     X(run)            \
+    X(audit)          \
+    X(diagnosis)      \
     X(sampler)        \
     X(serving)        \
     X(tuning)         \
@@ -31,8 +33,11 @@
 #define DECLARE_SUITE(name) void name##_suite(TCase *tests);
 EACH_SUITE(DECLARE_SUITE)
 
-#define ADD(test) tcase_add_test(tests, test)
-#define ADD_LOOP(test, n) tcase_add_loop_test(tests, test, 0, n)
+/* Tests for _i in [first, end). They are dealt out among as many processes as there are cores. */
+void add_tests(TCase *tests, const TTest *test, int first, int end);
+
+#define ADD(test) add_tests(tests, test, 0, 1)
+#define ADD_LOOP(test, n) add_tests(tests, test, 0, n)
 #define ADD_TABLE(test, table) ADD_LOOP(test, DC_COUNT(table))
 
 /* Says that `n_tests` cannot run on this machine, and counts them in the summary. */
@@ -40,7 +45,7 @@ void skip(int n_tests, const char *why);
 
 /* Runs a test for _i in [first, end), or skips those if there is a reason to. */
 #define ADD_UNLESS(why_not, test, first, end) \
-    ((why_not) ? skip((end) - (first), why_not) : tcase_add_loop_test(tests, test, first, end))
+    ((why_not) ? skip((end) - (first), why_not) : add_tests(tests, test, first, end))
 
 /* `err` is the dc_error of the test. */
 #define OK(call)                                                       \

@@ -105,7 +105,8 @@ END_TEST
 START_TEST(cublas_reports_its_plan)
 {
     command c = run_scenario(
-        TUNED_ON_GPU "vary: {matmul: [own, vendor]}\nexpect: {op: matmul, class: unknown}\n", "");
+        TUNED_ON_GPU "vary: {matmul: [own, vendor]}\nexpect: {op: matmul, class: reordering}\n",
+        "");
     EXITS(c, 0);
     const json_t *plan = item(item(c.result, "findings", 0), "plans", 1);
     ck_assert_str_eq(dc_json_string(plan, "vendor.library"), "cublaslt");

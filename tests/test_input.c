@@ -177,10 +177,11 @@ END_TEST
 
 START_TEST(anchors_are_shared_but_a_set_changes_one_place)
 {
-    command c = run_scenario(TINY "generate: &g {max_tokens: 2}\n"
-                                  "prompts: [a, {text: b, generate: *g}, {text: c, generate: {<<: "
-                                  "*g, max_tokens: 3}}]\n" AGAIN,
-                             "--set generate.max_tokens=5");
+    command c =
+        diagnose_scenario(TINY "generate: &g {max_tokens: 2}\n"
+                               "prompts: [a, {text: b, generate: *g}, {text: c, generate: {<<: "
+                               "*g, max_tokens: 3}}]\n" AGAIN,
+                          "--set generate.max_tokens=5");
     EXITS(c, 0);
     static const int wanted[] = { 5, 2, 3 };
     for (int i = 0; i < 3; i++)

@@ -125,7 +125,7 @@ START_TEST(an_axis_is_not_blamed_and_no_golden_is_written_if_the_baseline_cannot
     ck_assert_str_eq(dc_json_string(finding, "axis"), "restarts");
     ck_assert_str_eq(dc_json_string(finding, "tensor"), "layers.0.attn_norm");
     ck_assert_str_eq(dc_json_string(finding, "class"), "bug");
-    CONTAINS(c.out, "a replay of baseline could not show the differing elements");
+    CONTAINS(c.out, "a replay of baseline could not show that row");
 }
 END_TEST
 

@@ -16,8 +16,9 @@ static const char *run_ids(const json_t *result)
     return kept(dc_text_take(&ids));
 }
 
-static const char *const shipped[] = { "batch-size", "tensor-parallel", "rl-mismatch",
-                                       "invariance", "invariance-moe",  "invariance-neox" };
+static const char *const shipped[] = { "batch-size", "tensor-parallel",  "rl-mismatch",
+                                       "invariance", "invariance-moe",   "invariance-neox",
+                                       "moe-repeat", "restart-autotune", "tuning-import" };
 
 START_TEST(a_shipped_scenario_gives_what_it_expects)
 {
@@ -31,7 +32,7 @@ START_TEST(a_finding_names_the_tensor_the_plans_and_the_elements)
 {
     command c = run_scenario(TUNED "vary: {batch: [1, 4]}\n", "");
     EXITS(c, 1);
-    CONTAINS(c.out, "diverged: batch=4 changes the logits, first at layers.0.q\n");
+    CONTAINS(c.out, "diverged: batch=4 changes the logits by rounding, first at layers.0.q\n");
     CONTAINS(
         c.out,
         "first at  layers.0.q, position 0 (in the prompt): matmul on rank 0, from equal inputs\n");
@@ -85,7 +86,7 @@ END_TEST
 START_TEST(the_vendor_tactic_is_openblas_on_a_cpu)
 {
     command c = run_scenario(
-        TUNED "vary: {matmul: [own, vendor]}\nexpect: {op: matmul, class: unknown}\n", "");
+        TUNED "vary: {matmul: [own, vendor]}\nexpect: {op: matmul, class: reordering}\n", "");
     EXITS(c, 0);
     CONTAINS(c.out, "by OpenBLAS sgemm");
     CONTAINS(dc_json_string(c.result, "environment.matmul_library"), "OpenBLAS 0.");

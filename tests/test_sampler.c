@@ -9,12 +9,15 @@ enum { VOCAB = 6, N_DRAWS = 20000 };
 START_TEST(penalties_and_temperature_make_the_scores)
 {
     float row[VOCAB] = { 4, -4, 4, -4, 4, 1 };
-    const int tokens[] = { 0, 1, /* the output: */ 2, 2, 3 };
+    int tokens[] = { 0, 1, /* the output: */ 2, 2, 3 };
     dc_generate g = { .temperature = 0.5,
                       .repetition_penalty = 2,
                       .frequency_penalty = 0.25,
                       .presence_penalty = 1 };
-    dc_sampler_score(row, VOCAB, &g, tokens, 2, DC_COUNT(tokens));
+    dc_sampler_penalise(
+        row, VOCAB,
+        &(dc_sequence){ .generate = g, .n_prompt = 2, .tokens = { tokens, 5 }, .choices.n = 3 });
+    dc_sampler_heat(row, VOCAB, &g);
     const float want[VOCAB] = { 4, -16, (2 - 0.5f - 1) * 2, (-8 - 0.25f - 1) * 2, 8, 2 };
     ck_assert_mem_eq(row, want, sizeof want);
 }

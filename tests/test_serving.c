@@ -151,7 +151,7 @@ START_TEST(a_nan_is_a_finding_though_all_runs_agree)
                                "");
     EXITS(run, 1);
     CONTAINS(run.out, "diverged: baseline has a NaN or an infinity, first at layers.2.up");
-    CONTAINS(run.out, "position 0: matmul on rank 1");
+    CONTAINS(run.out, "position 0 (in the prompt): matmul on rank 1");
     CONTAINS(read_file("out/report.html"), "layers.2.up");
     ck_assert_int_eq(count(run.result, "findings"), 1);
 }

@@ -8,7 +8,7 @@
 START_TEST(restarts_choose_other_tactics_and_no_other_axis_is_blamed)
 {
     command c = run_scenario(AUTOTUNED "vary: {restarts: 3, batch: [1, 4]}\nexpect: {axis: "
-                                       "restarts, op: matmul, class: unknown}\n",
+                                       "restarts, op: matmul, class: reordering}\n",
                              "");
     EXITS(c, 0);
     CONTAINS(c.out, "scripted clock");

@@ -1,7 +1,5 @@
 #include "engine/checkpoint/safetensors.h"
 
-#include "base/json.h"
-
 #include <string.h>
 
 enum { MAX_HEADER_SIZE = 100000000 }; /* the format's own limit */
@@ -109,6 +107,7 @@ static dc_status read_header(dc_safetensors *file, dc_error *err)
                         file->mapping.size - sizeof size - size };
     dc_status st = json_is_object(header) ? read_entries(file, header, data, err)
                                           : dc_fail(err, "its header is not a JSON object");
+    file->metadata = json_incref(json_object_get(header, "__metadata__"));
     json_decref(header);
     return st;
 }
@@ -126,13 +125,14 @@ void dc_safetensors_close(dc_safetensors *file)
         free(file->tensors.at[i].name);
     free(file->tensors.at);
     free(file->path);
+    json_decref(file->metadata);
     dc_file_unmap(&file->mapping);
 }
 
-dc_status dc_safetensors_save(const char *path, const dc_stored_tensor *tensors, int n_tensors,
-                              dc_error *err)
+void dc_safetensors_add_header(dc_text *out, const dc_stored_tensor *tensors, int n_tensors,
+                               json_t *metadata)
 {
-    json_t *header = json_object();
+    json_t *header = json_pack("{sO*}", "__metadata__", metadata);
     json_int_t offset = 0;
     for (int i = 0; i < n_tensors; i++) {
         json_t *shape = json_array();
@@ -146,14 +146,26 @@ dc_status dc_safetensors_save(const char *path, const dc_stored_tensor *tensors,
     }
     char *text = json_dumps(header, JSON_COMPACT);
     uint64_t size = DC_ROUND_UP(strlen(text), 8);
-    dc_text file = { 0 };
-    dc_text_add(&file, &size, sizeof size);
-    dc_text_printf(&file, "%-*s", (int)size, text);
-    for (int i = 0; i < n_tensors; i++)
-        dc_text_add(&file, tensors[i].bytes, tensors[i].size);
-    dc_status st = dc_file_write(path, file.bytes, file.size, err);
-    free(file.bytes);
+    dc_text_add(out, &size, sizeof size);
+    dc_text_printf(out, "%-*s", (int)size, text);
     free(text);
     json_decref(header);
+}
+
+void dc_safetensors_encode(dc_text *out, const dc_stored_tensor *tensors, int n_tensors,
+                           json_t *metadata)
+{
+    dc_safetensors_add_header(out, tensors, n_tensors, metadata);
+    for (int i = 0; i < n_tensors; i++)
+        dc_text_add(out, tensors[i].bytes, tensors[i].size);
+}
+
+dc_status dc_safetensors_save(const char *path, const dc_stored_tensor *tensors, int n_tensors,
+                              dc_error *err)
+{
+    dc_text file = { 0 };
+    dc_safetensors_encode(&file, tensors, n_tensors, NULL);
+    dc_status st = dc_file_write(path, file.bytes, file.size, err);
+    free(file.bytes);
     return st;
 }

@@ -4,6 +4,7 @@
 #define DC_SAFETENSORS_H
 
 #include "base/file.h"
+#include "base/json.h"
 
 #include <stdint.h>
 
@@ -23,12 +24,18 @@ typedef struct {
     char *path;
     dc_mapping mapping;
     DC_LIST(dc_stored_tensor) tensors;
+    json_t *metadata; /* or NULL */
 } dc_safetensors;
 
 /* Close `out` whether or not this succeeds. */
 dc_status dc_safetensors_open(dc_safetensors *out, const char *path, dc_error *err);
 void dc_safetensors_close(dc_safetensors *file);
 
+/* A file is its header and then each tensor's bytes, in order. `metadata` may be NULL. */
+void dc_safetensors_add_header(dc_text *out, const dc_stored_tensor *tensors, int n_tensors,
+                               json_t *metadata);
+void dc_safetensors_encode(dc_text *out, const dc_stored_tensor *tensors, int n_tensors,
+                           json_t *metadata);
 dc_status dc_safetensors_save(const char *path, const dc_stored_tensor *tensors, int n_tensors,
                               dc_error *err);
 

@@ -154,6 +154,7 @@ static void multiply_row_parallel(dc_pass *p, dc_tap_kind out, dc_tap_kind x, in
         dc_record_plan(p, rank)->ranks = p->sharding.n_ranks;
         dc_record_plan(p, rank)->reduction = p->comm->calls->reduction;
     }
+    dc_record_parts(p);
     p->comm->calls->all_reduce(p->comm, parts, (size_t)rows * n, p->numerics.dtype);
 }
 

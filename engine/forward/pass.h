@@ -22,6 +22,13 @@ typedef struct {
     void *context;
 } dc_observer;
 
+/* Is called while the current tap lies on the ranks' devices, and may read all of the pass. */
+typedef struct {
+    void (*parts)(void *context); /* each rank has its own term of an all-reduce */
+    void (*tap)(void *context);
+    void *context;
+} dc_inspector;
+
 /* What is wrong with a row whatever any other run says. */
 typedef enum { DC_NOT_FINITE, DC_RANKS_DISAGREE } dc_anomaly_kind;
 
@@ -40,6 +47,7 @@ typedef struct {
     dc_comm *comm;
     bool recording; /* off only to measure its cost */
     dc_observer observer;
+    dc_inspector inspector;
 
     /* The record of the latest step. An output tap's fingerprints go by output, not by row. */
     uint64_t *fingerprints; /* [tap][row] */

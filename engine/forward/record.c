@@ -53,26 +53,40 @@ static owned_part owned_by(const dc_pass *p, const dc_rank *rank, int part)
                          { part * dc_tap_part_width(tap) + own.first, own.count } };
 }
 
-static void show_to_observer(dc_pass *p, const dc_tap *tap, size_t rows)
+void dc_record_download_columns(float *whole, const dc_pass *p, const dc_rank *rank,
+                                dc_span columns)
+{
+    const dc_tap *tap = &p->model->taps.at[p->tap];
+    dc_span held = rank->taps[p->tap].shard.held;
+    size_t n = columns.count ? (size_t)dc_record_rows(p, tap) * tap->n_parts : 0;
+    float *shard = dc_alloc(n * held.count, sizeof *shard);
+    dc_device_download(rank->device, shard, rank->shards[tap->kind].memory,
+                       n * held.count * sizeof *shard);
+    for (size_t i = 0; i < n; i++)
+        memcpy(whole + i * dc_tap_part_width(tap) + columns.first,
+               shard + i * held.count + columns.first - held.first, columns.count * sizeof *shard);
+    free(shard);
+}
+
+float *dc_record_download(const dc_pass *p)
+{
+    const dc_tap *tap = &p->model->taps.at[p->tap];
+    float *whole = dc_alloc((size_t)dc_record_rows(p, tap) * tap->width, sizeof *whole);
+    EACH_RANK (rank, p)
+        dc_record_download_columns(whole, p, rank, rank->taps[p->tap].shard.owned);
+    return whole;
+}
+
+/* A download waits without a limit, so a collective that hangs must be found first. */
+static bool has_finished(dc_pass *p)
 {
     dc_error kept_by_the_device;
-    if (p->comm->calls->wait(p->comm, &kept_by_the_device) != DC_OK) return;
-    float *whole = dc_alloc(rows * tap->width, sizeof(float)),
-          *held = dc_alloc(rows * tap->width, sizeof(float));
-    EACH_RANK (rank, p) {
-        if (rank->taps[p->tap].shard.owned.count == 0) continue;
-        dc_device_download(rank->device, held, rank->shards[tap->kind].memory,
-                           rows * owned_by(p, rank, 0).stride * sizeof(float));
-        for (int i = 0; i < tap->n_parts; i++) {
-            owned_part part = owned_by(p, rank, i);
-            for (size_t r = 0; r < rows; r++)
-                memcpy(whole + r * tap->width + part.columns.first,
-                       held + r * part.stride + part.offset, part.columns.count * sizeof(float));
-        }
-    }
-    p->observer.see(p->observer.context, p->tap, whole, 0, (int)rows);
-    free(held);
-    free(whole);
+    return p->comm->calls->wait(p->comm, &kept_by_the_device) == DC_OK;
+}
+
+void dc_record_parts(dc_pass *p)
+{
+    if (p->inspector.parts && has_finished(p)) p->inspector.parts(p->inspector.context);
 }
 
 static bool is_wanted(const dc_pass *p, int tap)
@@ -96,7 +110,12 @@ dc_tap_kind dc_record_tap(dc_pass *p)
                    .width = part.columns.count, .stride = part.stride);
         }
     }
-    if (is_wanted(p, p->tap)) show_to_observer(p, tap, rows);
+    if (is_wanted(p, p->tap) && has_finished(p)) {
+        float *whole = dc_record_download(p);
+        p->observer.see(p->observer.context, p->tap, whole, 0, rows);
+        free(whole);
+    }
+    if (p->inspector.tap && has_finished(p)) p->inspector.tap(p->inspector.context);
     return tap->kind;
 }
 
@@ -157,7 +176,7 @@ void dc_record_collect(dc_pass *p)
 
 bool dc_pass_wants_scores(const dc_pass *p)
 {
-    return is_wanted(p, p->model->taps.n - 2);
+    return p->inspector.tap || is_wanted(p, p->model->taps.n - 2);
 }
 
 static void record_on_host(dc_pass *p, int tap, dc_op op, int output, const float *row)

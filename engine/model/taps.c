@@ -4,43 +4,93 @@
 
 #include <stdio.h>
 
-static const char *const kind_names[DC_N_TAP_KINDS] = {
-    [DC_TAP_EMBED] = "embed",
-    [DC_TAP_ATTN_NORM] = "attn_norm",
-    [DC_TAP_Q] = "q",
-    [DC_TAP_K] = "k",
-    [DC_TAP_V] = "v",
-    [DC_TAP_Q_NORM] = "q_norm",
-    [DC_TAP_K_NORM] = "k_norm",
-    [DC_TAP_Q_ROPE] = "q_rope",
-    [DC_TAP_K_ROPE] = "k_rope",
-    [DC_TAP_KV_CACHE] = "kv_cache",
-    [DC_TAP_ATTN] = "attn",
-    [DC_TAP_ATTN_OUT] = "attn_out",
-    [DC_TAP_ATTN_RESIDUAL] = "attn_residual",
-    [DC_TAP_MLP_NORM] = "mlp_norm",
-    [DC_TAP_GATE] = "gate",
-    [DC_TAP_UP] = "up",
-    [DC_TAP_ACT] = "act",
-    [DC_TAP_ROUTER_LOGITS] = "router_logits",
-    [DC_TAP_ROUTER_EXPERTS] = "router_experts",
-    [DC_TAP_ROUTER_WEIGHTS] = "router_weights",
-    [DC_TAP_EXPERT_GATE] = "expert_gate",
-    [DC_TAP_EXPERT_UP] = "expert_up",
-    [DC_TAP_EXPERT_ACT] = "expert_act",
-    [DC_TAP_EXPERT_OUT] = "expert_out",
-    [DC_TAP_EXPERTS] = "experts",
-    [DC_TAP_SHARED_OUT] = "shared_out",
-    [DC_TAP_SHARED_GATE] = "shared_gate",
-    [DC_TAP_SHARED_EXPERT] = "shared_expert",
-    [DC_TAP_MLP_OUT] = "mlp_out",
+/* An input is the latest tap of the first kind that the layer has, among its choices. */
+enum { MAX_CHOICES = 3 };
+#define T(kind) (DC_TAP_##kind + 1) /* 0 ends a list of choices */
 
-    [DC_TAP_OUT] = "out",
-    [DC_TAP_FINAL_NORM] = "final_norm",
-    [DC_TAP_LOGITS] = "logits",
-    [DC_TAP_SCORES] = "scores",
-    [DC_TAP_TOKEN] = "token",
+static const struct {
+    const char *name;
+    dc_op op;
+    int inputs[DC_MAX_INPUTS][MAX_CHOICES];
+} kinds[DC_N_TAP_KINDS] = {
+    [DC_TAP_EMBED] = { "embed", DC_OP_EMBED },
+    [DC_TAP_ATTN_NORM] = { "attn_norm", DC_OP_NORM, { { T(OUT), T(EMBED) } } },
+    [DC_TAP_Q] = { "q", DC_OP_MATMUL, { { T(ATTN_NORM) } } },
+    [DC_TAP_K] = { "k", DC_OP_MATMUL, { { T(ATTN_NORM) } } },
+    [DC_TAP_V] = { "v", DC_OP_MATMUL, { { T(ATTN_NORM) } } },
+    [DC_TAP_Q_NORM] = { "q_norm", DC_OP_NORM, { { T(Q) } } },
+    [DC_TAP_K_NORM] = { "k_norm", DC_OP_NORM, { { T(K) } } },
+    [DC_TAP_Q_ROPE] = { "q_rope", DC_OP_ROPE, { { T(Q_NORM), T(Q) } } },
+    [DC_TAP_K_ROPE] = { "k_rope", DC_OP_ROPE, { { T(K_NORM), T(K) } } },
+    [DC_TAP_KV_CACHE] = { "kv_cache",
+                          DC_OP_KV_WRITE,
+                          { { T(K_ROPE), T(K_NORM), T(K) }, { T(V) } } },
+    [DC_TAP_ATTN] = { "attn", DC_OP_ATTENTION, { { T(Q_ROPE), T(Q_NORM), T(Q) } } },
+    [DC_TAP_ATTN_OUT] = { "attn_out", DC_OP_MATMUL, { { T(ATTN) } } },
+    [DC_TAP_ATTN_RESIDUAL] = { "attn_residual",
+                               DC_OP_ADD,
+                               { { T(OUT), T(EMBED) }, { T(ATTN_OUT) } } },
+    [DC_TAP_MLP_NORM] = { "mlp_norm", DC_OP_NORM, { { T(ATTN_RESIDUAL) } } },
+    [DC_TAP_GATE] = { "gate", DC_OP_MATMUL, { { T(MLP_NORM) } } },
+    [DC_TAP_UP] = { "up", DC_OP_MATMUL, { { T(MLP_NORM) } } },
+    [DC_TAP_ACT] = { "act", DC_OP_ACTIVATION, { { T(UP) }, { T(GATE) } } },
+    [DC_TAP_ROUTER_LOGITS] = { "router_logits", DC_OP_MATMUL, { { T(MLP_NORM) } } },
+    [DC_TAP_ROUTER_EXPERTS] = { "router_experts", DC_OP_ROUTER, { { T(ROUTER_LOGITS) } } },
+    [DC_TAP_ROUTER_WEIGHTS] = { "router_weights",
+                                DC_OP_ROUTER,
+                                { { T(ROUTER_LOGITS) }, { T(ROUTER_EXPERTS) } } },
+    [DC_TAP_EXPERT_GATE] = { "expert_gate",
+                             DC_OP_MATMUL,
+                             { { T(MLP_NORM) }, { T(ROUTER_EXPERTS) } } },
+    [DC_TAP_EXPERT_UP] = { "expert_up", DC_OP_MATMUL, { { T(MLP_NORM) }, { T(ROUTER_EXPERTS) } } },
+    [DC_TAP_EXPERT_ACT] = { "expert_act",
+                            DC_OP_ACTIVATION,
+                            { { T(EXPERT_UP) }, { T(EXPERT_GATE) } } },
+    [DC_TAP_EXPERT_OUT] = { "expert_out",
+                            DC_OP_MATMUL,
+                            { { T(EXPERT_ACT) }, { T(ROUTER_EXPERTS) } } },
+    [DC_TAP_EXPERTS] = { "experts", DC_OP_MOE, { { T(EXPERT_OUT) }, { T(ROUTER_WEIGHTS) } } },
+    [DC_TAP_SHARED_OUT] = { "shared_out", DC_OP_MATMUL, { { T(ACT) } } },
+    [DC_TAP_SHARED_GATE] = { "shared_gate", DC_OP_MATMUL, { { T(MLP_NORM) } } },
+    [DC_TAP_SHARED_EXPERT] = { "shared_expert",
+                               DC_OP_MOE,
+                               { { T(SHARED_OUT) }, { T(SHARED_GATE) } } },
+    [DC_TAP_MLP_OUT] = { "mlp_out",
+                         DC_OP_MATMUL,
+                         { { T(EXPERTS), T(ACT) }, { T(SHARED_EXPERT) } } },
+    [DC_TAP_OUT] = { "out", DC_OP_ADD, { { T(ATTN_RESIDUAL) }, { T(MLP_OUT) } } },
+    [DC_TAP_FINAL_NORM] = { "final_norm", DC_OP_NORM, { { T(OUT), T(EMBED) } } },
+    [DC_TAP_LOGITS] = { "logits", DC_OP_MATMUL, { { T(FINAL_NORM) } } },
+    [DC_TAP_SCORES] = { "scores", DC_OP_SCORES, { { T(LOGITS) } } },
+    [DC_TAP_TOKEN] = { "token", DC_OP_SAMPLE, { { T(SCORES) } } },
 };
+
+const char *dc_tap_kind_name(dc_tap_kind kind)
+{
+    return kinds[kind].name;
+}
+
+/* The search ends at the stream that enters the layer. */
+static int find_input(const dc_taps *taps, const int *choices)
+{
+    for (int c = 0; c < MAX_CHOICES && choices[c]; c++) {
+        for (int i = taps->n - 1; i >= 0; i--) {
+            if ((int)taps->at[i].kind + 1 == choices[c]) return i;
+            if (taps->at[i].kind == DC_TAP_OUT) break;
+        }
+    }
+    return -1;
+}
+
+static void wire(dc_tap *tap, const dc_taps *before, const dc_config *c)
+{
+    bool is_parallel = tap->kind == DC_TAP_MLP_NORM && c->parallel_residual;
+    for (int i = 0; i < DC_MAX_INPUTS; i++)
+        tap->inputs[i] =
+            find_input(before, kinds[is_parallel ? DC_TAP_ATTN_NORM : tap->kind].inputs[i]);
+    bool sums_experts = tap->kind == DC_TAP_MLP_OUT && c->layers[tap->layer].is_sparse;
+    tap->op = sums_experts ? DC_OP_ADD : kinds[tap->kind].op;
+}
 
 /* Of each part; 0 if the layer has no such tap. */
 static int width_of(const dc_config *c, int layer, dc_tap_kind kind)
@@ -88,9 +138,10 @@ static void add_taps(dc_taps *taps, const dc_config *config, int layer, dc_tap_k
                        .width = n_parts * width_of(config, layer, kind),
                        .n_parts = n_parts };
         if (layer < 0)
-            snprintf(tap.name, sizeof tap.name, "%s", kind_names[kind]);
+            snprintf(tap.name, sizeof tap.name, "%s", kinds[kind].name);
         else
-            snprintf(tap.name, sizeof tap.name, "layers.%d.%s", layer, kind_names[kind]);
+            snprintf(tap.name, sizeof tap.name, "layers.%d.%s", layer, kinds[kind].name);
+        wire(&tap, taps, config);
         if (tap.width) DC_PUSH(*taps, tap);
     }
 }

@@ -4,6 +4,7 @@
 #define DC_TAPS_H
 
 #include "base/mem.h"
+#include "kernels/plan.h"
 
 #include <stdbool.h>
 
@@ -48,18 +49,24 @@ typedef enum {
     DC_N_TAP_KINDS,
 } dc_tap_kind;
 
+enum { DC_MAX_INPUTS = 2 };
+
 typedef struct {
     char name[40]; /* "layers.3.q" */
     dc_tap_kind kind;
     int layer; /* or -1 */
     int width;
     int n_parts; /* of equal width: K and V in `kv_cache`, or one for each routed expert; else 1 */
+    dc_op op;
+    int inputs[DC_MAX_INPUTS]; /* the taps whose row of the same position it reads, or -1 */
 } dc_tap;
 
 typedef DC_LIST(dc_tap) dc_taps;
 
 typedef struct dc_config dc_config;
 dc_taps dc_taps_of(const dc_config *config); /* the caller frees .at */
+
+const char *dc_tap_kind_name(dc_tap_kind kind); /* "q" */
 
 static inline bool dc_tap_is_output(dc_tap_kind kind)
 {

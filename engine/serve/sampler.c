@@ -24,12 +24,14 @@ bool dc_sampler_is_plain(const dc_generate *g)
     return temperature_of(g) == 0 && !penalises(g);
 }
 
-static void penalise(float *row, int vocab, const dc_generate *g, const int *tokens, int n_prompt,
-                     int n_tokens)
+void dc_sampler_penalise(float *row, int vocab, const dc_sequence *s)
 {
+    const dc_generate *g = &s->generate;
+    const int *tokens = s->tokens.at;
+    if (!penalises(g)) return;
     int *uses = dc_alloc(vocab, sizeof *uses); /* 1 + how often it was output; 0 if it is unseen */
-    for (int i = 0; i < n_tokens; i++)
-        uses[tokens[i]] = DC_MAX(uses[tokens[i]], 1) + (i >= n_prompt);
+    for (int i = 0; i <= dc_sequence_frontier(s); i++)
+        uses[tokens[i]] = DC_MAX(uses[tokens[i]], 1) + (i >= s->n_prompt);
     float repetition = g->repetition_penalty != 0 ? (float)g->repetition_penalty : 1.0f;
     for (int id = 0; id < vocab; id++) {
         if (uses[id] > 0) row[id] = row[id] < 0 ? row[id] * repetition : row[id] / repetition;
@@ -40,10 +42,8 @@ static void penalise(float *row, int vocab, const dc_generate *g, const int *tok
     free(uses);
 }
 
-void dc_sampler_score(float *row, int vocab, const dc_generate *g, const int *tokens, int n_prompt,
-                      int n_tokens)
+void dc_sampler_heat(float *row, int vocab, const dc_generate *g)
 {
-    if (penalises(g)) penalise(row, vocab, g, tokens, n_prompt, n_tokens);
     float temperature = temperature_of(g);
     for (int id = 0; temperature > 0 && id < vocab; id++)
         row[id] = dc_round(row[id] / temperature, DC_FP32);

@@ -9,10 +9,11 @@ bool dc_sampler_draws(const dc_generate *g);
 bool dc_sampler_is_plain(
     const dc_generate *g); /* the highest logit wins, so none of this is needed */
 
-/* Turns logits into scores: the repetition penalty over all tokens so far, as in transformers; the
- * frequency and presence penalties over the output, as in OpenAI's API; then the temperature. */
-void dc_sampler_score(float *row, int vocab, const dc_generate *g, const int *tokens, int n_prompt,
-                      int n_tokens);
+/* These two turn logits into scores: the repetition penalty over all tokens so far, as in
+ * transformers; the frequency and presence penalties over the output, as in OpenAI's API; and then
+ * the temperature. */
+void dc_sampler_penalise(float *row, int vocab, const dc_sequence *s);
+void dc_sampler_heat(float *row, int vocab, const dc_generate *g);
 
 /* Greedy takes the lowest id in a tie. Otherwise top_k keeps every token that ties at the cut,
  * top_p keeps the fewest best tokens that reach it, and the draw is a function of (seed, position).

@@ -27,7 +27,8 @@ typedef struct {
     dc_kv_pool *pool;
     dc_sequences queue; /* in order of arrival; the first `max_batch` run */
     DC_LIST(dc_slice) step;
-    int n_preemptions, n_stalls; /* for want of pages */
+    int n_preemptions, n_stalls;      /* for want of pages */
+    int (*key_of_previous)(int page); /* a hook for a planted fault, or NULL */
 } dc_scheduler;
 
 /* Fills in `step`, and gives its sequences the pages that it needs. The first in the queue always

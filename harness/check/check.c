@@ -6,6 +6,7 @@
 #include "harness/check/group.h"
 #include "harness/check/result.h"
 #include "harness/check/verdict.h"
+#include "harness/diagnose/diagnose.h"
 
 static int end_of_group(const dc_matrix_spec *matrix, int first)
 {
@@ -20,7 +21,7 @@ static bool compares_something(const dc_scenario *scenario, const dc_prompts *pr
     bool has_copies = false;
     for (int i = 0; i < prompts->n; i++)
         has_copies = has_copies || prompts->at[i].original != i;
-    return has_copies || scenario->golden || scenario->matrix.repeats > 1 ||
+    return has_copies || scenario->audits || scenario->golden || scenario->matrix.repeats > 1 ||
            end_of_group(&scenario->matrix, 0) > 1;
 }
 
@@ -70,8 +71,10 @@ static void check_groups(dc_session *s, json_t *golden, bool update)
         all_ran = all_ran && ran;
         all_steady = all_steady && !baseline.is_unsteady;
         dc_outcome_release(&baseline.outcome);
+        dc_outcome_release(&baseline.replay);
     }
     dc_note_idle_settings(s);
+    dc_diagnose_causes(s);
     if (dc_worker_interrupted()) dc_session_error(s, "the check was interrupted");
     if (update) save_golden(s, golden, all_steady);
     if (all_ran && dc_streq(dc_json_string(s->result, "golden.status"), "unchecked"))
@@ -93,6 +96,18 @@ static void run_session(dc_session *s, bool update)
     json_decref(golden);
 }
 
+json_t *dc_check_subject(const dc_scenario *scenario, const dc_subject *subject,
+                         const dc_check_options *options)
+{
+    dc_session s = { scenario, subject, *options,
+                     dc_result_new(scenario, subject, options->command) };
+    if (scenario->audits && !options->is_trial) s.options.audited_ops = ~0U;
+    run_session(&s, options->update_golden);
+    json_object_set_new(s.result, "launches", json_integer(s.n_launches));
+    dc_verdict_settle(s.result, scenario->expect);
+    return s.result;
+}
+
 dc_status dc_check(json_t **result, dc_scenario *scenario, const dc_check_options *options,
                    dc_error *err)
 {
@@ -107,16 +122,11 @@ dc_status dc_check(json_t **result, dc_scenario *scenario, const dc_check_option
     if (st == DC_OK && !compares_something(scenario, &subject.prompts))
         st = dc_fail(err,
                      "%s: there is nothing to compare: give 'vary' an axis with two values, or "
-                     "restarts or repeats, or name a 'golden'",
+                     "restarts or repeats, or name a 'golden', or set 'audit: true'",
                      scenario->path);
     if (st == DC_OK) {
-        dc_session s = { scenario, &subject, options->progress,
-                         dc_result_new(scenario, &subject, options->command) };
-        run_session(&s, options->update_golden);
-        dc_verdict_settle(s.result, scenario->expect);
-        json_object_set_new(s.result, "seconds",
-                            json_real(round((dc_seconds() - start) * 1000) / 1000));
-        *result = s.result;
+        *result = dc_check_subject(scenario, &subject, options);
+        json_object_set_new(*result, "seconds", dc_json_rounded(dc_seconds() - start, 4));
     }
     dc_progress_show(options->progress, NULL, 1);
     dc_subject_release(&subject);

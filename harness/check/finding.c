@@ -1,43 +1,6 @@
 #include "harness/check/finding.h"
 
-static json_t *vendor_to_json(const dc_vendor_plan *v)
-{
-    if (v->library == DC_OPENBLAS)
-        return json_pack("{ss si}", "library", "openblas", "threads", v->threads);
-    return json_pack("{ss si si si si si si si si si}", "library", "cublaslt", "algorithm",
-                     v->algorithm, "tile", v->tile, "split_k", v->splits, "reduction_scheme",
-                     v->scheme, "stages", v->stages, "swizzle", v->swizzle, "custom_option",
-                     v->option, "inner_shape", v->inner_shape, "cluster_shape", v->cluster_shape);
-}
-
-static json_t *plan_to_json(const dc_plan *plan)
-{
-    dc_text description = { 0 };
-    dc_plan_describe(&description, plan);
-    json_t *json =
-        json_pack("{ss ss ss si ss si}", "op", dc_op_names[plan->op], "tactic",
-                  dc_plan_tactic(plan), "description", description.bytes, "rows", plan->rows,
-                  "dtype", dc_dtype_names[plan->dtype], "splits", dc_plan_splits(plan));
-    const struct {
-        const char *key;
-        int value;
-    } optional[] = { { "terms", plan->terms },
-                     { "segment", plan->segment },
-                     { "lanes", plan->lanes },
-                     { "ranks", plan->ranks } };
-    for (int i = 0; i < DC_COUNT(optional); i++)
-        if (optional[i].value)
-            json_object_set_new(json, optional[i].key, json_integer(optional[i].value));
-    if (plan->op == DC_OP_MATMUL && !plan->vendor.library)
-        json_object_set_new(json, "partial_dtype", json_string(dc_dtype_names[plan->partial]));
-    if (plan->ranks)
-        json_object_set_new(json, "reduction",
-                            json_string(plan->reduction == DC_REDUCE_NCCL ? "nccl" : "ring"));
-    if (plan->vendor.library) json_object_set_new(json, "vendor", vendor_to_json(&plan->vendor));
-    json_object_set_new(json, "hidden", json_boolean(dc_plan_is_hidden(plan)));
-    free(description.bytes);
-    return json;
-}
+#include "harness/run/plan_words.h"
 
 /* A row-parallel layer is a matmul and an all-reduce behind one tap. The all-reduce is named when
  * it is what differs: always if the ranks do, since K is cut for its sake. */
@@ -48,18 +11,36 @@ static dc_op op_of(const dc_plan *a, const dc_plan *b)
     return in_reduction ? DC_OP_ALLREDUCE : (dc_op)a->op;
 }
 
-/* Sets the fields that say where `site` is and how each side computed it. */
-static void locate(json_t *out, dc_track a, dc_track b, dc_site site)
+void dc_finding_place(json_t *finding, const dc_tap *tap, int position, const char *op)
 {
-    const dc_tap *tap = &dc_track_taps(a)->at[site.tap];
+    dc_json_extend(finding, json_pack("{si so ss ss}", "position", position, "layer",
+                                      tap->layer < 0 ? json_null() : json_integer(tap->layer),
+                                      "tensor", tap->name, "op", op));
+}
+
+static bool has_timed_tactics(dc_output output)
+{
+    return !dc_streq(dc_json_string(output.run->outcome.json, "observed.tactics"), "usual");
+}
+
+/* Sets the fields that say where `site` is and how each side computed it. */
+static void locate(json_t *out, const dc_session *s, dc_output first, dc_output second,
+                   dc_site site)
+{
+    dc_track a = dc_output_track(s, first), b = dc_output_track(s, second);
     dc_plan_pair pair = dc_compare_plans(a, b, site);
     dc_plan x = dc_track_plan(a, site, pair.ranks[0]), y = dc_track_plan(b, site, pair.ranks[1]);
-    dc_json_extend(out, json_pack("{si so ss ss s[oo] sb}", "position", site.position, "layer",
-                                  tap->layer < 0 ? json_null() : json_integer(tap->layer), "tensor",
-                                  tap->name, "op", dc_op_names[op_of(&x, &y)], "plans",
-                                  plan_to_json(&x), plan_to_json(&y), "plans_differ", pair.differ));
+    char *cause =
+        pair.differ ? dc_plan_explain(&x, &y, has_timed_tactics(first) || has_timed_tactics(second))
+                    : NULL;
+    dc_finding_place(out, &dc_track_taps(a)->at[site.tap], site.position,
+                     dc_op_names[op_of(&x, &y)]);
+    dc_json_extend(out,
+                   json_pack("{s[oo] sb ss?}", "plans", dc_plan_to_json(&x), dc_plan_to_json(&y),
+                             "plans_differ", pair.differ, "cause", cause));
     if (pair.differ || dc_track_n_ranks(b) == 1)
         json_object_set_new(out, "rank", json_integer(pair.ranks[1]));
+    free(cause);
 }
 
 /* The inputs of a first difference are equal. If the plans are too, and are ours, nothing excuses
@@ -143,49 +124,47 @@ static json_t *spread(dc_track a, dc_track b)
                      counts);
 }
 
-static json_t *blank_finding(const char *kind, dc_output output, const char *against,
-                             const char *axis)
+json_t *dc_finding_blank(const char *kind, dc_output output, const char *against, const char *axis)
 {
-    return json_pack("{ss ss ss? ss? si sn sn sn sn sn s[] ss sn sn}", "kind", kind, "run",
-                     output.run->id, "against", against, "axis", axis, "prompt", output.prompt,
-                     "position", "layer", "tensor", "op", "rank", "plans", "class", "unknown",
-                     "fix", "threshold");
+    json_t *finding = json_pack("{ss ss s[s] ss? ss? si si}", "kind", kind, "run", output.run->id,
+                                "runs", output.run->id, "against", against, "axis", axis, "prompt",
+                                output.prompt, "pass", output.pass);
+    dc_json_extend(finding, json_pack("{sn sn sn sn sn s[] ss sn sn sn sn sn sn}", "position",
+                                      "layer", "tensor", "op", "rank", "plans", "class", "unknown",
+                                      "side", "cause", "audit", "fix", "threshold", "repro"));
+    return finding;
 }
 
-json_t *dc_finding_of_anomaly(const dc_session *s, const dc_run *run, const char *axis,
-                              const char *kind, const json_t *anomaly)
+json_t *dc_finding_of_anomaly(const dc_session *s, dc_output output, dc_site site, int rank,
+                              const char *axis, const char *kind)
 {
-    int request = dc_json_int(anomaly, "request"), n_prompts = s->subject->prompts.n;
-    dc_output output = { run, request / n_prompts, request % n_prompts };
-    dc_site site = { dc_json_int(anomaly, "tap"), dc_json_int(anomaly, "position") };
-    json_t *finding = blank_finding(kind, output, NULL, axis);
-    locate(finding, dc_output_track(s, output), dc_output_track(s, output), site);
+    json_t *finding = dc_finding_blank(kind, output, NULL, axis);
+    locate(finding, s, output, output, site);
     json_array_remove(dc_json_at(finding, "plans"), 1);
     dc_json_extend(finding,
-                   json_pack("{ss si si sb}", "class", "bug", "rank", dc_json_int(anomaly, "rank"),
-                             "pass", output.pass, "in_prompt",
-                             site.position < dc_output_prompt_length(s, output)));
+                   json_pack("{ss ss si sb}", "class", "bug", "side", "run", "rank", rank,
+                             "in_prompt", site.position < dc_output_prompt_length(s, output)));
     return finding;
 }
 
 json_t *dc_finding_new(const dc_session *s, const dc_contrast *c, const char *axis)
 {
     dc_track a = dc_output_track(s, c->a), b = dc_output_track(s, c->b);
-    json_t *finding = blank_finding("difference", c->b, c->a.run->id, axis);
+    json_t *finding = dc_finding_blank("difference", c->b, c->a.run->id, axis);
     if (c->site.tap >= 0) {
-        locate(finding, a, b, c->site);
+        locate(finding, s, c->a, c->b, c->site);
         json_object_set_new(finding, "class", json_string(classify(s, c, finding)));
     }
     dc_site plans = dc_first_plan_difference(a, b);
     json_t *first_plans = plans.tap < 0 ? json_null() : json_object();
-    if (plans.tap >= 0) locate(first_plans, a, b, plans);
-    dc_json_extend(finding, json_pack("{so sb si si s{si si} so so so so sn}",
-                                      "first_plan_difference", first_plans, "in_prompt",
+    if (plans.tap >= 0) locate(first_plans, s, c->a, c->b, plans);
+    dc_json_extend(finding, json_pack("{so sb si s{si si} so so so so sn}", "first_plan_difference",
+                                      first_plans, "in_prompt",
                                       c->site.position < dc_output_prompt_length(s, c->b),
-                                      "against_prompt", c->a.prompt, "pass", c->b.pass, "outputs",
-                                      "compared", c->n_compared, "differing", c->n_differing,
-                                      "prompts", dc_json_from_ints(c->prompts.at, c->prompts.n),
-                                      "token", first_token(s, c), "texts", texts(s, c), "spread",
+                                      "against_prompt", c->a.prompt, "outputs", "compared",
+                                      c->n_compared, "differing", c->n_differing, "prompts",
+                                      dc_json_from_ints(c->prompts.at, c->prompts.n), "token",
+                                      first_token(s, c), "texts", texts(s, c), "spread",
                                       spread(a, b), "elements"));
     return finding;
 }

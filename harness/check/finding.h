@@ -4,11 +4,15 @@
 
 #include "harness/check/compare.h"
 
+/* With every field that all findings have, and `class` unknown. */
+json_t *dc_finding_blank(const char *kind, dc_output output, const char *against, const char *axis);
+void dc_finding_place(json_t *finding, const dc_tap *tap, int position, const char *op);
+
 /* The contrast has a differing pair. In every pair of values, a's comes first. */
 json_t *dc_finding_new(const dc_session *s, const dc_contrast *contrast, const char *axis);
 
-/* What is wrong within one run, as its worker reported it. `axis` is NULL for a baseline. */
-json_t *dc_finding_of_anomaly(const dc_session *s, const dc_run *run, const char *axis,
-                              const char *kind, const json_t *anomaly);
+/* What is wrong with one row of one output, on `rank`. `axis` is NULL for a baseline. */
+json_t *dc_finding_of_anomaly(const dc_session *s, dc_output output, dc_site site, int rank,
+                              const char *axis, const char *kind);
 
 #endif

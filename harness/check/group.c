@@ -5,14 +5,15 @@
 #include "harness/check/finding.h"
 #include "harness/check/golden.h"
 #include "harness/check/result.h"
-#include "harness/check/zoom.h"
+#include "harness/diagnose/diagnose.h"
 
 #include <string.h>
 
 typedef struct {
     dc_session *s;
-    dc_run *runs;           /* runs[0] is the baseline */
-    DC_LIST(dc_zoom) found; /* owns the findings */
+    dc_run *runs; /* runs[0] is the baseline */
+    int n_runs;   /* with the room for controls */
+    dc_leads found;
 } group;
 
 static void set_status(const dc_run *run, const char *status)
@@ -20,13 +21,31 @@ static void set_status(const dc_run *run, const char *status)
     json_object_set_new(run->json, "status", json_string(status));
 }
 
-static dc_status execute(dc_session *s, dc_run *run, const char *purpose, int n_passes,
-                         dc_error *err)
+/* `like` is the run whose tactics it must have, or the run itself. */
+static dc_status execute(dc_session *s, dc_run *run, const dc_run *like, const char *purpose,
+                         int n_passes, dc_error *err)
 {
-    dc_job job = dc_session_job(s, run, n_passes);
-    if (dc_session_run(&run->outcome, s, &job, purpose, run->id, err) == DC_OK) return DC_OK;
-    dc_session_error(s, "%s: %s", run->id, err->message);
-    return DC_ERROR;
+    dc_job job = dc_session_job(s, like, n_passes);
+    job.audit.ops = s->options.audited_ops;
+    double start = dc_seconds();
+    dc_status st = dc_session_run(&run->outcome, s, &job, purpose, run->id, err);
+    s->run_seconds += dc_seconds() - start;
+    if (st != DC_OK) dc_session_error(s, "%s: %s", run->id, err->message);
+    if (st == DC_OK && s->options.audited_ops) run->n_audited_passes = n_passes;
+    return st;
+}
+
+/* Takes the finding over. Its row's cells are read now, since most recordings do not last. */
+static void add_lead(group *g, json_t *finding, dc_output a, dc_output b, dc_site site)
+{
+    dc_lead lead = { finding, .passes = { a.pass, b.pass }, .prompts = { a.prompt, b.prompt },
+                     site };
+    for (int side = !a.run; side < 2; side++) {
+        dc_output output = side ? b : a;
+        lead.runs[side] = g->runs + (output.run - g->runs);
+        if (site.tap >= 0) lead.cells[side] = dc_track_cell(dc_output_track(g->s, output), site);
+    }
+    DC_PUSH(g->found, lead);
 }
 
 /* Counts the contrast, and makes a finding of it if it has a difference and `axis` is given. */
@@ -35,7 +54,7 @@ static bool conclude(group *g, dc_contrast *c, const dc_run *run, const char *ax
     dc_session *s = g->s;
     json_t *count = json_object_get(s->result, "comparisons");
     json_integer_set(count, json_integer_value(count) + c->n_compared);
-    if (c->n_differing && axis) DC_PUSH(g->found, dc_zoom_of(s, c, dc_finding_new(s, c, axis)));
+    if (c->n_differing && axis) add_lead(g, dc_finding_new(s, c, axis), c->a, c->b, c->site);
     if (!c->n_differing && c->hidden.tap >= 0)
         dc_session_note(s, "%s: tensors differ, first %s at position %d, but the %s agree", run->id,
                         s->subject->model->taps.at[c->hidden.tap].name, c->hidden.position,
@@ -83,9 +102,13 @@ static bool has_anomalies(group *g, const dc_run *run, const dc_run *against, co
     json_object_foreach (anomalies, kind, anomaly) {
         const json_t *known =
             against ? dc_json_at(dc_json_at(against->outcome.json, "anomalies"), kind) : NULL;
-        if (!json_equal(dc_json_at(known, "tap"), dc_json_at(anomaly, "tap")))
-            json_array_append_new(dc_json_at(g->s->result, "findings"),
-                                  dc_finding_of_anomaly(g->s, run, axis, kind, anomaly));
+        if (json_equal(dc_json_at(known, "tap"), dc_json_at(anomaly, "tap"))) continue;
+        int request = dc_json_int(anomaly, "request"), n_prompts = g->s->subject->prompts.n;
+        dc_output output = { run, request / n_prompts, request % n_prompts };
+        dc_site site = { dc_json_int(anomaly, "tap"), dc_json_int(anomaly, "position") };
+        add_lead(
+            g, dc_finding_of_anomaly(g->s, output, site, dc_json_int(anomaly, "rank"), axis, kind),
+            (dc_output){ 0 }, output, site);
     }
     return json_object_size(anomalies) > 0;
 }
@@ -95,9 +118,9 @@ static void export_tuning(dc_session *s, const dc_run *run, const dc_run *agains
 {
     const char *name = run->settings->tuning.export;
     if (!name || (against && dc_streq(name, against->settings->tuning.export))) return;
-    char *path = dc_path_resolve(s->scenario->folder, name);
+    char *path = dc_session_path(s, name);
     dc_error err = { "it needs tuned matmuls and autotune" };
-    const json_t *tuning = dc_json_at(run->outcome.json, "tuning");
+    const json_t *tuning = dc_json_at(run->outcome.json, "tuning_export");
     if (tuning && dc_json_save(path, tuning, &err) == DC_OK)
         dc_session_note(s, "the tactics of %s were exported to %s", run->id, path);
     else
@@ -114,7 +137,7 @@ static void run_and_compare(group *g, dc_run *run, dc_run *against, const dc_run
     double start = dc_seconds();
     char *purpose = dc_format("run %d of %d,", (int)(spec - s->scenario->matrix.runs.at) + 1,
                               s->scenario->matrix.runs.n);
-    dc_status st = execute(s, run, purpose, s->scenario->matrix.repeats, &err);
+    dc_status st = execute(s, run, run, purpose, s->scenario->matrix.repeats, &err);
     free(purpose);
     json_object_set_new(run->json, "seconds",
                         json_real(round((dc_seconds() - start) * 1000) / 1000));
@@ -132,7 +155,8 @@ static void run_and_compare(group *g, dc_run *run, dc_run *against, const dc_run
     bool splits = copies_differ(g, run, !varies && !wavers);
     run->is_unsteady = wavers;
     if (varies && dc_streq(spec->axis, "restarts")) against->is_unsteady = true;
-    bool is_odd = has_anomalies(g, run, against, spec->axis);
+    bool is_odd = has_anomalies(g, run, against, spec->axis) ||
+                  json_object_size(dc_json_at(run->outcome.json, "audit.violations"));
     set_status(run, varies || wavers || splits || is_odd ? "diverged"
                     : against                            ? "identical"
                                                          : "baseline");
@@ -141,19 +165,21 @@ static void run_and_compare(group *g, dc_run *run, dc_run *against, const dc_run
 static bool blames_an_axis(const json_t *finding)
 {
     static const char *const within_a_run[] = { "restarts", "repeats", "copies", NULL };
-    return dc_name_index(within_a_run, dc_json_string(finding, "axis")) < 0;
+    return dc_json_at(finding, "against") &&
+           dc_name_index(within_a_run, dc_json_string(finding, "axis")) < 0;
 }
 
 /* Runs `run` again, as `control`. One that disagrees is one more restart, and joins the runs. */
-static void run_control(group *g, dc_run *run, dc_run *control)
+static void run_control(group *g, dc_run *run, dc_run *control, bool keeps_tactics)
 {
     dc_session *s = g->s;
     bool is_baseline = run == g->runs;
     int stem = (int)(strlen(run->id) - (is_baseline ? strlen("baseline") : 0));
     *control = (dc_run){ dc_format("%.*s%scontrol", stem, run->id, is_baseline ? "" : ","),
-                         run->settings, run->scored };
+                         run->spec, run->settings, run->scored };
     dc_error err;
-    run->is_unsteady = execute(s, control, "running", 1, &err) != DC_OK;
+    run->is_unsteady =
+        execute(s, control, keeps_tactics ? run : control, "running", 1, &err) != DC_OK;
     if (run->is_unsteady) return;
     run->is_unsteady = differs_from(g, run, control, "restarts");
     json_array_append_new(dc_json_at(s->result, "controls"),
@@ -166,41 +192,59 @@ static void run_control(group *g, dc_run *run, dc_run *control)
     set_status(control, "diverged");
 }
 
-static bool is_accuser(const group *g, const dc_run *run)
+/* How many findings blame an axis for a difference from `run`: `axis`, or any if that is NULL. */
+static int count_accusations(const group *g, const dc_run *run, const char *axis)
 {
-    for (int i = 0; i < g->found.n; i++)
-        if (g->found.at[i].sides[0].run == run && blames_an_axis(g->found.at[i].finding))
-            return true;
-    return false;
+    int n = 0;
+    for (int i = 0; i < g->found.n; i++) {
+        const dc_lead *lead = &g->found.at[i];
+        n += lead->runs[0] == run && blames_an_axis(lead->finding) &&
+             (!axis || dc_streq(dc_json_string(lead->finding, "axis"), axis));
+    }
+    return n;
 }
 
-static void publish(group *g)
+/* A tuning file is meant to give the bits of the very run that exported it, so where only that is
+ * in question, the control has the same tactics. */
+static void run_controls(group *g, bool always_baseline)
 {
-    for (int i = 0; i < g->found.n; i++) {
-        const dc_zoom *zoom = &g->found.at[i];
-        if (!zoom->sides[0].run->is_unsteady || !blames_an_axis(zoom->finding)) {
-            if (!dc_worker_interrupted()) dc_zoom_in(g->s, zoom);
-            json_array_append(dc_json_at(g->s->result, "findings"), zoom->finding);
-        } else {
-            set_status(zoom->sides[1].run, "inconclusive");
-            dc_session_note(
-                g->s,
-                "%s cannot be blamed for a difference, since %s was not seen to repeat itself",
-                dc_json_string(zoom->finding, "axis"), zoom->sides[0].run->id);
-        }
-        json_decref(zoom->finding);
+    for (int i = 0, n = g->n_runs / 2; i < n && !g->s->options.is_trial; i++) {
+        dc_run *run = &g->runs[i];
+        int n_accusations = count_accusations(g, run, NULL);
+        bool is_demanded = i == 0 && always_baseline && run->outcome.json;
+        if ((n_accusations || is_demanded) && !run->is_unsteady)
+            run_control(g, run, &g->runs[n + i],
+                        !is_demanded && n_accusations == count_accusations(g, run, "tuning"));
     }
-    free(g->found.at);
+}
+
+static void drop_inconclusive(group *g)
+{
+    int n_kept = 0;
+    for (int i = 0; i < g->found.n; i++) {
+        dc_lead lead = g->found.at[i];
+        if (!blames_an_axis(lead.finding) || !lead.runs[0]->is_unsteady) {
+            g->found.at[n_kept++] = lead;
+            continue;
+        }
+        set_status(lead.runs[1], "inconclusive");
+        dc_session_note(
+            g->s, "%s cannot be blamed for a difference, since %s was not seen to repeat itself",
+            dc_json_string(lead.finding, "axis"), lead.runs[0]->id);
+        json_decref(lead.finding);
+    }
+    g->found.n = n_kept;
 }
 
 dc_run dc_group_check(dc_session *s, int first, int end, bool always_control)
 {
     const dc_run_spec *specs = s->scenario->matrix.runs.at + first;
     int n = end - first;
-    group g = { s, dc_alloc(2 * (size_t)n, sizeof(dc_run)) }; /* the second half is for controls */
+    group g = { s, dc_alloc(2 * (size_t)n, sizeof(dc_run)),
+                2 * n }; /* the second half is for controls */
     for (int i = 0; i < n; i++) {
         dc_run *run = &g.runs[i];
-        *run = (dc_run){ specs[i].id, &specs[i].settings };
+        *run = (dc_run){ specs[i].id, &specs[i], &specs[i].settings };
         dc_run *against = i ? &g.runs[specs[i].against - first] : NULL;
         if (against && specs[i].settings.workload.decode_vs_prefill)
             run->scored = against->scored ? against->scored : against;
@@ -212,16 +256,14 @@ dc_run dc_group_check(dc_session *s, int first, int end, bool always_control)
         }
     }
 
-    for (int i = 0; i < n; i++) {
-        bool is_wanted =
-            is_accuser(&g, &g.runs[i]) || (i == 0 && always_control && g.runs->outcome.json);
-        if (is_wanted && !g.runs[i].is_unsteady) run_control(&g, &g.runs[i], &g.runs[n + i]);
-    }
-    publish(&g);
+    run_controls(&g, always_control);
+    drop_inconclusive(&g);
+    dc_diagnose_group(s, &g.found, g.runs, g.n_runs);
 
     dc_run baseline = g.runs[0];
     for (int i = 1; i < 2 * n; i++) {
         dc_outcome_release(&g.runs[i].outcome);
+        dc_outcome_release(&g.runs[i].replay);
         if (i >= n) free((char *)g.runs[i].id);
     }
     free(g.runs);

@@ -6,8 +6,8 @@
 #include "harness/check/session.h"
 
 /* Runs [first, end) of the scenario's matrix. `always_control` runs the baseline a second time even
- * if nothing differs. Returns the baseline; the caller releases its outcome, which is zeroed if it
- * failed. */
+ * if nothing differs. Returns the baseline; the caller releases its outcomes, which are zeroed if
+ * it failed. */
 dc_run dc_group_check(dc_session *s, int first, int end, bool always_control);
 
 #endif

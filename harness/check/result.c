@@ -138,6 +138,34 @@ static void note_loop(dc_session *s, json_t *request, const dc_ints *ids)
     }
 }
 
+void dc_result_add_audit(dc_session *s, const dc_run *run, const json_t *ledger)
+{
+    if (!dc_json_at(s->result, "audit"))
+        json_object_set_new(s->result, "audit",
+                            json_pack("{si si s{}}", "runs", 0, "violations", 0, "elements"));
+    json_t *total = dc_json_at(s->result, "audit"), *elements = json_object();
+    for (int i = 0; i < DC_N_WORKS; i++) {
+        const char *work = dc_work_names[i];
+        json_int_t computed = dc_json_long(dc_json_at(ledger, "computed"), work),
+                   judged = dc_json_long(dc_json_at(ledger, "judged"), work);
+        const json_t *so_far = dc_json_at(dc_json_at(total, "elements"), work);
+        json_object_set_new(elements, work,
+                            json_pack("{sI sI}", "computed", computed, "judged", judged));
+        json_object_set_new(dc_json_at(total, "elements"), work,
+                            json_pack("{sI sI}", "computed",
+                                      computed + dc_json_long(so_far, "computed"), "judged",
+                                      judged + dc_json_long(so_far, "judged")));
+    }
+    int n_violations = (int)json_object_size(dc_json_at(ledger, "violations"));
+    dc_json_extend(total, json_pack("{si si}", "runs",
+                                    dc_json_int(total, "runs") + !dc_json_at(run->json, "audit"),
+                                    "violations", dc_json_int(total, "violations") + n_violations));
+    json_object_set_new(run->json, "audit",
+                        json_pack("{so so si}", "elements", elements, "error_over_bound",
+                                  dc_json_rounded(dc_json_number(ledger, "worst"), 3), "violations",
+                                  n_violations));
+}
+
 void dc_result_add_outputs(dc_session *s, const dc_run *run)
 {
     json_t *environment = dc_json_at(s->result, "environment"),
@@ -156,6 +184,8 @@ void dc_result_add_outputs(dc_session *s, const dc_run *run)
         dc_session_note(s, "%s", json_string_value(note));
     if (dc_json_bool(own, "simulated")) json_object_set_new(environment, "simulated", json_true());
     json_object_set(run->json, "observed", dc_json_at(run->outcome.json, "observed"));
+    if (dc_json_at(run->outcome.json, "audit"))
+        dc_result_add_audit(s, run, dc_json_at(run->outcome.json, "audit"));
     json_object_set_new(run->json, "copies", count_distinct(s, run));
     if (dc_starts_with(dc_json_string(run->json, "observed.tactics"), "scripted"))
         dc_session_note(

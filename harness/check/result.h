@@ -12,4 +12,7 @@ json_t *dc_result_new(const dc_scenario *scenario, const dc_subject *subject, co
 void dc_result_add_run(dc_session *s, dc_run *run, const char *against, const char *axis);
 void dc_result_add_outputs(dc_session *s, const dc_run *run); /* once it has run */
 
+/* From a worker's ledger: the run's coverage, and the result's totals. */
+void dc_result_add_audit(dc_session *s, const dc_run *run, const json_t *ledger);
+
 #endif

@@ -1,6 +1,7 @@
 #include "harness/check/session.h"
 
 #include <stdarg.h>
+#include <string.h>
 
 dc_track dc_output_track(const dc_session *s, dc_output o)
 {
@@ -24,8 +25,16 @@ dc_job dc_session_job(const dc_session *s, const dc_run *run, int n_passes)
     for (int i = 0; run->scored && i < job.requests.n; i++)
         job.requests.at[i].forced = dc_json_to_ints(
             dc_json_at(dc_output_json(s, (dc_output){ run->scored, 0, i }), "output_ids"));
+    job.audit.coverage = s->scenario->diagnose.coverage;
     job.tuning.imported = json_incref(dc_json_at(run->outcome.json, "tuning"));
     return job;
+}
+
+char *dc_session_path(const dc_session *s, const char *name)
+{
+    static const char report[] = "${report}/";
+    return dc_starts_with(name, report) ? dc_path_resolve(s->options.folder, name + strlen(report))
+                                        : dc_path_resolve(s->scenario->folder, name);
 }
 
 /* A tuning file is read as late as this, since an earlier run may have exported it. */
@@ -34,16 +43,15 @@ dc_status dc_session_run(dc_outcome *out, dc_session *s, dc_job *job, const char
 {
     const dc_tuning_files *files = &job->settings.tuning;
     char *label = dc_format("%s: %s %s", s->scenario->name, purpose, id);
-    char *path = files->import && !job->tuning.imported
-                     ? dc_path_resolve(s->scenario->folder, files->import)
-                     : NULL;
+    char *path = files->import && !job->tuning.imported ? dc_session_path(s, files->import) : NULL;
     job->tuning.script = files->clock ? ((uint64_t)files->clock << 24) + s->n_launches : 0;
     s->n_launches++;
     *out = (dc_outcome){ 0 };
     dc_status st =
         path ? dc_json_load(&job->tuning.imported, path, JSON_REJECT_DUPLICATES, err) : DC_OK;
     if (st == DC_OK)
-        st = dc_worker_run(out, job, &s->subject->model->taps, s->progress, label, err);
+        st = dc_worker_run(out, job, &s->subject->model->taps,
+                           &(dc_watch){ s->options.progress, label, s->options.deadline }, err);
     free(path);
     free(label);
     dc_job_release(job);

@@ -8,20 +8,40 @@
 #include "harness/run/worker.h"
 
 typedef struct {
+    bool update_golden;
+    const char *command; /* that runs this check again */
+    const char *folder;  /* of the report */
+    const dc_progress *progress;
+
+    /* A trial is a check that a diagnosis makes, and that only locates its differences. */
+    bool is_trial;
+    unsigned audited_ops; /* in every run; bit 1 << op for each */
+    double deadline;      /* by dc_seconds, or 0 */
+} dc_check_options;
+
+typedef struct dc_cause dc_cause;
+
+typedef struct {
     const dc_scenario *scenario;
     const dc_subject *subject;
-    const dc_progress *progress;
+    dc_check_options options;
     json_t *result;
     int n_launches; /* of workers so far; it moves a scripted clock on */
+    double run_seconds, diagnosis_seconds;
+    DC_LIST(dc_cause *) causes; /* one for each finding */
 } dc_session;
 
 typedef struct dc_run {
     const char *id;
+    const dc_run_spec *spec;
     const dc_settings *settings;
-    const struct dc_run *scored; /* under `decode_vs_prefill`, the run whose outputs it scores */
-    bool is_unsteady;            /* it disagreed with one of its repeats, restarts or controls */
-    dc_outcome outcome;          /* zeroed unless it ran */
-    json_t *json;                /* its entry in the result, if it has one */
+    struct dc_run *scored; /* under `decode_vs_prefill`, the run whose outputs it scores */
+    bool is_unsteady;      /* it disagreed with one of its repeats, restarts or controls */
+    dc_outcome outcome;    /* zeroed unless it ran */
+    json_t *json;          /* its entry in the result, if it has one */
+
+    dc_outcome replay; /* that audited it, if the run itself did not */
+    int n_audited_passes;
 } dc_run;
 
 /* One pass of one prompt in one run. */
@@ -42,6 +62,9 @@ dc_job dc_session_job(const dc_session *s, const dc_run *run, int n_passes);
 /* Runs a job and releases it. `purpose` and `id` make the label of its progress. */
 dc_status dc_session_run(dc_outcome *out, dc_session *s, dc_job *job, const char *purpose,
                          const char *id, dc_error *err);
+
+/* A path from the scenario, which may start with ${report}/. The caller frees it. */
+DC_NONNULL char *dc_session_path(const dc_session *s, const char *name);
 
 void dc_session_note(dc_session *s, const char *format, ...) DC_PRINTF(2, 3);
 

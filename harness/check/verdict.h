@@ -10,4 +10,8 @@ enum { DC_EXIT_PASSED = 0, DC_EXIT_FAILED = 1, DC_EXIT_ERROR = 2 };
  * and "exit_status", and puts bugs first. */
 void dc_verdict_settle(json_t *result, const json_t *expect);
 
+/* NULL if the finding is what was expected; else why not, which the caller frees. Only an
+ * expectation that names bugs excuses one. */
+char *dc_expect_objection(const json_t *finding, const json_t *expect);
+
 #endif

@@ -8,6 +8,7 @@
 /* Each takes the arguments from its own name on, and returns the exit status. */
 int dc_command_run(int argc, char **argv);
 int dc_command_doctor(int argc, char **argv);
+int dc_command_selftest(int argc, char **argv);
 
 int dc_cli_error(const char *format, ...) DC_PRINTF(1, 2); /* returns DC_EXIT_ERROR */
 bool dc_cli_colour(void);

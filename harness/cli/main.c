@@ -8,6 +8,7 @@ static const struct {
 } commands[] = {
     { "run", "check scenarios, find the first tensor that differs, and report", dc_command_run },
     { "doctor", "list devices and libraries, and check every kernel on them", dc_command_doctor },
+    { "selftest", "plant each known fault, and show that it is found", dc_command_selftest },
 };
 
 static void print_usage(FILE *to)

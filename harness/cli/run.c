@@ -5,12 +5,13 @@
 
 #include <getopt.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char usage[] =
     "Usage: detcheck run SCENARIO... [--out DIR] [--set KEY=VALUE]... [--update-golden]\n"
     "\n"
-    "Runs each scenario's prompts under its variations, compares the outputs, and names the\n"
-    "first tensor that differs.\n"
+    "Runs each scenario's prompts under its variations, and compares the outputs. If they differ,\n"
+    "it names the first tensor, says whether that is rounding or a bug, and confirms a fix.\n"
     "\n"
     "  --out DIR        where result.json and report.html go (default: reports/NAME); with\n"
     "                   several scenarios, each gets DIR/NAME\n"
@@ -50,6 +51,40 @@ static char *command_for(const dc_scenario *scenario, const dc_strings *sets)
     return dc_text_take(&line);
 }
 
+static bool names_file(const json_t *result, const char *name)
+{
+    size_t i;
+    const json_t *finding;
+    json_array_foreach (dc_json_at(result, "findings"), i, finding)
+        if (dc_streq(dc_json_string(finding, "repro.file"), name) ||
+            dc_streq(dc_json_string(finding, "tensors"), name))
+            return true;
+    return false;
+}
+
+/* The files of the findings that the new report replaces would pass for its own. */
+static void remove_outdated_files(const json_t *result, const char *folder,
+                                  const char *scenario_path)
+{
+    char *path = dc_path_resolve(folder, "result.json"),
+         *scenario = dc_path_absolute(scenario_path);
+    json_t *old = NULL;
+    dc_json_load(&old, path, JSON_ALLOW_NUL, &(dc_error){ "" });
+    for (size_t i = 0; i < 2 * json_array_size(dc_json_at(old, "findings")); i++) {
+        const char *name = dc_json_string(json_array_get(dc_json_at(old, "findings"), i / 2),
+                                          i % 2 ? "tensors" : "repro.file");
+        char *file = dc_path_resolve(folder, name), *absolute = dc_path_absolute(file);
+        if (*name && !strchr(name, '/') && !names_file(result, name) &&
+            !dc_streq(absolute, scenario))
+            unlink(file);
+        free(absolute);
+        free(file);
+    }
+    json_decref(old);
+    free(scenario);
+    free(path);
+}
+
 /* The verdict is shown even if it cannot be saved. */
 static int report(const json_t *result, const char *folder)
 {
@@ -84,7 +119,8 @@ static int run_one(const request *r, dc_scenario *scenario)
     dc_error err;
     dc_status st =
         dc_check(&result, scenario,
-                 &(dc_check_options){ r->update_golden, command, dc_cli_progress() }, &err);
+                 &(dc_check_options){ r->update_golden, command, folder, dc_cli_progress() }, &err);
+    if (st == DC_OK) remove_outdated_files(result, folder, scenario->path);
     int status = st == DC_OK ? report(result, folder) : dc_cli_error("%s", err.message);
     json_decref(result);
     free(folder);

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { MAX_RUNS_SHOWN = 24, MAX_FINDINGS_SHOWN = 3 };
+enum { MAX_RUNS_SHOWN = 24, MAX_FINDINGS_SHOWN = 3, MAX_LABEL = 16 };
 
 typedef struct {
     dc_text *out;
@@ -26,7 +26,8 @@ static void add_lines(screen s, dc_lines lines, const char *indent)
 {
     int width = 0;
     for (int i = 0; i < lines.n; i++)
-        width = DC_MAX(width, (int)strlen(lines.at[i].label));
+        if (strlen(lines.at[i].label) <= MAX_LABEL)
+            width = DC_MAX(width, (int)strlen(lines.at[i].label));
     for (int i = 0; i < lines.n; i++)
         dc_text_printf(s.out, "%s%-*s  %s\n", indent, width, lines.at[i].label, lines.at[i].text);
     dc_lines_release(&lines);

@@ -12,12 +12,19 @@ typedef struct {
 typedef DC_LIST(dc_line) dc_lines;
 void dc_lines_release(dc_lines *lines);
 
+DC_NONNULL char *dc_words_visible(char *text); /* takes it over */
+
+#define DC_SAY(lines, label, ...) \
+    DC_PUSH(*(lines), (dc_line){ dc_strdup(label), dc_words_visible(dc_format(__VA_ARGS__)) })
+
 /* The caller frees each string. */
 DC_NONNULL char *dc_words_headline(const json_t *result); /* what follows the verdict */
 DC_NONNULL char *dc_words_subject(const json_t *result);  /* the model and where it ran */
 DC_NONNULL char *dc_words_evidence(const json_t *run);    /* that its variation took place */
+DC_NONNULL char *dc_words_finding_headline(const json_t *finding, const char *compared);
 DC_NONNULL char *dc_words_finding_title(const json_t *finding);
 DC_NONNULL char *dc_words_side(const json_t *finding, int side); /* 0 is what it is compared with */
+DC_NONNULL char *dc_words_fix(const json_t *fix);                /* as flags for the command line */
 DC_NONNULL char *dc_words_value(const json_t *value);
 
 dc_lines dc_words_finding(const json_t *finding);

@@ -1,6 +1,8 @@
 #include "harness/run/driver.h"
 
+#include "base/clock.h"
 #include "harness/run/arrivals.h"
+#include "harness/run/inspection.h"
 #include "harness/run/observed.h"
 #include "harness/run/recording.h"
 
@@ -11,7 +13,8 @@ typedef struct {
     dc_recorder recorder;
     dc_engine *engine;
     dc_observed observed;
-    json_t *requests, *anomalies, *row;
+    dc_inspection inspection;
+    json_t *requests, *anomalies;
     long n_finished, n_tokens, n_tokens_wanted;
 } driver;
 
@@ -64,7 +67,9 @@ static void keep_anomalies(driver *d, const dc_step *step)
 
 static dc_status take_step(driver *d, dc_error *err)
 {
+    double start = dc_seconds();
     DC_TRY(dc_engine_step(d->engine, err));
+    d->observed.seconds += dc_seconds() - start;
     dc_step step = dc_engine_last_step(d->engine);
     dc_observed_add_step(&d->observed, &step, d->recorder.n_steps);
     keep_anomalies(d, &step);
@@ -80,11 +85,6 @@ static dc_status take_step(driver *d, dc_error *err)
     }
     dc_progress_show(d->progress, "", DC_MIN((double)d->n_tokens / (double)d->n_tokens_wanted, 1));
     return DC_OK;
-}
-
-static bool is_cut_short(const driver *d)
-{
-    return d->row && d->job->probe.then_stop;
 }
 
 /* What `history` asks for, before the first pass. */
@@ -111,29 +111,12 @@ static dc_status run_pass(driver *d, int pass, dc_error *err)
 {
     dc_script *script = dc_script_new(d->job, &d->model->config, d->engine, pass);
     dc_status st = DC_OK;
-    while (st == DC_OK && d->n_finished < (pass + 1L) * d->job->requests.n && !is_cut_short(d)) {
+    while (st == DC_OK && d->n_finished < (pass + 1L) * d->job->requests.n) {
         d->observed.n_cancellations += dc_script_advance(script);
         st = take_step(d, err);
     }
     dc_script_free(script);
     return st;
-}
-
-static bool wants_tap(void *context, int tap)
-{
-    const driver *d = context;
-    return tap == d->job->probe.tap && d->recorder.n_steps == d->job->probe.step;
-}
-
-static void keep_row(void *context, int tap, const float *rows, int first, int n_rows)
-{
-    driver *d = context;
-    int place = d->job->probe.place - first;
-    size_t width = d->model->taps.at[tap].width;
-    if (place < 0 || place >= n_rows) return;
-    d->row = json_array();
-    for (size_t i = 0; i < width; i++)
-        json_array_append_new(d->row, json_integer(dc_bits(rows[place * width + i])));
 }
 
 static json_t *describe_run(const driver *d)
@@ -142,11 +125,12 @@ static json_t *describe_run(const driver *d)
     json_t *notes = json_array();
     for (int i = 0; i < placement->notes.n; i++)
         json_array_append_new(notes, dc_json_from_string(placement->notes.at[i]));
-    return json_pack("{sO sO so so so so sO* sO*}", "requests", d->requests, "anomalies",
-                     d->anomalies, "observed", dc_observed_to_json(&d->observed, d->engine, d->job),
-                     "environment", dc_environment_of(d->engine), "backend_reason",
-                     dc_json_from_string(placement->reason), "notes", notes, "tuning",
-                     dc_engine_tuning(d->engine), "row", d->row);
+    return json_pack(
+        "{sO sO so so so so sO* so* so*}", "requests", d->requests, "anomalies", d->anomalies,
+        "observed", dc_observed_to_json(&d->observed, d->engine, d->job), "environment",
+        dc_environment_of(d->engine), "backend_reason", dc_json_from_string(placement->reason),
+        "notes", notes, "tuning", dc_engine_tuning(d->engine), "tuning_export",
+        dc_engine_export_tuning(d->engine), "audit", dc_inspection_to_json(&d->inspection));
 }
 
 static bool has_stop_strings(const dc_job *job)
@@ -159,7 +143,7 @@ static bool has_stop_strings(const dc_job *job)
 }
 
 dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE *recording,
-                   const dc_progress *progress, dc_error *err)
+                   FILE *parcels, const dc_progress *progress, dc_error *err)
 {
     const dc_engine_settings *settings = &job->settings.engine;
     int memory = job->settings.workload.history.memory;
@@ -170,10 +154,13 @@ dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE 
                  .observed.has_experts = model->config.n_experts > 0,
                  .requests = json_array(),
                  .anomalies = json_object() };
-    dc_engine_options options = { *settings, .observer = { wants_tap, keep_row, &d },
-                                  .tuning = job->tuning, .fills = memory != DC_MEMORY_UNTOUCHED,
+    dc_engine_options options = { *settings, .tuning = job->tuning,
+                                  .fills = memory != DC_MEMORY_UNTOUCHED,
                                   .fill_byte = memory == DC_MEMORY_NAN ? 0xff : 0 };
     dc_arrivals_size(&options, job, &model->config);
+    d.observed.n_pages = options.n_pages;
+    d.inspection = (dc_inspection){ job, model, parcels, &d.engine };
+    dc_inspection_attach(&d.inspection, &options);
     for (long i = 0; i < (long)job->n_passes * job->requests.n; i++) {
         json_array_append_new(d.requests, json_null());
         d.n_tokens_wanted += job->requests.at[i % job->requests.n].generate.max_tokens;
@@ -183,13 +170,13 @@ dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE 
     options.tokenizer = tokenizer;
     if (st == DC_OK) st = dc_engine_new(&d.engine, model, &options, err);
     if (st == DC_OK) st = run_earlier(&d, err);
-    for (int pass = 0; st == DC_OK && pass < job->n_passes && !is_cut_short(&d); pass++)
+    for (int pass = 0; st == DC_OK && pass < job->n_passes; pass++)
         st = run_pass(&d, pass, err);
     *out = st == DC_OK ? describe_run(&d) : NULL;
     dc_engine_free(d.engine);
     dc_tokenizer_free(tokenizer);
     json_decref(d.requests);
     json_decref(d.anomalies);
-    json_decref(d.row);
+
     return st;
 }

@@ -6,10 +6,10 @@
 #include "base/progress.h"
 #include "harness/run/job.h"
 
-/* *out has "requests", "anomalies", "tuning", "observed", "environment", "backend_reason", "notes"
- * and, for a probe that was reached, "row": the elements' bits. `progress` is told of every step.
- */
+/* *out has "requests", "anomalies", "observed", "environment", "backend_reason" and "notes"; and
+ * where they apply, "audit", the "tuning" in use and the "tuning_export". `progress` is told of
+ * every step. */
 dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE *recording,
-                   const dc_progress *progress, dc_error *err);
+                   FILE *parcels, const dc_progress *progress, dc_error *err);
 
 #endif

@@ -19,15 +19,21 @@ json_t *dc_job_to_json(const dc_job *job)
     dc_settings settings = job->settings;
     settings.tuning = (dc_tuning_files){ 0 };
     settings.workload.traffic.prompts = settings.workload.history.after = NULL;
-    const dc_probe *probe = &job->probe;
-    return json_pack(
-        "{so so so so so so sO* sI si s{si si si sb}}", "model", dc_json_from_string(job->model),
-        "engine", dc_settings_to_json(&settings, "engine"), "workload",
+    const dc_spot *focus = &job->audit.focus;
+    json_t *json = json_pack(
+        "{so so so so so so sO* sI si}", "model", dc_json_from_string(job->model), "engine",
+        dc_settings_to_json(&settings, "engine"), "workload",
         dc_settings_to_json(&settings, "workload"), "requests", requests_to_json(&job->requests),
         "background", requests_to_json(&job->background), "earlier",
         requests_to_json(&job->earlier), "tuning", job->tuning.imported, "script",
-        (json_int_t)job->tuning.script, "passes", job->n_passes, "probe", "tap", probe->tap, "step",
-        probe->step, "place", probe->place, "then_stop", probe->then_stop);
+        (json_int_t)job->tuning.script, "passes", job->n_passes);
+    dc_json_extend(json,
+                   json_pack("{sI sf s{si si si si si} si si}", "ops", (json_int_t)job->audit.ops,
+                             "coverage", job->audit.coverage, "focus", "tap", focus->tap, "request",
+                             focus->request, "position", focus->position, "step", focus->step,
+                             "place", focus->place, "capture", job->capture.scope, "stride",
+                             job->capture.stride));
+    return json;
 }
 
 static dc_status read_section(dc_settings *settings, const json_t *json, const char *section,
@@ -61,8 +67,12 @@ dc_status dc_job_from_json(dc_job *out, const json_t *json, dc_error *err)
         .settings = dc_settings_default(),
         .tuning = { json_incref(dc_json_at(json, "tuning")), dc_json_long(json, "script") },
         .n_passes = dc_json_int(json, "passes"),
-        .probe = { dc_json_int(json, "probe.tap"), dc_json_int(json, "probe.step"),
-                   dc_json_int(json, "probe.place"), dc_json_bool(json, "probe.then_stop") }
+        .audit = { dc_json_long(json, "ops"),
+                   dc_json_number(json, "coverage"),
+                   { dc_json_int(json, "focus.tap"), dc_json_int(json, "focus.request"),
+                     dc_json_int(json, "focus.position"), .step = dc_json_int(json, "focus.step"),
+                     .place = dc_json_int(json, "focus.place") } },
+        .capture = { dc_json_int(json, "capture"), dc_json_int(json, "stride") }
     };
     DC_TRY(read_section(&out->settings, json, "engine", err));
     DC_TRY(read_section(&out->settings, json, "workload", err));

@@ -12,12 +12,25 @@ typedef struct {
 
 typedef DC_LIST(dc_request) dc_requests;
 
-/* One row to bring back whole. A replay has the same steps, so it goes by its place in those. */
+/* What to judge against fp64. A replay has the same steps, so the focus goes by its place there. */
 typedef struct {
-    int tap; /* -1 for none */
-    int step, place;
-    bool then_stop;
-} dc_probe;
+    unsigned ops;    /* bit 1 << op for each; with none, and no focus, there is no audit */
+    double coverage; /* the share of each op's work, or 0 to choose by the size of the run */
+    dc_spot focus;   /* its tap is -1 for none */
+} dc_audit_order;
+
+/* Which rows to bring back whole. */
+typedef enum {
+    DC_CAPTURE_NOTHING,
+    DC_CAPTURE_STREAM, /* of the focus's request: each choice of experts, and each layer's result at
+                          the focus and at every `stride`th position */
+    DC_CAPTURE_ALL,    /* of the first pass */
+} dc_capture_scope;
+
+typedef struct {
+    dc_capture_scope scope;
+    int stride;
+} dc_capture_order;
 
 /* Pass p runs prompt i as request p * requests.n + i. */
 typedef struct {
@@ -26,7 +39,8 @@ typedef struct {
     dc_requests requests, background, earlier;
     dc_tuning_source tuning;
     int n_passes;
-    dc_probe probe;
+    dc_audit_order audit;
+    dc_capture_order capture;
 } dc_job;
 
 json_t *dc_job_to_json(const dc_job *job);

@@ -104,6 +104,9 @@ json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const
                   dc_memory_names[!device->fills      ? DC_MEMORY_UNTOUCHED
                                   : device->fill_byte ? DC_MEMORY_NAN
                                                       : DC_MEMORY_ZEROS]));
+    dc_json_extend(json, json_pack("{si sf so}", "pool_blocks", o->n_pages, "step_seconds",
+                                   round(o->seconds * 1e6) / 1e6, "faults",
+                                   dc_setting_value(&job->settings, dc_setting_find("faults"))));
     dc_json_extend(json, setup_of(o, engine, job));
     return json;
 }

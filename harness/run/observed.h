@@ -16,6 +16,8 @@ typedef struct {
     long n_cache_hits;    /* positions of compared prompts that came from the prefix cache */
     long n_rescored_rows; /* generated tokens that were prefilled instead of decoded */
     int n_cancellations, n_earlier;
+    int n_pages;
+    double seconds; /* in all steps */
     uint64_t steps_digest, earlier_digest;
 } dc_observed;
 

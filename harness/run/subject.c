@@ -36,7 +36,7 @@ static dc_status load_model(dc_subject *s, const dc_scenario *scenario, const dc
     return DC_OK;
 }
 
-static const dc_prompts *prompts_of(const dc_subject *s, const dc_node *node)
+const dc_prompts *dc_subject_others(const dc_subject *s, const dc_node *node)
 {
     for (int i = 0; i < s->others.n; i++)
         if (s->others.at[i].node == node) return &s->others.at[i].prompts;
@@ -46,7 +46,7 @@ static const dc_prompts *prompts_of(const dc_subject *s, const dc_node *node)
 static dc_status add_other(dc_subject *s, const dc_node *node, const dc_prompt_context *context,
                            dc_error *err)
 {
-    if (!node || prompts_of(s, node)) return DC_OK;
+    if (!node || dc_subject_others(s, node)) return DC_OK;
     DC_PUSH(s->others, (dc_prompt_set){ node });
     return dc_prompts_read(&s->others.at[s->others.n - 1].prompts, node, context, err);
 }
@@ -56,7 +56,7 @@ static dc_status load_prompts(dc_subject *s, dc_scenario *scenario, dc_error *er
 {
     const dc_checkpoint *checkpoint = s->model->checkpoint;
     dc_error why = { "" };
-    if (dc_model_tokenizer(&s->tokenizer, s->model, &why) == DC_ERROR)
+    if (!s->borrows_model && dc_model_tokenizer(&s->tokenizer, s->model, &why) == DC_ERROR)
         DC_PUSH(s->notes, dc_format("outputs have no text: %s", why.message));
     dc_prompt_context context = {
         &s->model->config, s->tokenizer,
@@ -121,8 +121,8 @@ static dc_status settle_run(const dc_subject *s, const dc_scenario *scenario, dc
     if (settings->engine.dtype == DC_DTYPE_OF_CHECKPOINT)
         settings->engine.dtype = s->model->config.dtype;
     DC_TRY(check_fit(&limits, s, &s->prompts, settings, err));
-    DC_TRY(check_fit(&limits, s, prompts_of(s, w->traffic.prompts), settings, err));
-    DC_TRY(check_fit(&limits, s, prompts_of(s, w->history.after), settings, err));
+    DC_TRY(check_fit(&limits, s, dc_subject_others(s, w->traffic.prompts), settings, err));
+    DC_TRY(check_fit(&limits, s, dc_subject_others(s, w->history.after), settings, err));
     if (dc_streq(run->axis, "length") && !limits.compares_logits)
         return dc_fail(err,
                        "%s: prompts of different lengths share no output, so the length axis needs "
@@ -132,11 +132,8 @@ static dc_status settle_run(const dc_subject *s, const dc_scenario *scenario, dc
     return DC_OK;
 }
 
-dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progress *progress,
-                          dc_error *err)
+static dc_status load_workload(dc_subject *out, dc_scenario *scenario, dc_error *err)
 {
-    *out = (dc_subject){ 0 };
-    DC_TRY(load_model(out, scenario, progress, err));
     DC_TRY(load_prompts(out, scenario, err));
     for (int i = 0; i < scenario->matrix.runs.n; i++)
         DC_TRY(settle_run(out, scenario, &scenario->matrix.runs.at[i], err));
@@ -146,8 +143,24 @@ dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progr
     if ((long)scenario->matrix.repeats * out->prompts.n > MAX_OUTPUTS)
         return dc_fail(err, "%s: repeats times prompts can be %d at most", scenario->path,
                        MAX_OUTPUTS);
+    return DC_OK;
+}
+
+dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progress *progress,
+                          dc_error *err)
+{
+    *out = (dc_subject){ 0 };
+    DC_TRY(load_model(out, scenario, progress, err));
+    DC_TRY(load_workload(out, scenario, err));
     out->model_hash = dc_checkpoint_hash(out->model->checkpoint);
     return DC_OK;
+}
+
+dc_status dc_subject_load_like(dc_subject *out, dc_scenario *scenario, const dc_subject *other,
+                               dc_error *err)
+{
+    *out = (dc_subject){ other->model, other->model_hash, other->tokenizer, .borrows_model = true };
+    return load_workload(out, scenario, err);
 }
 
 void dc_subject_release(dc_subject *s)
@@ -156,9 +169,10 @@ void dc_subject_release(dc_subject *s)
         dc_prompts_release(&s->others.at[i].prompts);
     free(s->others.at);
     dc_prompts_release(&s->prompts);
+    dc_strings_free(&s->notes);
+    if (s->borrows_model) return;
     dc_tokenizer_free(s->tokenizer);
     dc_model_free(s->model);
-    dc_strings_free(&s->notes);
 }
 
 static void add_requests(dc_requests *out, const dc_prompts *prompts, const dc_settings *settings,
@@ -176,11 +190,11 @@ dc_job dc_subject_job(const dc_subject *s, const dc_settings *settings, int n_pa
 {
     const dc_workload *w = &settings->workload;
     dc_job job = { dc_strdup(s->model->checkpoint->source), *settings, .n_passes = n_passes,
-                   .probe.tap = -1 };
+                   .audit.focus = { -1, -1 } };
     add_requests(&job.requests, &s->prompts, settings, w->length);
-    add_requests(&job.background, prompts_of(s, w->traffic.prompts), settings, 0);
+    add_requests(&job.background, dc_subject_others(s, w->traffic.prompts), settings, 0);
     add_requests(&job.earlier, w->history.warm ? &s->prompts : NULL, settings, w->length);
-    add_requests(&job.earlier, prompts_of(s, w->history.after), settings, 0);
+    add_requests(&job.earlier, dc_subject_others(s, w->history.after), settings, 0);
     return job;
 }
 

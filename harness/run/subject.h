@@ -19,13 +19,20 @@ typedef struct {
     dc_prompts prompts;
     DC_LIST(dc_prompt_set) others; /* of `traffic` and `history` */
     dc_strings notes;
+    bool borrows_model; /* and its tokenizer */
 } dc_subject;
 
 /* Also settles the dtype and the random mixes of the scenario's runs. Release `out` whether or not
  * this succeeds. */
 dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progress *progress,
                           dc_error *err);
+
+/* The same for a scenario about the model that `other`, which must outlive it, has loaded. */
+dc_status dc_subject_load_like(dc_subject *out, dc_scenario *scenario, const dc_subject *other,
+                               dc_error *err);
 void dc_subject_release(dc_subject *subject);
+
+const dc_prompts *dc_subject_others(const dc_subject *subject, const dc_node *node); /* or NULL */
 
 dc_job dc_subject_job(const dc_subject *subject, const dc_settings *settings, int n_passes);
 

@@ -1,5 +1,6 @@
 #include "harness/run/worker.h"
 
+#include "base/clock.h"
 #include "harness/run/driver.h"
 
 #include <errno.h>
@@ -13,7 +14,7 @@
 
 /* The worker has channel c as descriptor FIRST_FD + c. STEPS is a pipe with a double for each step:
  * the fraction that is done. */
-enum { JOB, RESULT, RECORDING, STEPS, N_CHANNELS, FIRST_FD = 3 };
+enum { JOB, RESULT, RECORDING, PARCELS, STEPS, N_CHANNELS, FIRST_FD = 3 };
 
 static volatile sig_atomic_t interrupted;
 
@@ -61,12 +62,15 @@ static dc_status work(json_t **result, const json_t *json, FILE *recording, dc_e
 {
     dc_job job;
     dc_model *model = NULL;
+    FILE *parcels = fdopen(FIRST_FD + PARCELS, "wb");
+    if (!parcels) return dc_fail(err, "cannot open a scratch file: %s", strerror(errno));
     dc_status st = dc_job_from_json(&job, json, err);
     if (st == DC_OK) st = dc_model_open(&model, job.model, err);
     if (st == DC_OK)
-        st = dc_drive(result, &job, model, recording, &(dc_progress){ report_step }, err);
-    if (st == DC_OK && fflush(recording) != 0)
+        st = dc_drive(result, &job, model, recording, parcels, &(dc_progress){ report_step }, err);
+    if (st == DC_OK && (fflush(recording) != 0 || fflush(parcels) != 0 || ferror(parcels)))
         st = dc_fail(err, "cannot write the recording (see TMPDIR): %s", strerror(errno));
+    fclose(parcels);
     dc_model_free(model);
     dc_job_release(&job);
     return st;
@@ -102,11 +106,16 @@ static void become_worker(const int *fds, pid_t parent)
     _exit(127);
 }
 
-/* Follows the worker until it closes its pipe. False if it has to be ended. */
-static bool watch(int steps_fd, int timeout, const dc_progress *progress, const char *label)
+static bool is_late(const dc_watch *w)
 {
-    dc_progress_show(progress, label, 0);
-    for (int idle_seconds = 0; idle_seconds < timeout && !interrupted;) {
+    return w->deadline > 0 && dc_seconds() > w->deadline;
+}
+
+/* Follows the worker until it closes its pipe. False if it has to be ended. */
+static bool follow(int steps_fd, int timeout, const dc_watch *w)
+{
+    dc_progress_show(w->progress, w->label, 0);
+    for (int idle_seconds = 0; idle_seconds < timeout && !interrupted && !is_late(w);) {
         int n_ready = poll(&(struct pollfd){ steps_fd, POLLIN, 0 }, 1, 1000);
         idle_seconds = n_ready > 0 ? 0 : idle_seconds + (n_ready == 0);
         if (n_ready <= 0) continue;
@@ -114,13 +123,12 @@ static bool watch(int steps_fd, int timeout, const dc_progress *progress, const 
         ssize_t size = read(steps_fd, fractions, sizeof fractions);
         if (size == 0) return true;
         if (size >= (ssize_t)sizeof(double))
-            dc_progress_show(progress, label, fractions[size / sizeof(double) - 1]);
+            dc_progress_show(w->progress, w->label, fractions[size / sizeof(double) - 1]);
     }
     return false;
 }
 
-static dc_status supervise(int *fds, int timeout, const dc_progress *progress, const char *label,
-                           dc_error *err)
+static dc_status supervise(int *fds, int timeout, const dc_watch *watch, dc_error *err)
 {
     int ends[2], status = 0;
     if (pipe2(ends, O_CLOEXEC) != 0) return dc_fail(err, "cannot make a pipe: %s", strerror(errno));
@@ -132,11 +140,12 @@ static dc_status supervise(int *fds, int timeout, const dc_progress *progress, c
     fds[STEPS] = ends[0];
     if (pid < 0) return dc_fail(err, "cannot start a worker: %s", strerror(cause));
 
-    bool ended = watch(ends[0], timeout, progress, label);
+    bool ended = follow(ends[0], timeout, watch);
     if (!ended) kill(pid, SIGKILL);
     while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
         continue;
     if (interrupted) return dc_fail(err, "interrupted");
+    if (!ended && is_late(watch)) return dc_fail(err, "the time budget ran out");
     if (!ended)
         return dc_fail(err, "the engine finished no step in %d s (engine.timeout), and was ended",
                        timeout);
@@ -155,14 +164,15 @@ static dc_status collect(dc_outcome *out, const int *fds, const dc_taps *taps, d
     if (!out->json) return dc_fail(err, "the engine left no result");
     if (dc_json_at(out->json, "error"))
         return dc_fail(err, "%s", dc_json_string(out->json, "error"));
+    DC_TRY(dc_file_map_fd(&out->parcels, fds[PARCELS], "the captured tensors", err));
     return dc_recording_open(&out->recording, fds[RECORDING], taps, err);
 }
 
 dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
-                        const dc_progress *progress, const char *label, dc_error *err)
+                        const dc_watch *watch, dc_error *err)
 {
     *out = (dc_outcome){ 0 };
-    int fds[N_CHANNELS] = { -1, -1, -1, -1 };
+    int fds[N_CHANNELS] = { -1, -1, -1, -1, -1 };
     json_t *json = dc_job_to_json(job);
     dc_status st = interrupted ? dc_fail(err, "interrupted") : DC_OK;
     for (int c = 0; c < STEPS && st == DC_OK; c++)
@@ -170,7 +180,7 @@ dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
     if (st == DC_OK && !write_json(fds[JOB], json))
         st = dc_fail(err, "cannot write a scratch file (see TMPDIR): %s", strerror(errno));
     json_decref(json);
-    if (st == DC_OK) st = supervise(fds, job->settings.engine.timeout, progress, label, err);
+    if (st == DC_OK) st = supervise(fds, job->settings.engine.timeout, watch, err);
     if (st == DC_OK) st = collect(out, fds, taps, err);
     if (st != DC_OK) dc_outcome_release(out);
     for (int c = 0; c < N_CHANNELS; c++)
@@ -182,5 +192,6 @@ void dc_outcome_release(dc_outcome *outcome)
 {
     json_decref(outcome->json);
     dc_recording_free(outcome->recording);
+    dc_file_unmap(&outcome->parcels);
     *outcome = (dc_outcome){ 0 };
 }

@@ -11,11 +11,18 @@
 typedef struct {
     json_t *json; /* as dc_drive gives it */
     dc_recording *recording;
+    dc_mapping parcels;
 } dc_outcome;
 
-/* Starts this same program with the argument "worker". `label` is for `progress`. */
+typedef struct {
+    const dc_progress *progress;
+    const char *label;
+    double deadline; /* by dc_seconds, or 0 */
+} dc_watch;
+
+/* Starts this same program with the argument "worker". */
 dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
-                        const dc_progress *progress, const char *label, dc_error *err);
+                        const dc_watch *watch, dc_error *err);
 void dc_outcome_release(dc_outcome *outcome); /* accepts a zeroed one */
 
 int dc_worker_main(void); /* the other side; returns the exit status */

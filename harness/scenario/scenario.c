@@ -39,17 +39,13 @@ static dc_status apply_set(dc_node **root, dc_document *document, const char *se
     return st;
 }
 
-static dc_status read_root(dc_node **root, dc_scenario *s, const dc_strings *sets, dc_error *err)
+static dc_status read_root(dc_node **root, dc_scenario *s, const dc_text *text,
+                           const dc_strings *sets, dc_error *err)
 {
-    static const char *const keys[] = { "name",     "model",  "engine",  "prompts",
-                                        "generate", "vary",   "combine", "each",
-                                        "compare",  "golden", "expect",  NULL };
-    dc_text text = { 0 };
-    dc_status st = dc_read_text_file(&text, s->path, err);
-    if (st == DC_OK)
-        st = dc_yaml_parse(root, &s->document, text.bytes, text.size, s->path, true, err);
-    free(text.bytes);
-    DC_TRY(st);
+    static const char *const keys[] = { "name",     "model",   "engine", "prompts", "generate",
+                                        "vary",     "combine", "each",   "compare", "audit",
+                                        "diagnose", "golden",  "expect", NULL };
+    DC_TRY(dc_yaml_parse(root, &s->document, text->bytes, text->size, s->path, true, err));
     if (dc_node_is_null(*root)) return dc_fail(err, "%s: the file is empty", s->path);
     DC_TRY(dc_node_check_keys(*root, "a scenario", keys, err));
     for (int i = 0; sets && i < sets->n; i++)
@@ -85,6 +81,24 @@ static dc_status read_compare(dc_compare *out, const dc_node *node, dc_error *er
     return DC_OK;
 }
 
+static dc_status read_diagnose(dc_diagnosis *out, const dc_node *node, dc_error *err)
+{
+    static const char *const keys[] = { "audit",  "fix",      "threshold", "shrink",
+                                        "budget", "coverage", NULL };
+    bool *steps[] = { &out->audit, &out->fix, &out->threshold, &out->shrink }, is_on = true;
+    bool is_flag = node && node->kind == DC_NODE_SCALAR;
+    DC_TRY(is_flag ? dc_node_bool(&is_on, node, "diagnose", err)
+                   : dc_node_check_keys(node, "diagnose", keys, err));
+    for (int i = 0; i < DC_COUNT(steps); i++) {
+        *steps[i] = is_on;
+        DC_TRY(dc_node_bool(steps[i], dc_node_get(node, keys[i]), keys[i], err));
+    }
+    DC_TRY(dc_node_number(&out->budget, dc_node_get(node, "budget"), "diagnose.budget", 0.001, 1e7,
+                          err));
+    return dc_node_number(&out->coverage, dc_node_get(node, "coverage"), "diagnose.coverage", 1e-6,
+                          1, err);
+}
+
 static dc_status check_choices(const dc_node *node, const char *what, const char *const *names,
                                dc_error *err)
 {
@@ -108,8 +122,9 @@ static dc_status read_expect(json_t **out, const dc_node *node, dc_error *err)
 {
     static const char *const verdicts[] = { "identical", "diverged", NULL };
     static const char *const classes[] = { "reordering", "bug", "sampling", "unknown", NULL };
-    static const char *const keys[] = { "verdict", "kind",     "axis",   "class", "op",  "tensor",
-                                        "layer",   "position", "prompt", "rank",  "run", NULL };
+    static const char *const keys[] = { "verdict", "kind",  "axis",      "class",  "op",
+                                        "tensor",  "layer", "position",  "prompt", "rank",
+                                        "run",     "side",  "threshold", "fix",    NULL };
     bool is_map = node && node->kind == DC_NODE_MAP;
     const dc_node *given = is_map ? dc_node_get(node, "verdict") : node;
     bool describes_findings = is_map && node->keys.n > (given != NULL);
@@ -141,10 +156,11 @@ static void settle_backend(dc_scenario *s)
             runs[i].settings.engine.backend = DC_BACKEND_CPU;
 }
 
-static dc_status read_scenario(dc_scenario *s, const dc_strings *sets, dc_error *err)
+static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_strings *sets,
+                               dc_error *err)
 {
     dc_node *root = NULL;
-    DC_TRY(read_root(&root, s, sets, err));
+    DC_TRY(read_root(&root, s, text, sets, err));
     DC_TRY(read_name(s, dc_node_get(root, "name"), err));
     const char *model = NULL, *golden = NULL;
     s->model = dc_node_get(root, "model");
@@ -162,20 +178,33 @@ static dc_status read_scenario(dc_scenario *s, const dc_strings *sets, dc_error 
     DC_TRY(dc_matrix_read(&s->matrix, &s->document, root, &base, err));
     settle_backend(s);
     DC_TRY(read_compare(&s->compare, dc_node_get(root, "compare"), err));
+    DC_TRY(dc_node_bool(&s->audits, dc_node_get(root, "audit"), "audit", err));
+    DC_TRY(read_diagnose(&s->diagnose, dc_node_get(root, "diagnose"), err));
     DC_TRY(dc_node_string(&golden, dc_node_get(root, "golden"), "golden", err));
     if (golden) s->golden = dc_path_resolve(s->folder, golden);
     return read_expect(&s->expect, dc_node_get(root, "expect"), err);
 }
 
-dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings *sets,
-                           dc_error *err)
+dc_status dc_scenario_parse(dc_scenario **out, const char *path, const dc_text *text,
+                            const dc_strings *sets, dc_error *err)
 {
     dc_scenario *s = dc_alloc(1, sizeof *s);
     s->path = dc_document_name(&s->document, path);
     s->folder = dc_path_folder(path);
-    dc_status st = read_scenario(s, sets, err);
+    dc_status st = read_scenario(s, text, sets, err);
     if (st != DC_OK) dc_scenario_free(s);
     *out = st == DC_OK ? s : NULL;
+    return st;
+}
+
+dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings *sets,
+                           dc_error *err)
+{
+    dc_text text = { 0 };
+    *out = NULL;
+    dc_status st = dc_read_text_file(&text, path, err);
+    if (st == DC_OK) st = dc_scenario_parse(out, path, &text, sets, err);
+    free(text.bytes);
     return st;
 }
 

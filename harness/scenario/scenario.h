@@ -13,6 +13,13 @@ typedef struct {
     double tolerance; /* between logprobs */
 } dc_compare;
 
+/* How far a divergence is followed up. */
+typedef struct {
+    bool audit, fix, threshold, shrink;
+    double budget;   /* in seconds, or 0 to go by the time that the runs took */
+    double coverage; /* of an audit, or 0 to go by the size of the run */
+} dc_diagnosis;
+
 typedef struct {
     dc_document document;
     const char *path;
@@ -22,6 +29,8 @@ typedef struct {
     dc_matrix_spec matrix;
     const char *why_cpu; /* if that was settled here for `backend: auto`; or NULL */
     dc_compare compare;
+    bool audits; /* every run, even where they agree */
+    dc_diagnosis diagnose;
     char *golden;   /* a path, or NULL */
     json_t *expect; /* always a mapping, with a verdict */
 } dc_scenario;
@@ -29,6 +38,10 @@ typedef struct {
 /* Each of `sets` is KEY=VALUE. */
 dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings *sets,
                            dc_error *err);
+
+/* As if the file at `path` held `text`. */
+dc_status dc_scenario_parse(dc_scenario **out, const char *path, const dc_text *text,
+                            const dc_strings *sets, dc_error *err);
 void dc_scenario_free(dc_scenario *scenario); /* accepts NULL */
 
 #endif

@@ -9,7 +9,7 @@ typedef enum { COUNT, CHOICE, FLAG, NUMBER, OTHER } value_type;
 
 struct dc_setting {
     const char *name, *section;
-    int offset;
+    int offset, size;
     value_type type;
     const char *evidence;
     double low, high;         /* of a COUNT or a NUMBER */
@@ -17,6 +17,7 @@ struct dc_setting {
     const char *const *words; /* of a CHOICE; or the one word by which a COUNT is 0 */
     dc_status (*read)(void *field, const dc_node *value, dc_error *err);
     json_t *(*to_json)(const void *field);
+    const char *when_off; /* the JSON that spells what `to_json` leaves out */
 };
 
 static dc_status read_dtype(void *field, const dc_node *value, dc_error *err)
@@ -53,6 +54,41 @@ static json_t *pin_to_json(const void *field)
         if (*(const unsigned *)field >> op & 1)
             json_array_append_new(ops, json_string(dc_pinnable_names[op]));
     return ops;
+}
+
+/* Each is a name, or {name: parameter}. */
+static dc_status read_faults(void *field, const dc_node *value, dc_error *err)
+{
+    dc_fault_set *set = field;
+    *set = (dc_fault_set){ 0 };
+    for (int i = 0; i < dc_node_count(value); i++) {
+        const dc_node *name = dc_node_at(value, i), *parameter = NULL;
+        if (name->kind == DC_NODE_MAP && name->keys.n == 1) {
+            parameter = name->items.at[0];
+            name = name->keys.at[0];
+        }
+        int fault = 0;
+        DC_TRY(dc_node_choice(&fault, name, "a fault", dc_fault_names, err));
+        if (parameter && !dc_fault_defaults[fault])
+            return dc_node_fail(err, name, "the fault %s has no parameter", dc_fault_names[fault]);
+        set->planted |= 1U << fault;
+        set->parameters[fault] = dc_fault_defaults[fault];
+        DC_TRY(dc_node_int(&set->parameters[fault], parameter, dc_fault_names[fault], 1, 1 << 24,
+                           err));
+    }
+    return DC_OK;
+}
+
+static json_t *faults_to_json(const void *field)
+{
+    const dc_fault_set *set = field;
+    json_t *faults = set->planted ? json_array() : NULL;
+    for (int i = 0; i < DC_N_FAULTS; i++)
+        if (set->planted >> i & 1)
+            json_array_append_new(faults, set->parameters[i] ? json_pack("{si}", dc_fault_names[i],
+                                                                         set->parameters[i])
+                                                             : json_string(dc_fault_names[i]));
+    return faults;
 }
 
 static dc_status read_tuning(void *field, const dc_node *value, dc_error *err)
@@ -123,9 +159,10 @@ static json_t *stop_ids_to_json(const void *field)
     return ids->n ? dc_json_from_ints(ids->at, ids->n) : NULL;
 }
 
-#define ENGINE(key, field) #key, "engine", offsetof(dc_settings, field)
-#define GENERATE(key) "generate." #key, "generate", offsetof(dc_settings, generate.key)
-#define WORKLOAD(key, field) #key, "workload", offsetof(dc_settings, workload.field)
+#define FIELD(field) offsetof(dc_settings, field), sizeof((dc_settings *)0)->field
+#define ENGINE(key, field) #key, "engine", FIELD(field)
+#define GENERATE(key) "generate." #key, "generate", FIELD(generate.key)
+#define WORKLOAD(key, field) #key, "workload", FIELD(workload.field)
 #define WORDS(...) .words = ((const char *const[]){ __VA_ARGS__, NULL })
 
 static const dc_setting table[] = {
@@ -135,7 +172,7 @@ static const dc_setting table[] = {
     { ENGINE(pin, engine.pin), OTHER, "tuned_ops", .read = read_pin, pin_to_json },
     { ENGINE(matmul, engine.matmul), CHOICE, "matmul", WORDS("auto", "own", "vendor") },
     { ENGINE(autotune, engine.autotune), FLAG, "tactics" },
-    { ENGINE(tuning, tuning), OTHER, "tactics", .read = read_tuning, tuning_to_json },
+    { ENGINE(tuning, tuning), OTHER, "tactics", .read = read_tuning, tuning_to_json, "{}" },
     { ENGINE(batch, engine.batch), COUNT, "max_batch", 1, 4096 },
     { ENGINE(tp, engine.tp), COUNT, "ranks", 1, DC_MAX_RANKS },
     { ENGINE(collectives, engine.collectives), CHOICE, "collectives",
@@ -146,22 +183,24 @@ static const dc_setting table[] = {
     { ENGINE(prefix_cache, engine.prefix_cache), FLAG, "cache_hits" },
     { ENGINE(kv_blocks, engine.kv_blocks), COUNT, "pool_shortages", 1, 1 << 24, WORDS("auto") },
     { ENGINE(timeout, engine.timeout), COUNT, NULL, 1, 1000000 },
+    { ENGINE(faults, engine.faults), OTHER, "faults", .read = read_faults, faults_to_json, "[]" },
 
     { GENERATE(max_tokens), COUNT, NULL, 1, 1 << 24 },
     { GENERATE(ignore_eos), FLAG },
     { GENERATE(temperature), NUMBER, NULL, 0, 100, .off = -1 },
     { GENERATE(top_k), COUNT, NULL, 1, 1 << 24, WORDS("none") },
     { GENERATE(top_p), NUMBER, NULL, 1e-9, 1 },
-    { GENERATE(seed), OTHER, .read = read_seed, seed_to_json },
+    { GENERATE(seed), OTHER, .read = read_seed, seed_to_json, "0" },
     { GENERATE(presence_penalty), NUMBER, NULL, -100, 100 },
     { GENERATE(frequency_penalty), NUMBER, NULL, -100, 100 },
     { GENERATE(repetition_penalty), NUMBER, NULL, 0.01, 100 },
-    { GENERATE(stop), OTHER, .read = read_stop, stop_to_json },
-    { GENERATE(stop_ids), OTHER, .read = read_stop_ids, stop_ids_to_json },
+    { GENERATE(stop), OTHER, .read = read_stop, stop_to_json, "[]" },
+    { GENERATE(stop_ids), OTHER, .read = read_stop_ids, stop_ids_to_json, "[]" },
 
     { WORKLOAD(traffic, traffic), OTHER, "steps_digest", .read = dc_traffic_read,
-      dc_traffic_to_json },
-    { WORKLOAD(history, history), OTHER, "history", .read = dc_history_read, dc_history_to_json },
+      dc_traffic_to_json, "\"none\"" },
+    { WORKLOAD(history, history), OTHER, "history", .read = dc_history_read, dc_history_to_json,
+      "\"cold\"" },
     { WORKLOAD(order, order), CHOICE, "steps_digest", .words = dc_order_names },
     { WORKLOAD(length, length), COUNT, "max_prompt", 1, 1 << 24, WORDS("whole") },
     { WORKLOAD(decode_vs_prefill, decode_vs_prefill), FLAG, "rescored_rows" },
@@ -239,17 +278,43 @@ dc_status dc_settings_read(dc_settings *settings, const char *section, const dc_
     return DC_OK;
 }
 
-/* The engine's keys are always listed; the others only when they are on. */
+static int integer_of(const dc_settings *settings, const dc_setting *s)
+{
+    const void *field = (const char *)settings + s->offset;
+    return s->type == FLAG ? *(const bool *)field : *(const int *)field;
+}
+
+json_t *dc_setting_value(const dc_settings *settings, const dc_setting *s)
+{
+    const void *field = (const char *)settings + s->offset;
+    if (s->type == NUMBER) return json_real(*(const double *)field);
+    if (s->type == OTHER) {
+        json_t *value = s->to_json(field);
+        return value || !s->when_off ? value : json_loads(s->when_off, JSON_DECODE_ANY, NULL);
+    }
+    int value = integer_of(settings, s);
+    if (s->type == FLAG) return json_boolean(value);
+    return s->type == CHOICE || !value ? json_string(s->words[value]) : json_integer(value);
+}
+
+bool dc_setting_copy(dc_settings *to, const dc_settings *from, const dc_setting *s)
+{
+    json_t *was = dc_setting_value(to, s), *is = dc_setting_value(from, s);
+    bool changes = !json_equal(was, is);
+    memcpy((char *)to + s->offset, (const char *)from + s->offset, s->size);
+    json_decref(was);
+    json_decref(is);
+    return changes;
+}
+
+/* The engine's plain keys are always listed; the others only when they are on. */
 static json_t *value_of(const dc_settings *settings, const dc_setting *s)
 {
     const void *field = (const char *)settings + s->offset;
     if (s->type == OTHER) return s->to_json(field);
-    if (s->type == NUMBER)
-        return *(const double *)field == s->off ? NULL : json_real(*(const double *)field);
-    int value = s->type == FLAG ? *(const bool *)field : *(const int *)field;
-    if (!value && !dc_streq(s->section, "engine")) return NULL;
-    if (s->type == FLAG) return json_boolean(value);
-    return s->type == CHOICE || !value ? json_string(s->words[value]) : json_integer(value);
+    bool is_on = s->type == NUMBER ? *(const double *)field != s->off
+                                   : dc_streq(s->section, "engine") || integer_of(settings, s);
+    return is_on ? dc_setting_value(settings, s) : NULL;
 }
 
 json_t *dc_settings_to_json(const dc_settings *settings, const char *section)

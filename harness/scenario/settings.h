@@ -35,6 +35,10 @@ const char *dc_setting_name_at(int i); /* NULL past the last */
 dc_status dc_setting_apply(dc_settings *settings, const dc_setting *setting, const dc_node *value,
                            dc_error *err);
 
+json_t *dc_setting_value(const dc_settings *settings, const dc_setting *setting); /* even if off */
+bool dc_setting_copy(dc_settings *to, const dc_settings *from,
+                     const dc_setting *setting); /* true if it changed */
+
 /* The field of a run's `observed` that shows the setting at work, or NULL. */
 const char *dc_setting_evidence(const dc_setting *setting);
 

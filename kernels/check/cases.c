@@ -92,8 +92,8 @@ static void try_rope(dc_trial *t, const int *shape)
         size_t d = i % head_dim;
         const float *cosine = angles + 2 * n * positions[i / width] + d % n;
         t->exact[i] = d >= 2 * n ? (dc_exact){ x[i], 0 }
-                                 : dc_oracle_rotate(x[i], d < n ? -x[i + n] : x[i - n], cosine[0],
-                                                    cosine[n], t->dtype);
+                                 : dc_oracle_rotate(x[i], d < n ? -x[i + n] : x[i - n],
+                                                    (dc_turn){ cosine[0], cosine[n] }, t->dtype);
     }
 }
 

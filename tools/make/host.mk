@@ -64,7 +64,7 @@ $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 
 # The assembler embeds these, which the compiler's own dependency lists do not show.
 $(BUILD)/obj/harness/report/html.o: $(wildcard harness/report/assets/*)
-
+$(BUILD)/obj/harness/cli/selftest.o: harness/cli/selftest.yaml
 $(BUILD)/obj/engine/tokenizer/chat.o: engine/tokenizer/chat.py
 
 .SECONDARY:
@@ -72,7 +72,7 @@ $(BUILD)/obj/engine/tokenizer/chat.o: engine/tokenizer/chat.py
 
 TIDY := clang-tidy --quiet
 .PHONY: tidy
-tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(call sources_in,base kernels engine harness tests tools))) \
+tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES) tools/tracers/%,$(call sources_in,base kernels engine harness tests tools))) \
 	$(addprefix tidy-simd/,$(SIMD_SOURCES))
 tidy/%:
 	@$(TIDY) $* -- $(LANGUAGE) -fno-caret-diagnostics

@@ -1,0 +1,31 @@
+/* names.h: the faults that `engine.faults` can plant. docs/faults.md describes each. */
+#ifndef DC_FAULT_NAMES_H
+#define DC_FAULT_NAMES_H
+
+typedef enum {
+    DC_GATE_OVERREAD,
+    DC_LONG_PREFILL,
+    DC_TUNING_RANK0,
+    DC_STALE_PAGE,
+    DC_SLOT_OVERFLOW,
+    DC_PADDING_WRITE,
+    DC_MIXED_STEP_OFFSET,
+    DC_LSE_LAYOUT,
+    DC_PREFIX_KEY,
+    DC_BATCH_ROPE,
+    DC_RANK_TIES,
+    DC_PENALTY_ORDER,
+    DC_RNG_RESET,
+    DC_RARE_FLIP,
+    DC_N_FAULTS,
+} dc_fault;
+
+extern const char *const dc_fault_names[]; /* NULL ends it */
+extern const int dc_fault_defaults[];      /* of the parameter; 0 for a fault that has none */
+
+typedef struct {
+    unsigned planted; /* bit 1 << fault */
+    int parameters[DC_N_FAULTS];
+} dc_fault_set;
+
+#endif

@@ -1,0 +1,163 @@
+/* A fix is never guessed: it is a change under which a trial's runs agreed. */
+#include "harness/diagnose/follow.h"
+
+#include <unistd.h>
+
+static const json_t *findings_of(const json_t *result)
+{
+    return dc_json_at(result, "findings");
+}
+
+static bool agrees(const json_t *result)
+{
+    return result && !json_array_size(findings_of(result));
+}
+
+static json_t *try_pins(const dc_session *s, dc_case c, unsigned pins)
+{
+    for (int i = 0; i < c.n_runs; i++)
+        c.runs[i].engine.pin |= pins;
+    return dc_case_try(s, &c);
+}
+
+/* 0 if the finding's op has no other plan to be pinned to. */
+static unsigned pin_for(const json_t *finding)
+{
+    int op = dc_name_index(dc_pinnable_names, dc_json_string(finding, "op"));
+    return op < 0 ? 0 : 1U << op;
+}
+
+static double seconds_of_last_run(const json_t *result, const char *id)
+{
+    size_t i;
+    const json_t *run, *last = NULL;
+    json_array_foreach (dc_json_at(result, "runs"), i, run)
+        if (!id || dc_streq(dc_json_string(run, "id"), id)) last = run;
+    return dc_json_number(last, "observed.step_seconds") / dc_json_int(result, "repeats");
+}
+
+/* An audit slows the runs that it watches, so those are timed again. */
+static json_t *describe_cost(const dc_session *s, const dc_case *c, const json_t *fixed)
+{
+    json_t *plain = s->options.audited_ops ? dc_case_try(s, c) : NULL;
+    double before = plain ? seconds_of_last_run(plain, NULL)
+                          : seconds_of_last_run(s->result, c->ids[c->n_runs - 1]),
+           after = seconds_of_last_run(fixed, NULL);
+    json_decref(plain);
+    return json_pack("{s[oo] so}", "seconds", dc_json_rounded(before, 3), dc_json_rounded(after, 3),
+                     "ratio", dc_json_rounded(after / before, 3));
+}
+
+/* Takes `set` and `fixed` over. */
+static void confirm(const dc_session *s, const dc_cause *cause, const dc_case *c, unsigned pins,
+                    json_t *set, json_t *fixed)
+{
+    json_t *runs = json_array();
+    for (int i = c->n_runs > 1; i < c->n_runs; i++)
+        json_array_append_new(runs, json_string(c->ids[i]));
+    dc_settings pinned = { .engine.pin = pins ? pins | c->runs[c->n_runs - 1].engine.pin : 0 };
+    bool is_bug = dc_finding_is(cause->finding, "bug");
+    json_object_set_new(cause->finding, "fix",
+                        json_pack("{so so sb sb so so}", "pin",
+                                  dc_setting_value(&pinned, dc_setting_find("pin")), "set", set,
+                                  "confirmed", true, "workaround", is_bug, "runs", runs, "cost",
+                                  is_bug ? json_null() : describe_cost(s, c, fixed)));
+    json_decref(fixed);
+}
+
+static json_t *describe_cause(const json_t *finding)
+{
+    return json_pack("{sO sO sO sO}", "op", json_object_get(finding, "op"), "tensor",
+                     json_object_get(finding, "tensor"), "position",
+                     json_object_get(finding, "position"), "cause",
+                     json_object_get(finding, "cause"));
+}
+
+/* Pins each op that comes first in turn, until the runs agree; then frees those that need no pin.
+ */
+static void pin_causes(const dc_session *s, const dc_cause *cause, const dc_case *c)
+{
+    json_t *causes = json_array(), *result = NULL;
+    const json_t *next = cause->finding;
+    unsigned pins = 0, latest = 0;
+    while (next && !dc_finding_is(next, "bug") && (pin_for(next) & ~pins)) {
+        json_array_append_new(causes, describe_cause(next));
+        pins |= latest = pin_for(next);
+        json_decref(result);
+        result = try_pins(s, *c, pins);
+        next = json_array_get(findings_of(result), 0);
+    }
+    if (next && pins) json_array_append_new(causes, describe_cause(next));
+    json_object_set_new(cause->finding, "causes", causes);
+    for (unsigned pin = 1; agrees(result) && pin <= pins; pin <<= 1) {
+        json_t *without = pin & pins & ~latest ? try_pins(s, *c, pins & ~pin) : NULL;
+        bool is_needless = agrees(without);
+        json_decref(is_needless ? result : without);
+        if (is_needless) result = without;
+        if (is_needless) pins &= ~pin;
+    }
+    if (agrees(result))
+        confirm(s, cause, c, pins, json_object(), result);
+    else
+        json_decref(result);
+}
+
+static bool import_tactics(const dc_session *s, const dc_cause *cause, const dc_case *c,
+                           const char *file)
+{
+    char *path = dc_path_resolve(s->options.folder, file);
+    bool is_saved = dc_json_save(path, cause->tuning, &(dc_error){ "" }) == DC_OK;
+    char *absolute = dc_path_absolute(path);
+    dc_case imported = *c;
+    for (int i = 0; i < c->n_runs; i++)
+        imported.runs[i].tuning = (dc_tuning_files){ absolute };
+    json_t *result = is_saved ? dc_case_try(s, &imported) : NULL;
+    bool works = agrees(result);
+    if (works)
+        confirm(s, cause, c, 0,
+                json_pack("{so}", "engine.tuning.import", dc_json_from_string(absolute)),
+                json_incref(result));
+    if (!works) unlink(path);
+    json_decref(result);
+    free(absolute);
+    free(path);
+    return works;
+}
+
+static void decode_greedily(const dc_session *s, const dc_cause *cause, const dc_case *c)
+{
+    dc_case greedy = *c;
+    for (int i = 0; i < c->n_runs; i++)
+        greedy.runs[i].generate.temperature = 0;
+    json_t *result = dc_case_try(s, &greedy);
+    if (agrees(result))
+        confirm(s, cause, c, 0, json_pack("{si}", "generate.temperature", 0), json_incref(result));
+    json_decref(result);
+}
+
+/* Another kernel may not have the bug. That avoids it, and does not clear it. */
+static void avoid_bug(const dc_session *s, const dc_cause *cause, const dc_case *c)
+{
+    unsigned pin =
+        pin_for(cause->finding) & dc_engine_numerics(&c->runs[c->n_runs - 1].engine).tuned_ops;
+    json_t *result = pin && dc_json_at(cause->finding, "violation") ? try_pins(s, *c, pin) : NULL;
+    if (result && !dc_case_shows(c, result))
+        confirm(s, cause, c, pin, json_object(), json_incref(result));
+    json_decref(result);
+}
+
+void dc_find_fix(const dc_session *s, const dc_cause *cause, const char *tuning_file)
+{
+    const json_t *f = cause->finding;
+    const char *axis = dc_json_string(f, "axis");
+    dc_case c = dc_case_of(s, cause, DC_MAX_CASE_RUNS);
+    bool is_about_tactics =
+        cause->tuning && (dc_streq(axis, "restarts") || dc_streq(axis, "tuning"));
+    if (dc_finding_is(f, "bug"))
+        avoid_bug(s, cause, &c);
+    else if (dc_finding_is(f, "sampling") && dc_json_at(f, "tied") &&
+             !dc_streq(axis, "generate.temperature"))
+        decode_greedily(s, cause, &c);
+    else if (!is_about_tactics || !import_tactics(s, cause, &c, tuning_file))
+        pin_causes(s, cause, &c);
+}

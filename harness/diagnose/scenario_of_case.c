@@ -1,0 +1,147 @@
+#include "harness/diagnose/scenario_of_case.h"
+
+static json_t *prompts_json(const dc_prompts *all, dc_span span, int length, int max_tokens)
+{
+    json_t *list = json_array();
+    for (int i = span.first, end = span.first + span.count, copies; i < end; i += copies) {
+        const dc_prompt *p = &all->at[i];
+        for (copies = 1; i + copies < end && p[copies].original == p->original;)
+            copies++;
+        json_t *generate = p->generate ? dc_node_to_json(p->generate) : NULL;
+        if (max_tokens) json_object_del(generate, "max_tokens");
+        json_array_append_new(
+            list,
+            json_pack("{so so* so*}", "ids",
+                      dc_json_from_ints(p->ids.at, length ? DC_MIN(length, p->ids.n) : p->ids.n),
+                      "copies", copies > 1 ? json_integer(copies) : NULL, "generate", generate));
+    }
+    return list;
+}
+
+static void inline_prompts(json_t *value, const char *key, const dc_session *s, const dc_node *node)
+{
+    const dc_prompts *prompts = dc_subject_others(s->subject, node);
+    if (prompts)
+        json_object_set_new(value, key, prompts_json(prompts, (dc_span){ 0, prompts->n }, 0, 0));
+}
+
+/* A file that one run of the case exports for another gets a name of its own, so that no trial
+ * writes over the user's. */
+static void settle_tuning(json_t *value, const dc_session *s, const dc_case *c,
+                          const dc_tuning_files *files)
+{
+    static const char passed_on[] = "${report}/repro-tuning.json";
+    bool is_made = false, is_used = false;
+    for (int i = 0; i < c->n_runs; i++) {
+        is_made |= dc_streq(c->runs[i].tuning.export, files->import);
+        is_used |= dc_streq(c->runs[i].tuning.import, files->export);
+    }
+    json_object_del(value, "export");
+    if (is_used) json_object_set_new(value, "export", json_string(passed_on));
+    if (!files->import) return;
+    char *path = dc_session_path(s, files->import), *absolute = dc_path_absolute(path);
+    json_object_set_new(value, "import", dc_json_from_string(is_made ? passed_on : absolute));
+    free(absolute);
+    free(path);
+}
+
+static json_t *value_of(const dc_session *s, const dc_case *c, const dc_settings *run,
+                        const char *name)
+{
+    json_t *value = dc_setting_value(run, dc_setting_find(name));
+    if (dc_streq(name, "traffic"))
+        inline_prompts(value, "prompts", s, run->workload.traffic.prompts);
+    if (dc_streq(name, "history")) inline_prompts(value, "after", s, run->workload.history.after);
+    if (dc_streq(name, "tuning")) settle_tuning(value, s, c, &run->tuning);
+    return value;
+}
+
+/* Runs that a change to the case has made alike are restarts of one another. */
+static void add_axis(json_t *vary, const dc_session *s, const dc_case *c)
+{
+    json_t *values = json_array();
+    for (int i = dc_streq(c->axis, "schedules"); i < c->n_runs; i++) {
+        json_t *value = value_of(s, c, &c->runs[i], c->axis);
+        bool is_new = true;
+        for (size_t j = 0; j < json_array_size(values); j++)
+            is_new &= !json_equal(value, json_array_get(values, j));
+        if (is_new) json_array_append(values, value);
+        json_decref(value);
+    }
+    if (json_array_size(values) == 1 && !dc_streq(c->axis, "schedules"))
+        json_object_set_new(vary, "restarts", json_integer(2));
+    json_object_set(vary, c->axis, dc_streq(c->axis, "decode_vs_prefill") ? json_true() : values);
+    json_decref(values);
+}
+
+/* Without the axis, and without what the defaults say already. */
+static json_t *section_json(const dc_session *s, const dc_case *c, const char *section)
+{
+    dc_settings defaults = dc_settings_default(), base = c->runs[0];
+    if (c->max_tokens) base.generate.max_tokens = c->max_tokens;
+    base.workload.decode_vs_prefill = false;
+    json_t *all = dc_settings_to_json(&base, section),
+           *usual = dc_settings_to_json(&defaults, section), *kept = json_object(), *given;
+    const char *key;
+    json_object_foreach (all, key, given) {
+        char *name = dc_format("%s%s", dc_streq(section, "generate") ? "generate." : "", key);
+        if (!dc_streq(name, c->axis) && !json_equal(given, json_object_get(usual, key))) {
+            json_t *value = value_of(s, c, &base, name);
+            json_object_set_new(kept, key,
+                                dc_streq(section, "workload") ? json_pack("[o]", value) : value);
+        }
+        free(name);
+    }
+    json_decref(all);
+    json_decref(usual);
+    return kept;
+}
+
+static json_t *model_json(const dc_session *s)
+{
+    const char *name = s->scenario->model->text;
+    char *path = dc_path_resolve(s->scenario->folder, name), *absolute = dc_path_absolute(path);
+    json_t *json = dc_json_from_string(dc_path_is_folder(path) ? absolute : name);
+    free(absolute);
+    free(path);
+    return json;
+}
+
+/* It names another report's folder, so that running a repro leaves the report that holds it alone.
+ */
+static json_t *repro_name(const char *name)
+{
+    char *longer = dc_format("%s-repro", name);
+    json_t *json = dc_json_from_string(longer);
+    free(longer);
+    return json;
+}
+
+static json_t *unless_empty(json_t *object)
+{
+    if (json_object_size(object)) return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *dc_scenario_of_case(const dc_session *s, const dc_case *c)
+{
+    json_t *vary = section_json(s, c, "workload");
+    if (c->axis) add_axis(vary, s, c);
+    if (c->restarts > 1) json_object_set_new(vary, "restarts", json_integer(c->restarts));
+    if (c->repeats > 1) json_object_set_new(vary, "repeats", json_integer(c->repeats));
+    dc_compare compare = s->scenario->compare;
+    double coverage = s->scenario->diagnose.coverage;
+    bool audits = dc_finding_is(c->finding, "bug") &&
+                  (dc_json_at(c->finding, "violation") || !dc_json_at(c->finding, "against"));
+    return json_pack(
+        "{so so so* so so* so* so* so* so*}", "name", repro_name(s->scenario->name), "model",
+        model_json(s), "engine", unless_empty(section_json(s, c, "engine")), "prompts",
+        prompts_json(&s->subject->prompts, c->prompts, c->prompt_length, c->max_tokens), "generate",
+        unless_empty(section_json(s, c, "generate")), "vary", unless_empty(vary), "compare",
+        compare.on ? json_pack("{ss sf}", "on", dc_compare_names[compare.on], "tolerance",
+                               compare.tolerance)
+                   : NULL,
+        "audit", audits ? json_true() : NULL, "diagnose",
+        coverage > 0 ? json_pack("{sf}", "coverage", coverage) : NULL);
+}

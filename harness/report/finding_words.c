@@ -1,0 +1,361 @@
+/* The sentences about one finding: its class and cause, its place, what came of it, what to do. */
+#include "harness/report/words.h"
+
+#include <string.h>
+
+static bool is(const json_t *finding, const char *key, const char *value)
+{
+    return dc_streq(dc_json_string(finding, key), value);
+}
+
+static double number_at(const json_t *value, const char *list, size_t i)
+{
+    return dc_json_to_float(json_array_get(dc_json_at(value, list), i));
+}
+
+/* NULL for a difference between two outputs. */
+static const char *anomaly_of(const json_t *finding)
+{
+    return is(finding, "kind", "not_finite")       ? "a NaN or an infinity"
+           : is(finding, "kind", "ranks_disagree") ? "ranks that disagree"
+           : is(finding, "kind", "audit")          ? "an op outside its rounding bound"
+                                                   : NULL;
+}
+
+char *dc_words_finding_headline(const json_t *f, const char *compared)
+{
+    const char *run = dc_json_string(f, "run"), *tensor = dc_json_string(f, "tensor");
+    dc_text text = { 0 };
+    if (anomaly_of(f))
+        dc_text_printf(&text, "%s has %s", run, anomaly_of(f));
+    else if (is(f, "class", "sampling"))
+        dc_text_printf(&text, "%s changes the tokens, from equal logits", run);
+    else if (is(f, "against", run))
+        dc_text_printf(&text, "the %s of one prompt differ within %s", dc_json_string(f, "axis"),
+                       run);
+    else
+        dc_text_printf(&text, "%s changes the %s", run, compared);
+    if (*tensor && !anomaly_of(f) && is(f, "class", "bug"))
+        dc_text_printf(&text, ", by a bug at %s", tensor);
+    else if (*tensor && !is(f, "class", "sampling"))
+        dc_text_printf(&text, "%s, first at %s", is(f, "class", "reordering") ? " by rounding" : "",
+                       tensor);
+    return dc_words_visible(dc_text_take(&text));
+}
+
+char *dc_words_side(const json_t *finding, int side)
+{
+    const char *axis = dc_json_string(finding, "axis");
+    if (dc_streq(axis, "repeats"))
+        return dc_format("pass %d", side ? dc_json_int(finding, "pass") : 0);
+    if (dc_streq(axis, "copies"))
+        return dc_format("prompt %d", dc_json_int(finding, side ? "prompt" : "against_prompt"));
+    return dc_words_value(dc_json_at(finding, side ? "run" : "against"));
+}
+
+char *dc_words_finding_title(const json_t *f)
+{
+    enum { MAX_NAMED = 3 };
+    const json_t *runs = dc_json_at(f, "runs");
+    int n_differing = dc_json_int(f, "outputs.differing"), n = dc_json_int(f, "outputs.compared");
+    dc_text text = { 0 };
+    dc_text_puts(&text, dc_json_string(f, "run"));
+    if (anomaly_of(f))
+        dc_text_printf(&text, ": %s", anomaly_of(f));
+    else if (is(f, "against", dc_json_string(f, "run")))
+        dc_text_printf(&text, ": %d of %d %s differ from the first", n_differing, n,
+                       dc_json_string(f, "axis"));
+    else
+        dc_text_printf(&text, " against %s", dc_json_string(f, "against"));
+    if (n > 1 && !is(f, "against", dc_json_string(f, "run")))
+        dc_text_printf(&text, ": %d of %d prompts differ", n_differing, n);
+    if (n != 1) dc_text_printf(&text, "; prompt %d", dc_json_int(f, "prompt"));
+    for (size_t i = 1; i < DC_MIN(json_array_size(runs), MAX_NAMED + 1); i++)
+        dc_text_printf(&text, "%s%s", i == 1 ? "; the same in " : ", ",
+                       json_string_value(json_array_get(runs, i)));
+    if (json_array_size(runs) > MAX_NAMED + 1)
+        dc_text_printf(&text, " and %zu more", json_array_size(runs) - MAX_NAMED - 1);
+    return dc_words_visible(dc_text_take(&text));
+}
+
+static void say_violation(dc_lines *lines, const json_t *f)
+{
+    const json_t *v = dc_json_at(f, "violation");
+    const char *run = is(f, "side", "both") ? "both" : dc_json_string(v, "run");
+    double value = dc_json_to_float(dc_json_at(v, "value")), exact = dc_json_number(v, "exact"),
+           bound = dc_json_number(v, "bound");
+    int column = dc_json_int(v, "column");
+    long long n = dc_json_long(v, "elements");
+    if (is(f, "op", "kv_write")) {
+        DC_SAY(lines, "class",
+               "bug in %s: the cache does not hold what was written for this position", run);
+        if (dc_json_bool(v, "foreign_prefix"))
+            DC_SAY(lines, "cause", "its row was written after other tokens");
+        else
+            DC_SAY(lines, "cause", "[%d] reads %.9g, and %.9g was written", column, value, exact);
+        return;
+    }
+    DC_SAY(lines, "class", "bug in %s: %lld element%s that no rounding explains", run, n,
+           dc_plural(n));
+    if (bound > 0)
+        DC_SAY(lines, "cause",
+               "[%d] is %.9g; its inputs give %.9g in fp64, and rounding can add %.2g", column,
+               value, exact, bound);
+    else
+        DC_SAY(lines, "cause", "[%d] is %.9g; its inputs give exactly %.9g", column, value, exact);
+}
+
+static void say_class(dc_lines *lines, const json_t *f)
+{
+    bool is_hidden = false;
+    for (int side = 0; side < 2; side++)
+        is_hidden |= dc_json_bool(json_array_get(dc_json_at(f, "plans"), side), "hidden");
+    if (dc_json_at(f, "violation"))
+        say_violation(lines, f);
+    else if (is(f, "kind", "not_finite"))
+        DC_SAY(lines, "class",
+               "bug: all earlier taps were finite; in fp16 this can be an overflow");
+    else if (is(f, "kind", "ranks_disagree"))
+        DC_SAY(lines, "class", "bug: every rank should have the bits of rank 0 here");
+    else if (is(f, "class", "bug"))
+        DC_SAY(lines, "class", "bug: equal inputs and equal plans gave different results");
+    else if (is(f, "class", "sampling"))
+        DC_SAY(lines, "class",
+               "sampling: the logits are equal, and the sampler's settings are not");
+    else if (is(f, "class", "reordering"))
+        DC_SAY(
+            lines, "class",
+            "reordering: both results are within the rounding bound of fp64 (%.2g and %.2g of it)",
+            number_at(f, "audit.error_over_bound", 0), number_at(f, "audit.error_over_bound", 1));
+    else
+        DC_SAY(lines, "class", "unknown%s%s", dc_json_at(f, "missing") ? ": " : "",
+               dc_json_string(f, "missing"));
+    if (is(f, "class", "reordering") && is_hidden)
+        DC_SAY(lines, "",
+               "a library hides its partial sums, so the bound is that of the worst order");
+    if (!is(f, "class", "unknown") && dc_json_at(f, "missing"))
+        DC_SAY(lines, "", "%s", dc_json_string(f, "missing"));
+    if (dc_json_at(f, "cause")) DC_SAY(lines, "cause", "%s", dc_json_string(f, "cause"));
+}
+
+static void say_plans(dc_lines *lines, const json_t *finding, const json_t *site)
+{
+    for (int side = 0; side < 2 && json_array_size(dc_json_at(site, "plans")) == 2; side++) {
+        const json_t *plan = json_array_get(dc_json_at(site, "plans"), side);
+        char *label = dc_words_side(finding, side);
+        int rows = dc_json_int(plan, "rows");
+        DC_SAY(lines, label, "%s (%d row%s in the step)", dc_json_string(plan, "description"), rows,
+               dc_plural(rows));
+        free(label);
+    }
+}
+
+static void say_elements(dc_lines *lines, const json_t *elements)
+{
+    const json_t *first = json_array_get(dc_json_at(elements, "first"), 0);
+    const json_t *values = dc_json_at(first, "values"), *bits = dc_json_at(first, "bits");
+    long long ulps = dc_json_long(first, "ulps");
+    DC_SAY(lines, "elements", "%d of %d differ, by at most %.3g in a row whose RMS is %.3g",
+           dc_json_int(elements, "differing"), dc_json_int(elements, "width"),
+           dc_json_to_float(dc_json_at(elements, "max_gap")),
+           dc_json_to_float(dc_json_at(elements, "rms")));
+    DC_SAY(lines, "", "[%d] is %.9g (%s) against %.9g (%s), %lld ulp%s apart",
+           dc_json_int(first, "index"), dc_json_to_float(json_array_get(values, 0)),
+           json_string_value(json_array_get(bits, 0)), dc_json_to_float(json_array_get(values, 1)),
+           json_string_value(json_array_get(bits, 1)), ulps, dc_plural(ulps));
+}
+
+static void say_place(dc_lines *lines, const json_t *f)
+{
+    const json_t *plans = dc_json_at(f, "first_plan_difference"),
+                 *aside = dc_json_at(f, "first_difference");
+    char rank[32] = "";
+    if (dc_json_at(f, "rank")) snprintf(rank, sizeof rank, " on rank %d", dc_json_int(f, "rank"));
+    DC_SAY(lines, "first at", "%s, position %d (%s): %s%s%s", dc_json_string(f, "tensor"),
+           dc_json_int(f, "position"), dc_json_bool(f, "in_prompt") ? "in the prompt" : "generated",
+           dc_json_string(f, "op"), rank, aside || anomaly_of(f) ? "" : ", from equal inputs");
+    if (dc_json_bool(f, "plans_differ")) say_plans(lines, f, f);
+    if (dc_json_at(f, "elements") && !is(f, "op", "sample"))
+        say_elements(lines, dc_json_at(f, "elements"));
+    if (aside && !(is(aside, "tensor", dc_json_string(f, "tensor")) &&
+                   !dc_json_bool(aside, "within_bounds")))
+        DC_SAY(lines, "also", "the runs first differ at %s, position %d of prompt %d%s",
+               dc_json_string(aside, "tensor"), dc_json_int(aside, "position"),
+               dc_json_int(aside, "prompt"),
+               dc_json_bool(aside, "within_bounds") && dc_json_bool(aside, "plans_differ")
+                   ? ", by harmless rounding"
+                   : "");
+    if (plans && !is(plans, "tensor", dc_json_string(f, "tensor")) &&
+        dc_json_bool(f, "plans_differ"))
+        DC_SAY(lines, "earlier",
+               "the plans differ from %s (%s) on, but those sums rounded to the same values",
+               dc_json_string(plans, "tensor"), dc_json_string(plans, "op"));
+}
+
+static void say_flakiness(dc_lines *lines, const json_t *f)
+{
+    enum { MAX_GROUPS = 5 };
+    const json_t *flaky = dc_json_at(f, "flaky"), *groups = dc_json_at(flaky, "groups");
+    dc_text text = { 0 };
+    for (size_t i = 0; i < DC_MIN(json_array_size(groups), MAX_GROUPS); i++) {
+        const json_t *group = json_array_get(groups, i);
+        dc_text_printf(&text, "%s%.8s x%zu", i ? ", " : "", dc_json_string(group, "logits_sha256"),
+                       json_array_size(dc_json_at(group, "members")));
+    }
+    DC_SAY(lines, "how often", "%d of %d %s leave the commonest output; %zu distinct: %s%s",
+           dc_json_int(flaky, "differing"), dc_json_int(flaky, "of"), dc_json_string(f, "axis"),
+           json_array_size(groups), text.bytes,
+           json_array_size(groups) > MAX_GROUPS ? ", ..." : "");
+    free(text.bytes);
+}
+
+static void say_growth(dc_lines *lines, const json_t *f)
+{
+    enum { MAX_SHOWN = 6 };
+    int n = (int)json_array_size(dc_json_at(f, "growth.by_layer")), n_shown = DC_MIN(n, MAX_SHOWN);
+    dc_text sizes = { 0 }, layers = { 0 };
+    bool grows = false;
+    for (int i = 0; i < n_shown; i++) {
+        int layer = i * (n - 1) / DC_MAX(n_shown - 1, 1);
+        grows |= number_at(f, "growth.by_layer", layer) != 0;
+        dc_text_printf(&sizes, "%s%.2g", i ? ", " : "", number_at(f, "growth.by_layer", layer));
+        dc_text_printf(&layers, "%s%d", i ? ", " : "", layer);
+    }
+    if (grows)
+        DC_SAY(lines, "growth", "the stream's relative error is %s after layer%s %s", sizes.bytes,
+               dc_plural(n), layers.bytes);
+    free(sizes.bytes);
+    free(layers.bytes);
+    const json_t *experts = dc_json_at(f, "experts");
+    if (experts) {
+        char *was = dc_words_value(json_array_get(dc_json_at(experts, "ids"), 0)),
+             *now = dc_words_value(json_array_get(dc_json_at(experts, "ids"), 1));
+        DC_SAY(lines, "experts", "first change at position %d, layer %d: %s becomes %s",
+               dc_json_int(experts, "position"), dc_json_int(experts, "layer"), was, now);
+        free(was);
+        free(now);
+    } else if (grows && json_object_get(f, "experts")) {
+        DC_SAY(lines, "experts", "no choice has changed yet");
+    }
+}
+
+static char *token_name(const json_t *token, int side)
+{
+    const json_t *text = json_array_get(dc_json_at(token, "texts"), side);
+    char *shown = dc_words_value(
+        json_is_string(text) ? text : json_array_get(dc_json_at(token, "ids"), side));
+    char *name = dc_format(json_is_string(text) ? "\"%s\"" : "id %s", shown);
+    free(shown);
+    return name;
+}
+
+static void say_tokens(dc_lines *lines, const json_t *finding)
+{
+    const json_t *token = dc_json_at(finding, "token"), *forced = dc_json_at(finding, "forced");
+    if (!token) {
+        DC_SAY(lines, "tokens", "none has changed yet");
+        return;
+    }
+    char *was = token_name(token, 0), *is = token_name(token, 1);
+    DC_SAY(lines, "tokens",
+           "part at output token %d: %s becomes %s; its lead over the next was %.3g",
+           dc_json_int(token, "index"), was, is,
+           dc_json_to_float(json_array_get(dc_json_at(token, "margins"), 0)));
+    long long n_tied = json_integer_value(json_array_get(dc_json_at(token, "ties"), 0));
+    dc_text tied = { 0 };
+    for (int i = 0; i < (int)json_array_size(dc_json_at(finding, "tied.ids")); i++) {
+        char *name = token_name(dc_json_at(finding, "tied"), i);
+        dc_text_printf(&tied, "%s%s", i ? ", " : ": ", name);
+        free(name);
+    }
+    if (n_tied > 1)
+        DC_SAY(lines, "", "%lld tokens are tied for the top score there%s", n_tied,
+               tied.size ? tied.bytes : "");
+    free(tied.bytes);
+    if (forced)
+        DC_SAY(lines, "", "when both follow the same text, %d of %d choices differ",
+               dc_json_int(forced, "differing"), dc_json_int(forced, "tokens"));
+    free(was);
+    free(is);
+}
+
+char *dc_words_fix(const json_t *fix)
+{
+    dc_text text = { 0 };
+    size_t i;
+    const json_t *value;
+    json_array_foreach (dc_json_at(fix, "pin"), i, value)
+        dc_text_printf(&text, "%s%s", i ? "," : "--set 'engine.pin=[", json_string_value(value));
+    dc_text_puts(&text, i ? "]'" : "");
+    const char *key;
+    json_object_foreach (dc_json_at(fix, "set"), key, value) {
+        char *shown = dc_words_value(value);
+        dc_text_printf(&text, "%s--set '%s=%s'", text.size ? " " : "", key, shown);
+        free(shown);
+    }
+    return dc_text_take(&text);
+}
+
+static void say_fix(dc_lines *lines, const json_t *f)
+{
+    const json_t *fix = dc_json_at(f, "fix"), *causes = dc_json_at(f, "causes");
+    for (size_t i = 1; i < json_array_size(causes); i++) {
+        const json_t *next = json_array_get(causes, i);
+        DC_SAY(lines, i == 1 ? "behind it" : "", "%s: %s", dc_json_string(next, "tensor"),
+               dc_json_at(next, "cause") ? dc_json_string(next, "cause")
+                                         : "it differs under equal plans");
+    }
+    if (!fix) {
+        if (json_array_size(causes))
+            DC_SAY(lines, "fix", "no set of pins was seen to make the runs agree");
+        return;
+    }
+    char *flags = dc_words_fix(fix);
+    if (dc_json_bool(fix, "workaround"))
+        DC_SAY(lines, "avoid it", "%s, confirmed by a run; the kernel still has its bug", flags);
+    else if (dc_json_at(fix, "cost"))
+        DC_SAY(lines, "fix", "%s, confirmed by a run whose steps took %.2g s instead of %.2g s",
+               flags, number_at(fix, "cost.seconds", 1), number_at(fix, "cost.seconds", 0));
+    else
+        DC_SAY(lines, "fix", "%s, confirmed by a run", flags);
+    free(flags);
+}
+
+static void say_next_steps(dc_lines *lines, const json_t *f)
+{
+    const json_t *threshold = dc_json_at(f, "threshold"), *repro = dc_json_at(f, "repro");
+    const char *axis = dc_json_string(f, "axis");
+    say_fix(lines, f);
+    if (threshold)
+        DC_SAY(lines, "threshold", "%s=%d is free of it, and %s=%d shows it%s%s", axis,
+               dc_json_int(threshold, "good"), axis, dc_json_int(threshold, "bad"),
+               dc_json_bool(threshold, "exact") ? "" : "; the search ended early",
+               dc_json_bool(threshold, "monotonic")
+                   ? ""
+                   : "; not monotonic: it goes away again further on");
+    if (threshold && dc_json_int(threshold, "first_differing") != dc_json_int(threshold, "bad"))
+        DC_SAY(lines, "", "%s=%d already differs, at another op", axis,
+               dc_json_int(threshold, "first_differing"));
+    int n_prompts = dc_json_int(repro, "prompts"), n_tokens = dc_json_int(repro, "prompt_tokens");
+    if (repro)
+        DC_SAY(lines, "repro", "%s, beside the report: %d prompt%s, %d token%s%s",
+               dc_json_string(repro, "file"), n_prompts, dc_plural(n_prompts), n_tokens,
+               dc_plural(n_tokens),
+               dc_json_bool(repro, "verified") ? "" : "; it was NOT seen to show this again");
+    if (dc_json_at(f, "tensors"))
+        DC_SAY(lines, repro ? "" : "tensors", "%s has the op's inputs and outputs",
+               dc_json_string(f, "tensors"));
+}
+
+dc_lines dc_words_finding(const json_t *f)
+{
+    dc_lines lines = { 0 };
+    say_class(&lines, f);
+    if (dc_json_at(f, "tensor")) say_place(&lines, f);
+    if (dc_json_at(f, "flaky")) say_flakiness(&lines, f);
+    say_growth(&lines, f);
+    if (dc_json_at(f, "token") || (!anomaly_of(f) && !is(f, "axis", "length")))
+        say_tokens(&lines, f);
+    say_next_steps(&lines, f);
+    return lines;
+}
