@@ -9,7 +9,7 @@
 #define TUNED SHORT "engine: {numerics: tuned, backend: cpu, dtype: fp32}\n"
 #define LONG_PREFILL                                                     \
     "model: builtin:tiny-neox\nengine: {faults: [{long-prefill: 37}]}\n" \
-    "prompts: [Hi, {random: {length: 70}}]\ngenerate: {max_tokens: 2}\n"
+    "prompts: [{ids: [5]}, {random: {length: 70}}]\ngenerate: {max_tokens: 2}\n"
 
 static const json_t *only_finding(command c)
 {
@@ -34,6 +34,16 @@ START_TEST(the_fix_is_enough_and_each_of_its_pins_is_needed)
         json_array_remove(dc_json_at(fewer, "pin"), i);
         EXITS(run_scenario(scenario, kept(dc_words_fix(fewer))), 1);
     }
+}
+END_TEST
+
+START_TEST(a_fix_that_leaves_other_plans_apart_says_so)
+{
+    command c = run_scenario(
+        SHORT "engine: {numerics: tuned, backend: cpu, dtype: bf16}\nvary: {batch: [1, 30]}\n",
+        "--set diagnose.fix=true");
+    ck_assert_str_eq(dc_json_string(only_finding(c), "fix.still_varies"), "norm");
+    CONTAINS(c.out, "the plans of norm still differ");
 }
 END_TEST
 
@@ -109,11 +119,11 @@ END_TEST
 START_TEST(a_repro_is_smaller_and_runs_from_anywhere)
 {
     save_builtin("builtin:tiny-neox", "a model", 1);
-    write_file("neighbours.txt", "Hello: \"there\"\n");
-    command c = diagnose_scenario(
-        LONG_PREFILL "vary: {length: {from: 10, to: 70}, traffic: [{prompts: {file: "
-                     "neighbours.txt}}], tp: [2]}\n",
-        "--set 'model=a model' --set 'generate.stop=[\"null\", \"1\", \"a: b\"]'");
+    write_file("neighbours.csv", "1,2,3\n");
+    command c = diagnose_scenario(LONG_PREFILL
+                                  "vary: {length: {from: 10, to: 70}, traffic: [{prompts: {file: "
+                                  "neighbours.csv}}], tp: [2]}\n",
+                                  "--set 'model=a model' --set generate.temperature=0.1");
     const json_t *f = only_finding(c);
     ck_assert(dc_json_bool(f, "repro.verified"));
     ck_assert_int_eq(dc_json_int(f, "repro.prompt_tokens"), 38);
@@ -123,10 +133,23 @@ START_TEST(a_repro_is_smaller_and_runs_from_anywhere)
     c = detcheck("run far/away/r.yaml --out out --set diagnose.shrink=false");
     EXITS(c, 1);
     ck_assert_str_eq(dc_json_string(only_finding(c), "tensor"), "layers.0.kv_cache");
-    ck_assert_int_eq(count(item(c.result, "runs", 0), "settings.generate.stop"), 3);
+    ck_assert(dc_json_number(item(c.result, "runs", 0), "settings.generate.temperature") == 0.1);
 
-    EXITS(detcheck("run far/away/r.yaml --out out --set engine.faults=null"), 0);
-    ck_assert(!dc_path_exists("out/repro.yaml") && !dc_path_exists("out/op.safetensors"));
+    EXITS(detcheck("run far/away/r.yaml --out later"), 1);
+    ck_assert(dc_path_exists("later/repro.yaml") && dc_path_exists("later/op.safetensors"));
+    EXITS(detcheck("run far/away/r.yaml --out later --set engine.faults=null"), 0);
+    ck_assert(!dc_path_exists("later/repro.yaml") && !dc_path_exists("later/op.safetensors"));
+}
+END_TEST
+
+START_TEST(a_repro_keeps_strings_that_look_like_something_else)
+{
+    command c = diagnose_scenario(
+        TUNED "vary: {tp: [1, 2], generate.stop: [['null', '1', 'a: b', \"\\e\"]]}\n", "");
+    const json_t *stop = dc_json_at(item(c.result, "runs", 0), "settings.generate.stop");
+    c = detcheck("run out/repro.yaml --out out --set diagnose=false");
+    ck_assert(json_equal(dc_json_at(item(c.result, "runs", 0), "settings.generate.stop"), stop));
+    ck_assert(dc_path_exists("out/repro.yaml"));
 }
 END_TEST
 
@@ -196,11 +219,13 @@ END_TEST
 void diagnosis_suite(TCase *tests)
 {
     ADD(the_fix_is_enough_and_each_of_its_pins_is_needed);
+    ADD(a_fix_that_leaves_other_plans_apart_says_so);
     ADD(restarts_are_fixed_by_a_tuning_file);
     ADD(a_pin_avoids_a_bug_and_does_not_clear_it);
     ADD_TABLE(a_threshold_is_found_from_either_side, boundaries);
     ADD(a_boundary_that_is_not_monotonic_is_said_to_be_so);
     ADD(a_repro_is_smaller_and_runs_from_anywhere);
+    ADD(a_repro_keeps_strings_that_look_like_something_else);
     ADD(a_flaky_bug_is_located_without_a_replay);
     ADD(a_clean_result_says_what_it_could_have_missed);
     ADD(past_its_budget_a_diagnosis_reports_what_is_known);

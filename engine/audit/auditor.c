@@ -9,8 +9,10 @@ struct dc_auditor {
     dc_audit_options options;
     const dc_pass *pass;
     dc_shadow *shadow;
+    dc_columns *weights; /* by tap */
     dc_view views[DC_N_TAP_KINDS], parts;
     dc_ledger ledger, focus;
+    bool is_needed[DC_N_TAP_KINDS];
 
     int step;
     const dc_slice *slices;
@@ -91,6 +93,12 @@ static bool is_wanted(const dc_auditor *a, dc_op op)
     return a->options.ops >> op & 1;
 }
 
+static bool is_judged(const dc_auditor *a, int index)
+{
+    return is_wanted(a, a->pass->model->taps.at[index].op) ||
+           (a->pass->ranks[0].taps[index].shard.summed && is_wanted(a, DC_OP_ALLREDUCE));
+}
+
 static void hold(dc_auditor *a, dc_hearing *h)
 {
     dc_hearing_hold(h);
@@ -105,15 +113,22 @@ static void judge_tap(dc_auditor *a, int index, const dc_audited_row *rows, int 
     const dc_tap *tap = &a->pass->model->taps.at[index];
     dc_spot focus = a->options.focus;
     bool is_summed = a->pass->ranks[0].taps[index].shard.summed;
-    dc_hearing h = { a->pass,   a->views, is_summed ? &a->parts : NULL,
-                     a->shadow, index,    a->step,
-                     rows,      n_rows,   a->options.shares[dc_work_of(tap->op)],
+    dc_hearing h = { a->pass,
+                     a->views,
+                     is_summed ? &a->parts : NULL,
+                     a->shadow,
+                     &a->weights[index],
+                     index,
+                     a->step,
+                     rows,
+                     n_rows,
+                     a->options.shares[dc_work_of(tap->op)],
                      &a->ledger };
-    if (is_wanted(a, tap->op) || (is_summed && is_wanted(a, DC_OP_ALLREDUCE))) hold(a, &h);
+    if (is_judged(a, index)) hold(a, &h);
     for (int i = 0; index == focus.tap && a->step == focus.step && i < n_rows; i++) {
         if ((dc_tap_is_output(tap->kind) ? rows[i].output : rows[i].row) != focus.place) continue;
         examine(a, h, &rows[i], 0, "focus", &a->focus);
-        dc_hearing alone = { a->pass, a->views, h.parts, a->shadow, index,
+        dc_hearing alone = { a->pass, a->views, h.parts, a->shadow, &a->weights[index], index,
                              a->step, &rows[i], 1,       1,         &a->ledger };
         if (h.share < 1 || !is_wanted(a, tap->op))
             hold(a, &alone); /* so that what it shows counts */
@@ -174,7 +189,8 @@ static void inspect_tap(void *context)
     dc_auditor *a = context;
     const dc_tap *tap = &a->pass->model->taps.at[a->pass->tap];
     bool feeds_cache = tap->kind >= DC_TAP_K && tap->kind <= DC_TAP_K_ROPE;
-    if (a->rows.n || feeds_cache) dc_view_take(&a->views[tap->kind], a->pass);
+    if (feeds_cache || (a->rows.n && a->is_needed[tap->kind]))
+        dc_view_take(&a->views[tap->kind], a->pass);
     if (tap->kind == DC_TAP_KV_CACHE) follow_cache(a, tap);
     if (tap->kind == DC_TAP_LOGITS && a->outputs.n)
         judge_tap(a, a->pass->tap, a->outputs.at, a->outputs.n);
@@ -185,10 +201,21 @@ static void inspect_tap(void *context)
 dc_auditor *dc_auditor_new(const dc_audit_options *options, dc_pass *pass, int n_pages)
 {
     dc_auditor *a = dc_alloc(1, sizeof *a);
-    *a = (dc_auditor){ *options, pass, dc_shadow_new(pass, n_pages), .step = -1,
+    *a = (dc_auditor){ *options,
+                       pass,
+                       dc_shadow_new(pass, n_pages),
+                       dc_alloc(pass->model->taps.n, sizeof(dc_columns)),
+                       .step = -1,
                        .ledger.favourite = options->focus.request };
     a->views[DC_TAP_SCORES].whole = dc_alloc(pass->model->config.vocab, sizeof(float));
     a->views[DC_TAP_TOKEN].whole = dc_alloc(1, sizeof(float));
+    const dc_tap *taps = pass->model->taps.at;
+    for (int tap = 0; tap < pass->model->taps.n; tap++) {
+        if (!is_judged(a, tap) && tap != options->focus.tap) continue;
+        a->is_needed[taps[tap].kind] = true;
+        for (int i = 0; i < DC_MAX_INPUTS && taps[tap].inputs[i] >= 0; i++)
+            a->is_needed[taps[taps[tap].inputs[i]].kind] = true;
+    }
     pass->inspector = (dc_inspector){ inspect_parts, inspect_tap, a };
     return a;
 }
@@ -199,6 +226,9 @@ void dc_auditor_free(dc_auditor *a)
     for (int kind = 0; kind < DC_N_TAP_KINDS; kind++)
         dc_view_release(&a->views[kind]);
     dc_view_release(&a->parts);
+    for (int tap = 0; tap < a->pass->model->taps.n; tap++)
+        dc_columns_release(&a->weights[tap]);
+    free(a->weights);
     dc_shadow_free(a->shadow);
     free(a->rows.at);
     free(a->outputs.at);

@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 #include "engine/audit/choice.h"
-#include "engine/audit/recompute.h"
+
 #include "engine/forward/dispatch.h"
 
 #define EACH_ROW(row, h) \
@@ -42,11 +42,12 @@ static void judge(const defendant *d, const dc_audited_row *row, int column, flo
                   dc_exact exact)
 {
     dc_hearing *h = d->hearing;
+    if (h->exact && !(h->parts && d->op == DC_OP_MATMUL)) h->exact[column] = exact;
+    if (dc_ledger_admits(h->ledger, d->op, exact, value)) return;
     int place = dc_tap_is_output(tap_of(h)->kind) ? row->output : row->row;
     dc_spot spot = { h->tap, row->request, row->position, d->rank->index, h->step, place };
     dc_violation element = { 1, spot, column, value, exact, d->call.plan };
-    if (dc_ledger_judge(h->ledger, d->op, &element)) h->convicted[d->op] = row;
-    if (h->exact && !(h->parts && d->op == DC_OP_MATMUL)) h->exact[column] = exact;
+    if (dc_ledger_convict(h->ledger, d->op, &element)) h->convicted[d->op] = row;
 }
 
 /* By panels of columns, so that each column of weights is read once for all rows. */
@@ -54,7 +55,7 @@ static void judge_products(const defendant *d)
 {
     const dc_hearing *h = d->hearing;
     const dc_tap *tap = tap_of(h);
-    dc_column weights = dc_column_new(&d->call);
+
     for (int part = 0; part < tap->n_parts; part++) {
         for (int i = d->columns.first; i < d->columns.first + d->columns.count; i++) {
             int column = part * dc_tap_part_width(tap) + i;
@@ -64,13 +65,12 @@ static void judge_products(const defendant *d)
                 const float *result =
                     h->parts ? h->parts->apart[d->rank->index] + (size_t)row->row * tap->width
                              : dc_hearing_row(h, row, h->tap, d->rank->index);
-                judge(
-                    d, row, column, result[column],
-                    dc_recompute_product(&weights, &d->call, &d->operands[row - h->rows], column));
+                judge(d, row, column, result[column],
+                      dc_recompute_product(h->weights, &d->call, &d->operands[row - h->rows],
+                                           column));
             }
         }
     }
-    dc_column_release(&weights);
 }
 
 static void judge_reduction(const defendant *d)

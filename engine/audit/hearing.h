@@ -4,6 +4,7 @@
 #define DC_HEARING_H
 
 #include "engine/audit/ledger.h"
+#include "engine/audit/recompute.h"
 #include "engine/audit/shadow.h"
 #include "engine/audit/views.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     const dc_view *views; /* by kind */
     const dc_view *parts; /* if the tap was all-reduced */
     dc_shadow *shadow;
+    dc_columns *weights;
     int tap, step;
     const dc_audited_row *rows; /* those of one slice are neighbours */
     int n_rows;

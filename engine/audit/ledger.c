@@ -27,13 +27,12 @@ bool dc_ledger_convict(dc_ledger *ledger, dc_op op, const dc_violation *element)
     return is_first;
 }
 
-bool dc_ledger_judge(dc_ledger *ledger, dc_op op, const dc_violation *element)
+bool dc_ledger_admits(dc_ledger *ledger, dc_op op, dc_exact exact, float value)
 {
-    dc_exact exact = element->exact;
-    if (!isfinite(exact.value) || !isfinite(exact.bound)) return false;
+    if (!isfinite(exact.value) || !isfinite(exact.bound)) return true;
     ledger->n_judged[dc_work_of(op)]++;
-    if (!dc_exact_admits(exact, element->value)) return dc_ledger_convict(ledger, op, element);
-    double error = fabs(element->value - exact.value);
+    if (!dc_exact_admits(exact, value)) return false;
+    double error = fabs(value - exact.value);
     if (error > ledger->worst * exact.bound) ledger->worst = error / exact.bound;
-    return false;
+    return true;
 }

@@ -31,10 +31,11 @@ typedef struct {
     dc_violation violations[DC_N_OPS];
 } dc_ledger;
 
-/* Where fp64 itself overflows or meets a NaN, nothing is judged. True if this is now the op's
- * first violation. */
-bool dc_ledger_judge(dc_ledger *ledger, dc_op op, const dc_violation *element);
-bool dc_ledger_convict(dc_ledger *ledger, dc_op op,
-                       const dc_violation *element); /* as one that failed */
+/* Counts one element. Where fp64 itself overflows or meets a NaN, it is admitted and not counted.
+ */
+bool dc_ledger_admits(dc_ledger *ledger, dc_op op, dc_exact exact, float value);
+
+/* True if this is now the op's first violation. */
+bool dc_ledger_convict(dc_ledger *ledger, dc_op op, const dc_violation *element);
 
 #endif

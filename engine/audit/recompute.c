@@ -177,32 +177,34 @@ void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row
             out[i] = element(call, a, b, i);
 }
 
-dc_column dc_column_new(const dc_call *call)
+void dc_columns_release(dc_columns *columns)
 {
-    int k = dc_call_weights(call)->k;
-    return (dc_column){ -1, 0, dc_alloc(k, sizeof(float)), dc_alloc(k, sizeof(float)) };
+    free(columns->columns);
+    free(columns->weights);
+    *columns = (dc_columns){ 0 };
 }
 
-void dc_column_release(dc_column *column)
+static const float *column_of(dc_columns *kept, const dc_call *call, int column)
 {
-    free(column->weights);
-    free(column->stored);
-}
-
-void dc_column_load(dc_column *column, const dc_call *call, int index)
-{
+    enum { MOST_WEIGHTS_KEPT = 1 << 26 }; /* if every tap had as many as this one */
     const dc_weights *all = dc_call_weights(call), *bias = &call->model->parameters[call->tap].bias;
-    dc_dtype dtype = call->plan.dtype;
-    column->column = index;
-    dc_weights_column(column->stored, dtype, all, index);
-    for (int k = 0; k < all->k; k++)
-        column->weights[k] = dc_load(column->stored, k, dtype);
-    column->bias = 0;
-    if (bias->bytes && !call->omits_bias) dc_weights_column(&column->bias, DC_FP32, bias, index);
-    column->bias = dc_round(column->bias, dtype);
+    size_t size = all->k + 1;
+    if (!kept->columns) {
+        int n = size * all->n * call->model->taps.n <= MOST_WEIGHTS_KEPT ? all->n : 1;
+        *kept = (dc_columns){ n, dc_alloc(n, sizeof(int)), dc_alloc(n * size, sizeof(float)) };
+    }
+    int place = kept->n_kept > 1 ? column : 0;
+    float *weights = kept->weights + place * size;
+    if (kept->columns[place] == column + 1) return weights;
+    kept->columns[place] = column + 1;
+    dc_weights_column(weights, DC_FP32, all, column);
+    if (bias->bytes) dc_weights_column(weights + all->k, DC_FP32, bias, column);
+    for (size_t k = (int)all->dtype == call->plan.dtype ? all->k : 0; k < size; k++)
+        weights[k] = dc_round(weights[k], call->plan.dtype);
+    return weights;
 }
 
-dc_exact dc_recompute_product(dc_column *latest, const dc_call *call, const dc_operands *row,
+dc_exact dc_recompute_product(dc_columns *kept, const dc_call *call, const dc_operands *row,
                               int column)
 {
     const dc_tap *tap = tap_of(call);
@@ -213,9 +215,9 @@ dc_exact dc_recompute_product(dc_column *latest, const dc_call *call, const dc_o
         column = (int)row->inputs[1][slot] * all->part_width + column % width;
         if (tap->kind == DC_TAP_EXPERT_OUT) x += (size_t)slot * all->k;
     }
-    if (latest->column != column) dc_column_load(latest, call, column);
-    return dc_oracle_dot(x + call->terms.first, latest->weights + call->terms.first, latest->bias,
-                         &call->plan);
+    const float *weights = column_of(kept, call, column);
+    return dc_oracle_dot(x + call->terms.first, weights + call->terms.first,
+                         call->omits_bias ? 0 : weights[dc_call_weights(call)->k], &call->plan);
 }
 
 dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const float *keys,

@@ -30,17 +30,15 @@ bool dc_operands_are_sound(const dc_call *call, const dc_operands *row);
 /* The whole row, for every op up to the logits but matmul and attention. */
 void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row);
 
-/* A matmul goes element by element, and keeps the weights of the latest column. */
+/* A matmul goes element by element. Its weights are converted by column, and kept: all of them for
+ * a small model, and otherwise the latest. Zeroed is empty; one serves one tap. */
 typedef struct {
-    int column; /* or -1 */
-    float bias, *weights;
-    void *stored;
-} dc_column;
+    int n_kept, *columns; /* 1 + the column in each place, or 0 */
+    float *weights;       /* for each place, k weights and the bias */
+} dc_columns;
 
-dc_column dc_column_new(const dc_call *call);
-void dc_column_release(dc_column *column);
-void dc_column_load(dc_column *column, const dc_call *call, int index);
-dc_exact dc_recompute_product(dc_column *latest, const dc_call *call, const dc_operands *row,
+void dc_columns_release(dc_columns *columns);
+dc_exact dc_recompute_product(dc_columns *kept, const dc_call *call, const dc_operands *row,
                               int column);
 
 const dc_weights *dc_call_weights(const dc_call *call);

@@ -168,3 +168,14 @@ json_t *dc_finding_new(const dc_session *s, const dc_contrast *c, const char *ax
                                       spread(a, b), "elements"));
     return finding;
 }
+
+const char *dc_first_op_with_other_plans(const dc_session *s, dc_output a, dc_output b)
+{
+    dc_track tracks[] = { dc_output_track(s, a), dc_output_track(s, b) };
+    dc_site site = dc_first_plan_difference(tracks[0], tracks[1]);
+    if (site.tap < 0) return NULL;
+    dc_plan_pair pair = dc_compare_plans(tracks[0], tracks[1], site);
+    dc_plan x = dc_track_plan(tracks[0], site, pair.ranks[0]),
+            y = dc_track_plan(tracks[1], site, pair.ranks[1]);
+    return dc_op_names[op_of(&x, &y)];
+}

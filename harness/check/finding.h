@@ -15,4 +15,7 @@ json_t *dc_finding_new(const dc_session *s, const dc_contrast *contrast, const c
 json_t *dc_finding_of_anomaly(const dc_session *s, dc_output output, dc_site site, int rank,
                               const char *axis, const char *kind);
 
+const char *dc_first_op_with_other_plans(const dc_session *s, dc_output a,
+                                         dc_output b); /* or NULL */
+
 #endif

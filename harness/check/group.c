@@ -63,6 +63,17 @@ static bool conclude(group *g, dc_contrast *c, const dc_run *run, const char *ax
     return c->n_differing > 0;
 }
 
+/* Runs that agree under different plans may not on other prompts, which a fix has to own up to. */
+static void note_other_plans(const dc_session *s, const dc_run *against, const dc_run *run)
+{
+    for (int prompt = 0; prompt < s->subject->prompts.n && !dc_json_at(run->json, "still_varies");
+         prompt++) {
+        const char *op = dc_first_op_with_other_plans(s, (dc_output){ against, 0, prompt },
+                                                      (dc_output){ run, 0, prompt });
+        if (op) json_object_set_new(run->json, "still_varies", json_string(op));
+    }
+}
+
 static bool differs_from(group *g, const dc_run *against, const dc_run *run, const char *axis)
 {
     dc_contrast c = DC_CONTRAST;
@@ -152,6 +163,7 @@ static void run_and_compare(group *g, dc_run *run, dc_run *against, const dc_run
 
     bool varies = against && differs_from(g, against, run, spec->axis),
          wavers = repeats_differ(g, run);
+    if (against && !varies && s->options.is_trial) note_other_plans(s, against, run);
     bool splits = copies_differ(g, run, !varies && !wavers);
     run->is_unsteady = wavers;
     if (varies && dc_streq(spec->axis, "restarts")) against->is_unsteady = true;

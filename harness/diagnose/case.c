@@ -122,7 +122,8 @@ bool dc_case_shows(const dc_case *c, const json_t *result)
         if (dc_finding_is(found, "unknown") && !dc_json_at(found, "missing") &&
             dc_finding_is(c->finding, "reordering"))
             json_object_set_new(presumed, "class", json_string("reordering"));
-        bool is_same = dc_same_symptom(c->finding, presumed);
+        bool is_same = dc_same_symptom(c->finding, presumed) &&
+                       dc_streq(dc_json_string(c->finding, "axis"), dc_json_string(found, "axis"));
         json_decref(presumed);
         if (is_same) return true;
     }

@@ -53,14 +53,19 @@ static void confirm(const dc_session *s, const dc_cause *cause, const dc_case *c
                     json_t *set, json_t *fixed)
 {
     json_t *runs = json_array();
-    for (int i = c->n_runs > 1; i < c->n_runs; i++)
-        json_array_append_new(runs, json_string(c->ids[i]));
+    for (int r = c->n_runs > 1; r < c->n_runs; r++)
+        json_array_append_new(runs, json_string(c->ids[r]));
+    size_t i;
+    const json_t *run, *still_varies = NULL;
+    json_array_foreach (dc_json_at(fixed, "runs"), i, run)
+        if (!still_varies) still_varies = dc_json_at(run, "still_varies");
     dc_settings pinned = { .engine.pin = pins ? pins | c->runs[c->n_runs - 1].engine.pin : 0 };
     bool is_bug = dc_finding_is(cause->finding, "bug");
     json_object_set_new(cause->finding, "fix",
-                        json_pack("{so so sb sb so so}", "pin",
+                        json_pack("{so so sb sb so sO? so}", "pin",
                                   dc_setting_value(&pinned, dc_setting_find("pin")), "set", set,
-                                  "confirmed", true, "workaround", is_bug, "runs", runs, "cost",
+                                  "confirmed", true, "workaround", is_bug, "runs", runs,
+                                  "still_varies", is_bug ? NULL : still_varies, "cost",
                                   is_bug ? json_null() : describe_cost(s, c, fixed)));
     json_decref(fixed);
 }

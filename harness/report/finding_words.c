@@ -318,6 +318,10 @@ static void say_fix(dc_lines *lines, const json_t *f)
                flags, number_at(fix, "cost.seconds", 1), number_at(fix, "cost.seconds", 0));
     else
         DC_SAY(lines, "fix", "%s, confirmed by a run", flags);
+    if (dc_json_at(fix, "still_varies"))
+        DC_SAY(lines, "",
+               "the plans of %s still differ; these prompts round alike, and others may not",
+               dc_json_string(fix, "still_varies"));
     free(flags);
 }
 
