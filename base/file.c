@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -46,22 +47,37 @@ bool dc_fd_write(int fd, const void *bytes, size_t size)
     return true;
 }
 
-dc_status dc_file_write(const char *path, const void *bytes, size_t size, dc_error *err)
+dc_status dc_draft_begin(dc_draft *out, const char *path, dc_error *err)
 {
     char *folder = dc_path_folder(path);
-    char *draft = dc_format("%s.%ld.tmp", path, (long)getpid());
     dc_status st = dc_path_make_folders(folder, err);
-    if (st != DC_OK) goto done;
-    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fd < 0 || !dc_fd_write(fd, bytes, size) || fsync(fd) != 0 || rename(draft, path) != 0) {
-        st = fail_on(path, "write", err);
-        unlink(draft);
-    }
-    if (fd >= 0) close(fd);
-done:
-    free(draft);
     free(folder);
+    DC_TRY(st);
+    *out = (dc_draft){ NULL, path, dc_format("%s.%ld.tmp", path, (long)getpid()) };
+    out->file = fopen(out->draft_path, "wbe");
+    if (out->file) return DC_OK;
+    st = fail_on(path, "write", err);
+    free(out->draft_path);
     return st;
+}
+
+dc_status dc_draft_commit(dc_draft *d, dc_error *err)
+{
+    bool is_whole = fflush(d->file) == 0 && !ferror(d->file) && fsync(fileno(d->file)) == 0 &&
+                    rename(d->draft_path, d->path) == 0;
+    dc_status st = is_whole ? DC_OK : fail_on(d->path, "write", err);
+    if (!is_whole) unlink(d->draft_path);
+    fclose(d->file);
+    free(d->draft_path);
+    return st;
+}
+
+dc_status dc_file_write(const char *path, const void *bytes, size_t size, dc_error *err)
+{
+    dc_draft draft;
+    DC_TRY(dc_draft_begin(&draft, path, err));
+    if (size) fwrite(bytes, 1, size, draft.file);
+    return dc_draft_commit(&draft, err);
 }
 
 dc_status dc_file_map_fd(dc_mapping *out, int fd, const char *name, dc_error *err)
@@ -163,7 +179,12 @@ dc_status dc_path_make_scratch(char **folder, dc_error *err)
 {
     const char *root = getenv("TMPDIR");
     *folder = dc_format("%s/detcheck-XXXXXX", root && *root ? root : "/tmp");
-    if (mkdtemp(*folder)) return DC_OK;
+    if (mkdtemp(*folder)) {
+        char *relative = *folder;
+        *folder = dc_path_absolute(relative);
+        free(relative);
+        return DC_OK;
+    }
     dc_error_set(err, "cannot make %s (see TMPDIR): %s", *folder, strerror(errno));
     free(*folder);
     *folder = NULL;
@@ -180,4 +201,24 @@ void dc_path_remove_scratch(char *folder)
 {
     if (folder) nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     free(folder);
+}
+
+void dc_file_drop_pages(const dc_mapping *mapping)
+{
+    madvise((void *)mapping->bytes, mapping->size, MADV_DONTNEED);
+}
+
+dc_status dc_path_list(dc_strings *out, const char *folder, const char *suffix, dc_error *err)
+{
+    struct dirent **entries;
+    int n = scandir(folder, &entries, NULL, versionsort);
+    if (n < 0) return fail_on(folder, "list", err);
+    for (int i = 0; i < n; i++) {
+        const char *name = entries[i]->d_name;
+        if (name[0] != '.' && dc_ends_with(name, suffix))
+            DC_PUSH(*out, dc_format("%s%s%s", folder, dc_ends_with(folder, "/") ? "" : "/", name));
+        free(entries[i]);
+    }
+    free(entries);
+    return DC_OK;
 }

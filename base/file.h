@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 
+#include <stdio.h>
+
 typedef struct {
     const unsigned char *bytes; /* NULL for an empty file */
     size_t size;
@@ -15,9 +17,20 @@ dc_status dc_file_read(dc_text *out, const char *path, size_t max_size, dc_error
 /* Readers see the old content or the new, never a part. Makes missing folders. */
 dc_status dc_file_write(const char *path, const void *bytes, size_t size, dc_error *err);
 
+/* The same, piece by piece: write to `file` between the two calls. It borrows `path`. */
+typedef struct {
+    FILE *file;
+    const char *path;
+    char *draft_path;
+} dc_draft;
+
+dc_status dc_draft_begin(dc_draft *out, const char *path, dc_error *err);
+dc_status dc_draft_commit(dc_draft *draft, dc_error *err);
+
 dc_status dc_file_map(dc_mapping *out, const char *path, dc_error *err);
 dc_status dc_file_map_fd(dc_mapping *out, int fd, const char *name, dc_error *err);
-void dc_file_unmap(dc_mapping *mapping); /* accepts a zeroed one */
+void dc_file_drop_pages(const dc_mapping *mapping); /* they come back when they are read */
+void dc_file_unmap(dc_mapping *mapping);            /* accepts a zeroed one */
 
 /* A file in TMPDIR that has no name, so nothing is left behind however the process ends. */
 dc_status dc_file_scratch(int *fd, dc_error *err);
@@ -31,6 +44,8 @@ bool dc_fd_write(int fd, const void *bytes, size_t size); /* all of it, or false
 
 bool dc_path_exists(const char *path);
 bool dc_path_is_folder(const char *path);
+/* Appends the paths of the entries whose names end in `suffix`, in order, but no hidden ones. */
+dc_status dc_path_list(dc_strings *out, const char *folder, const char *suffix, dc_error *err);
 dc_status dc_path_make_folders(const char *folder, dc_error *err);
 
 /* The caller frees these. */

@@ -180,10 +180,15 @@ json_t *dc_json_from_float(float value)
     return json_real(strtod(digits, NULL));
 }
 
+double dc_json_to_double(const json_t *value)
+{
+    if (json_is_string(value)) return strtod(json_string_value(value), NULL);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
 float dc_json_to_float(const json_t *value)
 {
-    if (json_is_string(value)) return strtof(json_string_value(value), NULL);
-    return json_is_number(value) ? (float)json_number_value(value) : NAN;
+    return (float)dc_json_to_double(value);
 }
 
 json_t *dc_json_from_bytes(const char *bytes, size_t size)

@@ -33,6 +33,7 @@ dc_ints dc_json_to_ints(const json_t *array);
 json_t *dc_json_from_float(float value);
 json_t *dc_json_rounded(double value, int digits); /* the same, to so many significant digits */
 float dc_json_to_float(const json_t *value);
+double dc_json_to_double(const json_t *value); /* both give a NaN for what is absent */
 
 json_t *dc_json_from_bytes(const char *bytes, size_t size); /* U+FFFD for what is not UTF-8 */
 json_t *dc_json_from_string(const char *string);            /* the same; null for NULL */

@@ -6,12 +6,18 @@ typedef struct {
     /* `fraction` runs from 0 to 1. A NULL label means that the job is over. */
     void (*show)(void *context, const char *label, double fraction);
     void *context;
+    void (*say)(void *context, const char *line); /* at once and for good; may be NULL */
 } dc_progress;
 
 /* `progress` may be NULL. */
 static inline void dc_progress_show(const dc_progress *progress, const char *label, double fraction)
 {
     if (progress) progress->show(progress->context, label, fraction);
+}
+
+static inline void dc_progress_say(const dc_progress *progress, const char *line)
+{
+    if (progress && progress->say) progress->say(progress->context, line);
 }
 
 #endif

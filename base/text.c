@@ -205,3 +205,14 @@ char *dc_name_list(const char *const *names)
         dc_text_printf(&text, "%s%s", i == 0 ? "" : names[i + 1] ? ", " : " or ", names[i]);
     return dc_text_take(&text);
 }
+
+void dc_text_add_shell_word(dc_text *line, const char *word)
+{
+    static const char harmless[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./=:@,+";
+    const char *quote = *word && !word[strspn(word, harmless)] ? "" : "'";
+    dc_text_printf(line, "%s%s", line->size ? " " : "", quote);
+    for (; *word; word++)
+        dc_text_printf(line, *word == '\'' ? "'\\'%c" : "%c", *word);
+    dc_text_puts(line, quote);
+}

@@ -25,6 +25,8 @@ void dc_text_add_lossy(dc_text *text, const char *bytes, size_t size);
  * terminal or is not UTF-8. */
 void dc_text_add_visible(dc_text *text, const char *bytes, size_t size);
 
+void dc_text_add_shell_word(dc_text *line, const char *word); /* after a space, quoted if need be */
+
 /* Hands the string to the caller and leaves `text` empty. */
 DC_NONNULL char *dc_text_take(dc_text *text);
 

@@ -1,8 +1,19 @@
 #include "kernels/weights.h"
 
 #include <string.h>
+#include <strings.h>
 
 const char *const dc_dtype_names[] = { "fp32", "fp16", "bf16", NULL };
+
+int dc_dtype_by_name(const char *name)
+{
+    static const char *const names[] = { "fp32", "fp16", "bf16", "float32", "float16", "bfloat16",
+                                         "f32",  "f16",  "bf16", "float",   "half",    NULL };
+    if (strncmp(name, "torch.", strlen("torch.")) == 0) name += strlen("torch.");
+    for (int i = 0; names[i]; i++)
+        if (strcasecmp(name, names[i]) == 0) return i % 3;
+    return -1;
+}
 
 dc_weights dc_weights_join(const dc_weights *parts, int n_parts, int part_width)
 {

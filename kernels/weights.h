@@ -5,6 +5,8 @@
 
 #include "kernels/dtype.h"
 
+int dc_dtype_by_name(const char *name); /* also as PyTorch and others spell it; or -1 */
+
 typedef struct dc_weights {
     const void *bytes; /* borrowed; need not be aligned */
     dc_dtype dtype;

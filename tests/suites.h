@@ -25,6 +25,9 @@
     X(input)          \
     X(golden)         \
     X(process)        \
+    X(server)         \
+    X(command)        \
+    X(trace)          \
     X(no_gpu)         \
     X(gpu)            \
     X(hardware)       \

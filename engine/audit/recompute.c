@@ -204,8 +204,7 @@ static const float *column_of(dc_columns *kept, const dc_call *call, int column)
     return weights;
 }
 
-dc_exact dc_recompute_product(dc_columns *kept, const dc_call *call, const dc_operands *row,
-                              int column)
+dc_factors dc_factors_of(dc_columns *kept, const dc_call *call, const dc_operands *row, int column)
 {
     const dc_tap *tap = tap_of(call);
     const float *x = row->inputs[0];
@@ -216,8 +215,15 @@ dc_exact dc_recompute_product(dc_columns *kept, const dc_call *call, const dc_op
         if (tap->kind == DC_TAP_EXPERT_OUT) x += (size_t)slot * all->k;
     }
     const float *weights = column_of(kept, call, column);
-    return dc_oracle_dot(x + call->terms.first, weights + call->terms.first,
-                         call->omits_bias ? 0 : weights[dc_call_weights(call)->k], &call->plan);
+    return (dc_factors){ x + call->terms.first, weights + call->terms.first,
+                         call->omits_bias ? 0 : weights[dc_call_weights(call)->k] };
+}
+
+dc_exact dc_recompute_product(dc_columns *kept, const dc_call *call, const dc_operands *row,
+                              int column)
+{
+    dc_factors f = dc_factors_of(kept, call, row, column);
+    return dc_oracle_dot(f.x, f.weights, f.bias, &call->plan);
 }
 
 dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const float *keys,

@@ -37,7 +37,14 @@ typedef struct {
     float *weights;       /* for each place, k weights and the bias */
 } dc_columns;
 
+/* Of one element. `weights` last until the next call. */
+typedef struct {
+    const float *x, *weights;
+    float bias;
+} dc_factors;
+
 void dc_columns_release(dc_columns *columns);
+dc_factors dc_factors_of(dc_columns *kept, const dc_call *call, const dc_operands *row, int column);
 dc_exact dc_recompute_product(dc_columns *kept, const dc_call *call, const dc_operands *row,
                               int column);
 

@@ -3,7 +3,6 @@
 #include "engine/checkpoint/builtin.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
 dc_status dc_checkpoint_shard_names(dc_strings *out, const char *index_path, dc_error *err)
 {
@@ -182,5 +181,5 @@ dc_hash dc_checkpoint_hash(const dc_checkpoint *c)
 void dc_checkpoint_drop_pages(const dc_checkpoint *c)
 {
     for (int i = 0; i < c->files.n; i++)
-        madvise((void *)c->files.at[i].mapping.bytes, c->files.at[i].mapping.size, MADV_DONTNEED);
+        dc_file_drop_pages(&c->files.at[i].mapping);
 }

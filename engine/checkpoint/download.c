@@ -1,10 +1,9 @@
 #include "engine/checkpoint/download.h"
 
+#include "base/curl.h"
 #include "base/digest.h"
 #include "base/file.h"
-#include "base/version.h"
 
-#include <curl/curl.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -28,29 +27,14 @@ static long timeout_from(const char *variable)
 
 static void request_start(request *r, const char *url, const char *token)
 {
-    *r = (request){ .curl = curl_easy_init() };
+    *r = (request){ 0 };
     r->headers = curl_slist_append(NULL, "Accept-Encoding: identity");
     if (token) {
         char *line = dc_format("Authorization: Bearer %s", token);
         r->headers = curl_slist_append(r->headers, line);
         free(line);
     }
-    curl_easy_setopt(r->curl, CURLOPT_URL, url);
-    curl_easy_setopt(r->curl, CURLOPT_HTTPHEADER, r->headers);
-    curl_easy_setopt(r->curl, CURLOPT_USERAGENT, "detcheck/" DC_VERSION);
-    curl_easy_setopt(r->curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(r->curl, CURLOPT_ERRORBUFFER, r->cause);
-#if LIBCURL_VERSION_NUM >= 0x075500
-    curl_easy_setopt(r->curl, CURLOPT_PROTOCOLS_STR, "http,https");
-#else
-    curl_easy_setopt(r->curl, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
-#endif
-    static const char *const bundles[] = { "SSL_CERT_FILE", "CURL_CA_BUNDLE",
-                                           "REQUESTS_CA_BUNDLE" };
-    for (int i = 0; i < DC_COUNT(bundles); i++) {
-        const char *path = getenv(bundles[i]);
-        if (path && *path) curl_easy_setopt(r->curl, CURLOPT_CAINFO, path);
-    }
+    r->curl = dc_curl_new(url, r->headers, r->cause);
 }
 
 static dc_status request_finish(request *r, dc_error *err)

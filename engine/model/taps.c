@@ -3,9 +3,10 @@
 #include "engine/model/config.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* An input is the latest tap of the first kind that the layer has, among its choices. */
-enum { MAX_CHOICES = 3 };
+enum { MAX_CHOICES = 3, MAX_LAYERS = 4096 };
 #define T(kind) (DC_TAP_##kind + 1) /* 0 ends a list of choices */
 
 static const struct {
@@ -65,9 +66,26 @@ static const struct {
     [DC_TAP_TOKEN] = { "token", DC_OP_SAMPLE, { { T(SCORES) } } },
 };
 
-const char *dc_tap_kind_name(dc_tap_kind kind)
+static void name_tap(dc_tap *tap)
 {
-    return kinds[kind].name;
+    if (tap->layer < 0)
+        snprintf(tap->name, sizeof tap->name, "%s", kinds[tap->kind].name);
+    else
+        snprintf(tap->name, sizeof tap->name, "layers.%d.%s", tap->layer, kinds[tap->kind].name);
+}
+
+bool dc_tap_parse(dc_tap *out, const char *name)
+{
+    long layer = dc_starts_with(name, "layers.") ? strtol(name + strlen("layers."), NULL, 10) : -1;
+    for (dc_tap_kind kind = 0; kind < DC_N_TAP_KINDS && layer < MAX_LAYERS; kind++) {
+        bool is_in_layer = kind > DC_TAP_EMBED && kind <= DC_TAP_OUT;
+        *out = (dc_tap){ .kind = kind,
+                         .layer = is_in_layer ? (int)DC_MAX(layer, 0) : -1,
+                         .op = kinds[kind].op };
+        name_tap(out);
+        if (dc_streq(out->name, name)) return true;
+    }
+    return false;
 }
 
 /* The search ends at the stream that enters the layer. */
@@ -137,10 +155,7 @@ static void add_taps(dc_taps *taps, const dc_config *config, int layer, dc_tap_k
                        .layer = layer,
                        .width = n_parts * width_of(config, layer, kind),
                        .n_parts = n_parts };
-        if (layer < 0)
-            snprintf(tap.name, sizeof tap.name, "%s", kinds[kind].name);
-        else
-            snprintf(tap.name, sizeof tap.name, "layers.%d.%s", layer, kinds[kind].name);
+        name_tap(&tap);
         wire(&tap, taps, config);
         if (tap.width) DC_PUSH(*taps, tap);
     }

@@ -66,7 +66,8 @@ typedef DC_LIST(dc_tap) dc_taps;
 typedef struct dc_config dc_config;
 dc_taps dc_taps_of(const dc_config *config); /* the caller frees .at */
 
-const char *dc_tap_kind_name(dc_tap_kind kind); /* "q" */
+/* The kind, layer and usual op of a tap by its name. False if no model has such a tap. */
+bool dc_tap_parse(dc_tap *out, const char *name);
 
 static inline bool dc_tap_is_output(dc_tap_kind kind)
 {

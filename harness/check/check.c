@@ -4,6 +4,7 @@
 #include "harness/check/evidence.h"
 #include "harness/check/golden.h"
 #include "harness/check/group.h"
+#include "harness/check/reference.h"
 #include "harness/check/result.h"
 #include "harness/check/verdict.h"
 #include "harness/diagnose/diagnose.h"
@@ -21,8 +22,8 @@ static bool compares_something(const dc_scenario *scenario, const dc_prompts *pr
     bool has_copies = false;
     for (int i = 0; i < prompts->n; i++)
         has_copies = has_copies || prompts->at[i].original != i;
-    return has_copies || scenario->audits || scenario->golden || scenario->matrix.repeats > 1 ||
-           end_of_group(&scenario->matrix, 0) > 1;
+    return has_copies || scenario->audits || scenario->reference || scenario->golden ||
+           scenario->matrix.repeats > 1 || end_of_group(&scenario->matrix, 0) > 1;
 }
 
 static void set_golden_status(dc_session *s, const char *status)
@@ -32,8 +33,7 @@ static void set_golden_status(dc_session *s, const char *status)
 
 static void hold_to_golden(dc_session *s, const json_t *golden, const dc_run *baseline)
 {
-    json_t *count = json_object_get(s->result, "comparisons");
-    json_integer_set(count, json_integer_value(count) + s->subject->prompts.n);
+    dc_result_count(s->result, s->subject->prompts.n);
     if (dc_streq(dc_json_string(s->result, "golden.status"), "mismatch")) return;
     json_t *details = dc_golden_compare(s, golden, baseline);
     if (!details) return;
@@ -58,9 +58,10 @@ static void save_golden(dc_session *s, const json_t *golden, bool is_steady)
 }
 
 /* `golden` is the one to hold the baselines to, the one to add them to, or NULL. */
-static void check_groups(dc_session *s, json_t *golden, bool update)
+static void check_groups(dc_session *s, json_t *golden, bool update, const json_t *reference)
 {
     const dc_matrix_spec *matrix = &s->scenario->matrix;
+    json_t *departures = json_array();
     bool all_ran = true, all_steady = true;
     for (int first = 0, end; first < matrix->runs.n; first = end) {
         end = end_of_group(matrix, first);
@@ -68,6 +69,7 @@ static void check_groups(dc_session *s, json_t *golden, bool update)
         bool ran = baseline.outcome.json;
         if (ran && update) dc_golden_add(golden, s, &baseline);
         if (ran && golden && !update) hold_to_golden(s, golden, &baseline);
+        if (ran && reference) dc_reference_compare(departures, s, reference, &baseline);
         all_ran = all_ran && ran;
         all_steady = all_steady && !baseline.is_unsteady;
         dc_outcome_release(&baseline.outcome);
@@ -75,6 +77,8 @@ static void check_groups(dc_session *s, json_t *golden, bool update)
     }
     dc_note_idle_settings(s);
     dc_diagnose_causes(s);
+    json_array_extend(dc_json_at(s->result, "findings"), departures);
+    json_decref(departures);
     if (dc_worker_interrupted()) dc_session_error(s, "the check was interrupted");
     if (update) save_golden(s, golden, all_steady);
     if (all_ran && dc_streq(dc_json_string(s->result, "golden.status"), "unchecked"))
@@ -86,13 +90,17 @@ static void run_session(dc_session *s, bool update)
     json_t *golden = update ? dc_golden_new(s) : NULL;
     dc_error err;
     dc_status st = s->scenario->golden && !update ? dc_golden_load(&golden, s, &err) : DC_OK;
+    json_t *reference = NULL;
+    if (st != DC_OK) set_golden_status(s, st == DC_NOT_FOUND ? "missing" : "unusable");
+    if (st == DC_OK && s->scenario->reference)
+        st = dc_reference_load(&reference, s->scenario->reference, &err);
     if (st == DC_OK) {
         dc_worker_catch_interrupts();
-        check_groups(s, golden, update);
+        check_groups(s, golden, update, reference);
     } else {
-        set_golden_status(s, st == DC_NOT_FOUND ? "missing" : "unusable");
         dc_session_error(s, "%s", err.message);
     }
+    json_decref(reference);
     json_decref(golden);
 }
 
@@ -100,7 +108,8 @@ json_t *dc_check_subject(const dc_scenario *scenario, const dc_subject *subject,
                          const dc_check_options *options)
 {
     dc_session s = { scenario, subject, *options,
-                     dc_result_new(scenario, subject, options->command) };
+                     dc_result_new(scenario, subject, options->command), scenario->compare };
+    s.is_compare_settled = options->deadline > 0; /* by the check that this one is a part of */
     if (scenario->audits && !options->is_trial) s.options.audited_ops = ~0U;
     run_session(&s, options->update_golden);
     json_object_set_new(s.result, "launches", json_integer(s.n_launches));
@@ -124,8 +133,11 @@ dc_status dc_check(json_t **result, dc_scenario *scenario, const dc_check_option
                      "%s: there is nothing to compare: give 'vary' an axis with two values, or "
                      "restarts or repeats, or name a 'golden', or set 'audit: true'",
                      scenario->path);
+    dc_check_options own = *options;
+    if (st == DC_OK) st = dc_target_open(&own.target, scenario, &subject, options->folder, err);
     if (st == DC_OK) {
-        *result = dc_check_subject(scenario, &subject, options);
+        *result = dc_check_subject(scenario, &subject, &own);
+        own.target->close(own.target);
         json_object_set_new(*result, "seconds", dc_json_rounded(dc_seconds() - start, 4));
     }
     dc_progress_show(options->progress, NULL, 1);

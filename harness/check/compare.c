@@ -1,33 +1,11 @@
 #include "harness/check/compare.h"
 
+#include <limits.h>
 #include <string.h>
 
 static size_t n_tokens(const json_t *request)
 {
-    return json_array_size(dc_json_at(request, "output_ids"));
-}
-
-int dc_first_other_token(const json_t *a, const json_t *b)
-{
-    if (dc_json_at(a, "prompt_tokens") &&
-        !json_equal(dc_json_at(a, "prompt_tokens"), dc_json_at(b, "prompt_tokens")))
-        return -1;
-    const json_t *x = dc_json_at(a, "output_ids"), *y = dc_json_at(b, "output_ids");
-    for (size_t i = 0; i < DC_MIN(json_array_size(x), json_array_size(y)); i++)
-        if (!json_equal(json_array_get(x, i), json_array_get(y, i))) return (int)i;
-    return -1;
-}
-
-static bool logprobs_differ(const json_t *a, const json_t *b, double tolerance)
-{
-    for (size_t i = 0; i < DC_MIN(n_tokens(a), n_tokens(b)); i++) {
-        const json_t *left = json_array_get(dc_json_at(a, "logprobs"), i),
-                     *right = json_array_get(dc_json_at(b, "logprobs"), i);
-        if (!left || !right) return true;
-        double gap = fabs((double)dc_json_to_float(left) - dc_json_to_float(right));
-        if (!json_equal(left, right) && !(gap <= tolerance)) return true;
-    }
-    return false;
+    return json_array_size(dc_request_tokens(request));
 }
 
 static bool texts_differ(const dc_session *s, const json_t *a, const json_t *b)
@@ -47,38 +25,51 @@ static bool texts_differ(const dc_session *s, const json_t *a, const json_t *b)
 
 bool dc_requests_differ(const dc_session *s, const json_t *a, const json_t *b)
 {
-    dc_compare compare = s->scenario->compare;
-    if (compare.on == DC_ON_TEXT) return texts_differ(s, a, b);
-    if (n_tokens(a) != n_tokens(b) || dc_first_other_token(a, b) >= 0) return true;
-    if (compare.on == DC_ON_LOGPROBS) return logprobs_differ(a, b, compare.tolerance);
-    return compare.on == DC_ON_LOGITS &&
-           !dc_streq(dc_json_string(a, "logits_sha256"), dc_json_string(b, "logits_sha256"));
+    return s->compare.on == DC_ON_TEXT && s->subject->tokenizer
+               ? texts_differ(s, a, b)
+               : dc_outputs_differ(s->compare, a, b);
+}
+
+/* Prompts of different lengths share no output, only positions. Ours are compared on all that their
+ * logits would be made from, and another engine's on their prompt logprobs. */
+static bool prompts_differ(const dc_session *s, dc_output a, dc_output b)
+{
+    if (!s->subject->model)
+        return dc_first_other_logprob(dc_output_json(s, a), dc_output_json(s, b), "prompt_logprobs",
+                                      SIZE_MAX, s->compare.tolerance) >= 0;
+    return dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b),
+                        dc_model_tap(s->subject->model, "final_norm"))
+        .n_differing;
 }
 
 /* One may be a prefix of the other only because it was told to stop sooner, as when max_tokens is
- * an axis. Then what they share is compared. Prompts of different lengths share no output at
- * all, only positions, and those are compared on all that their logits would be made from. */
+ * an axis. Then what they share is compared. */
 static bool outputs_differ(const dc_session *s, dc_output a, dc_output b)
 {
     const json_t *x = dc_output_json(s, a), *y = dc_output_json(s, b);
-    if (dc_output_prompt_length(s, a) != dc_output_prompt_length(s, b))
-        return dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b),
-                            dc_model_tap(s->subject->model, "final_norm"))
-            .n_differing;
-    if (n_tokens(x) == n_tokens(y) || dc_first_other_token(x, y) >= 0)
+    if (a.run->settings->workload.length != b.run->settings->workload.length &&
+        dc_output_prompt_length(s, a) != dc_output_prompt_length(s, b))
+        return prompts_differ(s, a, b);
+    bool may_end_apart = s->subject->model || dc_settings_differ(s, a, b);
+    if (may_end_apart && !dc_request_tokens(x)) {
+        const char *first = dc_json_string(x, "text"), *second = dc_json_string(y, "text");
+        return !dc_starts_with(first, second) && !dc_starts_with(second, first);
+    }
+    if (!may_end_apart || n_tokens(x) == n_tokens(y) || dc_first_other_token(x, y) >= 0)
         return dc_requests_differ(s, x, y);
-    dc_compare compare = s->scenario->compare;
-    if (compare.on == DC_ON_LOGPROBS) return logprobs_differ(x, y, compare.tolerance);
-    int logits = dc_model_tap(s->subject->model, "logits");
-    return compare.on == DC_ON_LOGITS &&
-           dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b), logits).n_differing;
+    if (s->compare.on == DC_ON_LOGITS && s->subject->model)
+        return dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b),
+                            dc_model_tap(s->subject->model, "logits"))
+            .n_differing;
+    return s->compare.on <= DC_ON_LOGPROBS &&
+           dc_first_other_logprob(x, y, "logprobs", SIZE_MAX, s->compare.tolerance) >= 0;
 }
 
 /* Lowest for the earliest tap, and among equals for a pair whose tokens part. */
 static long dullness(const dc_session *s, dc_output a, dc_output b, dc_site site)
 {
     bool same_tokens = dc_first_other_token(dc_output_json(s, a), dc_output_json(s, b)) < 0;
-    return 2L * (site.tap < 0 ? s->subject->model->taps.n : site.tap) + same_tokens;
+    return 2L * (site.tap < 0 ? INT_MAX : site.tap) + same_tokens;
 }
 
 bool dc_settings_differ(const dc_session *s, dc_output a, dc_output b)
@@ -95,7 +86,9 @@ bool dc_settings_differ(const dc_session *s, dc_output a, dc_output b)
 
 void dc_contrast_add(dc_contrast *c, const dc_session *s, dc_output a, dc_output b)
 {
-    dc_site site = dc_first_difference(dc_output_track(s, a), dc_output_track(s, b));
+    dc_site site = s->subject->model
+                       ? dc_first_difference(dc_output_track(s, a), dc_output_track(s, b))
+                       : (dc_site){ -1 };
     c->n_compared++;
     if (!outputs_differ(s, a, b)) {
         if (c->hidden.tap < 0) c->hidden = site;

@@ -2,11 +2,8 @@
 #ifndef DC_COMPARE_H
 #define DC_COMPARE_H
 
+#include "harness/check/outputs.h"
 #include "harness/check/session.h"
-
-/* The first index at which two requests' output_ids differ; -1 if one begins with the other, or
- * if their prompts were cut differently. */
-int dc_first_other_token(const json_t *a, const json_t *b);
 
 /* For two requests as a worker or a golden describes them. Those of unequal length differ. */
 bool dc_requests_differ(const dc_session *s, const json_t *a, const json_t *b);

@@ -11,7 +11,8 @@ static bool draws(const dc_session *s, dc_output o)
 
 static size_t length_of(const dc_session *s, dc_output o)
 {
-    return json_array_size(dc_json_at(dc_output_json(s, o), "output_ids"));
+    const json_t *request = dc_output_json(s, o), *tokens = dc_request_tokens(request);
+    return tokens ? json_array_size(tokens) : json_string_length(dc_json_at(request, "text"));
 }
 
 /* NULL if the axis, a key of `generate`, had an effect on some prompt. */
@@ -36,12 +37,38 @@ static const char *why_idle(const dc_session *s, const dc_run *against, const dc
     return why;
 }
 
+static bool has_prompt_logprobs(const dc_run *run)
+{
+    size_t i;
+    const json_t *request;
+    json_array_foreach (dc_json_at(run->outcome.json, "requests"), i, request)
+        if (!json_is_number(json_array_get(dc_json_at(request, "prompt_logprobs"), 1)))
+            return false;
+    return true;
+}
+
+/* NULL unless another engine was seen, or could not be seen, to do less than it was asked. */
+static const char *why_not_honoured(const dc_run *against, const dc_run *run, const char *axis)
+{
+    const dc_settings *asked = run->settings;
+    bool is_concurrent = asked->engine.batch + asked->workload.traffic.concurrency > 1;
+    if ((dc_streq(axis, "batch") || dc_streq(axis, "traffic")) && is_concurrent &&
+        dc_json_int(run->json, "observed.max_batch") < 2)
+        return "the requests were served one at a time";
+    if (dc_streq(axis, "length") && !(has_prompt_logprobs(against) && has_prompt_logprobs(run)))
+        return "prompts of different lengths share only their prompt logprobs, and there are none "
+               "to compare";
+    return NULL;
+}
+
 void dc_demand_evidence(dc_session *s, const dc_run *against, const dc_run *run, const char *axis)
 {
     const dc_setting *setting = dc_setting_find(axis);
     const char *field = setting ? dc_setting_evidence(setting) : "pid";
-    if (!field) {
-        const char *why = why_idle(s, against, run, axis);
+    const char *why = !field               ? why_idle(s, against, run, axis)
+                      : !s->subject->model ? why_not_honoured(against, run, axis)
+                                           : NULL;
+    if (!field || why || (!s->subject->model && dc_streq(axis, "traffic"))) {
         if (why) dc_session_error(s, "%s: the variation did not take place: %s", run->id, why);
         return;
     }
@@ -55,7 +82,10 @@ void dc_demand_evidence(dc_session *s, const dc_run *against, const dc_run *run,
         dc_session_error(s, "%s: the variation did not take place: %s was %s, as in %s", run->id,
                          field, value, against->id);
     else if (dc_streq(axis, "batch") && json_integer_value(seen) < run->settings->engine.batch)
-        dc_session_note(s, "%s: only %s sequences ever shared a step", run->id, value);
+        dc_session_note(s,
+                        s->subject->model ? "%s: only %s sequences ever shared a step"
+                                          : "%s: only %s requests were seen to be served at once",
+                        run->id, value);
     free(value);
 }
 
@@ -103,4 +133,44 @@ void dc_note_idle_settings(dc_session *s)
             !some_run(s, rules[i].observation, false, rules[i].idle))
             dc_session_note(s, "engine.%s had no effect: %s", rules[i].setting, rules[i].why);
     }
+}
+
+bool dc_demand_outputs(dc_session *s, const dc_run *run)
+{
+    int weakest = DC_ON_LOGITS, n_missing = 0;
+    bool has_output = false, has_texts = true;
+    size_t i;
+    const json_t *request;
+    json_array_foreach (dc_json_at(run->outcome.json, "requests"), i, request) {
+        weakest = DC_MAX(weakest, (int)dc_request_offers(request));
+        n_missing += dc_request_n_missing(request);
+        has_texts &= dc_json_at(request, "text") != NULL;
+        has_output |=
+            json_array_size(dc_request_tokens(request)) || *dc_json_string(request, "text");
+    }
+    if (!s->compare.is_given && !s->is_compare_settled) {
+        s->compare.on = weakest;
+        json_object_set_new(s->result, "compared", json_string(dc_compare_names[weakest]));
+        if (weakest > DC_ON_LOGPROBS)
+            dc_session_note(s,
+                            "the answers have no logprobs, so only their %s are compared, which "
+                            "hide most differences",
+                            weakest == DC_ON_TEXT ? "texts" : "tokens");
+    }
+    s->is_compare_settled = true;
+    bool needs_all = s->compare.on == DC_ON_LOGPROBS && n_missing;
+    if (!has_output)
+        dc_session_error(s, "%s: every output is empty, so there is nothing to compare", run->id);
+    else if (weakest > s->compare.on || (s->compare.on == DC_ON_TEXT && !has_texts) ||
+             (needs_all && s->compare.is_given))
+        dc_session_error(
+            s, "%s: some answers lack their %s, and what is missing is never taken to be equal",
+            run->id, dc_compare_names[s->compare.on]);
+    else {
+        if (needs_all)
+            dc_session_note(s, "%s: %d logprobs are missing, so only the tokens are compared there",
+                            run->id, n_missing);
+        return true;
+    }
+    return false;
 }

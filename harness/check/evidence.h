@@ -11,4 +11,8 @@ void dc_demand_evidence(dc_session *s, const dc_run *against, const dc_run *run,
  * --set can turn a tuned scenario into an invariant one. */
 void dc_note_idle_settings(dc_session *s);
 
+/* Settles the level of comparison at the first run of another engine. False, with an error of the
+ * session, if a run's outputs do not offer it. */
+bool dc_demand_outputs(dc_session *s, const dc_run *run);
+
 #endif

@@ -1,6 +1,7 @@
 #include "harness/check/finding.h"
 
 #include "harness/run/plan_words.h"
+#include "harness/trace/pair.h"
 
 /* A row-parallel layer is a matmul and an all-reduce behind one tap. The all-reduce is named when
  * it is what differs: always if the ranks do, since K is cut for its sake. */
@@ -64,27 +65,6 @@ static const char *classify(const dc_session *s, const dc_contrast *c, const jso
                : "bug";
 }
 
-static json_t *first_token(const dc_session *s, const dc_contrast *c)
-{
-    const json_t *sides[] = { dc_output_json(s, c->a), dc_output_json(s, c->b) };
-    int index = dc_first_other_token(sides[0], sides[1]);
-    if (index < 0) return json_null();
-    json_t *token =
-        json_pack("{si si s[] s[] s[] s[]}", "index", index, "position",
-                  dc_output_prompt_length(s, c->b) + index, "ids", "texts", "margins", "ties");
-    for (int side = 0; side < 2; side++) {
-        int id =
-            (int)json_integer_value(json_array_get(dc_json_at(sides[side], "output_ids"), index));
-        json_array_append_new(dc_json_at(token, "ids"), json_integer(id));
-        json_array_append_new(dc_json_at(token, "texts"), dc_subject_text(s->subject, &id, 1));
-        json_array_append(dc_json_at(token, "margins"),
-                          json_array_get(dc_json_at(sides[side], "margins"), index));
-        json_array_append(dc_json_at(token, "ties"),
-                          json_array_get(dc_json_at(sides[side], "ties"), index));
-    }
-    return token;
-}
-
 /* Each side's text, cut where the tokens part. */
 static json_t *texts(const dc_session *s, const dc_contrast *c)
 {
@@ -124,11 +104,11 @@ static json_t *spread(dc_track a, dc_track b)
                      counts);
 }
 
-json_t *dc_finding_blank(const char *kind, dc_output output, const char *against, const char *axis)
+json_t *dc_finding_blank(const char *kind, const char *run, const char *against, const char *axis,
+                         int prompt)
 {
-    json_t *finding = json_pack("{ss ss s[s] ss? ss? si si}", "kind", kind, "run", output.run->id,
-                                "runs", output.run->id, "against", against, "axis", axis, "prompt",
-                                output.prompt, "pass", output.pass);
+    json_t *finding = json_pack("{ss ss s[s] ss? ss? si si}", "kind", kind, "run", run, "runs", run,
+                                "against", against, "axis", axis, "prompt", prompt, "pass", 0);
     dc_json_extend(finding, json_pack("{sn sn sn sn sn s[] ss sn sn sn sn sn sn}", "position",
                                       "layer", "tensor", "op", "rank", "plans", "class", "unknown",
                                       "side", "cause", "audit", "fix", "threshold", "repro"));
@@ -138,7 +118,8 @@ json_t *dc_finding_blank(const char *kind, dc_output output, const char *against
 json_t *dc_finding_of_anomaly(const dc_session *s, dc_output output, dc_site site, int rank,
                               const char *axis, const char *kind)
 {
-    json_t *finding = dc_finding_blank(kind, output, NULL, axis);
+    json_t *finding = dc_finding_blank(kind, output.run->id, NULL, axis, output.prompt);
+    json_object_set_new(finding, "pass", json_integer(output.pass));
     locate(finding, s, output, output, site);
     json_array_remove(dc_json_at(finding, "plans"), 1);
     dc_json_extend(finding,
@@ -147,10 +128,9 @@ json_t *dc_finding_of_anomaly(const dc_session *s, dc_output output, dc_site sit
     return finding;
 }
 
-json_t *dc_finding_new(const dc_session *s, const dc_contrast *c, const char *axis)
+static void add_recordings(json_t *finding, const dc_session *s, const dc_contrast *c)
 {
     dc_track a = dc_output_track(s, c->a), b = dc_output_track(s, c->b);
-    json_t *finding = dc_finding_blank("difference", c->b, c->a.run->id, axis);
     if (c->site.tap >= 0) {
         locate(finding, s, c->a, c->b, c->site);
         json_object_set_new(finding, "class", json_string(classify(s, c, finding)));
@@ -158,14 +138,44 @@ json_t *dc_finding_new(const dc_session *s, const dc_contrast *c, const char *ax
     dc_site plans = dc_first_plan_difference(a, b);
     json_t *first_plans = plans.tap < 0 ? json_null() : json_object();
     if (plans.tap >= 0) locate(first_plans, s, c->a, c->b, plans);
-    dc_json_extend(finding, json_pack("{so sb si s{si si} so so so so sn}", "first_plan_difference",
-                                      first_plans, "in_prompt",
-                                      c->site.position < dc_output_prompt_length(s, c->b),
-                                      "against_prompt", c->a.prompt, "outputs", "compared",
-                                      c->n_compared, "differing", c->n_differing, "prompts",
-                                      dc_json_from_ints(c->prompts.at, c->prompts.n), "token",
-                                      first_token(s, c), "texts", texts(s, c), "spread",
-                                      spread(a, b), "elements"));
+    for (int side = 0; side < 2 && dc_json_at(finding, "token"); side++) {
+        int id = (int)json_integer_value(json_array_get(dc_json_at(finding, "token.ids"), side));
+        json_array_set_new(dc_json_at(finding, "token.texts"), side,
+                           dc_subject_text(s->subject, &id, 1));
+    }
+    dc_json_extend(finding,
+                   json_pack("{so sb so so sn}", "first_plan_difference", first_plans, "in_prompt",
+                             c->site.position < dc_output_prompt_length(s, c->b), "texts",
+                             texts(s, c), "spread", spread(a, b), "elements"));
+}
+
+/* Another engine shows no tensors, unless it is a command that wrote traces. */
+static void add_what_is_shown(json_t *finding, const dc_session *s, const dc_contrast *c)
+{
+    const json_t *a = dc_output_json(s, c->a), *b = dc_output_json(s, c->b);
+    dc_trace_pair pair = { { dc_json_string(a, "trace"), dc_json_string(b, "trace") },
+                           { c->a.run->id, c->b.run->id } };
+    dc_error why = { "no tensors are on show, so only the outputs can be compared" };
+    bool is_located = false;
+    if (*pair.paths[0] && *pair.paths[1]) dc_trace_pair_compare(&is_located, finding, &pair, &why);
+    if (is_located) return;
+    if (dc_settings_differ(s, c->a, c->b) && dc_json_at(finding, "token") &&
+        !dc_json_at(finding, "logprobs"))
+        json_object_set_new(finding, "class", json_string("sampling"));
+    else
+        json_object_set_new(finding, "missing", dc_json_from_string(why.message));
+}
+
+json_t *dc_finding_new(const dc_session *s, const dc_contrast *c, const char *axis)
+{
+    json_t *finding = dc_finding_blank("difference", c->b.run->id, c->a.run->id, axis, c->b.prompt);
+    dc_json_extend(finding, json_pack("{si si s{si si} so}", "pass", c->b.pass, "against_prompt",
+                                      c->a.prompt, "outputs", "compared", c->n_compared,
+                                      "differing", c->n_differing, "prompts",
+                                      dc_json_from_ints(c->prompts.at, c->prompts.n)));
+    dc_outputs_describe(finding, dc_output_json(s, c->a), dc_output_json(s, c->b),
+                        s->compare.tolerance);
+    (s->subject->model ? add_recordings : add_what_is_shown)(finding, s, c);
     return finding;
 }
 

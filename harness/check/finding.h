@@ -5,7 +5,8 @@
 #include "harness/check/compare.h"
 
 /* With every field that all findings have, and `class` unknown. */
-json_t *dc_finding_blank(const char *kind, dc_output output, const char *against, const char *axis);
+json_t *dc_finding_blank(const char *kind, const char *run, const char *against, const char *axis,
+                         int prompt);
 void dc_finding_place(json_t *finding, const dc_tap *tap, int position, const char *op);
 
 /* The contrast has a differing pair. In every pair of values, a's comes first. */

@@ -8,9 +8,11 @@
 
 enum { DIGEST_DIGITS = 16 };
 
-json_t *dc_run_settings_json(const dc_settings *settings)
+json_t *dc_run_settings_json(const dc_session *s, const dc_settings *settings)
 {
-    json_t *json = dc_settings_to_json(settings, "engine");
+    json_t *json = s->subject->model ? dc_settings_to_json(settings, "engine")
+                                     : json_pack("{si}", "batch", settings->engine.batch);
+    if (settings->vars.n) json_object_set_new(json, "vars", dc_vars_to_json(&settings->vars));
     json_object_del(json, "timeout");
     dc_json_extend(json, dc_settings_to_json(settings, "workload"));
     json_object_set_new(json, "generate", dc_settings_to_json(settings, "generate"));
@@ -19,16 +21,27 @@ json_t *dc_run_settings_json(const dc_settings *settings)
 
 static dc_hash prompt_hash(const dc_session *s, int prompt)
 {
-    const dc_ints *ids = &s->subject->prompts.at[prompt].ids;
-    return dc_sha256(ids->at, ids->n * sizeof *ids->at);
+    const dc_prompt *p = &s->subject->prompts.at[prompt];
+    if (!p->given) return dc_sha256(p->ids.at, p->ids.n * sizeof(int));
+    char *text = json_dumps(p->given, JSON_COMPACT | JSON_SORT_KEYS | JSON_ENCODE_ANY);
+    dc_hash hash = dc_sha256(text, strlen(text));
+    free(text);
+    return hash;
+}
+
+/* Another engine is known only by its kind, since its upgrades are what a golden is there to catch.
+ */
+static const char *model_name(const dc_session *s)
+{
+    return s->subject->model ? s->scenario->model->text : dc_target_names[s->scenario->target];
 }
 
 /* For each tap, SHA-256 of its rows' fingerprints in the first pass, by prompt and position. */
 static json_t *tap_digests(const dc_session *s, const dc_recording *recording)
 {
-    const dc_taps *taps = &s->subject->model->taps;
+    const dc_taps *taps = recording ? &s->subject->model->taps : NULL;
     json_t *digests = json_object();
-    for (int tap = 0; tap < taps->n; tap++) {
+    for (int tap = 0; taps && tap < taps->n; tap++) {
         dc_digest *digest = dc_digest_sha256();
         for (dc_track track = { recording, 0 }; track.request < s->subject->prompts.n;
              track.request++) {
@@ -60,27 +73,28 @@ json_t *dc_golden_new(const dc_session *s)
     return json_pack("{ss si si si ss s{so ss} s[]}", "detcheck", "golden", "format",
                      DC_GOLDEN_FORMAT, "arithmetic", DC_ARITHMETIC_VERSION, "fingerprint",
                      DC_FINGERPRINT_VERSION, "version", DC_VERSION, "model", "name",
-                     dc_json_from_string(s->scenario->model->text), "sha256",
-                     s->subject->model_hash.hex, "baselines");
+                     dc_json_from_string(model_name(s)), "sha256", s->subject->model_hash.hex,
+                     "baselines");
 }
 
 void dc_golden_add(json_t *golden, const dc_session *s, const dc_run *baseline)
 {
-    static const char *const kept[] = { "output_ids", "logprobs", "tokens_sha256",
-                                        "logits_sha256" };
+    static const char *const kept[] = { "output_ids",    "logprobs", "tokens_sha256",
+                                        "logits_sha256", "text",     "pieces" };
     json_t *requests = json_array();
     for (int prompt = 0; prompt < s->subject->prompts.n; prompt++) {
         dc_hash hash = prompt_hash(s, prompt);
         json_t *request = json_pack("{ss}", "prompt_sha256", hash.hex);
-        for (int i = 0; i < DC_COUNT(kept); i++)
-            json_object_set(
-                request, kept[i],
-                dc_json_at(dc_output_json(s, (dc_output){ baseline, 0, prompt }), kept[i]));
+        for (int i = 0; i < DC_COUNT(kept); i++) {
+            json_t *value =
+                dc_json_at(dc_output_json(s, (dc_output){ baseline, 0, prompt }), kept[i]);
+            if (value) json_object_set(request, kept[i], value);
+        }
         json_array_append_new(requests, request);
     }
     json_array_append_new(dc_json_at(golden, "baselines"),
                           json_pack("{ss so sO so so}", "id", baseline->id, "settings",
-                                    dc_run_settings_json(baseline->settings), "environment",
+                                    dc_run_settings_json(s, baseline->settings), "environment",
                                     dc_json_at(baseline->outcome.json, "environment"), "requests",
                                     requests, "taps", tap_digests(s, baseline->outcome.recording)));
 }
@@ -96,6 +110,7 @@ static const json_t *find_baseline(const json_t *golden, const char *id)
 
 static bool is_whole(const dc_session *s, const json_t *request, int prompt, int cut)
 {
+    if (!s->subject->model) return strlen(dc_json_string(request, "tokens_sha256")) == 64;
     const dc_config *config = &s->subject->model->config;
     const json_t *ids = dc_json_at(request, "output_ids"), *id;
     size_t i;
@@ -133,7 +148,7 @@ static dc_status check_fit(const dc_session *s, const json_t *golden, dc_error *
     if (!dc_streq(dc_json_string(golden, "model.sha256"), s->subject->model_hash.hex))
         return dc_fail(err, "was made for another model: %s (%.12s), not %s (%.12s)",
                        dc_json_string(golden, "model.name"), dc_json_string(golden, "model.sha256"),
-                       s->scenario->model->text, s->subject->model_hash.hex);
+                       model_name(s), s->subject->model_hash.hex);
     for (int i = 0; i < s->scenario->matrix.runs.n; i++) {
         const dc_run_spec *run = &s->scenario->matrix.runs.at[i];
         if (run->against < 0) DC_TRY(check_baseline(s, find_baseline(golden, run->id), run, err));
@@ -144,7 +159,7 @@ static dc_status check_fit(const dc_session *s, const json_t *golden, dc_error *
 dc_status dc_golden_load(json_t **out, const dc_session *s, dc_error *err)
 {
     const char *path = s->scenario->golden;
-    dc_status st = dc_json_load(out, path, JSON_REJECT_DUPLICATES, err);
+    dc_status st = dc_json_load(out, path, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, err);
     if (st == DC_NOT_FOUND)
         dc_error_set(err, "%s: the golden is missing; --update-golden writes it", path);
     DC_TRY(st);
@@ -162,29 +177,6 @@ dc_status dc_golden_load(json_t **out, const dc_session *s, dc_error *err)
     if (st != DC_OK) json_decref(*out);
     if (st != DC_OK) *out = NULL;
     return st;
-}
-
-/* A setting that is off is left out, so one that only one side has is a change too. */
-static void list_changes(json_t *changes, const char *prefix, json_t *was, json_t *is)
-{
-    json_t *keys = json_object(), *value;
-    json_object_update(keys, was);
-    json_object_update(keys, is);
-    const char *key;
-    json_object_foreach (keys, key, value) {
-        json_t *old = json_object_get(was, key), *new = json_object_get(is, key);
-        if (json_equal(old, new) ||
-            (!old && (json_is_false(new) || dc_streq(json_string_value(new), "auto"))))
-            continue;
-        char *name = dc_format("%s%s%s", prefix, key, json_is_object(value) ? "." : "");
-        if (json_is_object(value))
-            list_changes(changes, name, old, new);
-        else
-            json_array_append_new(changes,
-                                  json_pack("{ss sO? sO?}", "key", name, "was", old, "is", new));
-        free(name);
-    }
-    json_decref(keys);
 }
 
 /* A digest covers all positions, so it can be compared only on the golden's own tokens. Where the
@@ -229,18 +221,21 @@ json_t *dc_golden_compare(dc_session *s, const json_t *golden, const dc_run *bas
         const json_t *is = dc_output_json(s, (dc_output){ baseline, 0, prompt });
         same_tokens =
             same_tokens && json_equal(dc_json_at(was, "output_ids"), dc_json_at(is, "output_ids"));
-        if (!dc_requests_differ(s, was, is)) continue;
+        bool has_weakened =
+            dc_request_offers(was) < dc_request_offers(is); /* it gave logprobs then, say */
+        if (!has_weakened && !dc_requests_differ(s, was, is)) continue;
         first = prompt;
         token = dc_first_other_token(was, is);
     }
     if (first < 0) return NULL;
 
-    json_t *changes = json_array(), *settings = dc_run_settings_json(baseline->settings);
-    list_changes(changes, "", dc_json_at(entry, "settings"), settings);
-    list_changes(changes, "environment.", dc_json_at(entry, "environment"),
-                 dc_json_at(baseline->outcome.json, "environment"));
+    json_t *changes = json_array(), *settings = dc_run_settings_json(s, baseline->settings);
+    dc_list_changes(changes, "", dc_json_at(entry, "settings"), settings);
+    dc_list_changes(changes, "environment.", dc_json_at(entry, "environment"),
+                    dc_json_at(baseline->outcome.json, "environment"));
     json_decref(settings);
-    const dc_tap *tap = first_changed_tap(s, entry, baseline, same_tokens);
+    const dc_tap *tap =
+        s->subject->model ? first_changed_tap(s, entry, baseline, same_tokens) : NULL;
     return json_pack(
         "{ss si so ss? so so}", "run", baseline->id, "prompt", first, "token",
         token < 0 ? json_null() : json_integer(token), "tensor", tap ? tap->name : NULL, "layer",

@@ -21,6 +21,6 @@ json_t *dc_golden_new(const dc_session *s);
 void dc_golden_add(json_t *golden, const dc_session *s, const dc_run *baseline);
 
 /* All settings of a run, as results and goldens show them. */
-json_t *dc_run_settings_json(const dc_settings *settings);
+json_t *dc_run_settings_json(const dc_session *s, const dc_settings *settings);
 
 #endif

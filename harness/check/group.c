@@ -27,10 +27,16 @@ static dc_status execute(dc_session *s, dc_run *run, const dc_run *like, const c
 {
     dc_job job = dc_session_job(s, like, n_passes);
     job.audit.ops = s->options.audited_ops;
+    job.restarts =
+        dc_streq(run->spec->axis, "restarts") || run->id != run->spec->id; /* or a control */
     double start = dc_seconds();
     dc_status st = dc_session_run(&run->outcome, s, &job, purpose, run->id, err);
     s->run_seconds += dc_seconds() - start;
     if (st != DC_OK) dc_session_error(s, "%s: %s", run->id, err->message);
+    if (st == DC_OK && !s->subject->model && !dc_demand_outputs(s, run)) {
+        dc_outcome_release(&run->outcome);
+        st = dc_fail(err, "its outputs cannot be compared");
+    }
     if (st == DC_OK && s->options.audited_ops) run->n_audited_passes = n_passes;
     return st;
 }
@@ -52,8 +58,7 @@ static void add_lead(group *g, json_t *finding, dc_output a, dc_output b, dc_sit
 static bool conclude(group *g, dc_contrast *c, const dc_run *run, const char *axis)
 {
     dc_session *s = g->s;
-    json_t *count = json_object_get(s->result, "comparisons");
-    json_integer_set(count, json_integer_value(count) + c->n_compared);
+    dc_result_count(s->result, c->n_compared);
     if (c->n_differing && axis) add_lead(g, dc_finding_new(s, c, axis), c->a, c->b, c->site);
     if (!c->n_differing && c->hidden.tap >= 0)
         dc_session_note(s, "%s: tensors differ, first %s at position %d, but the %s agree", run->id,
@@ -74,22 +79,30 @@ static void note_other_plans(const dc_session *s, const dc_run *against, const d
     }
 }
 
+/* Our engine gives each pass the same steps. Another's may differ each time, so there all count. */
 static bool differs_from(group *g, const dc_run *against, const dc_run *run, const char *axis)
 {
+    int n_prompts = g->s->subject->prompts.n;
+    int n_passes =
+        g->s->subject->model
+            ? 1
+            : (int)json_array_size(dc_json_at(run->outcome.json, "requests")) / n_prompts;
     dc_contrast c = DC_CONTRAST;
-    for (int prompt = 0; prompt < g->s->subject->prompts.n; prompt++)
-        dc_contrast_add(&c, g->s, (dc_output){ against, 0, prompt }, (dc_output){ run, 0, prompt });
+    for (int prompt = 0; prompt < n_prompts; prompt++)
+        for (int pass = 0; pass < n_passes; pass++)
+            dc_contrast_add(&c, g->s, (dc_output){ against, 0, prompt },
+                            (dc_output){ run, pass, prompt });
     return conclude(g, &c, run, axis);
 }
 
-static bool repeats_differ(group *g, const dc_run *run)
+static bool repeats_differ(group *g, const dc_run *run, bool is_news)
 {
     dc_contrast c = DC_CONTRAST;
     for (int prompt = 0; prompt < g->s->subject->prompts.n; prompt++)
         for (int pass = 1; pass < g->s->scenario->matrix.repeats; pass++)
             dc_contrast_add(&c, g->s, (dc_output){ run, 0, prompt },
                             (dc_output){ run, pass, prompt });
-    return conclude(g, &c, run, "repeats");
+    return conclude(g, &c, run, is_news ? "repeats" : NULL);
 }
 
 /* Copies that differ in a run with another finding tell the same story again. Rescored ones
@@ -162,8 +175,9 @@ static void run_and_compare(group *g, dc_run *run, dc_run *against, const dc_run
     if (against) dc_demand_evidence(s, against, run, spec->axis);
 
     bool varies = against && differs_from(g, against, run, spec->axis),
-         wavers = repeats_differ(g, run);
-    if (against && !varies && s->options.is_trial) note_other_plans(s, against, run);
+         wavers = repeats_differ(g, run, s->subject->model || !varies);
+    if (against && !varies && s->options.is_trial && s->subject->model)
+        note_other_plans(s, against, run);
     bool splits = copies_differ(g, run, !varies && !wavers);
     run->is_unsteady = wavers;
     if (varies && dc_streq(spec->axis, "restarts")) against->is_unsteady = true;
@@ -193,13 +207,14 @@ static void run_control(group *g, dc_run *run, dc_run *control, bool keeps_tacti
     run->is_unsteady =
         execute(s, control, keeps_tactics ? run : control, "running", 1, &err) != DC_OK;
     if (run->is_unsteady) return;
-    run->is_unsteady = differs_from(g, run, control, "restarts");
+    const char *axis = s->options.target->can_restart ? "restarts" : "repeats";
+    run->is_unsteady = differs_from(g, run, control, axis);
     json_array_append_new(dc_json_at(s->result, "controls"),
-                          json_pack("{ss ss si}", "run", run->id, "status",
+                          json_pack("{ss ss sO?}", "run", run->id, "status",
                                     run->is_unsteady ? "diverged" : "identical", "pid",
-                                    dc_json_int(control->outcome.json, "observed.pid")));
+                                    dc_json_at(control->outcome.json, "observed.pid")));
     if (!run->is_unsteady) return;
-    dc_result_add_run(s, control, run->id, "restarts");
+    dc_result_add_run(s, control, run->id, axis);
     dc_result_add_outputs(s, control);
     set_status(control, "diverged");
 }

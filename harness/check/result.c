@@ -2,6 +2,7 @@
 
 #include "base/version.h"
 #include "harness/check/golden.h"
+#include "harness/check/outputs.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -28,44 +29,73 @@ static json_t *host_environment(void)
                      "unicode", "pcre2", unicode, "utf8proc", utf8proc_unicode_version());
 }
 
-json_t *dc_result_new(const dc_scenario *scenario, const dc_subject *subject, const char *command)
+json_t *dc_result_blank(const char *name, const char *command, dc_compare compare)
 {
-    const dc_config *config = &subject->model->config;
     char started[32];
     struct tm now;
     strftime(started, sizeof started, "%Y-%m-%dT%H:%M:%SZ",
              gmtime_r(&(time_t){ time(NULL) }, &now));
-    json_t *notes = json_array(), *prompts = json_array();
-    for (int i = 0; i < subject->notes.n; i++)
-        json_array_append_new(notes, dc_json_from_string(subject->notes.at[i]));
-    for (const dc_prompt *p = subject->prompts.at; p < subject->prompts.at + subject->prompts.n;
-         p++)
-        json_array_append_new(prompts, json_pack("{so si}", "text",
-                                                 dc_subject_text(subject, p->ids.at, p->ids.n),
-                                                 "tokens", p->ids.n));
-
-    json_t *result = json_pack(
-        "{si so sn sn ss sf si si s[] so sn}", "format", DC_RESULT_FORMAT, "scenario",
-        dc_json_from_string(scenario->name), "verdict", "exit_status", "compared",
-        dc_compare_names[scenario->compare.on], "tolerance", scenario->compare.tolerance,
-        "comparisons", 0, "repeats", scenario->matrix.repeats, "errors", "notes", notes, "expect");
-    dc_json_extend(result, json_pack("{s{ss so} so ss sf so s{so ss ss si si} s[] s[] so s[]}",
-                                     "golden", "status", scenario->golden ? "unchecked" : "none",
-                                     "path", dc_json_from_string(scenario->golden), "command",
-                                     dc_json_from_string(command), "started", started, "seconds",
-                                     0.0, "environment", host_environment(), "model", "name",
-                                     dc_json_from_string(scenario->model->text), "sha256",
-                                     subject->model_hash.hex, "family", config->family->model_type,
-                                     "layers", config->n_layers, "taps", subject->model->taps.n,
-                                     "findings", "controls", "prompts", prompts, "runs"));
+    json_t *result =
+        json_pack("{si so sn sn ss sf si si s[] s[] sn}", "format", DC_RESULT_FORMAT, "scenario",
+                  dc_json_from_string(name), "verdict", "exit_status", "compared",
+                  dc_compare_names[compare.on], "tolerance", compare.tolerance, "comparisons", 0,
+                  "repeats", 1, "errors", "notes", "expect");
+    dc_json_extend(result,
+                   json_pack("{s{ss sn} so ss sf so sn s[] s[] s[] s[]}", "golden", "status",
+                             "none", "path", "command", dc_json_from_string(command), "started",
+                             started, "seconds", 0.0, "environment", host_environment(), "model",
+                             "findings", "controls", "prompts", "runs"));
     return result;
+}
+
+void dc_result_set_model(json_t *result, const char *name, const dc_subject *subject)
+{
+    const dc_model *model = subject->model;
+    json_object_set_new(result, "model",
+                        json_pack("{so ss ss si si}", "name", dc_json_from_string(name), "sha256",
+                                  subject->model_hash.hex, "family",
+                                  model->config.family->model_type, "layers",
+                                  model->config.n_layers, "taps", model->taps.n));
+}
+
+static json_t *describe_prompt(const dc_subject *subject, const dc_prompt *p)
+{
+    if (!p->given)
+        return json_pack("{so si}", "text", dc_subject_text(subject, p->ids.at, p->ids.n), "tokens",
+                         p->ids.n);
+    if (json_is_string(p->given)) return json_pack("{sO sn}", "text", p->given, "tokens");
+    return json_pack("{sO? sn sO}", "text",
+                     dc_json_at(json_array_get(p->given, json_array_size(p->given) - 1), "content"),
+                     "tokens", "messages", p->given);
+}
+
+json_t *dc_result_new(const dc_scenario *scenario, const dc_subject *subject, const char *command)
+{
+    json_t *result = dc_result_blank(scenario->name, command, scenario->compare);
+    for (int i = 0; i < subject->notes.n; i++)
+        json_array_append_new(dc_json_at(result, "notes"),
+                              dc_json_from_string(subject->notes.at[i]));
+    for (int i = 0; i < subject->prompts.n; i++)
+        json_array_append_new(dc_json_at(result, "prompts"),
+                              describe_prompt(subject, &subject->prompts.at[i]));
+    dc_json_extend(result, json_pack("{si s{ss so}}", "repeats", scenario->matrix.repeats, "golden",
+                                     "status", scenario->golden ? "unchecked" : "none", "path",
+                                     dc_json_from_string(scenario->golden)));
+    if (subject->model) dc_result_set_model(result, scenario->model->text, subject);
+    return result;
+}
+
+void dc_result_count(json_t *result, long long n_comparisons)
+{
+    json_object_set_new(result, "comparisons",
+                        json_integer(dc_json_long(result, "comparisons") + n_comparisons));
 }
 
 void dc_result_add_run(dc_session *s, dc_run *run, const char *against, const char *axis)
 {
     run->json = json_pack("{ss ss? ss? ss so sn s[]}", "id", run->id, "against", against, "axis",
                           axis, "status", "skipped", "settings",
-                          dc_run_settings_json(run->settings), "observed", "requests");
+                          dc_run_settings_json(s, run->settings), "observed", "requests");
     json_array_append_new(dc_json_at(s->result, "runs"), run->json);
 }
 
@@ -73,15 +103,12 @@ void dc_result_add_run(dc_session *s, dc_run *run, const char *against, const ch
 static json_t *group_passes(const dc_session *s, dc_output output)
 {
     json_t *by_hash = json_object(), *groups = json_array();
-    for (; output.pass < s->scenario->matrix.repeats; output.pass++) {
+    for (; dc_output_json(s, output); output.pass++) {
         const json_t *request = dc_output_json(s, output);
-        const char *logits = dc_json_string(request, "logits_sha256"),
-                   *tokens = dc_json_string(request, "tokens_sha256");
-        char *key = dc_format("%s%s", logits, tokens);
+        char *key =
+            dc_format("%s%s", dc_request_hash(request), dc_json_string(request, "tokens_sha256"));
         if (!json_object_get(by_hash, key)) {
-            json_object_set_new(by_hash, key,
-                                json_pack("{ss ss s[]}", "tokens_sha256", tokens, "logits_sha256",
-                                          logits, "passes"));
+            json_object_set_new(by_hash, key, dc_hash_group_new(request, "passes"));
             json_array_append(groups, json_object_get(by_hash, key));
         }
         json_array_append_new(dc_json_at(json_object_get(by_hash, key), "passes"),
@@ -100,13 +127,11 @@ static json_t *count_distinct(const dc_session *s, const dc_run *run)
     for (int first = 0, end; first < prompts->n; first = end) {
         json_t *tokens = json_object(), *logits = json_object();
         for (end = first; end < prompts->n && prompts->at[end].original == first; end++) {
-            for (dc_output output = { run, 0, end }; output.pass < s->scenario->matrix.repeats;
-                 output.pass++) {
+            for (dc_output output = { run, 0, end }; dc_output_json(s, output); output.pass++) {
                 json_object_set_new(tokens,
                                     dc_json_string(dc_output_json(s, output), "tokens_sha256"),
                                     json_null());
-                json_object_set_new(logits,
-                                    dc_json_string(dc_output_json(s, output), "logits_sha256"),
+                json_object_set_new(logits, dc_request_hash(dc_output_json(s, output)),
                                     json_null());
             }
         }
@@ -138,12 +163,12 @@ static void note_loop(dc_session *s, json_t *request, const dc_ints *ids)
     }
 }
 
-void dc_result_add_audit(dc_session *s, const dc_run *run, const json_t *ledger)
+void dc_result_add_audit(json_t *result, json_t *run, const json_t *ledger)
 {
-    if (!dc_json_at(s->result, "audit"))
-        json_object_set_new(s->result, "audit",
+    if (!dc_json_at(result, "audit"))
+        json_object_set_new(result, "audit",
                             json_pack("{si si s{}}", "runs", 0, "violations", 0, "elements"));
-    json_t *total = dc_json_at(s->result, "audit"), *elements = json_object();
+    json_t *total = dc_json_at(result, "audit"), *elements = json_object();
     for (int i = 0; i < DC_N_WORKS; i++) {
         const char *work = dc_work_names[i];
         json_int_t computed = dc_json_long(dc_json_at(ledger, "computed"), work),
@@ -158,9 +183,9 @@ void dc_result_add_audit(dc_session *s, const dc_run *run, const json_t *ledger)
     }
     int n_violations = (int)json_object_size(dc_json_at(ledger, "violations"));
     dc_json_extend(total, json_pack("{si si}", "runs",
-                                    dc_json_int(total, "runs") + !dc_json_at(run->json, "audit"),
+                                    dc_json_int(total, "runs") + !dc_json_at(run, "audit"),
                                     "violations", dc_json_int(total, "violations") + n_violations));
-    json_object_set_new(run->json, "audit",
+    json_object_set_new(run, "audit",
                         json_pack("{so so si}", "elements", elements, "error_over_bound",
                                   dc_json_rounded(dc_json_number(ledger, "worst"), 3), "violations",
                                   n_violations));
@@ -175,7 +200,7 @@ void dc_result_add_outputs(dc_session *s, const dc_run *run)
         const char *reason = s->scenario->why_cpu
                                  ? s->scenario->why_cpu
                                  : dc_json_string(run->outcome.json, "backend_reason");
-        json_object_set_new(environment, "backend_reason", json_string(reason));
+        if (*reason) json_object_set_new(environment, "backend_reason", json_string(reason));
     }
     json_object_update_missing(environment, own); /* libraries that only this run opened */
     size_t i;
@@ -185,7 +210,7 @@ void dc_result_add_outputs(dc_session *s, const dc_run *run)
     if (dc_json_bool(own, "simulated")) json_object_set_new(environment, "simulated", json_true());
     json_object_set(run->json, "observed", dc_json_at(run->outcome.json, "observed"));
     if (dc_json_at(run->outcome.json, "audit"))
-        dc_result_add_audit(s, run, dc_json_at(run->outcome.json, "audit"));
+        dc_result_add_audit(s->result, run->json, dc_json_at(run->outcome.json, "audit"));
     json_object_set_new(run->json, "copies", count_distinct(s, run));
     if (dc_starts_with(dc_json_string(run->json, "observed.tactics"), "scripted"))
         dc_session_note(
@@ -199,16 +224,42 @@ void dc_result_add_outputs(dc_session *s, const dc_run *run)
         json_t *shared = dc_json_at(json_array_get(first_run, output.prompt),
                                     "prompt_ids"); /* held once, for all runs */
         json_t *request = json_pack("{si so}", "prompt", output.prompt, "prompt_ids",
-                                    json_array_size(shared) == (size_t)n_prompt
+                                    !prompt->n ? json_null()
+                                    : json_array_size(shared) == (size_t)n_prompt
                                         ? json_incref(shared)
                                         : dc_json_from_ints(prompt->at, n_prompt));
         json_object_update(request, dc_output_json(s, output));
         dc_ints ids = dc_json_to_ints(dc_json_at(request, "output_ids"));
-        json_object_set_new(request, "text", dc_subject_text(s->subject, ids.at, ids.n));
+        if (!dc_json_at(request, "text"))
+            json_object_set_new(request, "text", dc_subject_text(s->subject, ids.at, ids.n));
+        json_t *unshown = json_pack("{sn sn sn}", "output_ids", "logprobs", "logits_sha256");
+        json_object_update_missing(request, unshown);
+        json_decref(unshown);
+        json_object_del(request, "trace");
+        json_object_del(request, "positions");
         if (s->scenario->matrix.repeats > 1)
             json_object_set_new(request, "repeats", group_passes(s, output));
         note_loop(s, request, &ids);
         json_array_append_new(dc_json_at(run->json, "requests"), request);
         free(ids.at);
     }
+}
+
+dc_status dc_result_load(json_t **out, const char *path, dc_error *err)
+{
+    char *file = dc_path_is_folder(path) ? dc_path_resolve(path, "result.json") : dc_strdup(path);
+    dc_status st = dc_json_load(out, file, JSON_ALLOW_NUL, err);
+    int format = dc_json_int(*out, "format");
+    if (st == DC_OK && format > DC_RESULT_FORMAT && !dc_json_at(*out, "detcheck"))
+        st = dc_fail(err, "%s: this result has a newer format than detcheck " DC_VERSION " reads",
+                     file);
+    else if (st == DC_OK &&
+             (format < 1 || !json_is_array(dc_json_at(*out, "runs")) ||
+              !json_is_array(dc_json_at(*out, "findings")) ||
+              !json_is_array(dc_json_at(*out, "prompts")) || !*dc_json_string(*out, "verdict")))
+        st = dc_fail(err, "%s: this is not a result", file);
+    if (st != DC_OK) json_decref(*out);
+    if (st != DC_OK) *out = NULL;
+    free(file);
+    return st;
 }

@@ -22,6 +22,10 @@ int dc_output_prompt_length(const dc_session *s, dc_output o)
 dc_job dc_session_job(const dc_session *s, const dc_run *run, int n_passes)
 {
     dc_job job = dc_subject_job(s->subject, run->settings, n_passes);
+    job.scored = run->scored ? dc_json_at(run->scored->outcome.json, "requests") : NULL;
+    job.scores_prompts =
+        s->compare.on <= DC_ON_LOGPROBS && (dc_scenario_varies(s->scenario, "length") ||
+                                            dc_scenario_varies(s->scenario, "decode_vs_prefill"));
     for (int i = 0; run->scored && i < job.requests.n; i++)
         job.requests.at[i].forced = dc_json_to_ints(
             dc_json_at(dc_output_json(s, (dc_output){ run->scored, 0, i }), "output_ids"));
@@ -50,8 +54,9 @@ dc_status dc_session_run(dc_outcome *out, dc_session *s, dc_job *job, const char
     dc_status st =
         path ? dc_json_load(&job->tuning.imported, path, JSON_REJECT_DUPLICATES, err) : DC_OK;
     if (st == DC_OK)
-        st = dc_worker_run(out, job, &s->subject->model->taps,
-                           &(dc_watch){ s->options.progress, label, s->options.deadline }, err);
+        st = s->options.target->run(out, s->options.target, job,
+                                    &(dc_watch){ s->options.progress, label, s->options.deadline },
+                                    err);
     free(path);
     free(label);
     dc_job_release(job);

@@ -4,14 +4,14 @@
 #define DC_SESSION_H
 
 #include "harness/check/divergence.h"
-#include "harness/run/subject.h"
-#include "harness/run/worker.h"
+#include "harness/target/target.h"
 
 typedef struct {
     bool update_golden;
     const char *command; /* that runs this check again */
     const char *folder;  /* of the report */
     const dc_progress *progress;
+    dc_target *target; /* which dc_check opens */
 
     /* A trial is a check that a diagnosis makes, and that only locates its differences. */
     bool is_trial;
@@ -26,6 +26,8 @@ typedef struct {
     const dc_subject *subject;
     dc_check_options options;
     json_t *result;
+    dc_compare compare; /* the scenario's, or the strongest that its target was seen to offer */
+    bool is_compare_settled;
     int n_launches; /* of workers so far; it moves a scripted clock on */
     double run_seconds, diagnosis_seconds;
     DC_LIST(dc_cause *) causes; /* one for each finding */

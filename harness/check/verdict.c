@@ -69,10 +69,17 @@ void dc_verdict_settle(json_t *result, const json_t *expect)
                           : json_array_size(findings) ? "diverged"
                                                       : "identical";
     const char *wanted = dc_json_string(expect, "verdict");
-    char *reason =
-        dc_streq(verdict, wanted) ? NULL : dc_format("the verdict is %s, not %s", verdict, wanted);
+    size_t n_excused = 0;
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        n_excused += dc_json_bool(json_array_get(findings, i), "excused");
+    bool is_as_good =
+        n_excused && n_excused == json_array_size(findings) && !json_array_size(errors);
+    char *reason = dc_streq(verdict, wanted) || is_as_good
+                       ? NULL
+                       : dc_format("the verdict is %s, not %s", verdict, wanted);
     for (size_t i = 0; !reason && i < json_array_size(findings); i++)
-        reason = dc_expect_objection(json_array_get(findings, i), expect);
+        if (!dc_json_bool(json_array_get(findings, i), "excused"))
+            reason = dc_expect_objection(json_array_get(findings, i), expect);
 
     /* A fault that strikes each output with this chance spares all of them one time in twenty. */
     long long n = dc_json_long(result, "comparisons");

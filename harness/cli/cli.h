@@ -7,8 +7,19 @@
 
 /* Each takes the arguments from its own name on, and returns the exit status. */
 int dc_command_run(int argc, char **argv);
+int dc_command_diff(int argc, char **argv);
+int dc_command_trace(int argc, char **argv);
 int dc_command_doctor(int argc, char **argv);
 int dc_command_selftest(int argc, char **argv);
+
+/* Writes the reports and shows the verdict; returns the exit status. The scenario is never removed.
+ */
+int dc_cli_publish(const json_t *result, const char *folder, const char *scenario_path);
+
+bool dc_cli_help(int argc, char **argv, const char *usage); /* prints it if it is asked for */
+
+/* What getopt_long's ':' or '?' means, as an error of that command. */
+dc_status dc_cli_bad_option(int option, char **argv, const char *command, dc_error *err);
 
 int dc_cli_error(const char *format, ...) DC_PRINTF(1, 2); /* returns DC_EXIT_ERROR */
 bool dc_cli_colour(void);

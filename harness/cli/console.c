@@ -62,9 +62,29 @@ static void show_progress(void *context, const char *label, double fraction)
     free(shown.bytes);
 }
 
+static void say(void *context, const char *line)
+{
+    show_progress(context, NULL, 1);
+    dc_cli_error("%s", line);
+}
+
 const dc_progress *dc_cli_progress(void)
 {
     static meter m;
-    static const dc_progress progress = { show_progress, &m };
+    static const dc_progress progress = { show_progress, &m, say };
     return &progress;
+}
+
+dc_status dc_cli_bad_option(int option, char **argv, const char *command, dc_error *err)
+{
+    if (option == ':') return dc_fail(err, "%s needs a value", argv[optind - 1]);
+    return dc_fail(err, "unknown option %s; see 'detcheck %s --help'", argv[optind - 1], command);
+}
+
+bool dc_cli_help(int argc, char **argv, const char *usage)
+{
+    for (int i = 1; i < argc && !dc_streq(argv[i], "--"); i++)
+        if (dc_streq(argv[i], "--help") || dc_streq(argv[i], "-h"))
+            return fputs(usage, stdout) >= 0;
+    return false;
 }

@@ -114,8 +114,8 @@ static int try_all(const json_t *tests, char **names, const char *folder)
 
 int dc_command_selftest(int argc, char **argv)
 {
+    if (dc_cli_help(argc, argv, usage)) return DC_EXIT_PASSED;
     for (int i = 1; i < argc; i++) {
-        if (dc_streq(argv[i], "--help") || dc_streq(argv[i], "-h")) return fputs(usage, stdout) < 0;
         if (dc_name_index(dc_fault_names, argv[i]) < 0)
             return dc_cli_error("there is no fault '%s'; did you mean '%s'?", argv[i],
                                 dc_name_nearest(dc_fault_names, argv[i]));

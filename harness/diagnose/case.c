@@ -22,13 +22,14 @@ dc_case dc_case_of(const dc_session *s, const dc_cause *cause, int max_runs)
     const json_t *f = cause->finding;
     const char *axis = dc_json_string(f, "axis"), *side = dc_json_string(f, "side");
     const dc_run_spec *specs = s->scenario->matrix.runs.at, *run = cause->runs.at[0];
-    bool has_passes =
-        dc_streq(axis, "repeats") || dc_json_int(f, "violation.pass") || dc_json_int(f, "pass");
-    dc_case c = { f,
-                  .restarts =
-                      dc_streq(axis, "restarts") ? DC_MAX(dc_json_int(f, "flaky.of"), 2) : 1,
-                  .repeats = has_passes ? s->scenario->matrix.repeats : 1,
-                  .prompts = { 0, s->subject->prompts.n } };
+    bool has_passes = !s->subject->model || dc_streq(axis, "repeats") ||
+                      dc_json_int(f, "violation.pass") || dc_json_int(f, "pass");
+    dc_case c = {
+        f, .restarts = dc_streq(axis, "restarts") ? DC_MAX(dc_json_int(f, "flaky.of"), 2) : 1,
+        .repeats =
+            DC_MAX(has_passes ? s->scenario->matrix.repeats : 1, 1 + dc_streq(axis, "repeats")),
+        .prompts = { 0, s->subject->prompts.n }
+    };
     if (dc_setting_find(axis) && dc_streq(side, "against") && !is_derived(run)) {
         c.axis = axis;
         add_run(&c, run);
@@ -82,6 +83,7 @@ static json_t *check(const dc_session *s, const dc_case *c, dc_check_options opt
     options.update_golden = false;
     if (dc_scenario_parse(&scenario, path, &text, NULL, &invalid) == DC_OK &&
         dc_subject_load_like(&subject, scenario, s->subject, &invalid) == DC_OK) {
+        scenario->compare = s->compare;
         scenario->diagnose = (dc_diagnosis){ .audit = !options.is_trial,
                                              .coverage = s->scenario->diagnose.coverage };
         result = dc_check_subject(scenario, &subject, &options);

@@ -1,5 +1,7 @@
 #include "harness/diagnose/cause.h"
 
+#include "harness/check/outputs.h"
+
 #include <string.h>
 
 bool dc_finding_is(const json_t *finding, const char *class)
@@ -43,55 +45,63 @@ static bool explains(const dc_session *s, const json_t *known, const dc_lead *le
            dc_model_tap(s->subject->model, dc_json_string(known, "tensor")) <= lead->site.tap;
 }
 
-static void add_to_group(json_t *groups, const json_t *request, json_t *member)
+static bool hash_alike(const json_t *a, const json_t *b)
 {
-    size_t i;
-    json_t *group;
-    json_array_foreach (groups, i, group) {
-        if (!agree_on(group, request, "logits_sha256") ||
-            !agree_on(group, request, "tokens_sha256"))
-            continue;
-        json_array_append_new(dc_json_at(group, "members"), member);
-        return;
-    }
-    json_array_append_new(groups,
-                          json_pack("{ss ss s[o]}", "logits_sha256",
-                                    dc_json_string(request, "logits_sha256"), "tokens_sha256",
-                                    dc_json_string(request, "tokens_sha256"), "members", member));
+    return dc_streq(dc_request_hash(a), dc_request_hash(b)) && agree_on(a, b, "tokens_sha256");
 }
 
-/* Of outputs that had the same settings: the groups of equal hashes, and how many lie outside the
- * largest. NULL on other axes. */
-static json_t *describe_flakiness(const dc_session *s, const dc_lead *lead, const dc_run *runs,
-                                  int n_runs)
+static void add_to_group(json_t *groups, const json_t *request, json_t *member)
 {
-    const char *axis = dc_json_string(lead->finding, "axis");
+    size_t i = 0;
+    while (i < json_array_size(groups) && !hash_alike(json_array_get(groups, i), request))
+        i++;
+    if (i == json_array_size(groups))
+        json_array_append_new(groups, dc_hash_group_new(request, "members"));
+    json_array_append_new(dc_json_at(json_array_get(groups, i), "members"), member);
+}
+
+/* The outputs of the lead's prompt that had the same settings, in groups of equal hashes. */
+static json_t *group_outputs(const dc_session *s, const dc_lead *lead, const char *unit,
+                             const dc_run *runs, int n_runs)
+{
     const dc_run_spec *specs = s->scenario->matrix.runs.at;
     const dc_prompts *prompts = &s->subject->prompts;
     json_t *groups = json_array();
     dc_output o = { lead->runs[1], 0, lead->prompts[1] };
-    for (; dc_streq(axis, "repeats") && o.pass < s->scenario->matrix.repeats; o.pass++)
+    for (; dc_streq(unit, "repeats") && dc_output_json(s, o); o.pass++)
         add_to_group(groups, dc_output_json(s, o), json_integer(o.pass));
     for (int i = lead->prompts[0];
-         dc_streq(axis, "copies") && i < prompts->n && prompts->at[i].original == lead->prompts[0];
+         dc_streq(unit, "copies") && i < prompts->n && prompts->at[i].original == lead->prompts[0];
          i++)
         add_to_group(groups, dc_output_json(s, (dc_output){ o.run, 0, i }), json_integer(i));
-    for (o.run = runs; dc_streq(axis, "restarts") && lead->runs[0] && o.run < runs + n_runs;
-         o.run++) {
+    for (o.run = runs; dc_streq(unit, "restarts") && o.run < runs + n_runs; o.run++) {
         const dc_run_spec *spec = o.run->spec, *first = lead->runs[0]->spec;
         if (o.run->outcome.json &&
-            (spec == first || (dc_streq(spec->axis, axis) && specs + spec->against == first)))
+            (spec == first || (dc_streq(spec->axis, unit) && specs + spec->against == first)))
             add_to_group(groups, dc_output_json(s, o), json_string(o.run->id));
     }
-    size_t i, n = 0, largest = 0;
-    const json_t *group;
+    return groups;
+}
+
+/* How many outputs lie outside the largest group. The passes of another engine's run, on any other
+ * axis, are held to the run that it is compared with. NULL if there is only one to count. */
+static json_t *describe_flakiness(const dc_session *s, const dc_lead *lead, const dc_run *runs,
+                                  int n_runs)
+{
+    const char *axis = dc_json_string(lead->finding, "axis");
+    bool is_foreign_axis = !s->subject->model && dc_setting_find(axis);
+    const char *unit = is_foreign_axis ? "repeats" : axis;
+    json_t *groups = group_outputs(s, lead, unit, runs, n_runs), *group;
+    size_t i, n = 0, n_usual = 0;
     json_array_foreach (groups, i, group) {
-        n += json_array_size(dc_json_at(group, "members"));
-        largest = DC_MAX(largest, json_array_size(dc_json_at(group, "members")));
+        size_t size = json_array_size(dc_json_at(group, "members"));
+        n += size;
+        if (!is_foreign_axis || hash_alike(group, dc_output_json(s, dc_lead_output(lead, 0))))
+            n_usual = DC_MAX(n_usual, size);
     }
-    json_t *flaky = n > largest ? json_pack("{si si sO}", "differing", (int)(n - largest), "of",
-                                            (int)n, "groups", groups)
-                                : NULL;
+    json_t *flaky = n > 1 ? json_pack("{si si ss sO}", "differing", (int)(n - n_usual), "of",
+                                      (int)n, "unit", unit, "groups", groups)
+                          : NULL;
     json_decref(groups);
     return flaky;
 }
@@ -111,7 +121,7 @@ static dc_cause *cause_of(const dc_session *s, const dc_lead *lead, const dc_run
     if (lead->runs[0])
         cause->tuning = json_incref(dc_json_at(lead->runs[0]->outcome.json, "tuning"));
     DC_PUSH(cause->runs, lead->runs[1]->spec);
-    json_t *flaky = describe_flakiness(s, lead, runs, n_runs);
+    json_t *flaky = lead->runs[0] ? describe_flakiness(s, lead, runs, n_runs) : NULL;
     if (flaky) json_object_set_new(lead->finding, "flaky", flaky);
     return cause;
 }

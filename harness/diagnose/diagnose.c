@@ -33,6 +33,7 @@ static void end_stint(dc_session *s, stint t)
 
 static void examine(dc_session *s, dc_lead *lead)
 {
+    if (!s->subject->model) return;
     const char *missing = lead->site.tap < 0 ? "the outputs differ, but no recorded tensor does"
                           : !s->scenario->diagnose.audit ? "the scenario turns the audit off"
                           : !dc_has_time(s) ? "the time budget ran out before the audit"
@@ -92,10 +93,10 @@ static void write_repro(dc_session *s, json_t *finding, const dc_case *smallest,
     const dc_case *c = stands || !dc_has_time(s) ? smallest : largest;
     stands = stands || (c != smallest && is_verified(s, c));
     dc_text text = { 0 };
-    dc_text_printf(&text,
-                   "# Written by detcheck. It shows %s at %s (%s), and passes once that is gone.\n",
+    dc_text_printf(&text, "# Written by detcheck. It shows %s%s%s, and passes once that is gone.\n",
                    dc_finding_is(finding, "bug") ? "a bug" : "a difference",
-                   dc_json_string(finding, "tensor"), dc_json_string(finding, "op"));
+                   dc_json_at(finding, "tensor") && s->subject->model ? " at " : "",
+                   s->subject->model ? dc_json_string(finding, "tensor") : "");
     dc_case_write(&text, s, c);
     long n_tokens = 0;
     for (const dc_prompt *p = s->subject->prompts.at + c->prompts.first;
@@ -139,7 +140,8 @@ void dc_diagnose_causes(dc_session *s)
             const dc_cause *cause = s->causes.at[i];
             int index = (int)json_array_size(findings);
             if (dc_finding_is(cause->finding, "bug") != bugs) continue;
-            if (is_outermost && index < MAX_FOLLOWED && dc_json_at(cause->finding, "tensor"))
+            if (is_outermost && index < MAX_FOLLOWED &&
+                (dc_json_at(cause->finding, "tensor") || !s->subject->model))
                 follow_up(s, cause, index);
             json_array_append(findings, cause->finding);
         }

@@ -44,6 +44,7 @@ static json_t *describe_cost(const dc_session *s, const dc_case *c, const json_t
                           : seconds_of_last_run(s->result, c->ids[c->n_runs - 1]),
            after = seconds_of_last_run(fixed, NULL);
     json_decref(plain);
+    if (before == 0) return json_null();
     return json_pack("{s[oo] so}", "seconds", dc_json_rounded(before, 3), dc_json_rounded(after, 3),
                      "ratio", dc_json_rounded(after / before, 3));
 }
@@ -151,6 +152,58 @@ static void avoid_bug(const dc_session *s, const dc_cause *cause, const dc_case 
     json_decref(result);
 }
 
+/* Tries one var at the value that another of the scenario's runs has. Timing decides some
+ * differences, so it takes several passes to show that one is gone. */
+static bool try_var(const dc_session *s, const dc_cause *cause, dc_case c, const char *name,
+                    const dc_node *value, bool may_serialise)
+{
+    enum { LEAST_PASSES = 3 };
+    c.repeats = DC_MAX(c.repeats, LEAST_PASSES);
+    for (int i = 0; i < c.n_runs; i++)
+        dc_vars_set(&c.runs[i].vars, name, value, &(dc_error){ "" });
+    json_t *result = dc_case_try(s, &c);
+    bool is_serial = json_array_size(dc_json_at(result, "errors")),
+         works = agrees(result) && (may_serialise || !is_serial);
+    char *key = dc_format(DC_VARS_PREFIX "%s", name);
+    if (works)
+        confirm(s, cause, &c, 0, json_pack("{so}", key, dc_node_to_literal(value)),
+                json_incref(result));
+    if (works)
+        json_object_set_new(dc_json_at(cause->finding, "fix"), "prevents_variation",
+                            json_boolean(is_serial));
+    free(key);
+    json_decref(result);
+    return works;
+}
+
+static bool is_first_use(const dc_run_spec *runs, const dc_run_spec *run, const char *name,
+                         const dc_node *value)
+{
+    while (dc_vars_get(&runs->settings.vars, name) != value)
+        runs++;
+    return runs == run;
+}
+
+/* One that keeps the variation from taking place, such as a batch limit of 1, is the last resort.
+ */
+static void try_launches(const dc_session *s, const dc_cause *cause, const dc_case *c)
+{
+    const dc_run_spec *runs = s->scenario->matrix.runs.at;
+    for (int may_serialise = 0; may_serialise < 2; may_serialise++) {
+        for (const dc_run_spec *run = runs; run < runs + s->scenario->matrix.runs.n; run++) {
+            const dc_vars *vars = &run->settings.vars;
+            for (int i = 0; i < vars->n; i++) {
+                const dc_node *own = dc_vars_get(&c->runs[0].vars, vars->names[i]);
+                bool is_axis = own != dc_vars_get(&c->runs[c->n_runs - 1].vars, vars->names[i]);
+                if (own != vars->values[i] && !is_axis &&
+                    is_first_use(runs, run, vars->names[i], vars->values[i]) &&
+                    try_var(s, cause, *c, vars->names[i], vars->values[i], may_serialise))
+                    return;
+            }
+        }
+    }
+}
+
 void dc_find_fix(const dc_session *s, const dc_cause *cause, const char *tuning_file)
 {
     const json_t *f = cause->finding;
@@ -158,7 +211,9 @@ void dc_find_fix(const dc_session *s, const dc_cause *cause, const char *tuning_
     dc_case c = dc_case_of(s, cause, DC_MAX_CASE_RUNS);
     bool is_about_tactics =
         cause->tuning && (dc_streq(axis, "restarts") || dc_streq(axis, "tuning"));
-    if (dc_finding_is(f, "bug"))
+    if (!s->subject->model)
+        try_launches(s, cause, &c);
+    else if (dc_finding_is(f, "bug"))
         avoid_bug(s, cause, &c);
     else if (dc_finding_is(f, "sampling") && dc_json_at(f, "tied") &&
              !dc_streq(axis, "generate.temperature"))

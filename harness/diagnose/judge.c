@@ -45,8 +45,8 @@ void dc_judge_add_violations(dc_leads *leads, const dc_session *s, dc_run *run,
     json_t *violation;
     json_object_foreach (violations_of(outcome), op, violation) {
         bool is_news = !dc_json_at(violations_of(other), op);
-        dc_lead lead = { dc_finding_blank("audit", (dc_output){ run }, NULL,
-                                          other && is_news ? run->spec->axis : NULL),
+        dc_lead lead = { dc_finding_blank("audit", run->id, NULL,
+                                          other && is_news ? run->spec->axis : NULL, 0),
                          { NULL, run },
                          .site = { dc_json_int(violation, "tap") } };
         move_to(lead.finding, s, run, op, violation);

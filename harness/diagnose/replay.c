@@ -69,7 +69,7 @@ void dc_replay_side(dc_replay *out, dc_session *s, const dc_lead *lead, int side
         run->n_audited_passes = n_passes;
         out->own = (dc_outcome){ 0 };
         out->outcome = &run->replay;
-        dc_result_add_audit(s, run, dc_json_at(run->replay.json, "audit"));
+        dc_result_add_audit(s->result, run->json, dc_json_at(run->replay.json, "audit"));
     }
     if (out->outcome) find_row(out, lead, side);
     if (out->row && forced.n)

@@ -1,5 +1,23 @@
 #include "harness/diagnose/scenario_of_case.h"
 
+#include "harness/scenario/launch.h"
+
+#include <string.h>
+
+/* A text is cut at so many bytes. */
+static json_t *content_json(const dc_prompt *p, int length)
+{
+    if (!p->given)
+        return json_pack(
+            "{so}", "ids",
+            dc_json_from_ints(p->ids.at, length ? DC_MIN(length, p->ids.n) : p->ids.n));
+    if (!json_is_string(p->given)) return json_pack("{sO}", "messages", p->given);
+    const char *text = json_string_value(p->given);
+    size_t size = json_string_length(p->given);
+    return json_pack("{ss%}", "text", text,
+                     dc_utf8_valid_prefix(text, length ? DC_MIN((size_t)length, size) : size));
+}
+
 static json_t *prompts_json(const dc_prompts *all, dc_span span, int length, int max_tokens)
 {
     json_t *list = json_array();
@@ -9,11 +27,11 @@ static json_t *prompts_json(const dc_prompts *all, dc_span span, int length, int
             copies++;
         json_t *generate = p->generate ? dc_node_to_json(p->generate) : NULL;
         if (max_tokens) json_object_del(generate, "max_tokens");
-        json_array_append_new(
-            list,
-            json_pack("{so so* so*}", "ids",
-                      dc_json_from_ints(p->ids.at, length ? DC_MIN(length, p->ids.n) : p->ids.n),
-                      "copies", copies > 1 ? json_integer(copies) : NULL, "generate", generate));
+        json_t *entry = content_json(p, length);
+        dc_json_extend(entry,
+                       json_pack("{so* so*}", "copies", copies > 1 ? json_integer(copies) : NULL,
+                                 "generate", generate));
+        json_array_append_new(list, entry);
     }
     return list;
 }
@@ -48,6 +66,8 @@ static void settle_tuning(json_t *value, const dc_session *s, const dc_case *c,
 static json_t *value_of(const dc_session *s, const dc_case *c, const dc_settings *run,
                         const char *name)
 {
+    if (dc_starts_with(name, DC_VARS_PREFIX))
+        return dc_node_to_literal(dc_vars_get(&run->vars, name + strlen(DC_VARS_PREFIX)));
     json_t *value = dc_setting_value(run, dc_setting_find(name));
     if (dc_streq(name, "traffic"))
         inline_prompts(value, "prompts", s, run->workload.traffic.prompts);
@@ -124,9 +144,37 @@ static json_t *unless_empty(json_t *object)
     return NULL;
 }
 
+/* As it was written, but with the folder that its programs run in. */
+static json_t *launch_json(const dc_session *s, const dc_case *c)
+{
+    json_t *json = dc_node_to_literal(s->scenario->launch);
+    if (!json_is_object(json)) json = json_pack("{so}", "run", json);
+    dc_launch launch;
+    if (dc_launch_read(&launch, s->scenario, &c->runs[0].vars, NULL, &(dc_error){ "" }) == DC_OK &&
+        launch.start.n) {
+        char *absolute = dc_path_absolute(launch.folder);
+        json_object_set_new(json, "folder", dc_json_from_string(absolute));
+        free(absolute);
+    }
+    dc_launch_release(&launch);
+    return json;
+}
+
+static json_t *target_json(const dc_session *s, const dc_case *c)
+{
+    if (s->subject->model)
+        return json_pack("{so so*}", "model", model_json(s), "engine",
+                         unless_empty(section_json(s, c, "engine")));
+    return json_pack("{so so*}", dc_target_names[s->scenario->target], launch_json(s, c), "vars",
+                     unless_empty(dc_vars_to_json(&c->runs[0].vars)));
+}
+
 json_t *dc_scenario_of_case(const dc_session *s, const dc_case *c)
 {
-    json_t *vary = section_json(s, c, "workload");
+    json_t *vary = section_json(s, c, "workload"),
+           *json = json_pack("{so}", "name", repro_name(s->scenario->name));
+    if (!s->subject->model && c->runs[0].engine.batch > 1)
+        json_object_set_new(vary, "batch", json_pack("[i]", c->runs[0].engine.batch));
     if (c->axis) add_axis(vary, s, c);
     if (c->restarts > 1) json_object_set_new(vary, "restarts", json_integer(c->restarts));
     if (c->repeats > 1) json_object_set_new(vary, "repeats", json_integer(c->repeats));
@@ -134,14 +182,17 @@ json_t *dc_scenario_of_case(const dc_session *s, const dc_case *c)
     double coverage = s->scenario->diagnose.coverage;
     bool audits = dc_finding_is(c->finding, "bug") &&
                   (dc_json_at(c->finding, "violation") || !dc_json_at(c->finding, "against"));
-    return json_pack(
-        "{so so so* so so* so* so* so* so*}", "name", repro_name(s->scenario->name), "model",
-        model_json(s), "engine", unless_empty(section_json(s, c, "engine")), "prompts",
-        prompts_json(&s->subject->prompts, c->prompts, c->prompt_length, c->max_tokens), "generate",
-        unless_empty(section_json(s, c, "generate")), "vary", unless_empty(vary), "compare",
-        compare.on ? json_pack("{ss sf}", "on", dc_compare_names[compare.on], "tolerance",
-                               compare.tolerance)
-                   : NULL,
-        "audit", audits ? json_true() : NULL, "diagnose",
-        coverage > 0 ? json_pack("{sf}", "coverage", coverage) : NULL);
+    dc_json_extend(json, target_json(s, c));
+    dc_json_extend(
+        json,
+        json_pack("{so so* so* so* so* so*}", "prompts",
+                  prompts_json(&s->subject->prompts, c->prompts, c->prompt_length, c->max_tokens),
+                  "generate", unless_empty(section_json(s, c, "generate")), "vary",
+                  unless_empty(vary), "compare",
+                  compare.on ? json_pack("{ss sf}", "on", dc_compare_names[compare.on], "tolerance",
+                                         compare.tolerance)
+                             : NULL,
+                  "audit", audits ? json_true() : NULL, "diagnose",
+                  coverage > 0 ? json_pack("{sf}", "coverage", coverage) : NULL));
+    return json;
 }

@@ -64,7 +64,7 @@ void dc_shrink(const dc_session *s, dc_case *c)
     int length = 0, max_tokens = 0;
     for (int i = c->prompts.first; i < c->prompts.first + c->prompts.count; i++) {
         const dc_prompt *prompt = &s->subject->prompts.at[i];
-        length = DC_MAX(length, prompt->ids.n);
+        length = DC_MAX(length, prompt->ids.n + (int)json_string_length(prompt->given));
         max_tokens = DC_MAX(max_tokens, dc_prompt_settings(prompt, c->runs).generate.max_tokens);
     }
     if (!dc_streq(c->axis, "generate.max_tokens"))
@@ -73,7 +73,7 @@ void dc_shrink(const dc_session *s, dc_case *c)
     if (c->runs[1].workload.traffic.concurrency)
         lower(s, c, offsetof(dc_case, runs[1].workload.traffic.concurrency), 1,
               c->runs[1].workload.traffic.concurrency);
-    lower(s, c, offsetof(dc_case, repeats), 2, c->repeats);
+    if (s->subject->model) lower(s, c, offsetof(dc_case, repeats), 2, c->repeats);
     int least = dc_streq(c->axis, "length")
                     ? DC_MAX(c->runs[0].workload.length, c->runs[1].workload.length)
                     : 1;

@@ -1,4 +1,5 @@
 /* The sentences about one finding: its class and cause, its place, what came of it, what to do. */
+#include "harness/check/outputs.h"
 #include "harness/report/words.h"
 
 #include <string.h>
@@ -10,7 +11,7 @@ static bool is(const json_t *finding, const char *key, const char *value)
 
 static double number_at(const json_t *value, const char *list, size_t i)
 {
-    return dc_json_to_float(json_array_get(dc_json_at(value, list), i));
+    return dc_json_to_double(json_array_get(dc_json_at(value, list), i));
 }
 
 /* NULL for a difference between two outputs. */
@@ -28,8 +29,12 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
     dc_text text = { 0 };
     if (anomaly_of(f))
         dc_text_printf(&text, "%s has %s", run, anomaly_of(f));
+    else if (is(f, "axis", "reference") || is(f, "axis", "trace") || is(f, "axis", "result"))
+        dc_text_printf(&text, "%s differs from %s", run,
+                       is(f, "axis", "reference") ? "the reference" : dc_json_string(f, "against"));
     else if (is(f, "class", "sampling"))
-        dc_text_printf(&text, "%s changes the tokens, from equal logits", run);
+        dc_text_printf(&text, "%s changes the tokens, from equal %s", run,
+                       *tensor ? "logits" : compared);
     else if (is(f, "against", run))
         dc_text_printf(&text, "the %s of one prompt differ within %s", dc_json_string(f, "axis"),
                        run);
@@ -37,6 +42,8 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
         dc_text_printf(&text, "%s changes the %s", run, compared);
     if (*tensor && !anomaly_of(f) && is(f, "class", "bug"))
         dc_text_printf(&text, ", by a bug at %s", tensor);
+    else if (dc_json_at(f, "beyond_rounding"))
+        dc_text_printf(&text, ", with a jump in error at %s", tensor);
     else if (*tensor && !is(f, "class", "sampling"))
         dc_text_printf(&text, "%s, first at %s", is(f, "class", "reordering") ? " by rounding" : "",
                        tensor);
@@ -46,7 +53,7 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
 char *dc_words_side(const json_t *finding, int side)
 {
     const char *axis = dc_json_string(finding, "axis");
-    if (dc_streq(axis, "repeats"))
+    if (dc_streq(axis, "repeats") && is(finding, "against", dc_json_string(finding, "run")))
         return dc_format("pass %d", side ? dc_json_int(finding, "pass") : 0);
     if (dc_streq(axis, "copies"))
         return dc_format("prompt %d", dc_json_int(finding, side ? "prompt" : "against_prompt"));
@@ -68,7 +75,8 @@ char *dc_words_finding_title(const json_t *f)
     else
         dc_text_printf(&text, " against %s", dc_json_string(f, "against"));
     if (n > 1 && !is(f, "against", dc_json_string(f, "run")))
-        dc_text_printf(&text, ": %d of %d prompts differ", n_differing, n);
+        dc_text_printf(&text, ": %d of %d %s differ", n_differing, n,
+                       dc_json_at(f, "flaky") && !dc_json_at(f, "tensor") ? "outputs" : "prompts");
     if (n != 1) dc_text_printf(&text, "; prompt %d", dc_json_int(f, "prompt"));
     for (size_t i = 1; i < DC_MIN(json_array_size(runs), MAX_NAMED + 1); i++)
         dc_text_printf(&text, "%s%s", i == 1 ? "; the same in " : ", ",
@@ -119,6 +127,16 @@ static void say_class(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "class", "bug: every rank should have the bits of rank 0 here");
     else if (is(f, "class", "bug"))
         DC_SAY(lines, "class", "bug: equal inputs and equal plans gave different results");
+    else if (dc_json_at(f, "temperature"))
+        DC_SAY(lines, "class",
+               "sampling: the reference's logprobs are these at a temperature of %g",
+               dc_json_number(f, "temperature"));
+    else if (is(f, "class", "sampling") &&
+             (!dc_json_at(f, "tensor") || dc_json_at(f, "only_rounding")))
+        DC_SAY(lines, "class", "sampling: all is equal up to the choice of that token");
+    else if (is(f, "class", "reordering") && !dc_json_at(f, "audit"))
+        DC_SAY(lines, "class",
+               "reordering: every op that was judged is within its envelope around fp64");
     else if (is(f, "class", "sampling"))
         DC_SAY(lines, "class",
                "sampling: the logits are equal, and the sampler's settings are not");
@@ -165,23 +183,14 @@ static void say_elements(dc_lines *lines, const json_t *elements)
            json_string_value(json_array_get(bits, 1)), ulps, dc_plural(ulps));
 }
 
-static void say_place(dc_lines *lines, const json_t *f)
+static void say_other_places(dc_lines *lines, const json_t *f)
 {
     const json_t *plans = dc_json_at(f, "first_plan_difference"),
                  *aside = dc_json_at(f, "first_difference");
-    char rank[32] = "";
-    if (dc_json_at(f, "rank")) snprintf(rank, sizeof rank, " on rank %d", dc_json_int(f, "rank"));
-    DC_SAY(lines, "first at", "%s, position %d (%s): %s%s%s", dc_json_string(f, "tensor"),
-           dc_json_int(f, "position"), dc_json_bool(f, "in_prompt") ? "in the prompt" : "generated",
-           dc_json_string(f, "op"), rank, aside || anomaly_of(f) ? "" : ", from equal inputs");
-    if (dc_json_bool(f, "plans_differ")) say_plans(lines, f, f);
-    if (dc_json_at(f, "elements") && !is(f, "op", "sample"))
-        say_elements(lines, dc_json_at(f, "elements"));
-    if (aside && !(is(aside, "tensor", dc_json_string(f, "tensor")) &&
-                   !dc_json_bool(aside, "within_bounds")))
-        DC_SAY(lines, "also", "the runs first differ at %s, position %d of prompt %d%s",
+    if (aside &&
+        (!is(aside, "tensor", dc_json_string(f, "tensor")) || dc_json_bool(aside, "within_bounds")))
+        DC_SAY(lines, "also", "their bits first differ at %s, position %d%s",
                dc_json_string(aside, "tensor"), dc_json_int(aside, "position"),
-               dc_json_int(aside, "prompt"),
                dc_json_bool(aside, "within_bounds") && dc_json_bool(aside, "plans_differ")
                    ? ", by harmless rounding"
                    : "");
@@ -192,6 +201,43 @@ static void say_place(dc_lines *lines, const json_t *f)
                dc_json_string(plans, "tensor"), dc_json_string(plans, "op"));
 }
 
+static void say_place(dc_lines *lines, const json_t *f)
+{
+    dc_text text = { 0 };
+    dc_text_printf(&text, "%s, position %d", dc_json_string(f, "tensor"),
+                   dc_json_int(f, "position"));
+    if (dc_json_at(f, "in_prompt"))
+        dc_text_puts(&text, dc_json_bool(f, "in_prompt") ? " (in the prompt)" : " (generated)");
+    if (dc_json_at(f, "op")) dc_text_printf(&text, ": %s", dc_json_string(f, "op"));
+    if (dc_json_at(f, "rank")) dc_text_printf(&text, " on rank %d", dc_json_int(f, "rank"));
+    DC_SAY(lines, "first at", "%s%s", text.bytes,
+           dc_json_at(f, "first_difference") || anomaly_of(f) ? "" : ", from equal inputs");
+    free(text.bytes);
+    if (dc_json_at(f, "beyond_rounding.error"))
+        DC_SAY(lines, "jump",
+               "its relative error is %.2g, and nothing before it had more than %.2g",
+               dc_json_to_double(dc_json_at(f, "beyond_rounding.error")),
+               dc_json_number(f, "beyond_rounding.before"));
+    if (dc_json_bool(f, "plans_differ")) say_plans(lines, f, f);
+    if (dc_json_at(f, "elements") && !is(f, "op", "sample"))
+        say_elements(lines, dc_json_at(f, "elements"));
+    size_t i;
+    const json_t *hint;
+    json_array_foreach (dc_json_at(f, "hints"), i, hint)
+        DC_SAY(lines, "hint", "%s", json_is_string(hint) ? json_string_value(hint) : "");
+    say_other_places(lines, f);
+}
+
+static void say_logprobs(dc_lines *lines, const json_t *logprobs)
+{
+    bool is_output = dc_json_at(logprobs, "index");
+    DC_SAY(lines, "logprobs", "first differ at %s %d: %.9g against %.9g; the largest gap is %.3g",
+           is_output ? "output token" : "prompt position",
+           dc_json_int(logprobs, is_output ? "index" : "position"),
+           number_at(logprobs, "values", 0), number_at(logprobs, "values", 1),
+           dc_json_to_double(dc_json_at(logprobs, "max_gap")));
+}
+
 static void say_flakiness(dc_lines *lines, const json_t *f)
 {
     enum { MAX_GROUPS = 5 };
@@ -199,11 +245,12 @@ static void say_flakiness(dc_lines *lines, const json_t *f)
     dc_text text = { 0 };
     for (size_t i = 0; i < DC_MIN(json_array_size(groups), MAX_GROUPS); i++) {
         const json_t *group = json_array_get(groups, i);
-        dc_text_printf(&text, "%s%.8s x%zu", i ? ", " : "", dc_json_string(group, "logits_sha256"),
+        dc_text_printf(&text, "%s%.8s x%zu", i ? ", " : "", dc_request_hash(group),
                        json_array_size(dc_json_at(group, "members")));
     }
-    DC_SAY(lines, "how often", "%d of %d %s leave the commonest output; %zu distinct: %s%s",
-           dc_json_int(flaky, "differing"), dc_json_int(flaky, "of"), dc_json_string(f, "axis"),
+    DC_SAY(lines, "how often", "%d of %d %s %s; %zu distinct: %s%s",
+           dc_json_int(flaky, "differing"), dc_json_int(flaky, "of"), dc_json_string(flaky, "unit"),
+           is(flaky, "unit", dc_json_string(f, "axis")) ? "leave the commonest output" : "differ",
            json_array_size(groups), text.bytes,
            json_array_size(groups) > MAX_GROUPS ? ", ..." : "");
     free(text.bytes);
@@ -249,18 +296,35 @@ static char *token_name(const json_t *token, int side)
     return name;
 }
 
+static void say_no_token(dc_lines *lines, const json_t *f)
+{
+    const json_t *first = json_array_get(dc_json_at(f, "texts"), 0),
+                 *second = json_array_get(dc_json_at(f, "texts"), 1);
+    double n = number_at(f, "lengths", 0), m = number_at(f, "lengths", 1);
+    if (n != m && !isnan(n))
+        DC_SAY(lines, "tokens", "agree as far as both go, but one output has %g and the other %g",
+               n, m);
+    else if (!json_equal(dc_json_at(first, "rest"), dc_json_at(second, "rest")) && first)
+        DC_SAY(lines, "texts", "part at byte %zu: \"%.20s\" becomes \"%.20s\"",
+               json_string_length(dc_json_at(first, "shared")), dc_json_string(first, "rest"),
+               dc_json_string(second, "rest"));
+    else
+        DC_SAY(lines, "tokens", "none has changed yet");
+}
+
 static void say_tokens(dc_lines *lines, const json_t *finding)
 {
     const json_t *token = dc_json_at(finding, "token"), *forced = dc_json_at(finding, "forced");
     if (!token) {
-        DC_SAY(lines, "tokens", "none has changed yet");
+        say_no_token(lines, finding);
         return;
     }
-    char *was = token_name(token, 0), *is = token_name(token, 1);
-    DC_SAY(lines, "tokens",
-           "part at output token %d: %s becomes %s; its lead over the next was %.3g",
-           dc_json_int(token, "index"), was, is,
-           dc_json_to_float(json_array_get(dc_json_at(token, "margins"), 0)));
+    char *was = token_name(token, 0), *is = token_name(token, 1), lead[64] = "";
+    if (!isnan(number_at(token, "margins", 0)))
+        snprintf(lead, sizeof lead, "; its lead over the next was %.3g",
+                 number_at(token, "margins", 0));
+    DC_SAY(lines, "tokens", "part at output token %d: %s becomes %s%s", dc_json_int(token, "index"),
+           was, is, lead);
     long long n_tied = json_integer_value(json_array_get(dc_json_at(token, "ties"), 0));
     dc_text tied = { 0 };
     for (int i = 0; i < (int)json_array_size(dc_json_at(finding, "tied.ids")); i++) {
@@ -318,6 +382,8 @@ static void say_fix(dc_lines *lines, const json_t *f)
                flags, number_at(fix, "cost.seconds", 1), number_at(fix, "cost.seconds", 0));
     else
         DC_SAY(lines, "fix", "%s, confirmed by a run", flags);
+    if (dc_json_bool(fix, "prevents_variation"))
+        DC_SAY(lines, "", "it works by keeping the variation from taking place");
     if (dc_json_at(fix, "still_varies"))
         DC_SAY(lines, "",
                "the plans of %s still differ; these prompts round alike, and others may not",
@@ -338,13 +404,14 @@ static void say_next_steps(dc_lines *lines, const json_t *f)
                    ? ""
                    : "; not monotonic: it goes away again further on");
     if (threshold && dc_json_int(threshold, "first_differing") != dc_json_int(threshold, "bad"))
-        DC_SAY(lines, "", "%s=%d already differs, at another op", axis,
+        DC_SAY(lines, "", "%s=%d already differs, in another way", axis,
                dc_json_int(threshold, "first_differing"));
     int n_prompts = dc_json_int(repro, "prompts"), n_tokens = dc_json_int(repro, "prompt_tokens");
+    char tokens[32] = "";
+    if (n_tokens) snprintf(tokens, sizeof tokens, ", %d token%s", n_tokens, dc_plural(n_tokens));
     if (repro)
-        DC_SAY(lines, "repro", "%s, beside the report: %d prompt%s, %d token%s%s",
-               dc_json_string(repro, "file"), n_prompts, dc_plural(n_prompts), n_tokens,
-               dc_plural(n_tokens),
+        DC_SAY(lines, "repro", "%s, beside the report: %d prompt%s%s%s",
+               dc_json_string(repro, "file"), n_prompts, dc_plural(n_prompts), tokens,
                dc_json_bool(repro, "verified") ? "" : "; it was NOT seen to show this again");
     if (dc_json_at(f, "tensors"))
         DC_SAY(lines, repro ? "" : "tensors", "%s has the op's inputs and outputs",
@@ -358,8 +425,11 @@ dc_lines dc_words_finding(const json_t *f)
     if (dc_json_at(f, "tensor")) say_place(&lines, f);
     if (dc_json_at(f, "flaky")) say_flakiness(&lines, f);
     say_growth(&lines, f);
-    if (dc_json_at(f, "token") || (!anomaly_of(f) && !is(f, "axis", "length")))
+    if (dc_json_at(f, "logprobs") && !dc_json_at(f, "tensor"))
+        say_logprobs(&lines, dc_json_at(f, "logprobs"));
+    if (dc_json_at(f, "token") || (dc_json_at(f, "lengths") && !is(f, "axis", "length")))
         say_tokens(&lines, f);
+    dc_words_changes(&lines, "changed", dc_json_at(f, "changes"));
     say_next_steps(&lines, f);
     return lines;
 }

@@ -82,15 +82,15 @@ static json_t *finding_view(const json_t *finding, bool is_first)
 }
 
 /* Runs with equal logits get the same letter, and the same colour while colours last. */
-static json_t *runs_view(const json_t *runs)
+static json_t *runs_view(const json_t *runs, const char *finest)
 {
     json_t *view = json_array(), *groups = json_object();
     size_t i;
     const json_t *run;
     json_array_foreach (runs, i, run) {
         char logits[9], tokens[9];
-        dc_words_run_hash(logits, run, "logits_sha256");
-        dc_words_run_hash(tokens, run, "tokens_sha256");
+        dc_words_run_hash(logits, run, finest);
+        dc_words_run_hash(tokens, run, "tokens");
         if (dc_json_at(run, "observed") && !json_object_get(groups, logits))
             json_object_set_new(groups, logits, json_integer((json_int_t)json_object_size(groups)));
         int n = dc_json_int(groups, logits);
@@ -162,9 +162,10 @@ void dc_report_html(dc_text *out, const json_t *result)
                   taken(dc_words_headline(result)), "subject", taken(dc_words_subject(result)),
                   "outcome", lines_view(dc_words_outcome(result)), "findings", findings,
                   "more_findings", count_beyond(all, MAX_FINDINGS), "runs",
-                  runs_view(dc_json_at(result, "runs")), "prompts", prompts_view(result),
-                  "more_prompts", count_beyond(dc_json_at(result, "prompts"), MAX_PROMPTS), "facts",
-                  facts, "settings", settings);
+                  runs_view(dc_json_at(result, "runs"), dc_words_finest(result)), "prompts",
+                  prompts_view(result), "more_prompts",
+                  count_beyond(dc_json_at(result, "prompts"), MAX_PROMPTS), "facts", facts,
+                  "settings", settings);
     dc_template_fill(out, dc_report_page, view);
     json_decref(view);
 }

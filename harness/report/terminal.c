@@ -8,6 +8,7 @@ enum { MAX_RUNS_SHOWN = 24, MAX_FINDINGS_SHOWN = 3, MAX_LABEL = 16 };
 typedef struct {
     dc_text *out;
     bool colour;
+    const char *finest;
 } screen;
 
 /* In bold, and in the colour of `status` if it has one. */
@@ -38,8 +39,8 @@ static void add_run(screen s, const json_t *run, int id_width)
     char logits[9], tokens[9], *id = dc_words_value(dc_json_at(run, "id")),
                                *evidence = dc_words_evidence(run);
     const char *status = dc_json_string(run, "status");
-    dc_words_run_hash(logits, run, "logits_sha256");
-    dc_words_run_hash(tokens, run, "tokens_sha256");
+    dc_words_run_hash(logits, run, s.finest);
+    dc_words_run_hash(tokens, run, "tokens");
     dc_text_printf(s.out, "  %-*s  %-8s  %-8s  ", id_width, id, logits, tokens);
     add_strong(s, status, status);
     dc_text_printf(s.out, "%*s  %s\n", DC_MAX(9 - (int)strlen(status), 0), "", evidence);
@@ -55,7 +56,8 @@ static void add_runs(screen s, const json_t *runs)
     int width = 3;
     json_array_foreach (runs, i, run)
         width = DC_MAX(width, (int)strlen(dc_json_string(run, "id")));
-    if (json_array_size(runs)) dc_text_printf(s.out, "\n  %-*s  logits    tokens\n", width, "run");
+    if (json_array_size(runs))
+        dc_text_printf(s.out, "\n  %-*s  %-8s  tokens\n", width, "run", s.finest);
     json_array_foreach (runs, i, run) {
         bool is_dull = json_array_size(runs) > MAX_RUNS_SHOWN &&
                        dc_streq(dc_json_string(run, "status"), "identical");
@@ -70,7 +72,7 @@ static void add_runs(screen s, const json_t *runs)
 
 void dc_report_terminal(dc_text *out, const json_t *result, const char *html_path, bool colour)
 {
-    screen s = { out, colour };
+    screen s = { out, colour, dc_words_finest(result) };
     const char *verdict = dc_json_string(result, "verdict");
     char *headline = dc_words_headline(result), *subject = dc_words_subject(result);
     add_strong(s, verdict, verdict);

@@ -60,8 +60,9 @@ char *dc_words_headline(const json_t *result)
     if (tolerance > 0) snprintf(how, sizeof how, "within %g", tolerance);
     return dc_format("the %s agree%s %s, in %lld comparison%s over %d run%s", compared,
                      dc_streq(compared, "text") ? "s" : "",
-                     dc_streq(compared, "logits") ? "bit for bit" : how, n, dc_plural(n), n_runs,
-                     dc_plural(n_runs));
+                     dc_streq(compared, "logits") || dc_streq(compared, "tensors") ? "bit for bit"
+                                                                                   : how,
+                     n, dc_plural(n), n_runs, dc_plural(n_runs));
 }
 
 char *dc_words_subject(const json_t *result)
@@ -69,17 +70,47 @@ char *dc_words_subject(const json_t *result)
     const json_t *settings = dc_json_at(json_array_get(dc_json_at(result, "runs"), 0), "settings");
     const json_t *environment = dc_json_at(result, "environment");
     dc_text text = { 0 };
-    dc_text_printf(&text, "%s: %s", dc_json_string(result, "scenario"),
-                   dc_json_string(result, "model.name"));
-    if (settings)
+    dc_text_puts(&text, dc_json_string(result, "scenario"));
+    if (dc_json_at(result, "model"))
+        dc_text_printf(&text, ": %s", dc_json_string(result, "model.name"));
+    if (dc_json_at(settings, "numerics"))
         dc_text_printf(&text, ", %s, %s numerics", dc_json_string(settings, "dtype"),
                        dc_json_string(settings, "numerics"));
-    if (dc_json_at(environment, "backend"))
+    if (dc_json_at(environment, "kernels"))
         dc_text_printf(&text, ", on %s (%s, %s)", dc_json_string(environment, "backend"),
                        dc_json_string(environment, "device"),
                        dc_json_string(environment, "kernels"));
+    else if (dc_json_at(environment, "api"))
+        dc_text_printf(&text, ": %s%s%s at %s", dc_json_string(environment, "api"),
+                       dc_json_at(environment, "version") ? " " : "",
+                       dc_json_string(environment, "version"), dc_json_string(environment, "url"));
+    else if (dc_json_at(environment, "arguments"))
+        dc_text_printf(&text, ": %s", dc_json_string(environment, "arguments"));
     if (dc_json_bool(environment, "simulated")) dc_text_puts(&text, "; the GPU is SIMULATED");
     return dc_words_visible(dc_text_take(&text));
+}
+
+static char *evidence_of_another_engine(const json_t *run)
+{
+    const json_t *observed = dc_json_at(run, "observed");
+    int n = dc_json_int(observed, "requests"), n_traces = dc_json_int(observed, "traces");
+    if (n_traces)
+        return dc_words_visible(dc_format("%d trace%s of %d taps in %s%s%s", n_traces,
+                                          dc_plural(n_traces), dc_json_int(observed, "taps"),
+                                          dc_json_string(run, "settings.dtype"),
+                                          dc_json_at(run, "settings.engine") ? ", by " : "",
+                                          dc_json_string(run, "settings.engine")));
+    dc_text text = { 0 };
+    dc_text_printf(&text, "%d request%s", n, dc_plural(n));
+    if (dc_json_int(observed, "max_batch") > 1)
+        dc_text_printf(&text, ", up to %d at once", dc_json_int(observed, "max_batch"));
+    if (dc_json_int(observed, "cache_hits"))
+        dc_text_printf(&text, ", %d tokens from the cache", dc_json_int(observed, "cache_hits"));
+    if (dc_streq(dc_json_string(run, "axis"), "restarts"))
+        dc_text_printf(&text, ", process %d", dc_json_int(observed, "pid"));
+    if (dc_json_int(observed, "retries"))
+        dc_text_printf(&text, "; MARKED: %d retries", dc_json_int(observed, "retries"));
+    return dc_text_take(&text);
 }
 
 static char *evidence_of_axis(const json_t *run)
@@ -106,6 +137,7 @@ static char *evidence_of_axis(const json_t *run)
     };
     const json_t *observed = dc_json_at(run, "observed");
     if (!observed) return dc_words_visible(dc_strdup(dc_json_string(run, "error")));
+    if (!dc_json_at(observed, "steps")) return evidence_of_another_engine(run);
     for (int i = 0; i < DC_COUNT(phrases); i++) {
         if (!dc_streq(phrases[i].axis, dc_json_string(run, "axis"))) continue;
         char *value = dc_words_value(dc_json_at(observed, phrases[i].field));
@@ -129,20 +161,43 @@ char *dc_words_evidence(const json_t *run)
     return text;
 }
 
-void dc_words_run_hash(char out[9], const json_t *run, const char *key)
+const char *dc_words_finest(const json_t *result)
+{
+    const json_t *first =
+        json_array_get(dc_json_at(json_array_get(dc_json_at(result, "runs"), 0), "requests"), 0);
+    return first && !dc_json_at(first, "logits_sha256") ? "logprobs" : "logits";
+}
+
+void dc_words_run_hash(char out[9], const json_t *run, const char *what)
 {
     const json_t *requests = dc_json_at(run, "requests");
+    char key[32];
+    snprintf(key, sizeof key, "%s_sha256", what);
     dc_digest *digest = dc_digest_sha256();
     for (size_t i = 0; i < json_array_size(requests); i++) {
         const char *hash = dc_json_string(json_array_get(requests, i), key);
         dc_digest_add(digest, hash, strlen(hash));
     }
     dc_hash all = dc_digest_finish(digest);
-    size_t n = json_array_size(requests);
-    snprintf(out, 9, "%.8s",
-             n == 0   ? "-"
-             : n == 1 ? dc_json_string(json_array_get(requests, 0), key)
-                      : all.hex);
+    const char *first = dc_json_string(json_array_get(requests, 0), key);
+    snprintf(out, 9, "%.*s", (int)DC_MAX(strspn(first, "0123456789abcdef"), !*first),
+             !*first                          ? "-"
+             : json_array_size(requests) == 1 ? first
+                                              : all.hex);
+}
+
+void dc_words_changes(dc_lines *lines, const char *label, const json_t *changes)
+{
+    size_t i;
+    const json_t *change;
+    json_array_foreach (changes, i, change) {
+        char *was = dc_words_value(dc_json_at(change, "was")),
+             *is = dc_words_value(dc_json_at(change, "is"));
+        DC_SAY(lines, i ? "" : label, "%s was %s and is now %s", dc_json_string(change, "key"), was,
+               is);
+        free(was);
+        free(is);
+    }
 }
 
 static void say_mismatch(dc_lines *lines, const json_t *golden)
@@ -157,15 +212,7 @@ static void say_mismatch(dc_lines *lines, const json_t *golden)
         dc_text_printf(&text, "; first at %s", dc_json_string(golden, "tensor"));
     DC_SAY(lines, "golden", "%s", text.bytes);
     free(text.bytes);
-    size_t i;
-    const json_t *change;
-    json_array_foreach (dc_json_at(golden, "changes"), i, change) {
-        char *was = dc_words_value(dc_json_at(change, "was")),
-             *is = dc_words_value(dc_json_at(change, "is"));
-        DC_SAY(lines, "", "%s was %s and is now %s", dc_json_string(change, "key"), was, is);
-        free(was);
-        free(is);
-    }
+    dc_words_changes(lines, "", dc_json_at(golden, "changes"));
 }
 
 static void say_schedules(dc_lines *lines, const json_t *result)
@@ -241,13 +288,13 @@ dc_lines dc_words_outcome(const json_t *result)
     dc_lines lines = { 0 };
     size_t i;
     const json_t *item, *golden = dc_json_at(result, "golden");
-    if (dc_json_at(result, "environment.backend") &&
+    if (dc_json_at(result, "environment.backend_reason") &&
         !dc_streq(dc_json_string(result, "environment.backend_reason"), "the scenario asks for it"))
         DC_SAY(&lines, "backend", "%s, since %s", dc_json_string(result, "environment.backend"),
                dc_json_string(result, "environment.backend_reason"));
     json_array_foreach (dc_json_at(result, "controls"), i, item)
-        DC_SAY(&lines, "control", "%s, run again in a fresh process, %s",
-               dc_json_string(item, "run"),
+        DC_SAY(&lines, "control", "%s, run again%s, %s", dc_json_string(item, "run"),
+               dc_json_at(item, "pid") ? " in a fresh process" : "",
                dc_streq(dc_json_string(item, "status"), "identical") ? "repeats itself"
                                                                      : "differs from itself");
     say_schedules(&lines, result);
@@ -270,6 +317,9 @@ dc_lines dc_words_outcome(const json_t *result)
     if (!dc_json_bool(result, "expect.met"))
         DC_SAY(&lines, "expect", "NOT MET: %s", dc_json_string(result, "expect.reason"));
     else if (json_array_size(dc_json_at(result, "findings")))
-        DC_SAY(&lines, "expect", "met: the scenario expects this divergence");
+        DC_SAY(&lines, "expect", "met: %s",
+               dc_json_bool(json_array_get(dc_json_at(result, "findings"), 0), "excused")
+                   ? "rounding is allowed"
+                   : "the scenario expects this divergence");
     return lines;
 }

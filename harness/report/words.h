@@ -30,7 +30,10 @@ DC_NONNULL char *dc_words_value(const json_t *value);
 dc_lines dc_words_finding(const json_t *finding);
 dc_lines dc_words_outcome(const json_t *result); /* controls, golden, expectation and notes */
 
-/* Eight digits that stand for all of a run's outputs; `key` is a hash of its requests. */
-void dc_words_run_hash(char out[9], const json_t *run, const char *key);
+void dc_words_changes(dc_lines *lines, const char *label, const json_t *changes);
+
+/* Eight digits that stand for all of a run's "tokens", or for the finest thing that it shows. */
+const char *dc_words_finest(const json_t *result); /* "logits" or "logprobs" */
+void dc_words_run_hash(char out[9], const json_t *run, const char *what);
 
 #endif

@@ -65,26 +65,32 @@ void dc_arrivals_size(dc_engine_options *options, const dc_job *job, const dc_co
     free(lengths.at);
 }
 
+int *dc_arrivals_order(const dc_job *job)
+{
+    const dc_workload *w = &job->settings.workload;
+    int n = job->requests.n, *order = dc_alloc(n, sizeof *order);
+    /* Sattolo's shuffle, which leaves nobody in place. */
+    dc_random shuffle = { dc_random_at(w->schedule, 2) };
+    for (int i = 0; i < n; i++) {
+        int j = w->order == DC_ORDER_SHUFFLED && i > 0 ? dc_random_int(&shuffle, 0, i - 1) : i;
+        order[i] = order[j];
+        order[j] = w->order == DC_ORDER_REVERSED ? n - 1 - i : i;
+    }
+    return order;
+}
+
 dc_script *dc_script_new(const dc_job *job, const dc_config *config, dc_engine *engine, int pass)
 {
     const dc_workload *w = &job->settings.workload;
-    int n = job->requests.n;
     dc_script *s = dc_alloc(1, sizeof *s);
     *s = (dc_script){ job,
                       config,
                       engine,
                       pass,
-                      .order = dc_alloc(n, sizeof(int)),
+                      .order = dc_arrivals_order(job),
                       .fillers = { 1 },
                       .traffic = { dc_random_at(w->traffic.seed, 1) },
                       .clients = dc_alloc(w->traffic.concurrency, sizeof(client)) };
-    /* Sattolo's shuffle, which leaves nobody in place. */
-    dc_random shuffle = { dc_random_at(w->schedule, 2) };
-    for (int i = 0; i < n; i++) {
-        int j = w->order == DC_ORDER_SHUFFLED && i > 0 ? dc_random_int(&shuffle, 0, i - 1) : i;
-        s->order[i] = s->order[j];
-        s->order[j] = w->order == DC_ORDER_REVERSED ? n - 1 - i : i;
-    }
     for (int i = 0; w->traffic.arrivals != DC_BURSTS && i < w->traffic.concurrency; i++) {
         s->clients[i].next_step = i % (LEAD_STEPS + 8);
         s->next_prompt_step = LEAD_STEPS;

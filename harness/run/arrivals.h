@@ -11,6 +11,8 @@ enum { DC_NOT_COMPARED = -1 }; /* the tag of all but the prompts */
 /* Sets the engine's batch, positions and pages, to hold all that can be in flight together. */
 void dc_arrivals_size(dc_engine_options *options, const dc_job *job, const dc_config *config);
 
+int *dc_arrivals_order(const dc_job *job); /* of its requests; the caller frees it */
+
 typedef struct dc_script dc_script;
 
 dc_script *dc_script_new(const dc_job *job, const dc_config *config, dc_engine *engine, int pass);

@@ -33,13 +33,14 @@ static bool wants_tap(void *context, int tap)
 {
     const dc_inspection *in = context;
     dc_tap_kind kind = in->model->taps.at[tap].kind;
+    if (in->job->capture.scope == DC_CAPTURE_LOGITS) return kind == DC_TAP_LOGITS;
     return in->job->capture.scope == DC_CAPTURE_ALL || kind == DC_TAP_OUT ||
            kind == DC_TAP_ROUTER_EXPERTS;
 }
 
 static bool wants_row(const dc_job *job, dc_tap_kind kind, int request, int position)
 {
-    if (job->capture.scope == DC_CAPTURE_ALL) return request >= 0 && request < job->requests.n;
+    if (job->capture.scope != DC_CAPTURE_STREAM) return request >= 0 && request < job->requests.n;
     return request == job->audit.focus.request &&
            (kind != DC_TAP_OUT || position % job->capture.stride == 0 ||
             position == job->audit.focus.position);
@@ -88,7 +89,7 @@ void dc_inspection_attach(dc_inspection *in, dc_engine_options *options)
     options->audit = &in->audit;
 }
 
-static json_t *violation_to_json(const dc_violation *v)
+json_t *dc_violation_to_json(const dc_violation *v)
 {
     return json_pack("{si si si si si so sf sf sI sb so}", "tap", v->spot.tap, "request",
                      v->spot.request, "position", v->spot.position, "rank", v->spot.rank, "column",
@@ -98,7 +99,7 @@ static json_t *violation_to_json(const dc_violation *v)
                      dc_plan_to_json(&v->plan));
 }
 
-static json_t *ledger_to_json(const dc_ledger *ledger)
+json_t *dc_ledger_to_json(const dc_ledger *ledger)
 {
     json_t *computed = json_object(), *judged = json_object(), *violations = json_object();
     for (int work = 0; work < DC_N_WORKS; work++) {
@@ -108,7 +109,7 @@ static json_t *ledger_to_json(const dc_ledger *ledger)
     for (int op = 0; op < DC_N_OPS; op++)
         if (ledger->violations[op].n_elements)
             json_object_set_new(violations, dc_op_names[op],
-                                violation_to_json(&ledger->violations[op]));
+                                dc_violation_to_json(&ledger->violations[op]));
     return json_pack("{so so sf so}", "computed", computed, "judged", judged, "worst",
                      ledger->worst, "violations", violations);
 }
@@ -117,7 +118,7 @@ json_t *dc_inspection_to_json(const dc_inspection *in)
 {
     const dc_auditor *auditor = dc_engine_auditor(*in->engine);
     if (!auditor) return NULL;
-    json_t *json = ledger_to_json(dc_auditor_ledger(auditor));
-    json_object_set_new(json, "focus", ledger_to_json(dc_auditor_focus(auditor)));
+    json_t *json = dc_ledger_to_json(dc_auditor_ledger(auditor));
+    json_object_set_new(json, "focus", dc_ledger_to_json(dc_auditor_focus(auditor)));
     return json;
 }

@@ -1,4 +1,4 @@
-/* job.h: all that a worker is told, and the JSON in which it travels there. */
+/* job.h: all that a target is told for one run, and the JSON in which that travels to a worker. */
 #ifndef DC_JOB_H
 #define DC_JOB_H
 
@@ -8,6 +8,7 @@ typedef struct {
     dc_ints ids;
     dc_generate generate;
     dc_ints forced; /* see dc_sequence; in the last pass only, unless they are scored as a prompt */
+    json_t *given;  /* in place of `ids`; see dc_prompt. Borrowed */
 } dc_request;
 
 typedef DC_LIST(dc_request) dc_requests;
@@ -24,7 +25,8 @@ typedef enum {
     DC_CAPTURE_NOTHING,
     DC_CAPTURE_STREAM, /* of the focus's request: each choice of experts, and each layer's result at
                           the focus and at every `stride`th position */
-    DC_CAPTURE_ALL,    /* of the first pass */
+    DC_CAPTURE_LOGITS, /* of the first pass, as is: */
+    DC_CAPTURE_ALL,
 } dc_capture_scope;
 
 typedef struct {
@@ -41,6 +43,11 @@ typedef struct {
     int n_passes;
     dc_audit_order audit;
     dc_capture_order capture;
+
+    /* Only for a server or a command: */
+    bool restarts;        /* in a fresh process, even if one with the same arguments is up */
+    bool scores_prompts;  /* ask for the logprobs of the prompts' own tokens */
+    const json_t *scored; /* the requests whose outputs are to be scored, or NULL; borrowed */
 } dc_job;
 
 json_t *dc_job_to_json(const dc_job *job);

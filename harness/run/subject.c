@@ -4,12 +4,11 @@
 
 enum { MAX_OUTPUTS = 10000000 };
 
-static dc_status find_model(char **source, dc_subject *s, const dc_scenario *scenario,
+static dc_status find_model(char **source, dc_subject *s, const char *name, const char *folder,
                             const dc_progress *progress, dc_error *err)
 {
-    const char *name = scenario->model->text;
-    *source = dc_starts_with(name, DC_BUILTIN_PREFIX) ? dc_strdup(name)
-                                                      : dc_path_resolve(scenario->folder, name);
+    *source =
+        dc_starts_with(name, DC_BUILTIN_PREFIX) ? dc_strdup(name) : dc_path_resolve(folder, name);
     if (dc_starts_with(name, DC_BUILTIN_PREFIX) || dc_path_is_folder(*source)) return DC_OK;
     if (dc_path_exists(*source))
         return dc_fail(err, "%s is a file; give the folder that holds config.json", *source);
@@ -21,16 +20,15 @@ static dc_status find_model(char **source, dc_subject *s, const dc_scenario *sce
     return dc_hub_fetch(source, &s->notes, name, progress, err);
 }
 
-static dc_status load_model(dc_subject *s, const dc_scenario *scenario, const dc_progress *progress,
-                            dc_error *err)
+static dc_status load_model(dc_subject *s, const dc_node *name, const char *folder,
+                            const dc_progress *progress, dc_error *err)
 {
     char *source = NULL;
-    dc_status st = find_model(&source, s, scenario, progress, err);
+    dc_status st = find_model(&source, s, name->text, folder, progress, err);
     bool blames_a_file = st == DC_OK && !dc_starts_with(source, DC_BUILTIN_PREFIX);
     if (st == DC_OK) st = dc_model_open(&s->model, source, err);
     free(source);
-    if (st != DC_OK)
-        return blames_a_file ? DC_ERROR : dc_node_fail(err, scenario->model, "%s", err->message);
+    if (st != DC_OK) return blames_a_file ? DC_ERROR : dc_node_fail(err, name, "%s", err->message);
     for (int i = 0; i < s->model->notes.n; i++)
         DC_PUSH(s->notes, dc_strdup(s->model->notes.at[i]));
     return DC_OK;
@@ -54,16 +52,18 @@ static dc_status add_other(dc_subject *s, const dc_node *node, const dc_prompt_c
 /* Ids need no tokenizer, so one that is missing or unsupported is an error only for a text. */
 static dc_status load_prompts(dc_subject *s, dc_scenario *scenario, dc_error *err)
 {
-    const dc_checkpoint *checkpoint = s->model->checkpoint;
     dc_error why = { "" };
-    if (!s->borrows_model && dc_model_tokenizer(&s->tokenizer, s->model, &why) == DC_ERROR)
+    if (s->model && !s->borrows_model &&
+        dc_model_tokenizer(&s->tokenizer, s->model, &why) == DC_ERROR)
         DC_PUSH(s->notes, dc_format("outputs have no text: %s", why.message));
-    dc_prompt_context context = {
-        &s->model->config, s->tokenizer,
-        why.message,       dc_checkpoint_is_builtin(checkpoint) ? NULL : checkpoint->source,
-        scenario->folder,  &scenario->document,
-        &s->notes
-    };
+    bool has_folder = s->model && !dc_checkpoint_is_builtin(s->model->checkpoint);
+    dc_prompt_context context = { s->model ? &s->model->config : NULL,
+                                  s->tokenizer,
+                                  why.message,
+                                  has_folder ? s->model->checkpoint->source : NULL,
+                                  scenario->folder,
+                                  &scenario->document,
+                                  &s->notes };
     DC_TRY(dc_prompts_read(&s->prompts, scenario->prompts, &context, err));
     for (int i = 0; i < scenario->matrix.runs.n; i++) {
         const dc_workload *w = &scenario->matrix.runs.at[i].settings.workload;
@@ -117,6 +117,11 @@ static dc_status settle_run(const dc_subject *s, const dc_scenario *scenario, dc
 {
     dc_settings *settings = &run->settings;
     dc_workload *w = &settings->workload;
+    for (int i = 0; w->length && i < s->prompts.n; i++)
+        if (s->prompts.at[i].given)
+            return dc_node_fail(err, s->prompts.at[i].source,
+                                "length counts tokens, so here it needs prompts of ids");
+    if (!s->model) return DC_OK;
     dc_mix_limits limits = { .compares_logits = scenario->compare.on == DC_ON_LOGITS };
     if (settings->engine.dtype == DC_DTYPE_OF_CHECKPOINT)
         settings->engine.dtype = s->model->config.dtype;
@@ -137,7 +142,7 @@ static dc_status load_workload(dc_subject *out, dc_scenario *scenario, dc_error 
     DC_TRY(load_prompts(out, scenario, err));
     for (int i = 0; i < scenario->matrix.runs.n; i++)
         DC_TRY(settle_run(out, scenario, &scenario->matrix.runs.at[i], err));
-    if (scenario->compare.on == DC_ON_TEXT && !out->tokenizer)
+    if (scenario->compare.on == DC_ON_TEXT && out->model && !out->tokenizer)
         return dc_node_fail(err, scenario->model,
                             "this model has no tokenizer, so its text cannot be compared");
     if ((long)scenario->matrix.repeats * out->prompts.n > MAX_OUTPUTS)
@@ -150,8 +155,19 @@ dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progr
                           dc_error *err)
 {
     *out = (dc_subject){ 0 };
-    DC_TRY(load_model(out, scenario, progress, err));
+    if (scenario->model) DC_TRY(load_model(out, scenario->model, scenario->folder, progress, err));
     DC_TRY(load_workload(out, scenario, err));
+    if (out->model) out->model_hash = dc_checkpoint_hash(out->model->checkpoint);
+    return DC_OK;
+}
+
+dc_status dc_subject_load_model(dc_subject *out, const char *name, const dc_progress *progress,
+                                dc_error *err)
+{
+    *out = (dc_subject){ 0 };
+    DC_TRY(
+        load_model(out, &(dc_node){ .file = "--model", .text = (char *)name }, ".", progress, err));
+    dc_model_tokenizer(&out->tokenizer, out->model, err); /* without one, outputs have no text */
     out->model_hash = dc_checkpoint_hash(out->model->checkpoint);
     return DC_OK;
 }
@@ -182,15 +198,16 @@ static void add_requests(dc_requests *out, const dc_prompts *prompts, const dc_s
         const dc_prompt *prompt = &prompts->at[i];
         int n = cut_length(prompt, cut);
         DC_PUSH(*out, (dc_request){ { dc_memdup(prompt->ids.at, n, sizeof(int)), n, n },
-                                    dc_prompt_settings(prompt, settings).generate });
+                                    dc_prompt_settings(prompt, settings).generate,
+                                    .given = prompt->given });
     }
 }
 
 dc_job dc_subject_job(const dc_subject *s, const dc_settings *settings, int n_passes)
 {
     const dc_workload *w = &settings->workload;
-    dc_job job = { dc_strdup(s->model->checkpoint->source), *settings, .n_passes = n_passes,
-                   .audit.focus = { -1, -1 } };
+    dc_job job = { s->model ? dc_strdup(s->model->checkpoint->source) : NULL, *settings,
+                   .n_passes = n_passes, .audit.focus = { -1, -1 } };
     add_requests(&job.requests, &s->prompts, settings, w->length);
     add_requests(&job.background, dc_subject_others(s, w->traffic.prompts), settings, 0);
     add_requests(&job.earlier, w->history.warm ? &s->prompts : NULL, settings, w->length);

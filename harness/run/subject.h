@@ -13,7 +13,7 @@ typedef struct {
 } dc_prompt_set;
 
 typedef struct {
-    dc_model *model;
+    dc_model *model; /* NULL for a server or a command */
     dc_hash model_hash;
     dc_tokenizer *tokenizer; /* or NULL */
     dc_prompts prompts;
@@ -27,7 +27,12 @@ typedef struct {
 dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progress *progress,
                           dc_error *err);
 
-/* The same for a scenario about the model that `other`, which must outlive it, has loaded. */
+/* Only a model, named on the command line. */
+dc_status dc_subject_load_model(dc_subject *out, const char *name, const dc_progress *progress,
+                                dc_error *err);
+
+/* As dc_subject_load, for a scenario about the model that `other`, which must outlive it, has
+ * loaded. */
 dc_status dc_subject_load_like(dc_subject *out, dc_scenario *scenario, const dc_subject *other,
                                dc_error *err);
 void dc_subject_release(dc_subject *subject);

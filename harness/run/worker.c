@@ -106,16 +106,19 @@ static void become_worker(const int *fds, pid_t parent)
     _exit(127);
 }
 
-static bool is_late(const dc_watch *w)
+dc_status dc_watch_check(const dc_watch *w, dc_error *err)
 {
-    return w->deadline > 0 && dc_seconds() > w->deadline;
+    if (interrupted) return dc_fail(err, "interrupted");
+    return w->deadline > 0 && dc_seconds() > w->deadline ? dc_fail(err, "the time budget ran out")
+                                                         : DC_OK;
 }
 
 /* Follows the worker until it closes its pipe. False if it has to be ended. */
 static bool follow(int steps_fd, int timeout, const dc_watch *w)
 {
     dc_progress_show(w->progress, w->label, 0);
-    for (int idle_seconds = 0; idle_seconds < timeout && !interrupted && !is_late(w);) {
+    for (int idle_seconds = 0;
+         idle_seconds < timeout && dc_watch_check(w, &(dc_error){ "" }) == DC_OK;) {
         int n_ready = poll(&(struct pollfd){ steps_fd, POLLIN, 0 }, 1, 1000);
         idle_seconds = n_ready > 0 ? 0 : idle_seconds + (n_ready == 0);
         if (n_ready <= 0) continue;
@@ -144,8 +147,7 @@ static dc_status supervise(int *fds, int timeout, const dc_watch *watch, dc_erro
     if (!ended) kill(pid, SIGKILL);
     while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
         continue;
-    if (interrupted) return dc_fail(err, "interrupted");
-    if (!ended && is_late(watch)) return dc_fail(err, "the time budget ran out");
+    if (interrupted || !ended) DC_TRY(dc_watch_check(watch, err));
     if (!ended)
         return dc_fail(err, "the engine finished no step in %d s (engine.timeout), and was ended",
                        timeout);

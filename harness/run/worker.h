@@ -20,6 +20,9 @@ typedef struct {
     double deadline; /* by dc_seconds, or 0 */
 } dc_watch;
 
+/* Fails if a run has to end: on an interrupt, or past its deadline. */
+dc_status dc_watch_check(const dc_watch *watch, dc_error *err);
+
 /* Starts this same program with the argument "worker". */
 dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
                         const dc_watch *watch, dc_error *err);

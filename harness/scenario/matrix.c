@@ -35,6 +35,14 @@ static dc_status unknown_axis(const dc_node *key, const char *what, dc_error *er
     return DC_ERROR;
 }
 
+static dc_status apply_value(dc_settings *settings, const axis *a, const dc_node *value,
+                             dc_error *err)
+{
+    return dc_starts_with(a->name, DC_VARS_PREFIX)
+               ? dc_vars_set(&settings->vars, a->name + strlen(DC_VARS_PREFIX), value, err)
+               : dc_setting_apply(settings, a->setting, value, err);
+}
+
 static dc_status check_values(const axis *a, dc_error *err)
 {
     json_t *seen = json_object();
@@ -44,7 +52,7 @@ static dc_status check_values(const axis *a, dc_error *err)
     for (int i = 0; i < dc_node_count(a->values) && st == DC_OK; i++) {
         const dc_node *value = dc_node_at(a->values, i);
         char *text = dc_node_format(value);
-        st = dc_setting_apply(&(dc_settings){ 0 }, a->setting, value, err);
+        st = apply_value(&(dc_settings){ 0 }, a, value, err);
         if (st == DC_OK && json_object_get(seen, text))
             st = dc_node_fail(err, value,
                               "%s has the value %s twice; to run the same settings again, use "
@@ -130,6 +138,7 @@ static dc_status read_axes(axes *out, dc_document *document, const dc_node *map,
                 err, key, "%s needs a baseline to differ from, so it belongs under vary", a.name);
         DC_TRY(spell_out(&a, document, err));
         if (a.setting) DC_TRY(check_values(&a, err));
+        if (out->n == MAX_AXES) return dc_node_fail(err, key, "there can be %d axes", MAX_AXES);
         out->at[out->n++] = a;
     }
     return DC_OK;
@@ -180,8 +189,8 @@ static void apply(dc_settings *settings, const axes *list, const int *choices)
     dc_error unused;
     for (int i = 0; i < list->n; i++)
         if (list->at[i].setting)
-            dc_setting_apply(settings, list->at[i].setting,
-                             dc_node_at(list->at[i].values, choices[i]), &unused);
+            apply_value(settings, &list->at[i], dc_node_at(list->at[i].values, choices[i]),
+                        &unused);
 }
 
 /* Counts like an odometer; false once it is back at zero. */

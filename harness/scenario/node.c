@@ -69,22 +69,38 @@ dc_node *dc_node_from_json(dc_document *document, const json_t *value, const cha
     return node;
 }
 
-json_t *dc_node_to_json(const dc_node *node)
+static json_t *to_json(const dc_node *node, bool keeps_spelling)
 {
     if (dc_node_is_null(node)) return json_null();
     if (node->kind == DC_NODE_SCALAR) {
         json_t *typed =
             node->quoted ? NULL : json_loadb(node->text, node->size, JSON_DECODE_ANY, NULL);
-        return typed ? typed : dc_json_from_bytes(node->text, node->size);
+        char *spelling = typed && keeps_spelling ? dc_json_format(typed) : NULL;
+        bool is_kept = typed && (!spelling || (dc_starts_with(spelling, node->text) &&
+                                               strlen(spelling) == node->size + 1));
+        free(spelling);
+        if (!is_kept) json_decref(typed);
+        return is_kept ? typed : dc_json_from_bytes(node->text, node->size);
     }
     json_t *json = node->kind == DC_NODE_LIST ? json_array() : json_object();
     for (int i = 0; i < node->items.n; i++) {
         if (node->kind == DC_NODE_LIST)
-            json_array_append_new(json, dc_node_to_json(node->items.at[i]));
+            json_array_append_new(json, to_json(node->items.at[i], keeps_spelling));
         else
-            json_object_set_new(json, node->keys.at[i]->text, dc_node_to_json(node->items.at[i]));
+            json_object_set_new(json, node->keys.at[i]->text,
+                                to_json(node->items.at[i], keeps_spelling));
     }
     return json;
+}
+
+json_t *dc_node_to_json(const dc_node *node)
+{
+    return to_json(node, false);
+}
+
+json_t *dc_node_to_literal(const dc_node *node)
+{
+    return to_json(node, true);
 }
 
 static void add_flow(dc_text *out, const dc_node *node)

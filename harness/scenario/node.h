@@ -34,6 +34,9 @@ dc_node *dc_node_scalar(dc_document *document, const char *text, size_t size, co
 dc_node *dc_node_from_json(dc_document *document, const json_t *value, const char *file, int line);
 json_t *dc_node_to_json(const dc_node *node); /* plain scalars get the type that they look like */
 
+/* The same, but a scalar that JSON would spell otherwise, such as 1.50, stays a string. */
+json_t *dc_node_to_literal(const dc_node *node);
+
 /* The caller frees it. Flow style, on one line, without spaces: [matmul,norm] */
 DC_NONNULL char *dc_node_format(const dc_node *node);
 

@@ -8,7 +8,7 @@
 #include <limits.h>
 #include <string.h>
 
-enum { MAX_PROMPTS = 100000, MAX_TOKENS_IN_ALL = 1 << 26 };
+enum { MAX_PROMPTS = 100000, MAX_TOKENS_IN_ALL = 1 << 26, ASSUMED_VOCAB = 10000 };
 
 typedef struct {
     dc_prompts *out;
@@ -23,24 +23,37 @@ typedef struct {
     const dc_node *generate;
 } options;
 
-static dc_status add(reader *r, const dc_ints *ids, const dc_node *source, options o, dc_error *err)
+static int vocab_of(const reader *r)
 {
-    if (ids->n == 0) return dc_node_fail(err, source, "this prompt is empty");
-    for (int i = 0; i < ids->n; i++)
-        if (ids->at[i] < 0 || ids->at[i] >= r->context->config->vocab)
-            return dc_node_fail(
-                err, source, "token id %d is outside the model's vocabulary of %d (0 to %d)",
-                ids->at[i], r->context->config->vocab, r->context->config->vocab - 1);
-    r->n_tokens += (long)ids->n * o.copies;
+    return r->context->config ? r->context->config->vocab : INT_MAX;
+}
+
+static dc_status add_copies(reader *r, dc_prompt prompt, size_t size, options o, dc_error *err)
+{
+    if (size == 0) return dc_node_fail(err, prompt.source, "this prompt is empty");
+    r->n_tokens += (long)size * o.copies;
     if (r->out->n + o.copies > MAX_PROMPTS || r->n_tokens > MAX_TOKENS_IN_ALL)
-        return dc_node_fail(err, source, "a scenario can have %d prompts, with %d tokens in all",
-                            MAX_PROMPTS, MAX_TOKENS_IN_ALL);
+        return dc_node_fail(err, prompt.source,
+                            "a scenario can have %d prompts, with %d tokens in all", MAX_PROMPTS,
+                            MAX_TOKENS_IN_ALL);
+    int n = prompt.ids.n;
     for (int copy = 0, original = r->out->n; copy < o.copies; copy++)
-        DC_PUSH(*r->out, (dc_prompt){ { dc_memdup(ids->at, ids->n, sizeof(int)), ids->n, ids->n },
+        DC_PUSH(*r->out, (dc_prompt){ { dc_memdup(prompt.ids.at, n, sizeof(int)), n, n },
                                       original,
                                       o.generate,
-                                      source });
+                                      prompt.source,
+                                      json_incref(prompt.given) });
     return DC_OK;
+}
+
+static dc_status add(reader *r, const dc_ints *ids, const dc_node *source, options o, dc_error *err)
+{
+    for (int i = 0; i < ids->n; i++)
+        if (ids->at[i] < 0 || ids->at[i] >= vocab_of(r))
+            return dc_node_fail(err, source,
+                                "token id %d is outside the model's vocabulary of %d (0 to %d)",
+                                ids->at[i], vocab_of(r), vocab_of(r) - 1);
+    return add_copies(r, (dc_prompt){ *ids, .source = source }, ids->n, o, err);
 }
 
 static dc_status add_text(reader *r, const dc_text *text, bool framed, const dc_node *node,
@@ -71,7 +84,14 @@ static dc_status read_text(reader *r, const dc_node *node, options o, dc_error *
     if (node->kind != DC_NODE_SCALAR)
         return dc_node_fail(
             err, node, "a prompt must be a text or a mapping; write token ids as 'ids: [...]'");
-    return add_text(r, &(dc_text){ node->text, node->size }, true, node, o, err);
+    if (r->context->config)
+        return add_text(r, &(dc_text){ node->text, node->size }, true, node, o, err);
+    json_t *given = json_stringn(node->text, node->size);
+    dc_status st =
+        given ? add_copies(r, (dc_prompt){ .source = node, .given = given }, node->size, o, err)
+              : dc_node_fail(err, node, "this prompt is not UTF-8, so JSON cannot carry it");
+    json_decref(given);
+    return st;
 }
 
 static dc_status read_messages(reader *r, const dc_node *node, options o, dc_error *err)
@@ -89,10 +109,12 @@ static dc_status read_messages(reader *r, const dc_node *node, options o, dc_err
             json_object_set_new(json, "content", dc_json_from_bytes(content->text, content->size));
         json_array_append_new(messages, json);
     }
-    if (st == DC_OK && !r->chat) st = dc_chat_start(&r->chat, r->context->model_folder, err);
-    if (st == DC_OK) st = dc_chat_render(&text, r->chat, messages, err);
-    st = st == DC_OK ? add_text(r, &text, false, node, o, err)
-                     : dc_node_fail(err, node, "%s", err->message);
+    const dc_prompt_context *c = r->context;
+    if (st == DC_OK && c->config && !r->chat) st = dc_chat_start(&r->chat, c->model_folder, err);
+    if (st == DC_OK && c->config) st = dc_chat_render(&text, r->chat, messages, err);
+    st = st != DC_OK ? dc_node_fail(err, node, "%s", err->message)
+         : c->config ? add_text(r, &text, false, node, o, err)
+                     : add_copies(r, (dc_prompt){ .source = node, .given = messages }, 1, o, err);
     free(text.bytes);
     json_decref(messages);
     return st;
@@ -103,9 +125,8 @@ static dc_status read_ids(reader *r, const dc_node *node, options o, dc_error *e
     dc_ints ids = { dc_alloc(dc_node_count(node), sizeof(int)), dc_node_count(node) };
     dc_status st = DC_OK;
     for (int i = 0; i < ids.n && st == DC_OK; i++) {
-        st = dc_node_int(&ids.at[i], dc_node_at(node, i), "a token id", 0,
-                         r->context->config->vocab - 1, err);
-        if (st != DC_OK)
+        st = dc_node_int(&ids.at[i], dc_node_at(node, i), "a token id", 0, vocab_of(r) - 1, err);
+        if (st != DC_OK && r->context->config)
             dc_error_set(err, "%s: the model's vocabulary has %d tokens", err->message,
                          r->context->config->vocab);
     }
@@ -117,8 +138,8 @@ static dc_status read_ids(reader *r, const dc_node *node, options o, dc_error *e
 /* Token i of prompt n is a function of (seed, n, i), so a longer prompt extends a shorter one. */
 static dc_status read_random(reader *r, const dc_node *node, options o, dc_error *err)
 {
-    static const char *const keys[] = { "length", "seed", "count", "shared_prefix", NULL };
-    int length = 0, count = 1, shared = 0;
+    static const char *const keys[] = { "length", "seed", "count", "shared_prefix", "vocab", NULL };
+    int length = 0, count = 1, shared = 0, vocab = r->context->config ? vocab_of(r) : ASSUMED_VOCAB;
     long long seed = 0;
     DC_TRY(dc_node_check_keys(node, "random", keys, err));
     DC_TRY(dc_node_int(&length, dc_node_get(node, "length"), "random.length", 1, 1 << 24, err));
@@ -127,12 +148,12 @@ static dc_status read_random(reader *r, const dc_node *node, options o, dc_error
     DC_TRY(dc_node_int(&count, dc_node_get(node, "count"), "random.count", 1, MAX_PROMPTS, err));
     DC_TRY(dc_node_int(&shared, dc_node_get(node, "shared_prefix"), "random.shared_prefix", 0,
                        length, err));
+    DC_TRY(dc_node_int(&vocab, dc_node_get(node, "vocab"), "random.vocab", 1, vocab_of(r), err));
     dc_ints ids = { dc_alloc(length, sizeof(int)), length };
     dc_status st = DC_OK;
     for (int n = 0; n < count && st == DC_OK; n++) {
         for (int i = 0; i < length; i++)
-            ids.at[i] = (int)(dc_random_at(dc_random_at(seed, i < shared ? 0 : n), i) %
-                              r->context->config->vocab);
+            ids.at[i] = (int)(dc_random_at(dc_random_at(seed, i < shared ? 0 : n), i) % vocab);
         st = add(r, &ids, node, o, err);
     }
     free(ids.at);
@@ -211,8 +232,10 @@ dc_status dc_prompts_read(dc_prompts *out, const dc_node *list, const dc_prompt_
 
 void dc_prompts_release(dc_prompts *prompts)
 {
-    for (int i = 0; i < prompts->n; i++)
+    for (int i = 0; i < prompts->n; i++) {
         free(prompts->at[i].ids.at);
+        json_decref(prompts->at[i].given);
+    }
     free(prompts->at);
 }
 

@@ -1,4 +1,4 @@
-/* prompts.h: a scenario's `prompts`, as token ids that a model can take. */
+/* prompts.h: a scenario's `prompts`, as token ids that a model can take, or as they were given. */
 #ifndef DC_PROMPTS_H
 #define DC_PROMPTS_H
 
@@ -10,12 +10,13 @@ typedef struct {
     int original;            /* the first of its copies; its own index if it is no copy */
     const dc_node *generate; /* its own settings, or NULL */
     const dc_node *source;   /* for messages */
+    json_t *given; /* where there is no model to make ids: a string, or an array of messages */
 } dc_prompt;
 
 typedef DC_LIST(dc_prompt) dc_prompts;
 
 typedef struct {
-    const dc_config *config;
+    const dc_config *config;       /* NULL for a server or a command */
     const dc_tokenizer *tokenizer; /* or NULL */
     const char *why_no_tokenizer;
     const char *model_folder; /* NULL for a builtin */

@@ -1,11 +1,14 @@
 #include "harness/scenario/scenario.h"
 
 #include "base/file.h"
+#include "harness/scenario/foreign.h"
 #include "harness/scenario/yaml.h"
 
 #include <string.h>
 
 const char *const dc_compare_names[] = { "logits", "logprobs", "tokens", "text", NULL };
+
+const char *const dc_target_names[] = { "engine", "server", "command", NULL };
 
 /* A copy of `map` with one dotted key changed. Anchors may share the original, so it stays. */
 static dc_node *with_key(dc_document *document, const dc_node *map, const char *path,
@@ -42,9 +45,10 @@ static dc_status apply_set(dc_node **root, dc_document *document, const char *se
 static dc_status read_root(dc_node **root, dc_scenario *s, const dc_text *text,
                            const dc_strings *sets, dc_error *err)
 {
-    static const char *const keys[] = { "name",     "model",   "engine", "prompts", "generate",
-                                        "vary",     "combine", "each",   "compare", "audit",
-                                        "diagnose", "golden",  "expect", NULL };
+    static const char *const keys[] = { "name",    "model",     "engine",  "server",   "command",
+                                        "vars",    "reference", "prompts", "generate", "vary",
+                                        "combine", "each",      "compare", "audit",    "diagnose",
+                                        "golden",  "expect",    NULL };
     DC_TRY(dc_yaml_parse(root, &s->document, text->bytes, text->size, s->path, true, err));
     if (dc_node_is_null(*root)) return dc_fail(err, "%s: the file is empty", s->path);
     DC_TRY(dc_node_check_keys(*root, "a scenario", keys, err));
@@ -67,11 +71,13 @@ static dc_status read_name(dc_scenario *s, const dc_node *node, dc_error *err)
 static dc_status read_compare(dc_compare *out, const dc_node *node, dc_error *err)
 {
     static const char *const keys[] = { "on", "tolerance", NULL };
+    out->is_given = node && (node->kind == DC_NODE_SCALAR || dc_node_get(node, "on"));
     if (node && node->kind == DC_NODE_SCALAR)
         return dc_node_choice(&out->on, node, "compare", dc_compare_names, err);
     DC_TRY(dc_node_check_keys(node, "compare", keys, err));
     const dc_node *tolerance = dc_node_get(node, "tolerance");
     DC_TRY(dc_node_number(&out->tolerance, tolerance, "compare.tolerance", 0, 1000, err));
+    out->is_given |= out->tolerance > 0;
     out->on = out->tolerance > 0 ? DC_ON_LOGPROBS : DC_ON_LOGITS;
     DC_TRY(dc_node_choice(&out->on, dc_node_get(node, "on"), "compare.on", dc_compare_names, err));
     if (out->tolerance > 0 && out->on != DC_ON_LOGPROBS)
@@ -109,7 +115,7 @@ static dc_status check_choices(const dc_node *node, const char *what, const char
 
 static dc_status check_axes(const dc_node *node, dc_error *err)
 {
-    static const char *const others[] = { "restarts", "repeats", "copies", NULL };
+    static const char *const others[] = { "restarts", "repeats", "copies", "reference", NULL };
     for (int i = 0; i < dc_node_count(node); i++) {
         const dc_node *name = dc_node_at(node, i);
         if (!dc_setting_find(name->text) && dc_name_index(others, name->text) < 0)
@@ -156,23 +162,74 @@ static void settle_backend(dc_scenario *s)
             runs[i].settings.engine.backend = DC_BACKEND_CPU;
 }
 
+/* Vars reach these keys once, with the values under `vars`, and a server or a command in each run.
+ */
+static dc_status substitute_vars(dc_node **root, dc_document *document, const dc_vars *vars,
+                                 dc_error *err)
+{
+    static const char *const keys[] = { "model", "engine", "golden", "reference" },
+                             *const kept[] = { "report", NULL };
+    for (int i = 0; vars->n && i < DC_COUNT(keys); i++) {
+        dc_node *value;
+        DC_TRY(dc_vars_substitute(&value, document, dc_node_get(*root, keys[i]), vars, kept, err));
+        if (value) *root = with_key(document, *root, keys[i], value, false);
+    }
+    return DC_OK;
+}
+
+static dc_status read_target(dc_scenario *s, const dc_node *root, dc_error *err)
+{
+    const dc_node *server = dc_node_get(root, "server"), *command = dc_node_get(root, "command");
+    s->model = dc_node_get(root, "model");
+    s->launch = server ? server : command;
+    s->target = server ? DC_TARGET_SERVER : command ? DC_TARGET_COMMAND : DC_TARGET_ENGINE;
+    if (!s->model && !s->launch)
+        return dc_fail(err,
+                       "%s: a scenario needs a model, such as 'model: builtin:tiny-llama', or a "
+                       "server or a command",
+                       s->path);
+    if (s->launch && (s->model || (server && command)))
+        return dc_node_fail(
+            err, s->launch, "a scenario has one of model, server and command%s",
+            server && s->model ? "; a server's own name for its model goes under server" : "");
+    return dc_node_string(&(const char *){ NULL }, s->model, "model", err);
+}
+
+static dc_status read_path(char **out, const dc_scenario *s, const dc_node *node, const char *what,
+                           dc_error *err)
+{
+    const char *name = NULL;
+    DC_TRY(dc_node_string(&name, node, what, err));
+    if (name) *out = dc_path_resolve(s->folder, name);
+    return DC_OK;
+}
+
+static dc_status read_reference(dc_scenario *s, const dc_node *node, dc_error *err)
+{
+    static const char *const keys[] = { "path", "allow_rounding", NULL };
+    if (!node || node->kind != DC_NODE_MAP)
+        return read_path(&s->reference, s, node, "reference", err);
+    DC_TRY(dc_node_check_keys(node, "reference", keys, err));
+    if (!dc_node_get(node, "path")) return dc_node_fail(err, node, "reference needs a path");
+    DC_TRY(dc_node_bool(&s->reference_may_round, dc_node_get(node, "allow_rounding"),
+                        "allow_rounding", err));
+    return read_path(&s->reference, s, dc_node_get(node, "path"), "reference.path", err);
+}
+
 static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_strings *sets,
                                dc_error *err)
 {
     dc_node *root = NULL;
+    dc_settings base = dc_settings_default();
     DC_TRY(read_root(&root, s, text, sets, err));
     DC_TRY(read_name(s, dc_node_get(root, "name"), err));
-    const char *model = NULL, *golden = NULL;
-    s->model = dc_node_get(root, "model");
+    DC_TRY(dc_vars_read(&base.vars, dc_node_get(root, "vars"), err));
+    DC_TRY(substitute_vars(&root, &s->document, &base.vars, err));
+    DC_TRY(read_target(s, root, err));
     s->prompts = dc_node_get(root, "prompts");
-    DC_TRY(dc_node_string(&model, s->model, "model", err));
-    if (!model)
-        return dc_fail(err, "%s: a scenario needs a model, such as 'model: builtin:tiny-llama'",
-                       s->path);
     if (!dc_node_count(s->prompts))
         return dc_fail(err, "%s: a scenario needs at least one entry in 'prompts'", s->path);
 
-    dc_settings base = dc_settings_default();
     DC_TRY(dc_settings_read(&base, "engine", dc_node_get(root, "engine"), err));
     DC_TRY(dc_settings_read(&base, "generate", dc_node_get(root, "generate"), err));
     DC_TRY(dc_matrix_read(&s->matrix, &s->document, root, &base, err));
@@ -180,9 +237,17 @@ static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_str
     DC_TRY(read_compare(&s->compare, dc_node_get(root, "compare"), err));
     DC_TRY(dc_node_bool(&s->audits, dc_node_get(root, "audit"), "audit", err));
     DC_TRY(read_diagnose(&s->diagnose, dc_node_get(root, "diagnose"), err));
-    DC_TRY(dc_node_string(&golden, dc_node_get(root, "golden"), "golden", err));
-    if (golden) s->golden = dc_path_resolve(s->folder, golden);
+    DC_TRY(dc_check_target_keys(s, root, err));
+    DC_TRY(read_path(&s->golden, s, dc_node_get(root, "golden"), "golden", err));
+    DC_TRY(read_reference(s, dc_node_get(root, "reference"), err));
     return read_expect(&s->expect, dc_node_get(root, "expect"), err);
+}
+
+bool dc_scenario_varies(const dc_scenario *s, const char *axis)
+{
+    for (int i = 0; i < s->matrix.runs.n; i++)
+        if (dc_streq(s->matrix.runs.at[i].axis, axis)) return true;
+    return false;
 }
 
 dc_status dc_scenario_parse(dc_scenario **out, const char *path, const dc_text *text,
@@ -215,6 +280,7 @@ void dc_scenario_free(dc_scenario *s)
     dc_document_release(&s->document);
     json_decref(s->expect);
     free(s->golden);
+    free(s->reference);
     free(s->name);
     free(s->folder);
     free(s);

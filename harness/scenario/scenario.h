@@ -11,6 +11,7 @@ extern const char *const dc_compare_names[];
 typedef struct {
     int on;           /* a dc_compare_on */
     double tolerance; /* between logprobs */
+    bool is_given;    /* or else it is the strongest that the target offers */
 } dc_compare;
 
 /* How far a divergence is followed up. */
@@ -20,18 +21,26 @@ typedef struct {
     double coverage; /* of an audit, or 0 to go by the size of the run */
 } dc_diagnosis;
 
+typedef enum { DC_TARGET_ENGINE, DC_TARGET_SERVER, DC_TARGET_COMMAND } dc_target_kind;
+extern const char *const dc_target_names[];
+
 typedef struct {
     dc_document document;
     const char *path;
     char *folder; /* that its paths are relative to */
     char *name;
-    const dc_node *model, *prompts;
+    dc_target_kind target;
+    const dc_node *model;  /* of the engine */
+    const dc_node *launch; /* the `server` or the `command` */
+    const dc_node *prompts;
     dc_matrix_spec matrix;
     const char *why_cpu; /* if that was settled here for `backend: auto`; or NULL */
     dc_compare compare;
     bool audits; /* every run, even where they agree */
     dc_diagnosis diagnose;
-    char *golden;   /* a path, or NULL */
+    char *golden;    /* a path, or NULL */
+    char *reference; /* the same */
+    bool reference_may_round;
     json_t *expect; /* always a mapping, with a verdict */
 } dc_scenario;
 
@@ -43,5 +52,7 @@ dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings
 dc_status dc_scenario_parse(dc_scenario **out, const char *path, const dc_text *text,
                             const dc_strings *sets, dc_error *err);
 void dc_scenario_free(dc_scenario *scenario); /* accepts NULL */
+
+bool dc_scenario_varies(const dc_scenario *scenario, const char *axis);
 
 #endif

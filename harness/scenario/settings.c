@@ -22,12 +22,8 @@ struct dc_setting {
 
 static dc_status read_dtype(void *field, const dc_node *value, dc_error *err)
 {
-    static const char *const others[] = { "float32", "float16", "bfloat16", "f32", "f16",
-                                          "bf16",    "float",   "half",     NULL };
-    if (dc_node_choice(field, value, "dtype", others, err) != DC_OK)
-        return dc_node_choice(field, value, "dtype", dc_dtype_names, err);
-    *(int *)field %= 3;
-    return DC_OK;
+    *(int *)field = dc_dtype_by_name(value->text);
+    return *(int *)field >= 0 ? DC_OK : dc_node_choice(field, value, "dtype", dc_dtype_names, err);
 }
 
 static json_t *dtype_to_json(const void *field)
@@ -222,6 +218,8 @@ const char *dc_setting_name_at(int i)
 
 const dc_setting *dc_setting_find(const char *name)
 {
+    static const dc_setting any_var = { "vars", .evidence = "launch" };
+    if (name && dc_starts_with(name, DC_VARS_PREFIX)) return &any_var;
     for (int i = 0; i < DC_COUNT(table); i++)
         if (dc_streq(table[i].name, name)) return &table[i];
     return NULL;

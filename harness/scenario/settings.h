@@ -4,6 +4,7 @@
 #define DC_SETTINGS_H
 
 #include "engine/engine.h"
+#include "harness/scenario/vars.h"
 #include "harness/scenario/workload.h"
 
 enum { DC_DTYPE_OF_CHECKPOINT = -1 };
@@ -19,6 +20,7 @@ typedef struct {
     dc_tuning_files tuning;
     dc_generate generate;
     dc_workload workload;
+    dc_vars vars;
 } dc_settings;
 
 typedef struct dc_setting dc_setting;
@@ -29,7 +31,8 @@ dc_settings dc_settings_default(void);
 dc_status dc_settings_read(dc_settings *settings, const char *section, const dc_node *map,
                            dc_error *err);
 
-/* By the name of its axis: "batch", "generate.max_tokens". NULL if there is none. */
+/* By the name of its axis: "batch", "generate.max_tokens". NULL if there is none. All vars share
+ * one, which has no value of its own. */
 const dc_setting *dc_setting_find(const char *name);
 const char *dc_setting_name_at(int i); /* NULL past the last */
 dc_status dc_setting_apply(dc_settings *settings, const dc_setting *setting, const dc_node *value,

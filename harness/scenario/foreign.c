@@ -1,0 +1,81 @@
+#include "harness/scenario/foreign.h"
+
+#include "harness/scenario/launch.h"
+
+#include <string.h>
+
+static dc_status check_axis(const dc_scenario *s, const dc_node *key, bool can_start, dc_error *err)
+{
+    static const char *const honoured[] = { "batch",   "traffic",  "order",
+                                            "history", "length",   "decode_vs_prefill",
+                                            "repeats", "restarts", NULL };
+    const char *axis = key->text, *target = dc_target_names[s->target];
+    if (dc_starts_with(axis, DC_VARS_PREFIX))
+        return dc_node_mentions(s->launch, axis + strlen(DC_VARS_PREFIX))
+                   ? DC_OK
+                   : dc_node_fail(err, key, "%s varies nothing: no server or command holds ${%s}",
+                                  axis, axis + strlen(DC_VARS_PREFIX));
+    if (s->target == DC_TARGET_ENGINE || dc_starts_with(axis, "generate.")) return DC_OK;
+    if (dc_name_index(honoured, axis) < 0)
+        return dc_node_fail(err, key,
+                            "%s is an axis of detcheck's own engine; for a %s, put a var in its "
+                            "arguments and vary that",
+                            axis, target);
+    if (dc_streq(axis, "restarts") && !can_start)
+        return dc_node_fail(err, key,
+                            "restarts needs server.start, since detcheck has to start the server");
+    if (s->target == DC_TARGET_COMMAND && dc_streq(axis, "traffic"))
+        return dc_node_fail(err, key,
+                            "a command reads all its requests at once, so it can have no traffic");
+    if (s->target == DC_TARGET_COMMAND && dc_streq(axis, "batch") &&
+        !dc_node_mentions(s->launch, "batch"))
+        return dc_node_fail(err, key, "the command cannot know the batch size: give it ${batch}");
+    return DC_OK;
+}
+
+static dc_status check_run(bool *can_start, const dc_scenario *s, const dc_settings *run,
+                           const dc_node *root, dc_error *err)
+{
+    dc_launch launch;
+    dc_status st = dc_launch_read(&launch, s, &run->vars, NULL, err);
+    *can_start = launch.start.n > 0;
+    dc_launch_release(&launch);
+    DC_TRY(st);
+    if (run->workload.history.memory)
+        return dc_node_fail(err, root, "history can fill the memory of detcheck's own engine only");
+    if (!*can_start && dc_node_mentions(s->launch, "port") && !dc_vars_get(&run->vars, "port"))
+        return dc_node_fail(
+            err, s->launch,
+            "${port} is chosen for a server that detcheck starts; this one needs its own");
+    return DC_OK;
+}
+
+dc_status dc_check_target_keys(const dc_scenario *s, const dc_node *root, dc_error *err)
+{
+    bool can_start = true, is_foreign = s->target != DC_TARGET_ENGINE;
+    const char *target = dc_target_names[s->target];
+    for (int i = 0; is_foreign && i < s->matrix.runs.n; i++)
+        DC_TRY(check_run(&can_start, s, &s->matrix.runs.at[i].settings, root, err));
+    const dc_node *maps[] = { dc_node_get(root, "vary"), dc_node_get(root, "each") };
+    for (int m = 0; m < DC_COUNT(maps); m++)
+        for (int i = 0; maps[m] && i < maps[m]->keys.n; i++)
+            if (!dc_node_is_null(maps[m]->items.at[i]))
+                DC_TRY(check_axis(s, maps[m]->keys.at[i], can_start, err));
+    if (!is_foreign) return DC_OK;
+    if (dc_node_get(root, "engine"))
+        return dc_node_fail(err, dc_node_get(root, "engine"),
+                            "engine sets up detcheck's own engine, and this scenario is about a %s",
+                            target);
+    if (s->audits)
+        return dc_node_fail(err, dc_node_get(root, "audit"),
+                            "an audit needs a model and its tensors; see 'detcheck diff --model'");
+    if (s->target == DC_TARGET_SERVER && s->compare.is_given && s->compare.on == DC_ON_LOGITS)
+        return dc_node_fail(err, dc_node_get(root, "compare"),
+                            "a server shows no logits; logprobs are the strongest on offer");
+    if (s->target == DC_TARGET_COMMAND &&
+        !(dc_node_mentions(s->launch, "in") && dc_node_mentions(s->launch, "out")))
+        return dc_node_fail(
+            err, s->launch,
+            "the command needs ${in}, the path of its requests, and ${out}, that of its answers");
+    return DC_OK;
+}

@@ -1,0 +1,175 @@
+#include "harness/target/link.h"
+
+#include "base/clock.h"
+#include "harness/target/api.h"
+
+#include <poll.h>
+#include <string.h>
+
+enum { HEALTH_SECONDS = 5, RESET_TRIES = 5 };
+
+/* With a `stop`, the starting program may end well and leave the server to run, as docker -d does.
+ */
+static bool has_died(dc_link *link, int milliseconds)
+{
+    return dc_process_wait(&link->process, milliseconds) &&
+           (link->process.status || !link->launch.stop.n);
+}
+
+dc_status dc_link_next(dc_exchange **out, dc_link *link, const dc_watch *watch, dc_error *err)
+{
+    while (!(*out = dc_http_wait(link->http))) {
+        DC_TRY(dc_watch_check(watch, err));
+        if (has_died(link, 0)) return dc_fail(err, "a request got no reply");
+    }
+    return dc_watch_check(watch, err);
+}
+
+static dc_status exchange(dc_exchange *e, dc_link *link, const dc_watch *watch, dc_error *err)
+{
+    dc_http_start(link->http, e);
+    return dc_link_next(&(dc_exchange *){ NULL }, link, watch, err);
+}
+
+static char *dump(json_t *body)
+{
+    char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
+    json_decref(body);
+    return text;
+}
+
+dc_status dc_link_call(json_t **reply, dc_link *link, const char *path, json_t *body,
+                       const dc_watch *watch, dc_error *err)
+{
+    dc_exchange e = { path, dump(body), .timeout = body ? 0 : HEALTH_SECONDS };
+    *reply = NULL;
+    dc_status st = exchange(&e, link, watch, err);
+    if (st == DC_OK) st = dc_exchange_json(reply, &e, err);
+    dc_exchange_release(link->http, &e);
+    return st;
+}
+
+/* *status is 0 if nothing answers, and `err` then says why. */
+static dc_status ask_health(long *status, dc_link *link, const dc_watch *watch, dc_error *err)
+{
+    const char *path =
+        link->launch.health ? link->launch.health : dc_json_string(link->api, "health");
+    dc_exchange e = { path, .timeout = DC_MIN(HEALTH_SECONDS, link->launch.request_timeout) };
+    dc_status st = exchange(&e, link, watch, err);
+    *status = e.status;
+    link->round_trip = e.received - e.sent;
+    if (st == DC_OK && e.status) dc_error_set(err, "%s answered %ld", path, e.status);
+    if (st == DC_OK && !e.status) dc_error_set(err, "%s", e.why.message);
+    dc_exchange_release(link->http, &e);
+    return st;
+}
+
+/* Any reply but an error of the server's own shows that it is up, since not all have that route. */
+static dc_status await_health(dc_link *link, const dc_watch *watch, dc_error *err)
+{
+    const dc_launch *l = &link->launch;
+    for (double deadline = dc_seconds() + l->start_timeout;; poll(NULL, 0, 50)) {
+        long status;
+        DC_TRY(ask_health(&status, link, watch, err));
+        if (status == 401 || status == 403)
+            return dc_fail(err, "%s, so it wants another key; see server.key_env", err->message);
+        if (status && status < 500) return DC_OK;
+        if (has_died(link, 0)) return dc_fail(err, "it never answered at %s", l->url);
+        if (!l->start.n && status != 503)
+            return dc_fail(err, "no server is up at %s: %s", l->url, err->message);
+        if (dc_seconds() > deadline)
+            return dc_fail(err, "the server was not ready in %d s (server.timeout.start): %s",
+                           l->start_timeout, err->message);
+        dc_progress_show(watch->progress, "waiting for the server", 0);
+    }
+}
+
+static dc_status bring_up(dc_link *link, const dc_vars *vars, const dc_watch *watch, dc_error *err)
+{
+    json_t *own = json_pack("{si}", "port",
+                            dc_node_mentions(link->scenario->launch, "port") ? dc_free_port() : 0),
+           *info = NULL;
+    dc_status st = dc_launch_read(&link->launch, link->scenario, vars, own, err);
+    json_decref(own);
+    DC_TRY(st);
+    DC_TRY(dc_api_load(&link->api, link->launch.api, err));
+    link->key = link->launch.key_env ? getenv(link->launch.key_env) : NULL;
+    link->http = dc_http_new(&link->launch, link->key);
+    if (link->launch.start.n) {
+        long status;
+        DC_TRY(ask_health(&status, link, watch, err));
+        if (status)
+            return dc_fail(err,
+                           "something answers at %s already, and it would be checked in place of "
+                           "the server to start",
+                           link->launch.url);
+        DC_TRY(dc_process_start(&link->process, &link->launch, &link->log, watch->progress, err));
+    }
+    DC_TRY(await_health(link, watch, err));
+    if (dc_json_at(link->api, "version") &&
+        dc_link_call(&info, link, dc_json_string(link->api, "version.path"), NULL, watch, err) ==
+            DC_OK)
+        link->version = dc_api_pick(info, dc_json_at(link->api, "version.reply"));
+    json_decref(info);
+    return DC_OK;
+}
+
+dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc_watch *watch,
+                        dc_error *err)
+{
+    dc_launch written;
+    dc_status st = dc_launch_read(&written, link->scenario, vars, NULL, err);
+    json_t *description = dc_launch_describe(&written), *values = dc_vars_to_json(vars);
+    json_object_set_new(description, "vars", values); /* which tell hidden values apart */
+    bool is_kept = json_equal(description, link->description) && !(fresh && written.start.n) &&
+                   !has_died(link, 0);
+    dc_launch_release(&written);
+    if (!is_kept) dc_link_drop(link);
+    json_decref(link->description);
+    link->description = description;
+    return st != DC_OK || is_kept ? st : bring_up(link, vars, watch, err);
+}
+
+void dc_link_drop(dc_link *link)
+{
+    dc_process_stop(&link->process);
+    dc_logfile_hide(&link->log, link->key);
+    dc_http_free(link->http);
+    dc_launch_release(&link->launch);
+    json_decref(link->description);
+    json_decref(link->api);
+    json_decref(link->version);
+    *link = (dc_link){ link->scenario, link->log };
+}
+
+/* A server may refuse while it still works on requests that were given up. */
+bool dc_link_reset(dc_link *link, const dc_watch *watch)
+{
+    const json_t *route = dc_json_at(link->api, "reset");
+    long status = route ? 400 : 0;
+    for (int i = 0; status == 400 && i < RESET_TRIES; i++) {
+        json_t *body = json_pack("{ss*}", "model",
+                                 dc_json_bool(route, "needs_model") ? link->launch.model : NULL);
+        json_object_update(body, dc_json_at(route, "always"));
+        dc_exchange e = { dc_json_string(route, "path"), dump(body) };
+        poll(NULL, 0, 200 * i);
+        status = exchange(&e, link, watch, &(dc_error){ "" }) == DC_OK ? e.status : 0;
+        dc_exchange_release(link->http, &e);
+    }
+    return status == 200;
+}
+
+void dc_link_explain(dc_link *link, dc_error *err)
+{
+    if (!dc_worker_interrupted() && has_died(link, 200)) {
+        dc_error end;
+        dc_logfile_hide(&link->log, link->key);
+        dc_process_explain_end(&end, &link->process, "the server", &link->log);
+        dc_error_set(err, "%s; %s", err->message, end.message);
+    }
+    /* A quotation may end inside the key, so its start is enough to hide the rest of the word. */
+    size_t n = link->key ? DC_MIN(strlen(link->key), 8) : 0;
+    for (char *at = err->message; n && (at = memmem(at, strlen(at), link->key, n));)
+        for (const char *c = link->key; *c && *at == *c; c++)
+            *at++ = '*';
+}
