@@ -13,7 +13,7 @@ dc_envelope dc_envelope_of(const dc_model *model, int tap, dc_dtype dtype, int k
     double unit = dc_rounding_unit(dtype);
     return (dc_envelope){ call, unit, kv_dtype < 0 ? unit : fmax(unit, dc_rounding_unit(kv_dtype)),
                           dtype == DC_FP16 || kv_dtype == DC_FP16 ? 0x1p-24 : 0x1p-126,
-                          kv_dtype > DC_FP32 };
+                          (kv_dtype < 0 ? (int)dtype : kv_dtype) == DC_FP16 };
 }
 
 /* A sum of products, with what is needed to bound the effect of rounding each. */

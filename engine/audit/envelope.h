@@ -11,7 +11,7 @@ typedef struct {
     double unit;      /* of one rounding, in the narrowest type that the engine's ops use */
     double kv_unit;   /* the same inside attention */
     double floor;     /* the most that a rounding moves a subnormal */
-    bool sums_narrow; /* attention may keep its running sum in the cache's type */
+    bool sums_narrow; /* attention in fp16 may keep its running sum in that type too */
 } dc_envelope;
 
 /* `kv_dtype` is -1 if the engine names none. */

@@ -49,6 +49,7 @@ def test_a_founding_case_is_explained_and_its_repro_stands_alone(name, detcheck,
         assert finding["class"] != "bug" or symptom(again["findings"][0]) == symptom(finding)
 
 
+@pytest.mark.slow
 def test_the_threshold_follows_the_fault(detcheck):
     moved = ["engine.faults=[{long-prefill: 1200}]", "each=null", "diagnose.shrink=false"]
     done = detcheck("long-prompt", *(word for value in moved for word in ("--set", value)))
@@ -120,19 +121,20 @@ def harmless_scenario(seed):
     }
 
 
-def test_no_false_alarm(tmp_path):
+@pytest.mark.parametrize("n", [30, pytest.param(200, marks=pytest.mark.slow)])
+def test_no_false_alarm(n, tmp_path):
     def check(seed):
         path = tmp_path / f"s{seed}.yaml"
         path.write_text(json.dumps(harmless_scenario(seed)))
         return run_file(path)
 
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(check, range(200)))
+        results = list(pool.map(check, range(n)))
     assert [(r["scenario"], r["errors"]) for r in results if r["errors"]] == []
     findings = [(r["scenario"], f) for r in results for f in r["findings"]]
     n_diverged = sum(r["verdict"] == "diverged" for r in results)
     print(f"{n_diverged} of {len(results)} diverge, with {len(findings)} findings")
-    assert n_diverged >= 150
+    assert n_diverged >= 0.75 * n
     assert [name for name, f in findings if f["class"] != "reordering"] == []
     assert [name for name, f in findings if not (f["fix"] or {}).get("confirmed")] == []
 

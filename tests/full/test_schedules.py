@@ -3,6 +3,7 @@
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["tiny-llama", "tiny-moe", "tiny-neox"])
 def test_a_thousand_schedules_change_no_bit(model, detcheck):
     done = detcheck("schedules", "--set", f"model=builtin:{model}")

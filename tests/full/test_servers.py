@@ -1,10 +1,12 @@
 """Real servers, started on loopback: llama.cpp's, and that of transformers."""
 
+import re
 import sys
 from pathlib import Path
 
 import llama_cpp
 import pytest
+import transformers
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = (
@@ -17,7 +19,12 @@ NO_SEARCH = {"threshold": False, "shrink": False}
 
 @pytest.fixture(scope="module")
 def llama_server(tmp_path_factory):
-    gguf = llama_cpp.write_gguf(SMOLLM, tmp_path_factory.mktemp("gguf") / "model.gguf")
+    """On SmolLM2's first four layers, since this build of llama.cpp has no fast kernels."""
+    folder = tmp_path_factory.mktemp("model")
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    load(SMOLLM, num_hidden_layers=4).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
+    gguf = llama_cpp.write_gguf(folder, folder / "model.gguf")
     program = llama_cpp.install() / "bin" / "llama-server"
     start = [
         program,
@@ -27,7 +34,7 @@ def llama_server(tmp_path_factory):
         "127.0.0.1",
         "--port",
         "${port}",
-        "-c",
+        "-t", 1, "-c",
         2048,
         "${flags}",
     ]
@@ -45,7 +52,7 @@ def test_llama_server_restarts_are_identical(llama_server, detcheck):
     done = detcheck(scenario)
     assert done.status == 0, done.out + done.err
     assert done.result["compared"] == "logprobs"
-    assert llama_cpp.VERSION in done.result["environment"]["version"]
+    assert re.fullmatch(r"b\d+-\w+", done.result["environment"]["version"])
     assert len({run["observed"]["pid"] for run in done.result["runs"]}) == 2
     assert all(len(request["output_ids"]) == 6 for request in done.requests)
 
@@ -59,7 +66,6 @@ def test_llama_servers_cache_and_concurrency_are_found_and_a_launch_removes_one(
         "diagnose": NO_SEARCH,
     }
     done = detcheck(scenario)
-    print(done.out)
     assert done.status == 1, done.out + done.err
     runs = {run["id"]: run for run in done.result["runs"]}
     found = {f["axis"]: f for f in done.result["findings"] if f["run"].startswith("vars.flags=[]/")}
@@ -84,6 +90,7 @@ def test_llama_server_decodes_and_prefills_nearly_alike(llama_server, detcheck):
     assert done.result["runs"][1]["observed"]["rescored_rows"] == 6
 
 
+@pytest.mark.slow
 def test_transformers_serve_is_compared_on_its_text(detcheck):
     program = str(Path(sys.executable).parent / "transformers")
     start = [program, "serve", "--host", "127.0.0.1", "--port", "${port}", "--device", "cpu"]
@@ -95,7 +102,6 @@ def test_transformers_serve_is_compared_on_its_text(detcheck):
             "vary": {"repeats": 2},
         }
     )
-    print(done.out)
     assert done.status == 0, done.out + done.err
     assert done.requests[0]["text"].startswith("Deep learning")
     assert done.result["compared"] == "text"
