@@ -1,7 +1,10 @@
 # make            build build/detcheck; installs nothing
 # make demo       install what is missing, build, and find a divergence
 # make test       install what is missing, build, and run the tests that need no download
-# make test-full  compare with transformers on real models; installs Python packages
+# make test-full  compare with transformers on real models; installs Python packages.
+#                 QUICK=1 leaves out the slow ones
+# make nightly    run every shipped scenario against its golden, into reports/nightly
+# make install    under PREFIX (/usr/local) and DESTDIR; also uninstall, dist and deb
 # make bench      measure speed beside transformers
 # make lint       run the linters
 # make gpusim     build the GPU simulator; LD_LIBRARY_PATH=build/gpusim selects it
@@ -15,12 +18,13 @@ JOBS := -j$(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,$(JOBS))
 VENV ?= build/venv
 
-.PHONY: all demo test test-full bench bundle lint format clean check-packages
+.PHONY: all demo test test-full nightly bench bundle lint format clean check-packages
 .DELETE_ON_ERROR:
 all: $(BUILD)/detcheck
 
 include tools/make/cuda.mk
 include tools/make/host.mk
+include tools/make/install.mk
 
 demo:
 	@tools/packages.sh install build
@@ -38,7 +42,12 @@ test-full:
 	@$(SUBMAKE) all $(BUILD)/bench-sensitivity
 	@$(SUBMAKE) all BUILD=$(BUILD)/gcc CC=gcc
 	@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang
-	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q tests/full
+	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q tests/full $(if $(QUICK),-m 'not slow')
+
+nightly:
+	@tools/packages.sh install build test
+	@$(SUBMAKE) all
+	$(BUILD)/detcheck run scenarios/*.yaml --out reports/nightly
 
 bench:
 	@tools/packages.sh install build python

@@ -22,6 +22,7 @@
     X(sampler)        \
     X(serving)        \
     X(tuning)         \
+    X(shards)         \
     X(input)          \
     X(golden)         \
     X(process)        \

@@ -1,11 +1,13 @@
 #include "harness/check/check.h"
 
 #include "base/clock.h"
+#include "harness/check/commit.h"
 #include "harness/check/evidence.h"
 #include "harness/check/golden.h"
 #include "harness/check/group.h"
 #include "harness/check/reference.h"
 #include "harness/check/result.h"
+#include "harness/check/shards.h"
 #include "harness/check/verdict.h"
 #include "harness/diagnose/diagnose.h"
 
@@ -34,6 +36,7 @@ static void set_golden_status(dc_session *s, const char *status)
 static void hold_to_golden(dc_session *s, const json_t *golden, const dc_run *baseline)
 {
     dc_result_count(s->result, s->subject->prompts.n);
+    dc_result_count(baseline->json, s->subject->prompts.n);
     if (dc_streq(dc_json_string(s->result, "golden.status"), "mismatch")) return;
     json_t *details = dc_golden_compare(s, golden, baseline);
     if (!details) return;
@@ -75,7 +78,7 @@ static void check_groups(dc_session *s, json_t *golden, bool update, const json_
         dc_outcome_release(&baseline.outcome);
         dc_outcome_release(&baseline.replay);
     }
-    dc_note_idle_settings(s);
+    if (!s->options.shard) dc_note_idle_settings(s);
     dc_diagnose_causes(s);
     json_array_extend(dc_json_at(s->result, "findings"), departures);
     json_decref(departures);
@@ -111,6 +114,7 @@ json_t *dc_check_subject(const dc_scenario *scenario, const dc_subject *subject,
                      dc_result_new(scenario, subject, options->command), scenario->compare };
     s.is_compare_settled = options->deadline > 0; /* by the check that this one is a part of */
     if (scenario->audits && !options->is_trial) s.options.audited_ops = ~0U;
+    json_object_set(s.result, "shard", options->deadline > 0 ? NULL : options->shard);
     run_session(&s, options->update_golden);
     json_object_set_new(s.result, "launches", json_integer(s.n_launches));
     dc_verdict_settle(s.result, scenario->expect);
@@ -124,6 +128,9 @@ dc_status dc_check(json_t **result, dc_scenario *scenario, const dc_check_option
     if (options->update_golden && !scenario->golden)
         return dc_fail(err, "%s: --update-golden needs a 'golden' path in the scenario",
                        scenario->path);
+    if (options->update_golden && options->shard)
+        return dc_fail(err,
+                       "a golden holds every baseline, so --update-golden cannot go with --shard");
     if (options->update_golden) DC_TRY(dc_golden_check_replaceable(scenario->golden, err));
     double start = dc_seconds();
     dc_subject subject;
@@ -135,9 +142,12 @@ dc_status dc_check(json_t **result, dc_scenario *scenario, const dc_check_option
                      scenario->path);
     dc_check_options own = *options;
     if (st == DC_OK) st = dc_target_open(&own.target, scenario, &subject, options->folder, err);
+    if (st == DC_OK && options->shard) dc_shard_begin(options->shard, scenario, &subject);
     if (st == DC_OK) {
         *result = dc_check_subject(scenario, &subject, &own);
         own.target->close(own.target);
+        json_object_set_new(dc_json_at(*result, "environment"), "commit",
+                            dc_commit_of(scenario->folder));
         json_object_set_new(*result, "seconds", dc_json_rounded(dc_seconds() - start, 4));
     }
     dc_progress_show(options->progress, NULL, 1);

@@ -27,8 +27,7 @@ static dc_status execute(dc_session *s, dc_run *run, const dc_run *like, const c
 {
     dc_job job = dc_session_job(s, like, n_passes);
     job.audit.ops = s->options.audited_ops;
-    job.restarts =
-        dc_streq(run->spec->axis, "restarts") || run->id != run->spec->id; /* or a control */
+
     double start = dc_seconds();
     dc_status st = dc_session_run(&run->outcome, s, &job, purpose, run->id, err);
     s->run_seconds += dc_seconds() - start;
@@ -59,6 +58,7 @@ static bool conclude(group *g, dc_contrast *c, const dc_run *run, const char *ax
 {
     dc_session *s = g->s;
     dc_result_count(s->result, c->n_compared);
+    if (run->json) dc_result_count(run->json, c->n_compared);
     if (c->n_differing && axis) add_lead(g, dc_finding_new(s, c, axis), c->a, c->b, c->site);
     if (!c->n_differing && c->hidden.tap >= 0)
         dc_session_note(s, "%s: tensors differ, first %s at position %d, but the %s agree", run->id,

@@ -177,6 +177,7 @@ static dc_status compare_all(json_t *found, comparison *c, const json_t *referen
         DC_TRY(compare_prompt(&finding, c, i, err));
         json_array_append_new(found, finding);
         dc_result_count(c->s->result, 1);
+        dc_result_count(c->baseline->json, 1);
     }
     return DC_OK;
 }

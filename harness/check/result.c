@@ -1,6 +1,7 @@
 #include "harness/check/result.h"
 
 #include "base/version.h"
+
 #include "harness/check/golden.h"
 #include "harness/check/outputs.h"
 
@@ -81,14 +82,9 @@ json_t *dc_result_new(const dc_scenario *scenario, const dc_subject *subject, co
     dc_json_extend(result, json_pack("{si s{ss so}}", "repeats", scenario->matrix.repeats, "golden",
                                      "status", scenario->golden ? "unchecked" : "none", "path",
                                      dc_json_from_string(scenario->golden)));
+
     if (subject->model) dc_result_set_model(result, scenario->model->text, subject);
     return result;
-}
-
-void dc_result_count(json_t *result, long long n_comparisons)
-{
-    json_object_set_new(result, "comparisons",
-                        json_integer(dc_json_long(result, "comparisons") + n_comparisons));
 }
 
 void dc_result_add_run(dc_session *s, dc_run *run, const char *against, const char *axis)
@@ -163,32 +159,50 @@ static void note_loop(dc_session *s, json_t *request, const dc_ints *ids)
     }
 }
 
-void dc_result_add_audit(json_t *result, json_t *run, const json_t *ledger)
+static void add_to(json_t *object, const char *key, long long amount)
+{
+    json_object_set_new(object, key,
+                        json_integer((json_int_t)((uint64_t)dc_json_long(object, key) + amount)));
+}
+
+void dc_result_count(json_t *result_or_run, long long n_comparisons)
+{
+    add_to(result_or_run, "comparisons", n_comparisons);
+}
+
+void dc_result_total_audit(json_t *result, const json_t *audit)
 {
     if (!dc_json_at(result, "audit"))
         json_object_set_new(result, "audit",
                             json_pack("{si si s{}}", "runs", 0, "violations", 0, "elements"));
-    json_t *total = dc_json_at(result, "audit"), *elements = json_object();
+    json_t *total = dc_json_at(result, "audit"), *elements = dc_json_at(total, "elements");
+    add_to(total, "runs", 1);
+    add_to(total, "violations", dc_json_int(audit, "violations"));
     for (int i = 0; i < DC_N_WORKS; i++) {
-        const char *work = dc_work_names[i];
-        json_int_t computed = dc_json_long(dc_json_at(ledger, "computed"), work),
-                   judged = dc_json_long(dc_json_at(ledger, "judged"), work);
-        const json_t *so_far = dc_json_at(dc_json_at(total, "elements"), work);
-        json_object_set_new(elements, work,
-                            json_pack("{sI sI}", "computed", computed, "judged", judged));
-        json_object_set_new(dc_json_at(total, "elements"), work,
-                            json_pack("{sI sI}", "computed",
-                                      computed + dc_json_long(so_far, "computed"), "judged",
-                                      judged + dc_json_long(so_far, "judged")));
+        const json_t *own = dc_json_at(dc_json_at(audit, "elements"), dc_work_names[i]);
+        if (!dc_json_at(elements, dc_work_names[i]))
+            json_object_set_new(elements, dc_work_names[i], json_object());
+        add_to(dc_json_at(elements, dc_work_names[i]), "computed", dc_json_long(own, "computed"));
+        add_to(dc_json_at(elements, dc_work_names[i]), "judged", dc_json_long(own, "judged"));
     }
-    int n_violations = (int)json_object_size(dc_json_at(ledger, "violations"));
-    dc_json_extend(total, json_pack("{si si}", "runs",
-                                    dc_json_int(total, "runs") + !dc_json_at(run, "audit"),
-                                    "violations", dc_json_int(total, "violations") + n_violations));
-    json_object_set_new(run, "audit",
-                        json_pack("{so so si}", "elements", elements, "error_over_bound",
-                                  dc_json_rounded(dc_json_number(ledger, "worst"), 3), "violations",
-                                  n_violations));
+}
+
+void dc_result_add_audit(json_t *result, json_t *run, const json_t *ledger)
+{
+    json_t *elements = json_object();
+    for (int i = 0; i < DC_N_WORKS; i++)
+        json_object_set_new(elements, dc_work_names[i],
+                            json_pack("{sO sO}", "computed",
+                                      dc_json_at(dc_json_at(ledger, "computed"), dc_work_names[i]),
+                                      "judged",
+                                      dc_json_at(dc_json_at(ledger, "judged"), dc_work_names[i])));
+    json_t *audit = json_pack("{so so si}", "elements", elements, "error_over_bound",
+                              dc_json_rounded(dc_json_number(ledger, "worst"), 3), "violations",
+                              (int)json_object_size(dc_json_at(ledger, "violations")));
+    dc_result_total_audit(result, audit);
+    if (dc_json_at(run, "audit"))
+        add_to(dc_json_at(result, "audit"), "runs", -1); /* audited again, over more passes */
+    json_object_set_new(run, "audit", audit);
 }
 
 void dc_result_add_outputs(dc_session *s, const dc_run *run)

@@ -20,6 +20,8 @@ void dc_result_add_outputs(dc_session *s, const dc_run *run); /* once it has run
 /* From an audit's ledger: the result's totals, and the coverage of `run`, which may be NULL. */
 void dc_result_add_audit(json_t *result, json_t *run, const json_t *ledger);
 
-void dc_result_count(json_t *result, long long n_comparisons);
+void dc_result_total_audit(json_t *result, const json_t *audit); /* of one run */
+
+void dc_result_count(json_t *result_or_run, long long n_comparisons);
 
 #endif

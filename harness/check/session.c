@@ -29,6 +29,11 @@ dc_job dc_session_job(const dc_session *s, const dc_run *run, int n_passes)
     for (int i = 0; run->scored && i < job.requests.n; i++)
         job.requests.at[i].forced = dc_json_to_ints(
             dc_json_at(dc_output_json(s, (dc_output){ run->scored, 0, i }), "output_ids"));
+    /* A scripted clock reads otherwise in each run and each control, whatever ran before. */
+    uint64_t clock = run->settings->tuning.clock;
+    job.tuning.script =
+        clock ? (clock << 24) + run->spec->number + (dc_run_is_control(run) << 20) : 0;
+    job.restarts = dc_streq(run->spec->axis, "restarts") || dc_run_is_control(run);
     job.audit.coverage = s->scenario->diagnose.coverage;
     job.tuning.imported = json_incref(dc_json_at(run->outcome.json, "tuning"));
     return job;
@@ -48,7 +53,7 @@ dc_status dc_session_run(dc_outcome *out, dc_session *s, dc_job *job, const char
     const dc_tuning_files *files = &job->settings.tuning;
     char *label = dc_format("%s: %s %s", s->scenario->name, purpose, id);
     char *path = files->import && !job->tuning.imported ? dc_session_path(s, files->import) : NULL;
-    job->tuning.script = files->clock ? ((uint64_t)files->clock << 24) + s->n_launches : 0;
+
     s->n_launches++;
     *out = (dc_outcome){ 0 };
     dc_status st =

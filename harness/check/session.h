@@ -12,6 +12,7 @@ typedef struct {
     const char *folder;  /* of the report */
     const dc_progress *progress;
     dc_target *target; /* which dc_check opens */
+    json_t *shard;     /* as the result has it, or NULL; dc_check completes it */
 
     /* A trial is a check that a diagnosis makes, and that only locates its differences. */
     bool is_trial;
@@ -28,7 +29,7 @@ typedef struct {
     json_t *result;
     dc_compare compare; /* the scenario's, or the strongest that its target was seen to offer */
     bool is_compare_settled;
-    int n_launches; /* of workers so far; it moves a scripted clock on */
+    int n_launches;
     double run_seconds, diagnosis_seconds;
     DC_LIST(dc_cause *) causes; /* one for each finding */
 } dc_session;
@@ -45,6 +46,11 @@ typedef struct dc_run {
     dc_outcome replay; /* that audited it, if the run itself did not */
     int n_audited_passes;
 } dc_run;
+
+static inline bool dc_run_is_control(const dc_run *run)
+{
+    return run->id != run->spec->id;
+}
 
 /* One pass of one prompt in one run. */
 typedef struct {

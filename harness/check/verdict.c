@@ -74,6 +74,8 @@ void dc_verdict_settle(json_t *result, const json_t *expect)
         n_excused += dc_json_bool(json_array_get(findings, i), "excused");
     bool is_as_good =
         n_excused && n_excused == json_array_size(findings) && !json_array_size(errors);
+    is_as_good |=
+        dc_json_at(result, "shard") && dc_streq(verdict, "identical"); /* another may diverge */
     char *reason = dc_streq(verdict, wanted) || is_as_good
                        ? NULL
                        : dc_format("the verdict is %s, not %s", verdict, wanted);

@@ -9,6 +9,7 @@
 int dc_command_run(int argc, char **argv);
 int dc_command_diff(int argc, char **argv);
 int dc_command_trace(int argc, char **argv);
+int dc_command_init(int argc, char **argv);
 int dc_command_doctor(int argc, char **argv);
 int dc_command_selftest(int argc, char **argv);
 

@@ -1,4 +1,5 @@
 #include "harness/check/check.h"
+#include "harness/check/shards.h"
 #include "harness/cli/cli.h"
 #include "harness/run/worker.h"
 
@@ -7,22 +8,28 @@
 
 static const char usage[] =
     "Usage: detcheck run SCENARIO... [--out DIR] [--set KEY=VALUE]... [--update-golden]\n"
+    "                    [--shard I/N] [--bisect]\n"
     "\n"
     "Runs each scenario's prompts under its variations, and compares the outputs. If they differ,\n"
     "it names the first tensor, says whether that is rounding or a bug, and confirms a fix.\n"
     "\n"
-    "  --out DIR        where result.json and report.html go (default: reports/NAME); with\n"
+    "  --out DIR        where result.json and the reports go (default: reports/NAME); with\n"
     "                   several scenarios, each gets DIR/NAME\n"
     "  --set KEY=VALUE  override a dotted key with a YAML value: --set vary.batch=[1,8]\n"
     "  --update-golden  write the baseline to the scenario's golden instead of checking it\n"
+    "  --shard I/N      make only share I of the runs, from 1; 'detcheck report' merges them\n"
+    "  --bisect         exit with 125 in place of 2, so that 'git bisect run' skips the commit\n"
     "\n"
     "Exit status: 0 as expected; 1 not as expected, or the golden does not match;\n"
     "2 the check could not be made.\n";
+
+enum { BISECT_SKIP = 125, BISECT_ABORT = 130 };
 
 typedef struct {
     const char *out;
     dc_strings sets;
     bool update_golden;
+    json_t *shard, *results;
     DC_LIST(dc_scenario *) scenarios;
 } request;
 
@@ -44,14 +51,16 @@ static int run_one(const request *r, dc_scenario *scenario)
     char *folder = r->out && r->scenarios.n == 1
                        ? dc_strdup(r->out)
                        : dc_format("%s/%s", r->out ? r->out : "reports", scenario->name);
-    json_t *result;
+    json_t *result, *shard = json_copy(r->shard);
     dc_error err;
-    dc_status st =
-        dc_check(&result, scenario,
-                 &(dc_check_options){ r->update_golden, command, folder, dc_cli_progress() }, &err);
+    dc_status st = dc_check(
+        &result, scenario,
+        &(dc_check_options){ r->update_golden, command, folder, dc_cli_progress(), .shard = shard },
+        &err);
     int status = st == DC_OK ? dc_cli_publish(result, folder, scenario->path)
                              : dc_cli_error("%s", err.message);
-    json_decref(result);
+    json_array_append_new(r->results, result);
+    json_decref(shard);
     free(folder);
     free(command);
     return status;
@@ -62,6 +71,8 @@ static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err
     static const struct option options[] = { { "out", required_argument, NULL, 'o' },
                                              { "set", required_argument, NULL, 's' },
                                              { "update-golden", no_argument, NULL, 'u' },
+                                             { "shard", required_argument, NULL, 'n' },
+                                             { "bisect", no_argument, NULL, 'b' },
 
                                              { 0 } };
     for (int option; (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
@@ -69,6 +80,12 @@ static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err
         case 'o': r->out = optarg; break;
         case 's': DC_PUSH(r->sets, dc_strdup(optarg)); break;
         case 'u': r->update_golden = true; break;
+        case 'b': break; /* looked for apart, since it covers an error in the options too */
+        case 'n':
+            json_decref(r->shard);
+            r->shard = NULL;
+            DC_TRY(dc_shard_parse(&r->shard, optarg, err));
+            break;
 
         default: return dc_cli_bad_option(option, argv, "run", err);
         }
@@ -96,7 +113,7 @@ static dc_status load_scenarios(request *r, char **paths, dc_error *err)
 int dc_command_run(int argc, char **argv)
 {
     if (dc_cli_help(argc, argv, usage)) return DC_EXIT_PASSED;
-    request r = { 0 };
+    request r = { .results = json_array() };
     dc_error err;
     dc_status st = read_arguments(&r, argc, argv, &err);
     if (st == DC_OK) st = load_scenarios(&r, argv + optind, &err);
@@ -111,5 +128,9 @@ int dc_command_run(int argc, char **argv)
     }
     free(r.scenarios.at);
     dc_strings_free(&r.sets);
-    return dc_worker_interrupted() ? DC_EXIT_ERROR : worst;
+    json_decref(r.shard);
+    json_decref(r.results);
+    if (dc_name_index((const char *const *)argv, "--bisect") < 0)
+        return dc_worker_interrupted() ? DC_EXIT_ERROR : worst;
+    return dc_worker_interrupted() ? BISECT_ABORT : worst == DC_EXIT_ERROR ? BISECT_SKIP : worst;
 }

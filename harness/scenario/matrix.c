@@ -214,7 +214,7 @@ typedef struct {
 /* Adds the run at `choices`, then those that differ from it on one axis from `first_axis` on. */
 static void add_runs(const group *g, int *choices, int against, int first_axis)
 {
-    dc_run_spec run = { .against = against, .settings = g->settings };
+    dc_run_spec run = { .against = against, .settings = g->settings, .number = g->out->runs.n };
     dc_text id = { 0 };
     dc_text_puts(&id, g->prefix);
     for (int i = 0; i < g->vary->n; i++)
@@ -285,4 +285,32 @@ void dc_matrix_spec_release(dc_matrix_spec *matrix)
     for (int i = 0; i < matrix->runs.n; i++)
         free(matrix->runs.at[i].id);
     free(matrix->runs.at);
+}
+
+static bool is_dealt(const dc_matrix_spec *m, int i)
+{
+    return m->runs.at[i].against >= 0 || i + 1 == m->runs.n || m->runs.at[i + 1].against < 0;
+}
+
+void dc_matrix_keep_shard(dc_matrix_spec *m, int index, int n_shards)
+{
+    int n_dealt = 0, n_kept = 0,
+        *places = dc_alloc(m->runs.n, sizeof *places); /* 1 + the new index */
+    for (int i = 0; i < m->runs.n; i++)
+        n_dealt += is_dealt(m, i);
+    int n_hands = DC_MAX(DC_MIN(n_shards, n_dealt), 1);
+    for (int i = 0, turn = 0; i < m->runs.n; i++)
+        if (is_dealt(m, i) && turn++ % n_hands == index % n_hands)
+            for (int needed = i; needed >= 0; needed = m->runs.at[needed].against)
+                places[needed] = 1;
+    for (int i = 0; i < m->runs.n; i++) {
+        dc_run_spec run = m->runs.at[i];
+        if (run.against >= 0) run.against = places[run.against] - 1;
+        if (places[i])
+            m->runs.at[(places[i] = ++n_kept) - 1] = run;
+        else
+            free(run.id);
+    }
+    m->runs.n = n_kept;
+    free(places);
 }

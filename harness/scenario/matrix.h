@@ -10,6 +10,7 @@ typedef struct {
     int against;      /* -1 for a baseline, which starts a group */
     const char *axis; /* on which it differs from that run */
     dc_settings settings;
+    int number; /* in the whole matrix, even after it is cut to a shard */
 } dc_run_spec;
 
 typedef struct {
@@ -21,5 +22,9 @@ typedef struct {
 dc_status dc_matrix_read(dc_matrix_spec *out, dc_document *document, const dc_node *root,
                          const dc_settings *base, dc_error *err);
 void dc_matrix_spec_release(dc_matrix_spec *matrix);
+
+/* Deals the runs out in turn, and keeps those of one shard with all that they are compared with.
+ * With more shards than runs, the deal starts again, so that no shard is empty. */
+void dc_matrix_keep_shard(dc_matrix_spec *matrix, int index, int n_shards);
 
 #endif

@@ -271,8 +271,16 @@ dc_status dc_node_choice(int *out, const dc_node *node, const char *what, const 
 dc_status dc_node_unknown_key(const dc_node *key, const char *what, const char *const *names,
                               dc_error *err)
 {
-    return dc_node_fail(err, key, "unknown key '%.60s' in %s; did you mean '%s'?", key->text, what,
-                        dc_name_nearest(names, key->text));
+    const char *nearest = dc_name_nearest(names, key->text);
+    bool is_alike = false; /* in two letters at least */
+    for (const char *c = key->text; c[0] && c[1]; c++)
+        is_alike |= memmem(nearest, strlen(nearest), c, 2) != NULL;
+    char *all = dc_name_list(names);
+    dc_node_error(err, key, "unknown key '%.60s' in %s; did you mean '%s'?%s%s%s", key->text, what,
+                  nearest, is_alike ? "" : " The keys are ", is_alike ? "" : all,
+                  is_alike ? "" : ".");
+    free(all);
+    return DC_ERROR;
 }
 
 dc_status dc_node_check_keys(const dc_node *node, const char *what, const char *const *names,

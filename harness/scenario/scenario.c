@@ -225,6 +225,7 @@ static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_str
     DC_TRY(read_name(s, dc_node_get(root, "name"), err));
     DC_TRY(dc_vars_read(&base.vars, dc_node_get(root, "vars"), err));
     DC_TRY(substitute_vars(&root, &s->document, &base.vars, err));
+    s->root = root;
     DC_TRY(read_target(s, root, err));
     s->prompts = dc_node_get(root, "prompts");
     if (!dc_node_count(s->prompts))

@@ -29,6 +29,7 @@ typedef struct {
     const char *path;
     char *folder; /* that its paths are relative to */
     char *name;
+    const dc_node *root;
     dc_target_kind target;
     const dc_node *model;  /* of the engine */
     const dc_node *launch; /* the `server` or the `command` */

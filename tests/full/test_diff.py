@@ -217,6 +217,6 @@ def test_a_planted_bug_is_found_behind_bf16(name, plant, tensor, position, subje
     with plant(subject.narrow):
         buggy = by_transformers(subject, tmp_path / "buggy")
     status, found, out = diff(subject.wide_trace, buggy, tmp_path / "out", "--model", name)
-    
+
     assert (status, found["class"], found["side"]) == (1, "bug", "run"), out
     assert (found["tensor"], found["position"]) == (tensor, position), out

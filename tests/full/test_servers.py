@@ -34,7 +34,9 @@ def llama_server(tmp_path_factory):
         "127.0.0.1",
         "--port",
         "${port}",
-        "-t", 1, "-c",
+        "-t",
+        1,
+        "-c",
         2048,
         "${flags}",
     ]

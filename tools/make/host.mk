@@ -65,6 +65,7 @@ $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 # The assembler embeds these, which the compiler's own dependency lists do not show.
 $(BUILD)/obj/harness/report/html.o: $(wildcard harness/report/assets/*)
 $(BUILD)/obj/harness/target/api.o: harness/target/apis.yaml
+$(BUILD)/obj/harness/cli/init.o: $(wildcard harness/cli/starters/*) packaging/scenario.schema.json
 $(BUILD)/obj/harness/cli/selftest.o: harness/cli/selftest.yaml
 $(BUILD)/obj/engine/tokenizer/chat.o: engine/tokenizer/chat.py
 

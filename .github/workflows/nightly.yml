@@ -1,0 +1,62 @@
+name: nightly
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: nightly
+
+jobs:
+  scenarios:
+    name: scenarios (${{ matrix.name }})
+    strategy:
+      fail-fast: false
+      matrix:
+        # To check a GPU too, set the repository's variable GPU_RUNNER to the label of a runner
+        # that has one, and nvcc.
+        name: ${{ fromJSON(vars.GPU_RUNNER && '["cpu", "gpu"]' || '["cpu"]') }}
+    runs-on: ${{ matrix.name == 'gpu' && vars.GPU_RUNNER || 'ubuntu-24.04' }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+
+      - name: Restore the history of earlier nights
+        uses: actions/cache/restore@v4
+        with:
+          path: reports/nightly/history.json
+          key: history-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: history-${{ matrix.name }}-
+
+      - name: Check that the GPU is what gets tested
+        if: matrix.name == 'gpu'
+        run: |
+          make demo
+          build/detcheck doctor
+          build/detcheck run scenarios/invariance.yaml --set engine.backend=cuda
+
+      - run: make nightly
+
+      - name: Save the history
+        if: always()
+        uses: actions/cache/save@v4
+        with:
+          path: reports/nightly/history.json
+          key: history-${{ matrix.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+
+      - name: Keep the reports
+        if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: reports-${{ matrix.name }}
+          path: reports/nightly
+
+  tests:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test-full
