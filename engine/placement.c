@@ -59,11 +59,12 @@ static dc_status choose_collectives(dc_placement *p, int n_gpus, const dc_engine
 }
 
 /* The simulator's stand-in for cuBLAS has nothing to teach, so it runs only when it is asked for.
- */
+ * To name a family of tensor cores is to ask for our own kernels. */
 static dc_status choose_matmul(dc_placement *p, bool on_gpu, const dc_engine_settings *s,
                                dc_error *err)
 {
-    bool by_default = s->matmul == DC_MATMUL_AUTO && on_gpu && !p->devices.at[0]->is_simulated;
+    bool by_default = s->matmul == DC_MATMUL_AUTO && !s->tensor_cores && on_gpu &&
+                      !p->devices.at[0]->is_simulated;
     p->vendor_matmul = dc_is_tuned(dc_engine_numerics(s), DC_OP_MATMUL) &&
                        (by_default || s->matmul == DC_MATMUL_VENDOR);
     for (int i = 0; p->vendor_matmul && i < p->devices.n; i++)
@@ -74,13 +75,33 @@ static dc_status choose_matmul(dc_placement *p, bool on_gpu, const dc_engine_set
     return DC_OK;
 }
 
-static dc_status check_briefly(const dc_placement *p, dc_dtype dtype, dc_error *err)
+static dc_status check_tensor_cores(const dc_placement *p, const dc_engine_settings *s,
+                                    dc_error *err)
+{
+    const char *wanted = dc_tensor_cores_names[s->tensor_cores];
+    if (s->dtype == DC_FP32)
+        return dc_fail(
+            err,
+            "tensor_cores is %s, but tensor cores take no fp32; set engine.dtype to fp16 or bf16",
+            wanted);
+    for (int i = 0; i < p->devices.n; i++) {
+        const dc_device *d = p->devices.at[i];
+        if (dc_device_has(d, s->tensor_cores)) continue;
+        return dc_fail(err,
+                       "tensor_cores is %s, but those of %s (%s) are %s; with "
+                       "engine.backend set to cpu, the CPU gives the bits of either",
+                       wanted, d->name, d->kernels,
+                       d->families ? dc_tensor_cores_names[dc_device_family(d)]
+                                   : "of no family that detcheck knows");
+    }
+    return DC_OK;
+}
+
+static dc_status check_briefly(const dc_placement *p, dc_numerics numerics, dc_error *err)
 {
     for (int i = 0; i < p->devices.n; i++)
-        for (const dc_case *c = dc_cases; c < dc_cases + dc_n_cases; c++)
-            if (c->flags & DC_CASE_QUICK && (p->vendor_matmul || !(c->flags & DC_CASE_VENDOR)))
-                DC_TRY(dc_check_case(p->devices.at[i], c, dtype, err));
-    return p->devices.n > 1 ? dc_check_collectives(p->comm, dtype, err) : DC_OK;
+        DC_TRY(dc_check_briefly(p->devices.at[i], numerics, p->vendor_matmul, err));
+    return p->devices.n > 1 ? dc_check_collectives(p->comm, numerics.dtype, err) : DC_OK;
 }
 
 dc_status dc_placement_open(dc_placement *out, const dc_engine_settings *settings, dc_error *err)
@@ -90,7 +111,9 @@ dc_status dc_placement_open(dc_placement *out, const dc_engine_settings *setting
     DC_TRY(choose_backend(out, &n_gpus, settings, err));
     DC_TRY(choose_collectives(out, n_gpus, settings, err));
     DC_TRY(choose_matmul(out, n_gpus > 0, settings, err));
-    if (n_gpus && check_briefly(out, settings->dtype, err) != DC_OK)
+    if (settings->tensor_cores) DC_TRY(check_tensor_cores(out, settings, err));
+    if (out->devices.at[0]->is_unproven &&
+        check_briefly(out, dc_engine_numerics(settings), err) != DC_OK)
         return dc_fail(err,
                        "%s failed the check before its first use, so its results would mean "
                        "nothing; see 'detcheck doctor'. %s",

@@ -13,8 +13,8 @@ typedef struct {
     dc_strings notes; /* for the user */
 } dc_placement;
 
-/* A GPU's kernels and collectives are put through the short check first, so that a broken one is
- * never reported as a divergence. Release `out` whether or not this succeeds. */
+/* Unproven kernels, and a GPU's collectives, are put through the short check first, so that a
+ * broken one is never reported as a divergence. Release `out` whether or not this succeeds. */
 dc_status dc_placement_open(dc_placement *out, const dc_engine_settings *settings, dc_error *err);
 void dc_placement_release(dc_placement *placement);
 

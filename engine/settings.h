@@ -11,13 +11,14 @@ typedef enum { DC_COMM_AUTO, DC_COMM_LOCAL, DC_COMM_NCCL } dc_comm_choice;
 typedef enum { DC_MATMUL_AUTO, DC_MATMUL_OWN, DC_MATMUL_VENDOR } dc_matmul_choice;
 
 typedef struct {
-    int backend;     /* dc_backend_choice */
-    int isa;         /* dc_isa */
-    int collectives; /* dc_comm_choice */
-    int matmul;      /* dc_matmul_choice */
-    int dtype;       /* dc_dtype */
-    int tuned;       /* `numerics` */
-    unsigned pin;    /* bit 1 << op for each op that stays invariant */
+    int backend;      /* dc_backend_choice */
+    int isa;          /* dc_isa */
+    int collectives;  /* dc_comm_choice */
+    int matmul;       /* dc_matmul_choice */
+    int tensor_cores; /* dc_tensor_cores */
+    int dtype;        /* dc_dtype */
+    int tuned;        /* `numerics` */
+    unsigned pin;     /* bit 1 << op for each op that stays invariant */
     int batch, tp;
     int threads;       /* 0 chooses */
     int prefill_chunk; /* 0 for whole prompts */
@@ -29,7 +30,8 @@ typedef struct {
 
 static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)
 {
-    return (dc_numerics){ settings->tuned ? ~settings->pin : 0, (dc_dtype)settings->dtype };
+    return (dc_numerics){ settings->tuned ? ~settings->pin : 0, (dc_dtype)settings->dtype,
+                          (dc_tensor_cores)settings->tensor_cores };
 }
 
 #endif

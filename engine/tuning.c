@@ -25,7 +25,7 @@ static bool is_tunable(const dc_pass *p, const dc_rank *rank, int tap)
 
 static double time_once(tuner *t, dc_device *device, dc_matmul_args args, dc_tactic tactic)
 {
-    dc_plan plan = dc_plan_matmul_by(tactic, args.w.dtype, args.rows, args.w.k);
+    dc_plan plan = dc_plan_matmul_by(tactic, t->pass->numerics, args.rows, args.w.k);
     dc_error kept_by_the_device;
     double start = dc_seconds();
     dc_device_matmul(device, args, &plan, tactic == DC_BY_VENDOR);
@@ -114,9 +114,13 @@ dc_status dc_tune(json_t **out, dc_pass *p, const dc_tuning_source *source, dc_e
     json_t *ranks = json_array();
     for (int r = 0; r < p->sharding.n_ranks; r++)
         json_array_append_new(ranks, json_object());
-    *out = json_pack("{ss si so ss ss ss so}", "detcheck", "tuning", "format", DC_TUNING_FORMAT,
-                     "device", dc_json_from_string(device->name), "kernels", device->kernels,
-                     "library", p->vendor_matmul ? device->vendor : "none", "dtype",
+    dc_tensor_cores family = p->numerics.tensor_cores;
+    json_t *kernels = family ? json_sprintf("%s, with %s tensor cores", device->kernels,
+                                            dc_tensor_cores_names[family])
+                             : json_string(device->kernels);
+    *out = json_pack("{ss si so so ss ss so}", "detcheck", "tuning", "format", DC_TUNING_FORMAT,
+                     "device", dc_json_from_string(device->name), "kernels", kernels, "library",
+                     p->vendor_matmul ? device->vendor : "none", "dtype",
                      dc_dtype_names[p->numerics.dtype], "ranks", ranks);
     if (source->imported) {
         DC_TRY(check_import(source->imported, *out, err));

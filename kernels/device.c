@@ -72,12 +72,14 @@ void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, boo
 {
     args.segment = plan->segment;
     args.partial = plan->partial;
+    args.tensor_cores = plan->tensor_cores;
     plan->width = args.n;
     if (device->failed) return;
     if (by_vendor && !args.experts && args.rows && args.n &&
         args.w.k) { /* libraries refuse empty matrices */
         plan->segment = 0;
         plan->partial = DC_FP32;
+        plan->tensor_cores = DC_NO_TENSOR_CORES;
         device->backend->vendor_matmul(device, &args, &plan->vendor);
     } else {
         device->ops->matmul(device, &args);

@@ -47,14 +47,27 @@ struct dc_device {
     char details[128]; /* of it and its driver, or "" */
     char kernels[16];  /* which of the back end's kernels run: "avx2", "sm_90" */
     char vendor[80];   /* the library and its version, once it is open */
+    unsigned families; /* bit 1 << family for the tensor cores that it has or can imitate */
     bool is_simulated;
-    bool fills; /* fresh memory, with `fill_byte` */
+    bool is_unproven; /* the tests run its kernels on an emulator only */
+    bool fills;       /* fresh memory, with `fill_byte` */
     int fill_byte;
     int n_threads;       /* host threads that run kernels */
     long n_shared_calls; /* ops whose work was divided among those */
     bool failed;
     dc_error error;
 };
+
+static inline bool dc_device_has(const dc_device *device, dc_tensor_cores family)
+{
+    return device->families >> family & 1;
+}
+
+/* A GPU's own family; DC_NO_TENSOR_CORES if we know none. */
+static inline dc_tensor_cores dc_device_family(const dc_device *gpu)
+{
+    return gpu->families ? (dc_tensor_cores)__builtin_ctz(gpu->families) : DC_NO_TENSOR_CORES;
+}
 
 /* Queues an op: DC_RUN(device, add, .out = c, .a = a, .b = b, .n = n). */
 #define DC_RUN(device, op, ...)                                                                   \

@@ -12,6 +12,7 @@
 #define DC_OPS_H
 
 #include "kernels/arith.h"
+#include "kernels/tensor_cores.h"
 
 enum {
     DC_PAGE = 16,  /* positions in a page of the KV cache */
@@ -57,7 +58,8 @@ typedef struct {
 
 /* out = x * columns [first, first + n) of w, + bias. K is cut into segments, each one chain. From
  * +0, their sums are added in ascending order, with each sum and each addition rounded to
- * `partial`. The bias, if any, comes last.
+ * `partial`. The bias, if any, comes last. On `tensor_cores`, which take fp16 and bf16 only, a
+ * segment is dc_mma from +0 instead of a chain of FMAs.
  *
  * With `experts`, w holds the columns of each expert in turn, padded to whole panels. Row r of
  * `out` is then row r / fan of x times the columns of expert experts[r]. */
@@ -67,9 +69,10 @@ typedef struct {
     const float *bias; /* [n] or NULL */
     dc_matrix w;
     int rows, first, n;
-    int segment;          /* plan: a multiple of 16 */
-    dc_dtype partial;     /* plan */
-    const float *experts; /* [rows] or NULL */
+    int segment;                  /* plan: a multiple of 16 */
+    dc_dtype partial;             /* plan */
+    dc_tensor_cores tensor_cores; /* plan */
+    const float *experts;         /* [rows] or NULL */
     int n_experts, fan;
 } dc_matmul_args;
 

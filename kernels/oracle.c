@@ -39,6 +39,31 @@ static dc_exact chain_of(const float *x, const float *y, int n)
     return (dc_exact){ sum, (U * sizes + n * 0x1p-150) / (1 - n * U) };
 }
 
+/* The same products on tensor cores. A block truncates each of its terms, the accumulator too, by
+ * less than 2^(E - fraction_bits), and then its sum by less than 2U of it. 2^E is at most the
+ * largest term, if subnormals are counted as the smallest normal number. */
+static dc_exact mma_chain_of(const float *x, const float *y, int n, const dc_plan *plan)
+{
+    dc_mma_rules rules = dc_mma_rules_of(plan->tensor_cores);
+    double normal = ldexp(1, dc_lowest_normal_exponent(plan->dtype)),
+           unit = ldexp(1, -rules.fraction_bits);
+    dc_exact sum = { 0, 0 };
+    for (int start = 0; start < n; start += rules.block) {
+        double largest = DC_MAX(fabs(sum.value) + sum.bound, 0x1p-126);
+        int n_terms = 1;
+        for (int i = start; i < DC_MIN(start + rules.block, n); i++) {
+            if (x[i] == 0 || y[i] == 0) continue;
+            double size = DC_MAX(fabsf(x[i]), normal) * DC_MAX(fabsf(y[i]), normal);
+            largest = DC_MAX(largest, size);
+            sum.value += (double)x[i] * y[i];
+            n_terms++;
+        }
+        sum.bound += n_terms * largest * unit;
+        sum.bound += DC_MAX(2 * U * (fabs(sum.value) + sum.bound), 0x1p-149);
+    }
+    return sum;
+}
+
 bool dc_exact_admits(dc_exact exact, float result)
 {
     return fabs(result - exact.value) <= exact.bound;
@@ -109,7 +134,9 @@ dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan
         return plus(hidden_dot(x, w, plan), (dc_exact){ bias, 0 }, plan->dtype);
     dc_exact total = { 0, 0 };
     for (int start = 0; start < plan->terms; start += plan->segment) {
-        dc_exact chain = chain_of(x + start, w + start, DC_MIN(plan->segment, plan->terms - start));
+        int n = DC_MIN(plan->segment, plan->terms - start);
+        dc_exact chain = plan->tensor_cores ? mma_chain_of(x + start, w + start, n, plan)
+                                            : chain_of(x + start, w + start, n);
         total = plus(total, rounded(chain, plan->partial), plan->partial);
     }
     return plus(total, (dc_exact){ bias, 0 }, plan->dtype);

@@ -35,16 +35,17 @@ int dc_row_class(int rows)
 
 /* Splitting in place saves a workspace by accumulating in the output, as cuBLAS can. The vendor's
  * plan is filled in when it has run. */
-dc_plan dc_plan_matmul_by(dc_tactic tactic, dc_dtype dtype, int rows, int k)
+dc_plan dc_plan_matmul_by(dc_tactic tactic, dc_numerics numerics, int rows, int k)
 {
     int splits = tactic == DC_BY_VENDOR ? 1 : 1 << tactic,
         share = DC_CEIL_DIV(DC_MAX(k, 1), splits);
     dc_plan plan = { .op = DC_OP_MATMUL,
-                     .dtype = dtype,
+                     .dtype = numerics.dtype,
                      .terms = k,
                      .segment = DC_ROUND_UP(share, 16),
+                     .tensor_cores = numerics.tensor_cores,
                      .rows = rows };
-    plan.partial = tactic == DC_SPLIT_2_IN_PLACE && plan.segment < k ? dtype : DC_FP32;
+    plan.partial = tactic == DC_SPLIT_2_IN_PLACE && plan.segment < k ? plan.dtype : DC_FP32;
     return plan;
 }
 
@@ -54,8 +55,8 @@ dc_plan dc_plan_matmul(dc_numerics numerics, int rows, int k)
     static const dc_tactic usual[DC_N_ROW_CLASSES] = { DC_SPLIT_4, DC_SPLIT_2_IN_PLACE,
                                                        DC_ONE_PASS };
     if (dc_is_tuned(numerics, DC_OP_MATMUL))
-        return dc_plan_matmul_by(usual[dc_row_class(rows)], numerics.dtype, rows, k);
-    dc_plan plan = dc_plan_matmul_by(DC_ONE_PASS, numerics.dtype, rows, k);
+        return dc_plan_matmul_by(usual[dc_row_class(rows)], numerics, rows, k);
+    dc_plan plan = dc_plan_matmul_by(DC_ONE_PASS, numerics, rows, k);
     plan.segment = INVARIANT_SEGMENT;
     return plan;
 }
@@ -97,7 +98,8 @@ bool dc_plan_same_op(const dc_plan *a, const dc_plan *b)
 {
     return a->op == b->op && a->dtype == b->dtype && a->terms == b->terms &&
            a->segment == b->segment && a->lanes == b->lanes && a->partial == b->partial &&
-           a->order == b->order && memcmp(&a->vendor, &b->vendor, sizeof a->vendor) == 0 &&
+           a->tensor_cores == b->tensor_cores && a->order == b->order &&
+           memcmp(&a->vendor, &b->vendor, sizeof a->vendor) == 0 &&
            (a->vendor.library == DC_OWN || same_place(a, b));
 }
 

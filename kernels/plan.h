@@ -31,6 +31,7 @@ extern const char *const dc_pinnable_names[]; /* the first DC_N_PINNABLE_OPS of 
 typedef struct {
     unsigned tuned_ops; /* bit 1 << op for each op that is tuned; 0 is `invariant` */
     dc_dtype dtype;
+    dc_tensor_cores tensor_cores; /* of our own matmuls, tuned or not */
 } dc_numerics;
 
 static inline bool dc_is_tuned(dc_numerics numerics, dc_op op)
@@ -57,8 +58,9 @@ typedef struct {
     int terms;   /* of each sum: K, a norm's width, or (for one row) the visible keys */
     int segment; /* terms in a chain; 0 for an op that sums in lanes or not at all */
     int lanes;
-    int partial; /* the dtype in which a matmul adds its segments */
-    int order;   /* 0, or a digest of the step's order of experts, which a tuned `moe` follows */
+    int partial;      /* the dtype in which a matmul adds its segments */
+    int tensor_cores; /* a dc_tensor_cores: what sums each of those */
+    int order; /* 0, or a digest of the step's order of experts, which a tuned `moe` follows */
 
     /* Where K is sharded and an all-reduce adds the ranks' results; otherwise 0. */
     int ranks;
@@ -90,7 +92,7 @@ enum { DC_N_ROW_CLASSES = 3 };
 extern const char *const dc_tactic_names[]; /* NULL ends both */
 extern const char *const dc_row_class_names[];
 int dc_row_class(int rows);
-dc_plan dc_plan_matmul_by(dc_tactic tactic, dc_dtype dtype, int rows, int k);
+dc_plan dc_plan_matmul_by(dc_tactic tactic, dc_numerics numerics, int rows, int k);
 
 dc_plan dc_plan_attention(dc_numerics numerics, int rows, int n_sequences, int max_keys);
 

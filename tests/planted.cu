@@ -1,10 +1,13 @@
 /* Kernels with the classic mistakes, for the simulator to catch, and correct ones beside them.
  * Each is launched with two blocks of 64 threads, on 128 floats of x and out. */
+#include "kernels/cuda/device/mma.cuh"
+
 struct arguments {
     float *out;
     const float *x;
 };
 
+#undef KERNEL
 #define KERNEL(name) extern "C" __global__ void __launch_bounds__(64) name(arguments a)
 #define T threadIdx.x
 #define I (blockIdx.x * 64 + threadIdx.x)
@@ -60,6 +63,49 @@ KERNEL(a_warp_barrier_between_warps)
     s[T] = a.x[I];
     __syncwarp();
     a.out[I] = s[T ^ 32];
+}
+
+/* Each thread copies a chunk, in a group of its own, and reads another warp's. */
+template <int N_SPARED, bool MEETS> DC_INLINE void copy_and_read(const arguments &a)
+{
+    __shared__ float4 s[64];
+    copy_async(__cvta_generic_to_shared(&s[T]), (const float4 *)a.x + T % 32, T < 32);
+    commit_copies();
+    if (!MEETS) __syncthreads();
+    await_copies<N_SPARED>();
+    if (MEETS) __syncthreads();
+    a.out[I] = s[T ^ 32].y;
+}
+
+KERNEL(correct_copy)
+{
+    copy_and_read<0, true>(a);
+}
+
+KERNEL(too_short_a_wait_for_a_copy)
+{
+    copy_and_read<1, true>(a);
+}
+
+KERNEL(a_barrier_before_the_wait)
+{
+    copy_and_read<0, false>(a);
+}
+
+KERNEL(a_bank_conflict)
+{
+    __shared__ float4 s[64];
+    s[T] = {};
+    __syncthreads();
+    a.out[I] = __uint_as_float(load_fragment(__cvta_generic_to_shared(&s[T % 32 * 2])).words[0]);
+}
+
+KERNEL(mma_by_half_a_warp)
+{
+    float c[4] = {};
+    if (T % 32 >= 16) return;
+    multiply_add<DC_BF16>(c, {}, {}, 0);
+    a.out[I] = c[0];
 }
 
 KERNEL(past_the_end)

@@ -11,6 +11,7 @@
 #define EACH_SUITE(X) \
     X(arith)          \
     X(ops)            \
+    X(tensor_cores)   \
     X(text)           \
     X(checkpoint)     \
     X(engine)         \

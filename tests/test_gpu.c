@@ -38,7 +38,7 @@ START_TEST(kernels_match_the_reference_and_fp64)
         OK(dc_cuda_open(&gpu, 0, &err));
         if (c->flags & DC_CASE_VENDOR) OK(gpu->backend->open_vendor(gpu, &err));
         for (dc_dtype dtype = DC_FP32; dtype <= DC_BF16; dtype++)
-            OK(dc_check_case(gpu, c, dtype, &err));
+            if (dc_case_applies(c, gpu, dtype)) OK(dc_check_case(gpu, c, dtype, &err));
         bool is_simulated = gpu->is_simulated;
         dc_device_close(gpu);
         if (!is_simulated) break;
@@ -60,6 +60,37 @@ START_TEST(the_gpu_matches_the_golden_made_on_a_cpu)
                      "cpu");
     for (int run = 0; run < count(c.result, "runs"); run++)
         ck_assert_str_eq(dc_json_string(item(c.result, "runs", run), "observed.backend"), "cuda");
+}
+END_TEST
+
+/* The family is read from the GPU. The simulator is an Ampere unless it is told otherwise. */
+START_TEST(its_tensor_cores_match_the_golden_made_on_a_cpu)
+{
+    dc_device *gpu;
+    setenv("GPUSIM_CAPABILITY", _i ? "90" : "89", 1);
+    OK(dc_cuda_open(&gpu, 0, &err));
+    const char *family = dc_tensor_cores_names[dc_device_family(gpu)];
+    dc_device_close(gpu);
+    command c = detcheck(
+        FORMAT("run '%s' --out out --set engine.backend=cuda --set each.tensor_cores=%s "
+               "--set each.dtype=%s --set vary=null --set engine.batch=2 --set engine.tp=%d",
+               in_project("scenarios/tensor-cores.yaml"), family, _i ? "bf16" : "fp16", 1 + _i));
+    EXITS(c, 0);
+    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "match");
+    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 0), "observed.backend"), "cuda");
+    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 0), "observed.tensor_cores"), family);
+}
+END_TEST
+
+START_TEST(the_kernels_match_the_reference_on_a_hopper_too)
+{
+    dc_device *gpu;
+    setenv("GPUSIM_CAPABILITY", "90", 1);
+    OK(dc_cuda_open(&gpu, 0, &err));
+    ck_assert_int_eq(dc_device_family(gpu), DC_HOPPER);
+    for (const dc_case *c = dc_cases; c < dc_cases + dc_n_cases; c++)
+        if (c->flags & DC_CASE_MMA) OK(dc_check_case(gpu, c, _i, &err));
+    dc_device_close(gpu);
 }
 END_TEST
 
@@ -181,6 +212,12 @@ static const struct {
     { "GPUSIM_MEMORY_MB", "1", "--set engine.batch=999", "cannot allocate 6 MiB: out of memory" },
     { "GPUSIM_DEVICES", "2", "--set engine.tp=3 --set engine.collectives=nccl",
       "NCCL needs a GPU for each of the 3 ranks, and this run has 2" },
+    { "GPUSIM_CAPABILITY", "89", "--set engine.tensor_cores=hopper",
+      "tensor_cores is hopper, but those of gpusim (sm_89) are ampere" },
+    { "GPUSIM_CAPABILITY", "120", "--set engine.tensor_cores=hopper",
+      "are of no family that detcheck knows" },
+    { "GPUSIM_FAULT", "other-tensor-cores", "--set engine.tensor_cores=ampere",
+      "failed the check before its first use" },
     /* These two need NCCL. */
     { "GPUSIM_FAULT", "nccl-hang:9", "--set engine.tp=2 --set engine.timeout=16",
       "still waiting for a collective after 8 s" },
@@ -254,6 +291,7 @@ static void add_common(TCase *tests, const char *why_not, int n_gpus)
         ADD_UNLESS(dc_cases[i].flags & DC_CASE_VENDOR ? no_cublas : why_not,
                    kernels_match_the_reference_and_fp64, i, i + 1);
     ADD_UNLESS(why_not, the_gpu_matches_the_golden_made_on_a_cpu, 0, 9);
+    ADD_UNLESS(why_not, its_tensor_cores_match_the_golden_made_on_a_cpu, 0, 2);
     ADD_UNLESS(why_not, serving_and_tuning_work_on_the_gpu, 0, 1);
     ADD_UNLESS(why_not, the_back_ends_agree_given_the_same_plans, 0, 3);
     ADD_UNLESS(why_not, auto_takes_the_gpu_and_says_why, 0, 1);
@@ -268,6 +306,7 @@ void gpu_suite(TCase *tests)
     const char *why_not = why_no_simulator();
     tcase_add_checked_fixture(tests, use_simulator, NULL);
     add_common(tests, why_not, 4);
+    ADD_UNLESS(why_not, the_kernels_match_the_reference_on_a_hopper_too, DC_FP16, DC_BF16 + 1);
     ADD_UNLESS(why_not, every_simulated_result_says_so, 0, 1);
     ADD_UNLESS(why_not, more_ranks_than_gpus_share_one_and_say_so, 0, 1);
     ADD_UNLESS(why_not, trouble_with_a_gpu_is_an_error_and_never_a_finding, 0,

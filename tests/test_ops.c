@@ -10,7 +10,7 @@ static void check_every_dtype(dc_isa isa, int n_threads, const dc_case *c)
     OK(dc_cpu_open(&device, isa, n_threads, &err));
     if (c->flags & DC_CASE_VENDOR) OK(device->backend->open_vendor(device, &err));
     for (dc_dtype dtype = DC_FP32; dtype <= DC_BF16; dtype++)
-        OK(dc_check_case(device, c, dtype, &err));
+        if (dc_case_applies(c, device, dtype)) OK(dc_check_case(device, c, dtype, &err));
     dc_device_close(device);
 }
 
@@ -41,7 +41,7 @@ START_TEST(another_order_of_summation_is_caught)
     int n_caught = 0;
     dc_error err;
     for (int i = 0; i < dc_n_cases; i++) {
-        if (dc_cases[i].flags & DC_CASE_VENDOR ||
+        if (dc_cases[i].flags & (DC_CASE_VENDOR | DC_CASE_MMA) ||
             dc_check_case(device, &dc_cases[i], DC_FP32, &err) == DC_OK)
             continue;
         ck_assert_str_eq(dc_cases[i].op, "matmul");
@@ -49,6 +49,9 @@ START_TEST(another_order_of_summation_is_caught)
         n_caught++;
     }
     ck_assert_int_ge(n_caught, 5);
+    ck_assert_int_eq(dc_check_briefly(device, (dc_numerics){ 0, DC_FP32 }, false, &err), DC_ERROR);
+    device->ops = honest;
+    ck_assert_int_eq(dc_check_briefly(device, (dc_numerics){ 0, DC_FP32 }, false, &err), DC_OK);
     dc_device_close(device);
 }
 END_TEST

@@ -62,6 +62,10 @@ static const struct {
     { "no_barrier_before_a_write", "a race: no barrier since another thread read" },
     { "no_warp_barrier", "a race" },
     { "a_warp_barrier_between_warps", "a race" },
+    { "too_short_a_wait_for_a_copy", "has not waited for its copy" },
+    { "a_barrier_before_the_wait", "a race" },
+    { "a_bank_conflict", "a bank conflict" },
+    { "mma_by_half_a_warp", "it needs the whole warp" },
     { "past_the_end", "block (1, 0, 0), thread 63: 0x" },
     { "past_the_end", "is out of bounds" },
     { "before_the_start", "is out of bounds" },
@@ -93,6 +97,9 @@ START_TEST(correct_kernels_raise_no_alarm)
     ck_assert_str_eq(launch(planted_ptx, "correct_within_a_warp", 2, 64), "");
     for (int i = 0; i < N; i++)
         ck_assert(out[i] == x[i ^ 3]);
+    ck_assert_str_eq(launch(planted_ptx, "correct_copy", 2, 64), "");
+    for (int i = 0; i < N; i++)
+        ck_assert(out[i] == (i % 64 < 32 ? 0 : x[i % 32 * 4 + 1]));
 }
 END_TEST
 
@@ -164,6 +171,19 @@ START_TEST(nothing_runs_until_something_waits)
     ck_assert(out[5] == x[5]);
 }
 END_TEST
+
+/* Rows of eight halves; the first two of row r are 2r and 2r + 1, and so on with 0x100 more. */
+#define MATRICES                                                                                \
+    ".shared .align 16 .b8 s[512]; .reg .b32 %a, %v<4>; mov.u32 %a, s; mad.lo.s32 %a, %tid.x, " \
+    "16, %a;"                                                                                   \
+    "mad.lo.s32 %v0, %tid.x, 0x20002, 0x10000; add.s32 %v1, %v0, 0x1000100;"                    \
+    "st.shared.v4.u32 [%a], {%v0, %v1, 0, 0}; bar.sync 0;"
+/* Lane `a` has A's register 3 as (0, 2), and lane `b` has B's register 1 as (0, 3). */
+#define PRODUCT(a, b, d)                                                                \
+    ".reg .b32 %x, %y; setp.eq.s32 %q, %tid.x, " #a "; selp.b32 %x, 0x40000000, 0, %q;" \
+    "setp.eq.s32 %q, %tid.x, " #b "; selp.b32 %y, 0x42000000, 0, %q;"                   \
+    "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 " d                              \
+    ", {0, 0, 0, %x}, {0, %y}, {0, 0, 0, 0f3F800000};"
 
 /* Each leaves its result in %d (64 bits), %r (32), %h (16) or %p. Thread 5's is checked. The values
  * are worked out from the manual's definitions. */
@@ -251,6 +271,13 @@ static const struct {
     { "ld.param.u64 %d, [a]; atom.global.add.u32 %r, [%d+400], 3; ld.global.u32 %r, [%d+400]; "
       "mov.u64 %d, 0;",
       96 },
+    /* Thread 5 has row 1, columns 2 and 3; of the transpose, column 1 of rows 2 and 3. */
+    { MATRICES "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {_, _, %r, _}, [%a];", 0x01230122 },
+    { MATRICES "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {_, %r}, [%a];", 0x00170015 },
+    /* Its D[3] is row 9, column 3. Lane 6 has A[9][13], and lane 14 has B[13][3]. */
+    { PRODUCT(6, 14, "{_, _, _, %r}"), 0x40e00000 },
+    { PRODUCT(6, 13, "{_, _, _, %r}"), 0x3f800000 },
+    { PRODUCT(6, 10, "{_, _, %r, _}"), 0x40c00000 },
     { "mov.u32 %r, 0; L: add.s32 %r, %r, 2; setp.lt.u32 %q, %r, %tid.x; @%q bra L;", 6 },
 };
 

@@ -135,7 +135,7 @@ static void multiply(dc_pass *p, const dc_rank *rank, dc_tap_kind out, const flo
     bool by_vendor = p->vendor_matmul;
     if (w->has_tactics) {
         dc_tactic tactic = w->tactics[dc_row_class(rows)];
-        plan = dc_plan_matmul_by(tactic, p->numerics.dtype, rows, w->matrix.k);
+        plan = dc_plan_matmul_by(tactic, p->numerics, rows, w->matrix.k);
         by_vendor = tactic == DC_BY_VENDOR;
     }
     dc_device_matmul(rank->device, args, &plan, by_vendor);

@@ -118,6 +118,8 @@ void dc_note_idle_settings(dc_session *s)
         { "tuning", false, "null", "observed.tactics", "\"usual\"",
           "no run has timed or imported tactics" },
         { "matmul", true, "\"vendor\"", "observed.matmul", "\"own\"", "no run has tuned matmuls" },
+        { "tensor_cores", false, "null", "observed.tensor_cores", "\"none\"",
+          "every matmul is the vendor's" },
         { "collectives", false, "\"auto\"", "observed.ranks", "1", "no run has several ranks" },
         { "prefix_cache", true, "true", "observed.cache_hits", "0",
           "no prompt found a block in the cache" },

@@ -51,7 +51,8 @@ static void check_kernels(tally *total, dc_device *device, bool of_vendor)
         dc_progress_show(dc_cli_progress(), label, (double)i / dc_n_cases);
         dc_error err;
         for (dc_dtype dtype = DC_FP32; dtype <= DC_BF16 && !device->failed; dtype++)
-            count(&own, dc_check_case(device, &dc_cases[i], dtype, &err), &err);
+            if (dc_case_applies(&dc_cases[i], device, dtype))
+                count(&own, dc_check_case(device, &dc_cases[i], dtype, &err), &err);
     }
     conclude(total, label, own);
 }
@@ -129,6 +130,8 @@ static void examine_gpus(tally *total)
                gpu && gpu->is_simulated ? " (SIMULATED)" : "");
         if (!opened(total, st, &err) || !gpu) continue;
         say("", gpu->details);
+        say("tensor cores", dc_device_family(gpu) ? dc_tensor_cores_names[dc_device_family(gpu)]
+                                                  : "of no family that detcheck knows");
         check_kernels(total, gpu, false);
         check_collectives(total, dc_comm_local(gpu, 5));
         check_vendor(total, gpu);

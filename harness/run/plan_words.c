@@ -65,6 +65,8 @@ static void describe(dc_text *out, const dc_plan *plan)
         dc_text_printf(out, "K=%d in one pass", plan->terms);
     else
         dc_text_printf(out, "one fixed order, rounded to %s", dc_dtype_names[plan->dtype]);
+    if (plan->tensor_cores)
+        dc_text_printf(out, ", by %s tensor cores", dc_tensor_cores_names[plan->tensor_cores]);
     if (plan->ranks) describe_reduction(out, plan);
 }
 
@@ -97,6 +99,9 @@ json_t *dc_plan_to_json(const dc_plan *plan)
             json_object_set_new(json, optional[i].key, json_integer(optional[i].value));
     if (plan->op == DC_OP_MATMUL && !plan->vendor.library)
         json_object_set_new(json, "partial_dtype", json_string(dc_dtype_names[plan->partial]));
+    if (plan->tensor_cores)
+        json_object_set_new(json, "tensor_cores",
+                            json_string(dc_tensor_cores_names[plan->tensor_cores]));
     if (plan->ranks)
         json_object_set_new(json, "reduction",
                             json_string(plan->reduction == DC_REDUCE_NCCL ? "nccl" : "ring"));
@@ -111,7 +116,8 @@ static const char *tuning_name(const dc_plan *plan)
 {
     dc_tactic tactic = 0;
     for (; tactic < DC_BY_VENDOR; tactic++) {
-        dc_plan own = dc_plan_matmul_by(tactic, plan->dtype, plan->rows, plan->terms);
+        dc_plan own = dc_plan_matmul_by(tactic, (dc_numerics){ .dtype = plan->dtype }, plan->rows,
+                                        plan->terms);
         if (DC_MIN(own.segment, own.terms) == plan->segment && own.partial == plan->partial) break;
     }
     return tactic < DC_BY_VENDOR || plan->vendor.library ? dc_tactic_names[tactic]
@@ -154,11 +160,21 @@ static void explain_op(dc_text *out, const dc_plan *a, const dc_plan *b, bool we
     }
 }
 
+static const char *adder_of(const dc_plan *plan)
+{
+    static const char *const adders[DC_N_FAMILIES] = { "chains of FMAs", "ampere tensor cores",
+                                                       "hopper tensor cores" };
+    return plan->vendor.library ? "the vendor's library" : adders[plan->tensor_cores];
+}
+
 char *dc_plan_explain(const dc_plan *a, const dc_plan *b, bool were_timed)
 {
     if (a->dtype != b->dtype)
         return dc_format("results were rounded to %s instead of %s", dc_dtype_names[b->dtype],
                          dc_dtype_names[a->dtype]);
+    if (a->tensor_cores != b->tensor_cores)
+        return dc_format("the matmul's products were added by %s instead of %s", adder_of(b),
+                         adder_of(a));
     if (a->ranks != b->ranks)
         return dc_format("the sum over K went from %d part%s to %d; each rank rounds its part to "
                          "%s, and an all-reduce adds them",

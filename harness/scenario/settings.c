@@ -31,6 +31,16 @@ static json_t *dtype_to_json(const void *field)
     return *(const int *)field < 0 ? NULL : json_string(dc_dtype_names[*(const int *)field]);
 }
 
+static dc_status read_tensor_cores(void *field, const dc_node *value, dc_error *err)
+{
+    return dc_node_choice(field, value, "tensor_cores", dc_tensor_cores_names, err);
+}
+
+static json_t *tensor_cores_to_json(const void *field)
+{
+    return *(const int *)field ? json_string(dc_tensor_cores_names[*(const int *)field]) : NULL;
+}
+
 static dc_status read_pin(void *field, const dc_node *value, dc_error *err)
 {
     unsigned *pin = field;
@@ -167,6 +177,8 @@ static const dc_setting table[] = {
     { ENGINE(numerics, engine.tuned), CHOICE, "tuned_ops", WORDS("invariant", "tuned") },
     { ENGINE(pin, engine.pin), OTHER, "tuned_ops", .read = read_pin, pin_to_json },
     { ENGINE(matmul, engine.matmul), CHOICE, "matmul", WORDS("auto", "own", "vendor") },
+    { ENGINE(tensor_cores, engine.tensor_cores), OTHER, "tensor_cores", .read = read_tensor_cores,
+      tensor_cores_to_json, "\"none\"" },
     { ENGINE(autotune, engine.autotune), FLAG, "tactics" },
     { ENGINE(tuning, tuning), OTHER, "tactics", .read = read_tuning, tuning_to_json, "{}" },
     { ENGINE(batch, engine.batch), COUNT, "max_batch", 1, 4096 },

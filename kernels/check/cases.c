@@ -51,16 +51,39 @@ static void try_norm(dc_trial *t, const int *shape)
         dc_oracle_norm(t->exact + r * width, &host);
 }
 
-/* rows, n, k, tuned, first column, bias, all ones (which shows a lost tail of K exactly) */
+enum {
+    ALL_ONES = 1, /* which show a lost tail of K exactly */
+    FULL_BLOCKS,  /* the largest significands, whose sum on Hopper's tensor cores takes 33 bits */
+    CANCELLING,   /* a large product comes and goes, and leaves its truncations in plain sight */
+    HUGE_SUMS,    /* which overflow, in bf16 even before they are rounded */
+};
+
+/* Element i of a row of x, or of a column of w, in place of a random one. */
+static float factor_of(int pattern, float random, size_t i, size_t k, bool is_weight,
+                       dc_dtype dtype)
+{
+    float nearly_two = dtype == DC_FP16 ? 2 - 0x1p-10f : 2 - 0x1p-7f;
+    switch (pattern) {
+    case ALL_ONES: return 1;
+    case FULL_BLOCKS: return is_weight ? -nearly_two : i < 15 ? 0 : i == 15 ? 1 : nearly_two;
+    case CANCELLING: return i == 0 ? 512 : i < k - 1 ? random : is_weight ? -512 : 512;
+    case HUGE_SUMS: return dc_round(random * (dtype == DC_FP16 ? 0x1p7f : 0x1p63f), dtype);
+    default: return random;
+    }
+}
+
+/* rows, n, k, tuned, first column, bias, a pattern of factors or 0 */
 static void try_matmul(dc_trial *t, const int *shape)
 {
     size_t rows = shape[0], n = shape[1], k = shape[2], first = shape[4];
     float *x = dc_trial_values(t, rows * k, 1), *w = dc_trial_values(t, (first + n) * k, 1);
-    for (size_t i = 0; shape[6] && i < DC_MAX(rows, n) * k; i++)
-        x[i % (rows * k)] = w[i % (n * k)] = 1;
+    for (size_t i = 0; shape[6] && i < rows * k; i++)
+        x[i] = factor_of(shape[6], x[i], i % k, k, false, t->dtype);
+    for (size_t i = 0; shape[6] && i < (first + n) * k; i++)
+        w[i] = factor_of(shape[6], w[i], i % k, k, true, t->dtype);
     const float *bias = shape[5] ? dc_trial_values(t, n, 1) : NULL;
-    dc_plan plan =
-        dc_plan_matmul((dc_numerics){ shape[3] ? ~0U : 0, t->dtype }, shape[0], shape[2]);
+    dc_plan plan = dc_plan_matmul((dc_numerics){ shape[3] ? ~0U : 0, t->dtype, t->tensor_cores },
+                                  shape[0], shape[2]);
     float *out = dc_trial_output(t, rows * n);
     dc_matmul_args args = {
         out,          UPLOAD(x, rows * k), UPLOAD(bias, n), .rows = shape[0], .first = shape[4],
@@ -71,7 +94,7 @@ static void try_matmul(dc_trial *t, const int *shape)
     for (size_t i = 0; i < rows * n && !t->device->failed; i++) {
         t->exact[i] =
             dc_oracle_dot(x + i / n * k, w + (first + i % n) * k, bias ? bias[i % n] : 0, &plan);
-        if (shape[6] && (t->dtype == DC_FP32 || k <= 256)) t->exact[i].bound = 0;
+        if (shape[6] == ALL_ONES && (t->dtype == DC_FP32 || k <= 256)) t->exact[i].bound = 0;
     }
 }
 
@@ -284,7 +307,9 @@ enum {
     QUICK = DC_CASE_QUICK,
     EXTREME = DC_CASE_EXTREME,
     TINY = DC_CASE_TINY,
-    VENDOR = DC_CASE_VENDOR
+    VENDOR = DC_CASE_VENDOR,
+    MMA = DC_CASE_MMA,
+    SPREAD = DC_CASE_SPREAD,
 };
 
 const dc_case dc_cases[] = {
@@ -320,12 +345,42 @@ const dc_case dc_cases[] = {
     { "matmul", "the vendor's, one row", try_matmul, { 1, 200, 1000, 1, 0, 1 }, VENDOR },
     { "matmul", "the vendor's, a shard", try_matmul, { 5, 37, 131, 1, 16, 1 }, VENDOR | QUICK },
     { "matmul", "the vendor's, many rows", try_matmul, { 130, 64, 264, 1 }, VENDOR },
-    { "matmul", "the vendor's, all ones", try_matmul, { 2, 16, 255, 1, 0, 0, 1 }, VENDOR | QUICK },
+    { "matmul",
+      "the vendor's, all ones",
+      try_matmul,
+      { 2, 16, 255, 1, 0, 0, ALL_ONES },
+      VENDOR | QUICK },
     { "matmul",
       "the vendor's, all ones, a long K",
       try_matmul,
-      { 8, 32, 11008 + 8, 1, 0, 0, 1 },
+      { 8, 32, 11008 + 8, 1, 0, 0, ALL_ONES },
       VENDOR },
+    { "mma", "one element", try_matmul, { 1, 1, 1 }, MMA },
+    { "mma", "an empty K", try_matmul, { 3, 20, 0, 1, 0, 1 }, MMA },
+    { "mma", "one row, K just past a segment", try_matmul, { 1, 37, 257, 0, 16, 1 }, MMA | QUICK },
+    { "mma", "one row, many segments", try_matmul, { 1, 70, 1299 }, MMA },
+    { "mma", "small tiles", try_matmul, { 35, 67, 263, 0, 32, 1 }, MMA },
+    { "mma", "one large tile", try_matmul, { 97, 65, 17 }, MMA | QUICK },
+    { "mma", "large tiles", try_matmul, { 129, 65, 259, 0, 48, 1 }, MMA },
+    { "mma", "4 K-splits", try_matmul, { 3, 50, 301, 1, 0, 1 }, MMA },
+    { "mma", "2 K-splits in place", try_matmul, { 6, 40, 70, 1 }, MMA },
+    { "mma", "2 K-splits in place, within a block", try_matmul, { 33, 20, 70, 1 }, MMA },
+    { "mma", "one pass", try_matmul, { 64, 17, 300, 1 }, MMA },
+    { "mma", "all ones", try_matmul, { 2, 16, 255, 0, 0, 0, ALL_ONES }, MMA },
+    { "mma", "full blocks", try_matmul, { 2, 16, 32, 0, 0, 0, FULL_BLOCKS }, MMA },
+    { "mma", "a sum that cancels", try_matmul, { 5, 20, 50, 0, 0, 0, CANCELLING }, MMA | QUICK },
+    { "mma",
+      "a sum that cancels, large tiles",
+      try_matmul,
+      { 97, 133, 35, 0, 0, 0, CANCELLING },
+      MMA },
+    { "mma", "factors of all sizes", try_matmul, { 30, 60, 40 }, MMA | SPREAD },
+    { "mma", "subnormal sums", try_matmul, { 7, 70, 300 }, MMA | TINY },
+    { "mma", "overflow", try_matmul, { 9, 40, 100, 0, 0, 0, HUGE_SUMS }, MMA | EXTREME },
+    { "mma", "extreme values", try_matmul, { 40, 70, 41, 0, 0, 1 }, MMA | EXTREME },
+    { "mma", "by experts", dc_try_expert_matmul, { 5, 3, 2, 9, 20, 1 }, MMA | QUICK },
+    { "mma", "by experts, one token", dc_try_expert_matmul, { 1, 9, 3, 21, 300, 1 }, MMA },
+    { "mma", "by experts, several tiles each", dc_try_expert_matmul, { 40, 3, 3, 70, 40, 0 }, MMA },
     { "rope", "whole heads", try_rope, { 33, 5, 64, 32 }, 0 },
     { "rope", "part of each head", try_rope, { 3, 2, 20, 5 }, QUICK },
     { "rope", "extreme values", try_rope, { 30, 3, 40, 20 }, EXTREME },

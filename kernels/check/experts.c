@@ -57,7 +57,8 @@ void dc_try_expert_matmul(dc_trial *t, const int *shape)
     const float *experts = random_experts(t, shape[0], shape[1], shape[2]);
     const float *x = dc_trial_values(t, rows / fan * k, 1),
                 *w = dc_trial_values(t, shape[1] * padded * k, 1);
-    dc_plan plan = dc_plan_matmul((dc_numerics){ 0, t->dtype }, (int)rows, shape[4]);
+    dc_plan plan =
+        dc_plan_matmul((dc_numerics){ 0, t->dtype, t->tensor_cores }, (int)rows, shape[4]);
     dc_matmul_args args = { dc_trial_output(t, rows * n), .rows = (int)rows, .n = shape[3],
                             .n_experts = shape[1], .fan = fan };
     args.x = UPLOAD(x, rows / fan * k);

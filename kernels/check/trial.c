@@ -2,6 +2,8 @@
 
 #include "kernels/cpu/cpu.h"
 
+#include <assert.h>
+
 enum { GUARD_WORDS = 64 }; /* after the output, to catch a kernel that writes past its end */
 
 void *dc_trial_host(dc_trial *trial, size_t count, size_t size)
@@ -19,6 +21,7 @@ float *dc_trial_values(dc_trial *trial, size_t count, float amplitude)
     float *values = dc_trial_host(trial, count, sizeof *values);
     for (size_t i = 0; i < count; i++) {
         float x = (float)dc_random_int(&trial->random, -(1 << 23), 1 << 23) * 0x1p-23f * amplitude;
+        if (trial->flags & DC_CASE_SPREAD) x = ldexpf(x, -dc_random_int(&trial->random, 0, 24));
         if (trial->flags & DC_CASE_EXTREME && dc_random_int(&trial->random, 0, 199) == 0)
             x = extremes[dc_random_int(&trial->random, 0, DC_COUNT(extremes) - 1)];
         values[i] = dc_round(x, trial->dtype);
@@ -95,9 +98,10 @@ static dc_status judge(const dc_trial *trial, const float *got, const float *wan
     return DC_OK;
 }
 
-dc_status dc_check_case(dc_device *device, const dc_case *c, dc_dtype dtype, dc_error *err)
+static dc_status try_case(dc_device *device, const dc_case *c, dc_dtype dtype,
+                          dc_tensor_cores family, dc_error *err)
 {
-    dc_trial tested = { .device = device, .dtype = dtype, .flags = c->flags, .random = { 1 } };
+    dc_trial tested = { device, dtype, family, c->flags, .random = { 1 } };
     dc_trial reference = tested;
     DC_TRY(dc_cpu_open(&reference.device, DC_ISA_SCALAR, 1, err));
     const float *got = run(&tested, c),
@@ -106,9 +110,38 @@ dc_status dc_check_case(dc_device *device, const dc_case *c, dc_dtype dtype, dc_
     if (st == DC_OK) st = dc_device_wait(reference.device, err);
     if (st == DC_OK) st = judge(&tested, got, want, err);
     if (st != DC_OK)
-        dc_error_set(err, "%s (%s, %s): %s", c->op, c->name, dc_dtype_names[dtype], err->message);
+        dc_error_set(err, "%s (%s, %s%s%s): %s", c->op, c->name, dc_dtype_names[dtype],
+                     family ? ", " : "", family ? dc_tensor_cores_names[family] : "", err->message);
     release(&tested);
     release(&reference);
     dc_device_close(reference.device);
     return st;
+}
+
+bool dc_case_applies(const dc_case *c, const dc_device *device, dc_dtype dtype)
+{
+    return !(c->flags & DC_CASE_MMA) || (dtype != DC_FP32 && device->families);
+}
+
+dc_status dc_check_case(dc_device *device, const dc_case *c, dc_dtype dtype, dc_error *err)
+{
+    assert(dc_case_applies(c, device, dtype));
+    if (!(c->flags & DC_CASE_MMA)) return try_case(device, c, dtype, DC_NO_TENSOR_CORES, err);
+    for (dc_tensor_cores family = DC_AMPERE; family < DC_N_FAMILIES; family++)
+        if (dc_device_has(device, family)) DC_TRY(try_case(device, c, dtype, family, err));
+    return DC_OK;
+}
+
+dc_status dc_check_briefly(dc_device *device, dc_numerics numerics, bool with_vendor, dc_error *err)
+{
+    for (const dc_case *c = dc_cases; c < dc_cases + dc_n_cases; c++) {
+        dc_tensor_cores family =
+            c->flags & DC_CASE_MMA ? numerics.tensor_cores : DC_NO_TENSOR_CORES;
+        bool is_used =
+            c->flags & DC_CASE_MMA ? family : with_vendor || !(c->flags & DC_CASE_VENDOR);
+        if (c->flags & DC_CASE_QUICK && is_used)
+            DC_TRY(try_case(device, c, numerics.dtype, family, err));
+    }
+    device->n_shared_calls = 0; /* that is evidence about a run */
+    return DC_OK;
 }

@@ -11,6 +11,7 @@
 struct dc_trial {
     dc_device *device;
     dc_dtype dtype;
+    dc_tensor_cores tensor_cores;
     unsigned flags;
     dc_random random;
     DC_LIST(void *) host_memory, device_memory;

@@ -8,7 +8,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-const char *const dc_isa_names[] = { "auto", "scalar", "avx2", "avx512", "avx512bf16", NULL };
+const char *const dc_isa_names[] = {
+    "auto", "scalar", "avx2", "avx512", "avx512bf16", "neon", NULL
+};
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, MIN_PIECE_COST = 8192, MAX_DEFAULT_THREADS = 16 };
 
@@ -80,6 +82,8 @@ static const dc_ops *kernels_for(dc_isa isa)
     if (isa == DC_ISA_AVX512 && avx512) return &dc_ops_avx512;
     if (isa == DC_ISA_AVX512BF16 && avx512 && __builtin_cpu_supports("avx512bf16"))
         return &dc_ops_avx512bf16;
+#elif defined(__aarch64__)
+    if (isa == DC_ISA_NEON) return &dc_ops_neon;
 #endif
     return isa == DC_ISA_SCALAR ? &dc_ops_scalar : NULL;
 }
@@ -125,7 +129,7 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
                                         .vendor_matmul = dc_openblas_matmul };
     *out = NULL;
     if (isa == DC_ISA_AUTO)
-        for (isa = DC_ISA_AVX512BF16; !kernels_for(isa);)
+        for (isa = DC_ISA_NEON; !kernels_for(isa);)
             isa--;
     if (!kernels_for(isa)) return dc_fail(err, "this processor lacks %s", dc_isa_names[isa]);
     if (n_threads == 0) n_threads = default_threads();
@@ -137,7 +141,8 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
     cpu->pool = pool;
     cpu->device = (dc_device){ .backend = &backend,
                                .ops = kernels_for(isa),
-
+                               .families = 1U << DC_AMPERE | 1U << DC_HOPPER,
+                               .is_unproven = isa == DC_ISA_NEON,
                                .n_threads = n_threads };
     snprintf(cpu->device.kernels, sizeof cpu->device.kernels, "%s", dc_isa_names[isa]);
     read_processor_name(cpu->device.name, sizeof cpu->device.name);

@@ -4,7 +4,14 @@
 
 #include "kernels/device.h"
 
-typedef enum { DC_ISA_AUTO, DC_ISA_SCALAR, DC_ISA_AVX2, DC_ISA_AVX512, DC_ISA_AVX512BF16 } dc_isa;
+typedef enum {
+    DC_ISA_AUTO,
+    DC_ISA_SCALAR,
+    DC_ISA_AVX2,
+    DC_ISA_AVX512,
+    DC_ISA_AVX512BF16,
+    DC_ISA_NEON
+} dc_isa;
 
 extern const char *const dc_isa_names[]; /* NULL ends it */
 

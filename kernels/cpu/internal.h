@@ -17,7 +17,7 @@ typedef struct {
     DC_LIST(dc_plain_copy) plain_copies; /* for OpenBLAS */
 } dc_cpu;
 
-extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16;
+extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16, dc_ops_neon;
 
 /* Runs `work` over [0, n), on several threads if that pays. An item costs about as much as
  * `item_cost` elements of an addition. */

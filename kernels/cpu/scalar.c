@@ -49,13 +49,32 @@ static void scalar_norm(dc_device *device, const dc_norm_args *a)
         norm_row(a->out + r * a->width, a->x + r * a->width, a);
 }
 
+static float fma_chain(const float *x, int column, int begin, int end, const dc_matmul_args *a)
+{
+    float chain = 0.0f;
+    for (int k = begin; k < end; k++)
+        chain = fmaf(x[k], weight_at(&a->w, column, k), chain);
+    return chain;
+}
+
+static float mma_chain(const float *x, int column, int begin, int end, const dc_matmul_args *a)
+{
+    float chain = 0.0f, w[DC_MAX_MMA_BLOCK];
+    for (int k = begin; k < end; k += DC_MAX_MMA_BLOCK) {
+        int n = DC_MIN(DC_MAX_MMA_BLOCK, end - k);
+        for (int i = 0; i < n; i++)
+            w[i] = weight_at(&a->w, column, k + i);
+        chain = dc_mma(chain, x + k, w, n, a->w.dtype, a->tensor_cores);
+    }
+    return chain;
+}
+
 static float dot(const float *x, int column, const dc_matmul_args *a)
 {
     float total = 0.0f;
     for (int start = 0; start < a->w.k; start += a->segment) {
-        float chain = 0.0f;
-        for (int k = start; k < DC_MIN(start + a->segment, a->w.k); k++)
-            chain = fmaf(x[k], weight_at(&a->w, column, k), chain);
+        int end = DC_MIN(start + a->segment, a->w.k);
+        float chain = (a->tensor_cores ? mma_chain : fma_chain)(x, column, start, end, a);
         total = dc_round(total + dc_round(chain, a->partial), a->partial);
     }
     return total;

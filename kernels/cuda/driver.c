@@ -9,6 +9,7 @@ DC_EMBED(dc_image_attention, DC_IMAGES "/attention.fatbin");
 DC_EMBED(dc_image_elements, DC_IMAGES "/elements.fatbin");
 DC_EMBED(dc_image_experts, DC_IMAGES "/experts.fatbin");
 DC_EMBED(dc_image_matmul, DC_IMAGES "/matmul.fatbin");
+DC_EMBED(dc_image_mma, DC_IMAGES "/mma.fatbin");
 DC_EMBED(dc_image_rows, DC_IMAGES "/rows.fatbin");
 
 enum { OLDEST_CAPABILITY = 8 };
@@ -128,7 +129,8 @@ static void load_kernels(dc_gpu *gpu)
     static const char *const names[] = { DC_EACH_PLAIN_KERNEL(PLAIN_NAME)
                                              DC_EACH_TYPED_KERNEL(TYPED_NAMES) };
     const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_elements,
-                                               dc_image_experts, dc_image_matmul, dc_image_rows };
+                                               dc_image_experts,   dc_image_matmul,
+                                               dc_image_mma,       dc_image_rows };
     for (int i = 0; i < DC_N_MODULES; i++)
         if (!DC_CU(gpu, cuModuleLoadData, &gpu->modules[i], images[i])) return;
     for (int k = 0; k < DC_N_KERNELS; k++) {
@@ -147,6 +149,12 @@ static int attribute(dc_gpu *gpu, CUdevice_attribute which)
     return value;
 }
 
+/* Ada's tensor cores sum as Ampere's do, and the B200's as Hopper's. Later ones are not known. */
+static unsigned families_of(int major)
+{
+    return major == 8 ? 1U << DC_AMPERE : major == 9 || major == 10 ? 1U << DC_HOPPER : 0;
+}
+
 static dc_status start(dc_gpu *gpu, int ordinal, dc_error *err)
 {
     dc_device *device = &gpu->device;
@@ -156,6 +164,7 @@ static dc_status start(dc_gpu *gpu, int ordinal, dc_error *err)
                  "cuDeviceGetName");
     dc_gpu_check(gpu, dc_cu.cuDeviceTotalMem(&memory, gpu->handle), "cuDeviceTotalMem");
     int major = attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    device->families = families_of(major);
     snprintf(device->kernels, sizeof device->kernels, "sm_%d%d", major,
              attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
     snprintf(device->details, sizeof device->details,
@@ -190,9 +199,11 @@ dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err)
     *out = NULL;
     DC_TRY(dc_cuda_count(&(int){ 0 }, err));
     dc_gpu *gpu = dc_alloc(1, sizeof *gpu);
-    gpu->device = (dc_device){
-        .backend = &backend, .ops = &dc_ops_cuda, .n_threads = 1, .is_simulated = dc_cu.is_simulated
-    };
+    gpu->device = (dc_device){ .backend = &backend,
+                               .ops = &dc_ops_cuda,
+                               .n_threads = 1,
+                               .is_unproven = true,
+                               .is_simulated = dc_cu.is_simulated };
     dc_status st = start(gpu, ordinal, err);
     if (st == DC_OK)
         *out = &gpu->device;

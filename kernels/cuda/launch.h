@@ -24,6 +24,8 @@ enum {
     DC_SMALL_TILE_THREADS = 128,
     DC_LARGE_TILE = 128,
     DC_LARGE_TILE_THREADS = 256,
+
+    DC_MMA_CHUNK = 8, /* 16-bit elements that move together */
 };
 
 /* Split-K: one kernel computes each segment's chains, and the next adds them in order. */
@@ -39,6 +41,15 @@ typedef struct {
     dc_matmul_args matmul;
     int *order;
 } dc_grouped_args;
+
+/* A matmul on tensor cores, whose tiles have the shapes of those on CUDA cores. */
+typedef struct {
+    dc_matmul_args matmul;
+    void *x; /* matmul.x in the dtype: [x_rows][x_chunks * DC_MMA_CHUNK], padded with zeros */
+    int x_rows, x_chunks;
+    const int *order; /* as in dc_grouped_args, or NULL */
+    float *chains;    /* as in dc_split_args, with a segment for each blockIdx.z; or NULL */
+} dc_mma_args;
 
 /* Columns [first, first + n) of `to`, from [n][to.k]. Columns from n up to `n_padded` are zeroed.
  */
@@ -59,12 +70,14 @@ typedef struct {
     dc_dtype dtype;
 } dc_cast_args;
 
-/* Each is called NAME_kernel. Those of the second list exist once a dtype: NAME_fp32_kernel. */
+/* Each is called NAME_kernel. Those of the second list exist once a dtype: NAME_fp32_kernel.
+ * Tensor cores have no fp32, so theirs are listed one by one. */
 /* clang-format off */
 #define DC_EACH_PLAIN_KERNEL(X) \
     X(embed) X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
     X(fingerprint) X(add_chains) X(transpose) X(narrow) X(widen) \
-    X(select_experts) X(weigh_experts) X(first_use) X(combine) X(group_rows)
+    X(select_experts) X(weigh_experts) X(first_use) X(combine) X(group_rows) \
+    X(pack_x) X(mma_small_fp16) X(mma_small_bf16) X(mma_large_fp16) X(mma_large_bf16)
 #define DC_EACH_TYPED_KERNEL(X) \
     X(gemv_1) X(gemv_4) X(gemm_small) X(gemm_large) X(gemm_grouped) X(attention)
 /* clang-format on */

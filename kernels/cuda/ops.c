@@ -1,7 +1,7 @@
 /* The op table: each op's kernel and grid. Nothing here waits for the GPU. */
 #include "kernels/cuda/internal.h"
 
-enum { STAGING_SIZE = 64 << 20 };
+enum { STAGING_SIZE = 64 << 20, ENOUGH_BLOCKS = 256 };
 
 typedef struct {
     size_t x, y, z;
@@ -61,33 +61,94 @@ static void launch_gemv(dc_device *device, const dc_matmul_args *a)
     launch_flat(device, DC_KERNEL_add_chains, n_outputs, &split);
 }
 
+/* The most small tiles that the rows can fill. */
+static size_t count_row_tiles(const dc_matmul_args *a)
+{
+    return a->experts ? DC_MIN(a->rows / DC_SMALL_TILE_ROWS + a->n_experts, a->rows)
+                      : DC_CEIL_DIV(a->rows, DC_SMALL_TILE_ROWS);
+}
+
+static size_t order_size(const dc_matmul_args *a)
+{
+    return a->experts ? count_row_tiles(a) * DC_SMALL_TILE_ROWS * sizeof(int) : 0;
+}
+
+static void group_rows(dc_device *device, const dc_grouped_args *grouped)
+{
+    dc_device_fill(device, grouped->order, 0xff, order_size(&grouped->matmul));
+    launch(device, DC_KERNEL_group_rows, (grid){ 1, 1, 1 }, grouped->matmul.n_experts, grouped);
+}
+
+static grid small_tiles(const dc_matmul_args *a)
+{
+    return (grid){ count_row_tiles(a), DC_CEIL_DIV(a->n, DC_SMALL_TILE_COLUMNS), 1 };
+}
+
+static grid large_tiles(const dc_matmul_args *a)
+{
+    return (grid){ DC_CEIL_DIV(a->rows, DC_LARGE_TILE), DC_CEIL_DIV(a->n, DC_LARGE_TILE), 1 };
+}
+
+static bool fills_large_tiles(const dc_matmul_args *a)
+{
+    return !a->experts && a->rows > 3 * DC_SMALL_TILE_ROWS && a->n > DC_SMALL_TILE_COLUMNS;
+}
+
 static void launch_grouped(dc_device *device, const dc_matmul_args *a)
 {
-    size_t n_tiles = a->rows / DC_SMALL_TILE_ROWS + a->n_experts,
-           size = n_tiles * DC_SMALL_TILE_ROWS * sizeof(int);
-    dc_grouped_args grouped = { *a, dc_buffer_reserve(device, &((dc_gpu *)device)->scratch, size) };
-    dc_device_fill(device, grouped.order, 0xff, size);
-    launch(device, DC_KERNEL_group_rows, (grid){ 1, 1, 1 }, a->n_experts, &grouped);
-    launch(device, DC_KERNEL_gemm_grouped + a->w.dtype,
-           (grid){ n_tiles, DC_CEIL_DIV(a->n, DC_SMALL_TILE_COLUMNS), 1 }, DC_SMALL_TILE_THREADS,
+    dc_grouped_args grouped = { *a, dc_buffer_reserve(device, &((dc_gpu *)device)->scratch,
+                                                      order_size(a)) };
+    group_rows(device, &grouped);
+    launch(device, DC_KERNEL_gemm_grouped + a->w.dtype, small_tiles(a), DC_SMALL_TILE_THREADS,
            &grouped);
+}
+
+/* Tensor cores sum in a way of their own, so they take a single row too. Where few rows make too
+ * few tiles to keep the memory busy, each segment gets blocks of its own. */
+static void launch_mma(dc_device *device, const dc_matmul_args *a)
+{
+    bool is_large = fills_large_tiles(a), is_fp16 = a->w.dtype == DC_FP16;
+    grid tiles = is_large ? large_tiles(a) : small_tiles(a);
+    dc_split_args split = { *a, .n_segments = DC_CEIL_DIV(a->w.k, a->segment) };
+    if (a->rows <= DC_SMALL_TILE_ROWS && tiles.x * tiles.y < ENOUGH_BLOCKS)
+        tiles.z = DC_MAX(split.n_segments, 1);
+
+    dc_mma_args mma = { *a, .x_rows = a->experts ? a->rows / a->fan : a->rows,
+                        .x_chunks = DC_CEIL_DIV(a->w.k, DC_MMA_CHUNK) };
+    size_t n_chunks = (size_t)mma.x_rows * mma.x_chunks, n_outputs = (size_t)a->rows * a->n;
+    size_t order_at = n_chunks * DC_MMA_CHUNK * sizeof(uint16_t),
+           chains_at = order_at + order_size(a),
+           end = chains_at + (tiles.z > 1 ? tiles.z * n_outputs * sizeof(float) : 0);
+    char *scratch = mma.x = dc_buffer_reserve(device, &((dc_gpu *)device)->scratch, end);
+    if (!scratch) return;
+    if (tiles.z > 1) mma.chains = split.chains = (float *)(scratch + chains_at);
+    if (a->experts) {
+        dc_grouped_args grouped = { *a, (int *)(scratch + order_at) };
+        group_rows(device, &grouped);
+        mma.order = grouped.order;
+    }
+    launch_flat(device, DC_KERNEL_pack_x, n_chunks, &mma);
+    if (is_large)
+        launch(device, is_fp16 ? DC_KERNEL_mma_large_fp16 : DC_KERNEL_mma_large_bf16, tiles,
+               DC_LARGE_TILE_THREADS, &mma);
+    else
+        launch(device, is_fp16 ? DC_KERNEL_mma_small_fp16 : DC_KERNEL_mma_small_bf16, tiles,
+               DC_SMALL_TILE_THREADS, &mma);
+    if (mma.chains) launch_flat(device, DC_KERNEL_add_chains, n_outputs, &split);
 }
 
 static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
 {
-    if (a->rows <= (a->experts ? 2 * a->n_experts : DC_GEMV_MAX_ROWS))
+    if (a->tensor_cores)
+        launch_mma(device, a);
+    else if (a->rows <= (a->experts ? 2 * a->n_experts : DC_GEMV_MAX_ROWS))
         launch_gemv(device, a);
     else if (a->experts)
         launch_grouped(device, a);
-    else if (a->rows > 3 * DC_SMALL_TILE_ROWS && a->n > DC_SMALL_TILE_COLUMNS)
-        launch(device, DC_KERNEL_gemm_large + a->w.dtype,
-               (grid){ DC_CEIL_DIV(a->rows, DC_LARGE_TILE), DC_CEIL_DIV(a->n, DC_LARGE_TILE), 1 },
-               DC_LARGE_TILE_THREADS, a);
+    else if (fills_large_tiles(a))
+        launch(device, DC_KERNEL_gemm_large + a->w.dtype, large_tiles(a), DC_LARGE_TILE_THREADS, a);
     else
-        launch(device, DC_KERNEL_gemm_small + a->w.dtype,
-               (grid){ DC_CEIL_DIV(a->rows, DC_SMALL_TILE_ROWS),
-                       DC_CEIL_DIV(a->n, DC_SMALL_TILE_COLUMNS), 1 },
-               DC_SMALL_TILE_THREADS, a);
+        launch(device, DC_KERNEL_gemm_small + a->w.dtype, small_tiles(a), DC_SMALL_TILE_THREADS, a);
 }
 
 static void cuda_attention(dc_device *device, const dc_attention_args *a)

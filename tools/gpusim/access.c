@@ -1,6 +1,7 @@
-/* Loads, stores and atomics, each checked for bounds and alignment. In shared memory, a read of a
- * word that the block never wrote is a fault, and so are two threads' accesses to one word, one of
- * them a write, with no barrier between: whatever order the warps happened to run in. */
+/* Loads, stores, copies and atomics, each checked for bounds and alignment. In shared memory, a
+ * read of a word that the block never wrote is a fault, and so are two threads' accesses to one
+ * word, one of them a write, with no barrier between: whatever order the warps happened to run in.
+ * An asynchronous copy writes all the time from its start until its thread waits for it. */
 #include "tools/gpusim/memory.h"
 #include "tools/gpusim/warp.h"
 
@@ -62,8 +63,18 @@ static bool is_unordered(const access *earlier, const warp *w, uint32_t lane)
            (earlier->warp_epoch == w->epoch && earlier->lane != (int)lane);
 }
 
+static void check_no_copy(const shared_word *word, const warp *w, const instruction *in,
+                          uint32_t lane)
+{
+    if (word->copy_epoch >= w->block->first_epoch)
+        warp_fault(w, in, (int)lane, CUDA_ERROR_LAUNCH_FAILED,
+                   "a race: thread %d has not waited for its copy to this shared word",
+                   word->write.warp * WARP + word->write.lane);
+}
+
 static uint32_t read_shared(shared_word *word, const warp *w, const instruction *in, uint32_t lane)
 {
+    check_no_copy(word, w, in, lane);
     if (word->write.epoch < w->block->first_epoch)
         warp_fault(w, in, (int)lane, CUDA_ERROR_LAUNCH_FAILED,
                    "it reads uninitialised shared memory");
@@ -83,6 +94,7 @@ static uint32_t read_shared(shared_word *word, const warp *w, const instruction 
 static void write_shared(shared_word *word, uint32_t value, const warp *w, const instruction *in,
                          uint32_t lane)
 {
+    check_no_copy(word, w, in, lane);
     bool after_write = is_unordered(&word->write, w, lane);
     if (after_write || is_unordered(&word->read, w, lane))
         warp_fault(w, in, (int)lane, CUDA_ERROR_LAUNCH_FAILED,
@@ -162,6 +174,97 @@ void run_store(warp *w, const instruction *in)
                 memcpy(bytes[lane] + i * size, &x, size);
             else
                 write_shared(word + i, (uint32_t)x, w, in, lane);
+        }
+    }
+}
+
+enum { CHUNK_WORDS = 4, CHUNK_SIZE = 16 };
+
+/* cp.async [to], [from], size, size of the source. Without a source, it writes zeros. */
+void run_copy_async(warp *w, const instruction *in)
+{
+    warp reading = { w->block, w->index, w->registers };
+    EACH_ENABLED(lane, w)
+    {
+        uint32_t size = source(w, in, 2)->low[lane],
+                 n_read = in->n_from > 3 ? source(w, in, 3)->low[lane] : size;
+        if (size != CHUNK_SIZE || (n_read && n_read != size))
+            warp_fault(w, in, (int)lane, CUDA_ERROR_NOT_SUPPORTED,
+                       "only copies of 16 bytes, or of 16 zeros, are simulated");
+        reading.enabled |= (uint32_t)(n_read > 0) << lane;
+    }
+    unsigned char *bytes[WARP] = { 0 };
+    instruction load = { .from = { in->from[1] }, .spelling = in->spelling, .line = in->line };
+    locate(bytes, &reading, &load, CHUNK_SIZE);
+    EACH_ENABLED(lane, w)
+    {
+        shared_word *to = locate_shared(w, in, lane, CHUNK_SIZE);
+        for (size_t i = 0; i < CHUNK_WORDS; i++) {
+            write_shared(to + i, bytes[lane] ? read_bytes(bytes[lane] + 4 * i, 4) : 0, w, in, lane);
+            to[i].copy_epoch = w->block->epoch;
+        }
+        DC_PUSH(w->copies, (async_copy){ to, lane, w->n_groups[lane] });
+    }
+}
+
+void run_commit_copies(warp *w, const instruction *in)
+{
+    EACH_LANE (lane)
+        w->n_groups[lane] += HAS(w->enabled, lane);
+}
+
+/* Other threads need a barrier after this, as after any write. */
+void run_await_copies(warp *w, const instruction *in)
+{
+    uint32_t n_spared = source(w, in, 0)->low[0];
+    int n_left = 0;
+    for (int i = 0; i < w->copies.n; i++) {
+        async_copy copy = w->copies.at[i];
+        if (!HAS(w->enabled, copy.lane) || w->n_groups[copy.lane] - copy.group <= n_spared) {
+            w->copies.at[n_left++] = copy;
+            continue;
+        }
+        for (shared_word *word = copy.to; word < copy.to + CHUNK_WORDS; word++) {
+            word->copy_epoch = 0;
+            write_shared(word, word->value, w, in, copy.lane);
+        }
+    }
+    w->copies.n = n_left;
+}
+
+/* The 8 by 8 halves whose rows the lanes from `first` on point to. A bank conflict is a fault,
+ * since nothing else would tell of it without a GPU. */
+static void read_matrix(uint16_t (*out)[8], const warp *w, const instruction *in, uint32_t first)
+{
+    uint32_t banks = 0;
+    for (uint32_t lane = first; lane < first + 8; lane++) {
+        shared_word *row = locate_shared(w, in, lane, CHUNK_SIZE);
+        uint32_t words[CHUNK_WORDS], bank = 1U << (row - w->block->shared) / CHUNK_WORDS % 8;
+        if (banks & bank)
+            warp_fault(w, in, (int)lane, CUDA_ERROR_NOT_SUPPORTED,
+                       "a bank conflict, which is correct but slow");
+        banks |= bank;
+        for (int i = 0; i < CHUNK_WORDS; i++)
+            words[i] = read_shared(row + i, w, in, lane);
+        memcpy(out[lane - first], words, sizeof words);
+    }
+}
+
+/* ldmatrix: of each matrix, or of its transpose, four lanes in turn get a row. */
+void run_load_matrices(warp *w, const instruction *in)
+{
+    if (!warp_align(w, in)) return;
+    bool transposes = strstr(in->spelling, ".trans");
+    uint16_t matrices[4][8][8];
+    for (int i = 0; i < in->n_to; i++)
+        read_matrix(matrices[i], w, in, 8 * i);
+    for (int i = 0; i < in->n_to; i++) {
+        uint16_t(*m)[8] = matrices[i];
+        EACH_LANE (lane) {
+            int row = lane / 4, column = lane % 4 * 2;
+            uint32_t low = transposes ? m[column][row] : m[row][column],
+                     high = transposes ? m[column + 1][row] : m[row][column + 1];
+            w->registers[in->to[i].row].low[lane] = high << 16 | low;
         }
     }
 }

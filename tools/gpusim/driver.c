@@ -98,6 +98,11 @@ static long from_environment(const char *name, long fallback)
     return value && *value ? strtol(value, NULL, 10) : fallback;
 }
 
+static int capability(void)
+{
+    return (int)from_environment("GPUSIM_CAPABILITY", 80);
+}
+
 CUresult cuInit(unsigned flags)
 {
     sim.n_devices = (int)DC_MIN(from_environment("GPUSIM_DEVICES", 4), MAX_DEVICES);
@@ -151,10 +156,9 @@ CUresult cuDeviceTotalMem(size_t *size, CUdevice device)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     REQUIRE_DEVICE(device);
-    int capability = (int)from_environment("GPUSIM_CAPABILITY", 80);
     switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capability / 10; break;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability % 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = capability() / 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = capability() % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 1; break;
     default:
         return gpusim_fail(CUDA_ERROR_NOT_SUPPORTED, "attribute %d is not simulated", attribute);
@@ -402,8 +406,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     REQUIRE(params && !extra && !dynamic_shared, CUDA_ERROR_NOT_SUPPORTED,
             "%s: that kind of launch is not simulated", k->name);
 
+    bool is_hopper = (capability() >= 90) != dc_streq(getenv("GPUSIM_FAULT"), "other-tensor-cores");
     queued_launch *q = dc_alloc(1, sizeof *q + k->param_size);
-    q->launch = (launch){ k, stream->device, { grid_x, grid_y, grid_z }, { x, y, z }, q->params };
+    q->launch = (launch){ k,           stream->device, { grid_x, grid_y, grid_z },
+                          { x, y, z }, q->params,      is_hopper };
     memcpy(q->params, params[0], k->param_size);
     gpusim_enqueue(stream, run_launch, q);
     sim.counts.launches++;

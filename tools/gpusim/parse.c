@@ -132,7 +132,8 @@ static dc_status read_operands(operand *list, int *n, int limit, parser *p, inst
     } while (accept(p, is_vector ? "," : "|"));
     uint64_t offset = 0;
     if (is_address && accept(p, "+")) DC_TRY(read_number(&offset, p));
-    if (is_address) in->offset = (int64_t)offset;
+    if (offset && *n > 1) return dc_fail(p->err, "only the first address can have an offset");
+    if (offset) in->offset = (int64_t)offset;
     return is_address ? expect(p, "]") : is_vector ? expect(p, "}") : DC_OK;
 }
 
@@ -152,7 +153,8 @@ static dc_status read_instruction(parser *p)
         define(&p->branches, p->token, p->k->code.n, 0);
         next(p);
     } else if (strcmp(p->token, ";") != 0) {
-        bool has_result = p->token[0] != '[' && !dc_starts_with(in.spelling, "bar.");
+        bool has_result = p->token[0] != '[' && !dc_starts_with(in.spelling, "bar.") &&
+                          !dc_starts_with(in.spelling, "cp.");
         if (has_result) DC_TRY(read_operands(in.to, &in.n_to, DC_COUNT(in.to), p, &in));
         for (bool first = !has_result; first || accept(p, ","); first = false)
             DC_TRY(read_operands(in.from, &in.n_from, MAX_OPERANDS, p, &in));

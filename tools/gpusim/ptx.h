@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { WARP = 32, MAX_OPERANDS = 5 };
+enum { WARP = 32, MAX_OPERANDS = 10 };
 
 /* One register of a whole warp. A value narrower than 64 bits lives in `low`, and a predicate is a
  * mask of lanes in low[0]. */

@@ -102,6 +102,14 @@ bool warp_converge(warp *w, uint32_t members)
     return false;
 }
 
+bool warp_align(warp *w, const instruction *in)
+{
+    if (w->live != UINT32_MAX)
+        warp_fault(w, in, __builtin_ctz(w->enabled), CUDA_ERROR_LAUNCH_FAILED,
+                   "it needs the whole warp, and lane %d is gone", __builtin_ctz(~w->live));
+    return warp_converge(w, UINT32_MAX);
+}
+
 void run_block_barrier(warp *w, const instruction *in)
 {
     if (warp_converge(w, UINT32_MAX)) w->barrier = w->pc - 1;
@@ -169,6 +177,7 @@ static void start_warp(warp *w, unsigned n_threads)
     w->live = w->active = (uint32_t)((1ULL << n_lanes) - 1);
     w->waiting = 0;
     w->rejoin = INT_MAX;
+    w->copies.n = 0;
     for (int axis = 0; axis < 3; axis++)
         EACH_LANE (lane)
             w->registers[CTAID + axis].low[lane] = w->block->index[axis];
@@ -264,6 +273,8 @@ CUresult launch_run(const launch *l, uint64_t seed)
     for (int w = 0; w < n_warps; w++)
         warps[w] = (warp){ &b, w, registers + (size_t)w * l->kernel->n_registers };
     CUresult result = run_until_fault(&b, warps, n_warps, n_threads);
+    for (int w = 0; w < n_warps; w++)
+        free(warps[w].copies.at);
     free(b.shared);
     return result;
 }

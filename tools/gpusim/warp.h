@@ -21,13 +21,21 @@ typedef struct {
 typedef struct {
     uint32_t value;
     access write, read;
+    uint32_t copy_epoch; /* in which a cp.async to it began that nobody has waited for; or 0 */
 } shared_word;
+
+/* One lane's cp.async of 16 bytes, until the lane waits for its group. */
+typedef struct {
+    shared_word *to;
+    uint32_t lane, group;
+} async_copy;
 
 typedef struct {
     const kernel *kernel;
     int device;
     unsigned grid[3], size[3];
     const unsigned char *params;
+    bool is_hopper; /* or else its tensor cores are Ampere's */
 } launch;
 
 typedef struct {
@@ -53,6 +61,9 @@ struct warp {
     int pcs[WARP];    /* of the lanes that are not active */
     int rejoin;       /* the lowest pc of a lane that is neither active nor waiting */
     int barrier;      /* the pc of the block barrier at which the warp stands, or -1 */
+
+    DC_LIST(async_copy) copies;
+    uint32_t n_groups[WARP]; /* of copies, that each lane has committed */
 };
 
 /* Returns the launch's fault, if it has one. `seed` shuffles blocks, warps and atomics. */
@@ -65,10 +76,15 @@ _Noreturn void warp_fault(const warp *w, const instruction *in, int lane, CUresu
 /* True once all live lanes of `members` are here. Until then, those that are here wait. */
 bool warp_converge(warp *w, uint32_t members);
 
+/* For an .aligned instruction, which all 32 lanes must run together; false until they do. */
+bool warp_align(warp *w, const instruction *in);
+
 uint32_t block_random(block *b, uint32_t limit);
 
 handler run_branch, run_return, run_block_barrier, run_warp_barrier, run_shuffle; /* warp.c */
 handler run_load, run_store, run_atomic_add;                                      /* access.c */
+handler run_copy_async, run_commit_copies, run_await_copies, run_load_matrices;
+handler run_mma; /* mma.c */
 
 static inline const lanes *source(const warp *w, const instruction *in, int i)
 {

@@ -35,7 +35,7 @@ ARCHS := $(filter sm_80 sm_89 sm_90 sm_100,$(shell $(NVCC) --list-gpu-code))
 NVCC_FLAGS := -std=c++17 -I. -O3 -arch=compute_80 $(if $(WERROR),-Werror all-warnings)
 KERNELS := $(notdir $(basename $(wildcard kernels/cuda/device/*.cu)))
 DEVICE_HEADERS := $(wildcard kernels/cuda/device/*.cuh) kernels/cuda/launch.h kernels/ops.h \
-	kernels/arith.h kernels/dtype.h kernels/routing.h
+	kernels/arith.h kernels/dtype.h kernels/routing.h kernels/tensor_cores.h
 
 $(IMAGES)/%.ptx: kernels/cuda/device/%.cu $(DEVICE_HEADERS) $(NVCC)
 	@echo "  NVCC  $<"
@@ -52,7 +52,7 @@ $(IMAGES)/cublas_tiles.inc: $(CUBLAS_H)
 	@sed -n 's/^ *CUBLASLT_MATMUL_TILE_\([0-9]*\)x\([0-9]*\) *=.*/TILE(\1, \2)/p' $< >$@
 
 # These are wrong on purpose, and are compiled with nvcc's default contraction.
-$(IMAGES)/planted.ptx: tests/planted.cu $(NVCC)
+$(IMAGES)/planted.ptx: tests/planted.cu $(DEVICE_HEADERS) $(NVCC)
 	@echo "  NVCC  $<"
 	@mkdir -p $(@D)
 	@$(NVCC) $(NVCC_FLAGS) -ptx -o $@ $<
@@ -73,9 +73,9 @@ $(BUILD)/obj/%.sim.o: %.c $(BUILD)/flags
 	@$(COMPILE) -O3 -march=native -fPIC -fvisibility=hidden $(SIM_FLAGS) -c -o $@ $<
 
 # Under a sanitizer, the interpreter's inner loops would make the suite ten times slower.
-$(call sim_objects,$(addprefix tools/gpusim/,access opcodes warp)): SIM_FLAGS := -fno-sanitize=all
+$(call sim_objects,$(addprefix tools/gpusim/,access mma opcodes warp)): SIM_FLAGS := -fno-sanitize=all
 
-$(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(addprefix tools/gpusim/,access driver memory opcodes parse warp))
+$(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(addprefix tools/gpusim/,access driver memory mma opcodes parse warp))
 	@mkdir -p $(@D)
 	@$(SIM_LINK)
 $(SIM)/libcublasLt.so.$(CUDA_RELEASE): $(call sim_objects,tools/gpusim/cublaslt) $(SIM_BASE) $(SIM)/libcuda.so.1
@@ -87,8 +87,13 @@ $(SIM)/check-ptx: $(call sim_objects,tools/gpusim/check_ptx base/file) $(SIM_BAS
 
 gpusim: $(SIM)/libcuda.so.1 $(if $(CUBLAS_H),$(SIM)/libcublasLt.so.$(CUDA_RELEASE)) $(if $(NCCL_H),$(SIM)/libnccl.so.2)
 
+HAS_SASS_TOOLS := $(and $(shell command -v cuobjdump),$(shell command -v nvdisasm))
+$(IMAGES)/sass.checked: $(IMAGES)/matmul.fatbin $(IMAGES)/mma.fatbin tools/check-sass.sh
+	@tools/check-sass.sh $(filter %.fatbin,$^) && touch $@
+
 # Every opcode must be in the simulator's table, and no kernel may spill on any architecture.
-check-kernels: gpusim $(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.fatbin)
+check-kernels: gpusim $(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.fatbin) $(if $(HAS_SASS_TOOLS),$(IMAGES)/sass.checked)
+	@$(if $(HAS_SASS_TOOLS),,echo "Skipping the check of the SASS: it needs cuobjdump and nvdisasm.")
 	@$(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.ptx)
 	@for log in $(KERNELS:%=$(IMAGES)/%.log); do grep -q ' 0 bytes spill' $$log || exit 1; done
 	@! grep -B1 -E '[1-9][0-9]* bytes (spill|stack)' $(KERNELS:%=$(IMAGES)/%.log)

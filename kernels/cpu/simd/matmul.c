@@ -132,21 +132,6 @@ typedef struct {
     size_t n_tile_columns;
 } matmul_job;
 
-DC_INLINE void add_segment(float *total, float *sums, int n, dc_dtype partial)
-{
-    if (partial != DC_FP32) round_all(sums, n, partial);
-    for (int j = 0; j < n; j++)
-        total[j] += sums[j];
-    if (partial != DC_FP32) round_all(total, n, partial);
-}
-
-DC_INLINE void finish_row(float *out, const float *total, const float *bias, int n, dc_dtype dtype)
-{
-    for (int j = 0; j < n; j++)
-        out[j] = bias ? total[j] + bias[j] : total[j];
-    round_all(out, n, dtype);
-}
-
 DC_INLINE void run_tile(const matmul_job *job, int row, int rows, int column, int n)
 {
     const dc_matmul_args *a = job->args;
@@ -227,6 +212,10 @@ static void pair_if_exact(dc_device *device, matmul_job *job)
 
 static void multiply(dc_device *device, const dc_matmul_args *a)
 {
+    if (a->tensor_cores) {
+        SIMD(mma)(device, a);
+        return;
+    }
     matmul_job job = { a, a->x, a->w.k, a->w.dtype, DC_CEIL_DIV(a->n, TILE_COLUMNS) };
 #ifdef __AVX512BF16__
     pair_if_exact(device, &job);

@@ -12,6 +12,7 @@
 #define SIMD_DECLARE(name) void SIMD(name)(dc_device * device, const dc_##name##_args *a);
 DC_EACH_OP(SIMD_DECLARE)
 void SIMD(load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights);
+void SIMD(mma)(dc_device *device, const dc_matmul_args *a); /* on tensor cores, without experts */
 
 /* A matrix is a row of panels, `stride` elements apart, each with DC_PANEL columns and padded with
  * zeros. A panel is [k][column], so one load serves sixteen outputs. In bf16 it is [k / 2][column]
@@ -31,6 +32,22 @@ typedef struct {
 DC_INLINE bool is_tiny_bf16(uint32_t bits)
 {
     return (bits & 0x7fff) - 1 < ((127 - 56) << 7) - 1;
+}
+
+/* What a matmul does with n outputs of a row: after each segment, and after the last. */
+DC_INLINE void add_segment(float *total, float *sums, int n, dc_dtype partial)
+{
+    if (partial != DC_FP32) round_all(sums, n, partial);
+    for (int j = 0; j < n; j++)
+        total[j] += sums[j];
+    if (partial != DC_FP32) round_all(total, n, partial);
+}
+
+DC_INLINE void finish_row(float *out, const float *total, const float *bias, int n, dc_dtype dtype)
+{
+    for (int j = 0; j < n; j++)
+        out[j] = bias ? total[j] + bias[j] : total[j];
+    round_all(out, n, dtype);
 }
 
 #endif

@@ -58,4 +58,10 @@ DC_INLINE float warp_max(float x)
     return x;
 }
 
+/* A matmul's total after one more segment. */
+DC_INLINE float add_chain(float total, float chain, dc_dtype partial)
+{
+    return dc_round(total + dc_round(chain, partial), partial);
+}
+
 #endif

@@ -25,11 +25,6 @@ template <dc_dtype T> DC_INLINE void unpack(float (&out)[PER_LOAD<T>], uint4 pac
     }
 }
 
-DC_INLINE float add_chain(float total, float chain, dc_dtype partial)
-{
-    return dc_round(total + dc_round(chain, partial), partial);
-}
-
 /* Few rows: the time goes into reading the weights once. A block is one warp and takes one segment
  * of 512 bytes of columns; each thread has DEPTH loads of 16 bytes in flight.
  * Launch <<<(columns, segments, groups of ROWS), WARP>>>. */

@@ -1,0 +1,82 @@
+/* vec_avx2.h: the calls of vec.h, with a vec in two registers. */
+#ifndef DC_VEC_AVX2_H
+#define DC_VEC_AVX2_H
+
+#include "kernels/dtype.h"
+
+#include <immintrin.h>
+
+enum { VEC_REGISTERS = 8, REGISTER_SIZE = 32 };
+typedef int32_t ints __attribute__((vector_size(REGISTER_SIZE)));
+typedef struct {
+    __m256 low, high;
+} vec;
+
+DC_INLINE vec vec_splat(float x)
+{
+    return (vec){ _mm256_set1_ps(x), _mm256_set1_ps(x) };
+}
+
+DC_INLINE vec vec_load(const void *from)
+{
+    return (vec){ _mm256_loadu_ps(from), _mm256_loadu_ps((const float *)from + 8) };
+}
+
+DC_INLINE void vec_store(float *to, vec x)
+{
+    _mm256_storeu_ps(to, x.low);
+    _mm256_storeu_ps(to + 8, x.high);
+}
+
+DC_INLINE vec vec_add(vec a, vec b)
+{
+    return (vec){ _mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high) };
+}
+
+DC_INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return (vec){ _mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high) };
+}
+
+DC_INLINE vec vec_max(vec a, vec b)
+{
+    return (vec){ _mm256_max_ps(b.low, a.low), _mm256_max_ps(b.high, a.high) };
+}
+
+DC_INLINE vec vec_load_fp16(const void *from)
+{
+    const __m128i *halves = from;
+    return (vec){ _mm256_cvtph_ps(_mm_loadu_si128(halves)),
+                  _mm256_cvtph_ps(_mm_loadu_si128(halves + 1)) };
+}
+
+DC_INLINE __m256 eight_bf16(__m256i pairs, bool high)
+{
+    return (__m256)(high ? _mm256_and_si256(pairs, _mm256_set1_epi32(-65536))
+                         : _mm256_slli_epi32(pairs, 16));
+}
+
+DC_INLINE vec vec_load_bf16(const void *from)
+{
+    const __m128i *halves = from;
+    return (vec){ eight_bf16(_mm256_cvtepu16_epi32(_mm_loadu_si128(halves)), false),
+                  eight_bf16(_mm256_cvtepu16_epi32(_mm_loadu_si128(halves + 1)), false) };
+}
+
+DC_INLINE vec vec_bf16_half(vec pairs, bool high)
+{
+    return (vec){ eight_bf16((__m256i)pairs.low, high), eight_bf16((__m256i)pairs.high, high) };
+}
+
+DC_INLINE vec vec_through_fp16(vec x)
+{
+    return (vec){ _mm256_cvtph_ps(_mm256_cvtps_ph(x.low, _MM_FROUND_TO_NEAREST_INT)),
+                  _mm256_cvtph_ps(_mm256_cvtps_ph(x.high, _MM_FROUND_TO_NEAREST_INT)) };
+}
+
+DC_INLINE ints ints_max(ints a, ints b)
+{
+    return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+#endif

@@ -1,0 +1,68 @@
+/* mma.cuh: the instructions that feed tensor cores and run them. Shared addresses are 32-bit. */
+#ifndef DC_MMA_CUH
+#define DC_MMA_CUH
+
+#include "kernels/cuda/device/common.cuh"
+
+/* Starts to copy 16 bytes into shared memory; or zeros, and then `from` is not read. */
+DC_INLINE void copy_async(unsigned to, const void *from, bool exists)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(exists ? 16 : 0)
+                 : "memory");
+}
+
+DC_INLINE void commit_copies()
+{
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Until only the thread's latest N groups may be on their way. */
+template <int N> DC_INLINE void await_copies()
+{
+    asm volatile("cp.async.wait_group %0;" ::"n"(N) : "memory");
+}
+
+/* 16 by 16 elements, spread over a warp. */
+struct fragment {
+    uint32_t words[4];
+};
+
+/* Lane l gives the address of row l % 16, from column l / 16 * 8 on. */
+DC_INLINE fragment load_fragment(unsigned row)
+{
+    fragment f;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f.words[0]), "=r"(f.words[1]), "=r"(f.words[2]), "=r"(f.words[3])
+                 : "r"(row)
+                 : "memory");
+    return f;
+}
+
+DC_INLINE fragment load_transposed_fragment(unsigned row)
+{
+    fragment f;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f.words[0]), "=r"(f.words[1]), "=r"(f.words[2]), "=r"(f.words[3])
+                 : "r"(row)
+                 : "memory");
+    return f;
+}
+
+#define MMA(type)                                                                      \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "        \
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"     \
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                      \
+                 : "r"(x.words[0]), "r"(x.words[1]), "r"(x.words[2]), "r"(x.words[3]), \
+                   "r"(w.words[2 * half]), "r"(w.words[2 * half + 1]))
+
+/* c += x times the left or the right half of w, which was loaded transposed. Lane l has c[i] at
+ * row l / 4 + i / 2 * 8 and column l % 4 * 2 + i % 2. */
+template <dc_dtype T>
+DC_INLINE void multiply_add(float (&c)[4], const fragment &x, const fragment &w, int half)
+{
+    if constexpr (T == DC_FP16) MMA("f16");
+    if constexpr (T == DC_BF16) MMA("bf16");
+}
+
+#endif

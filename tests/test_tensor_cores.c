@@ -1,0 +1,195 @@
+/* The model of tensor cores against measured results and worked examples, its bound, and what
+ * engine.tensor_cores does to a run. The table of op calls holds the kernels to the model. */
+#include "kernels/oracle.h"
+#include "tests/sandbox.h"
+
+static const char VECTORS[] = "DETCHECK_TENSOR_CORE_VECTORS";
+
+/* `n` fp32 values, each written as one word in `base`. */
+static float *read_values(const char *gpu, dc_dtype dtype, char operand, size_t n, int base)
+{
+    const char *name = dc_dtype_names[dtype];
+    char *at = (char *)read_file(FORMAT("%s/%s/%s/%c_%s_%s.txt", getenv(VECTORS), gpu, name,
+                                        operand, gpu, base == 2 ? "fp32" : name));
+    float *values = dc_alloc(n, sizeof *values);
+    size_t n_read = 0;
+    for (char *end; n_read < n; n_read++, at = end) {
+        values[n_read] = dc_from_bits((uint32_t)strtoul(at, &end, base));
+        if (end == at) break;
+    }
+    ck_assert_uint_eq(n_read, n);
+    ck_assert_uint_eq(strspn(at, " \r\n"), strlen(at));
+    return (float *)kept((char *)values);
+}
+
+START_TEST(the_model_gives_what_real_gpus_gave)
+{
+    enum { N = 5000 };
+    dc_tensor_cores family = _i / 2 ? DC_HOPPER : DC_AMPERE;
+    dc_dtype dtype = _i % 2 ? DC_BF16 : DC_FP16;
+    const char *gpu = family == DC_HOPPER ? "H100" : "A100";
+    size_t n = family == DC_HOPPER ? 16 : 8;
+    const float *a = read_values(gpu, dtype, 'a', N * n, 16),
+                *b = read_values(gpu, dtype, 'b', N * n, 16),
+                *c = read_values(gpu, dtype, 'c', N, 2), *d = read_values(gpu, dtype, 'd', N, 2);
+    int n_wrong = 0, n_by_the_other = 0;
+    for (size_t i = 0; i < N; i++) {
+        float own = dc_mma(c[i], a + i * n, b + i * n, (int)n, dtype, family),
+              other = dc_mma(c[i], a + i * n, b + i * n, (int)n, dtype,
+                             family == DC_HOPPER ? DC_AMPERE : DC_HOPPER);
+        n_wrong += dc_bits(own) != dc_bits(d[i]);
+        n_by_the_other += dc_bits(other) == dc_bits(d[i]);
+    }
+    ck_assert_int_eq(n_wrong, 0);
+    ck_assert_int_lt(n_by_the_other, N); /* so the vectors do tell the families apart */
+}
+END_TEST
+
+/* Worked out from the rules in tensor_cores.h. */
+static const struct {
+    const char *name;
+    dc_dtype dtype;
+    float c, a[9], b[9];
+    float on_ampere, on_hopper;
+} examples[] = {
+    { "the sum is truncated", DC_BF16, 1, { 0x3p-24f }, { 1 }, 1 + 0x1p-23f, 1 + 0x1p-23f },
+    { "toward zero", DC_BF16, -1, { 0x3p-24f }, { -1 }, -1 - 0x1p-23f, -1 - 0x1p-23f },
+    { "Hopper keeps one more bit", DC_BF16, 1, { -1, 0x1p-25f }, { 1, 1 }, 0, 0x1p-25f },
+    { "a product is not normalised",
+      DC_BF16,
+      0,
+      { 1.5f, -1.5f, 0x1p-24f },
+      { 1.5f, 1.5f, 1 },
+      0x1p-24f,
+      0x1p-24f },
+    { "Ampere starts again after 8",
+      DC_BF16,
+      1,
+      { -1, [8] = 0x1p-30f },
+      { 1, [8] = 1 },
+      0x1p-30f,
+      0 },
+    { "a zero has no exponent",
+      DC_BF16,
+      0,
+      { 0, 0x1p-100f },
+      { 0x1p127f, 1 },
+      0x1p-100f,
+      0x1p-100f },
+    { "a subnormal has the lowest",
+      DC_FP16,
+      0x1p-39f,
+      { 0x1p-24f },
+      { 1 },
+      0x1p-24f,
+      0x1p-24f + 0x1p-39f },
+    { "a subnormal sum", DC_BF16, 0, { 0x3p-75f }, { 0x1p-75f }, 0x1p-149f, 0x1p-149f },
+    { "overflow", DC_BF16, 0x1p127f, { 0x1p127f }, { 1 }, INFINITY, INFINITY },
+    { "infinities cancel", DC_FP16, INFINITY, { -INFINITY }, { 1 }, NAN, NAN },
+};
+
+START_TEST(the_model_follows_its_rules)
+{
+    for (dc_tensor_cores family = DC_AMPERE; family < DC_N_FAMILIES; family++) {
+        float got = dc_mma(examples[_i].c, examples[_i].a, examples[_i].b, 9, examples[_i].dtype,
+                           family),
+              want = family == DC_AMPERE ? examples[_i].on_ampere : examples[_i].on_hopper;
+        ck_assert_msg(dc_bits(dc_round(got, DC_FP32)) == dc_bits(dc_round(want, DC_FP32)),
+                      "%s, %s: got %a", examples[_i].name, dc_tensor_cores_names[family], got);
+    }
+}
+END_TEST
+
+/* Each small product is just short of a unit, and is lost whole. Rounding to the dtype would hide
+ * that, so a last block takes the large term away again. */
+START_TEST(the_bound_holds_in_the_worst_case_and_is_not_much_wider)
+{
+    enum { K = 256 };
+    dc_tensor_cores family = DC_AMPERE + _i;
+    float x[K] = { 1, [K - 1] = -1 }, w[K];
+    for (int k = 0; k < K; k++) {
+        if (x[k] == 0) x[k] = ldexpf(1 - 0x1p-8f, -dc_mma_rules_of(family).fraction_bits);
+        w[k] = 1;
+    }
+    dc_plan plan = dc_plan_matmul((dc_numerics){ 0, DC_BF16, family }, 1, K);
+    dc_exact exact = dc_oracle_dot(x, w, 0, &plan);
+    float result = dc_mma(0, x, w, K, DC_BF16, family);
+    ck_assert(result == 0);
+    ck_assert(dc_exact_admits(exact, result));
+    ck_assert(exact.bound < 1.5 * exact.value);
+}
+END_TEST
+
+static const char *const models[] = { "tiny-llama", "tiny-moe", "tiny-neox" };
+
+START_TEST(the_audit_stays_clean)
+{
+    command c =
+        run_scenario(SHORT "audit: true\nengine: {tp: 3, batch: 2}\nvary: {restarts: 2}\n"
+                           "each: {numerics: [invariant, tuned], tensor_cores: [ampere, hopper]}\n",
+                     FORMAT("--set model=builtin:%s --set engine.dtype=%s", models[_i],
+                            _i == 1 ? "fp16" : "bf16"));
+    EXITS(c, 0);
+    CONTAINS(c.out, "none is outside its bound");
+}
+END_TEST
+
+START_TEST(moving_to_tensor_cores_is_a_reordering)
+{
+    command c = run_scenario(SHORT "engine: {dtype: fp16}\nvary: {tensor_cores: [none, hopper]}\n"
+                                   "expect: {axis: tensor_cores, op: matmul, class: reordering}\n",
+                             "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "added by hopper tensor cores instead of chains of FMAs");
+    const json_t *finding = item(c.result, "findings", 0);
+    ck_assert_ptr_null(dc_json_at(item(finding, "plans", 0), "tensor_cores"));
+    ck_assert_str_eq(dc_json_string(item(finding, "plans", 1), "tensor_cores"), "hopper");
+    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 1), "observed.tensor_cores"), "hopper");
+}
+END_TEST
+
+START_TEST(fp32_is_an_error)
+{
+    command c = run_scenario(
+        SHORT "engine: {dtype: fp32, tensor_cores: ampere}\nvary: {restarts: 2}\n", "");
+    EXITS(c, 2);
+    CONTAINS(c.err, "tensor cores take no fp32");
+}
+END_TEST
+
+START_TEST(under_the_vendors_matmul_the_variation_does_not_take_place)
+{
+    command c = run_scenario(
+        SHORT "engine: {numerics: tuned, matmul: vendor}\nvary: {tensor_cores: [none, hopper]}\n",
+        "");
+    EXITS(c, 2);
+    CONTAINS(c.err, "the variation did not take place");
+}
+END_TEST
+
+START_TEST(a_tuning_file_is_for_one_family)
+{
+    const char *yaml = SHORT
+        "engine: {numerics: tuned, autotune: true, tensor_cores: hopper}\nvary: {repeats: 2}\n";
+    EXITS(run_scenario(yaml, "--set 'engine.tuning={clock: 1, export: t.json}'"), 0);
+    EXITS(run_scenario(yaml, "--set engine.tuning.import=t.json"), 0);
+    command c =
+        run_scenario(yaml, "--set engine.tuning.import=t.json --set engine.tensor_cores=none");
+    EXITS(c, 2);
+    CONTAINS(c.err, "with hopper tensor cores', and this run has");
+}
+END_TEST
+
+void tensor_cores_suite(TCase *tests)
+{
+    const char *why_not =
+        getenv(VECTORS) ? NULL : "DETCHECK_TENSOR_CORE_VECTORS names no folder of measured results";
+    ADD_UNLESS(why_not, the_model_gives_what_real_gpus_gave, 0, 4);
+    ADD_TABLE(the_model_follows_its_rules, examples);
+    ADD_LOOP(the_bound_holds_in_the_worst_case_and_is_not_much_wider, 2);
+    ADD_TABLE(the_audit_stays_clean, models);
+    ADD(moving_to_tensor_cores_is_a_reordering);
+    ADD(fp32_is_an_error);
+    ADD(under_the_vendors_matmul_the_variation_does_not_take_place);
+    ADD(a_tuning_file_is_for_one_family);
+}
