@@ -3,6 +3,7 @@
 # make test       install what is missing, build, and run the tests that need no download
 # make test-full  compare with transformers on real models; installs Python packages.
 #                 QUICK=1 leaves out the slow ones
+# make test-aarch64  cross-build, and hold the NEON kernels to the goldens under qemu-user
 # make nightly    run every shipped scenario against its golden, into reports/nightly
 # make install    under PREFIX (/usr/local) and DESTDIR; also uninstall, dist and deb
 # make bench      measure speed beside transformers
@@ -18,7 +19,7 @@ JOBS := -j$(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,$(JOBS))
 VENV ?= build/venv
 
-.PHONY: all demo test test-full nightly bench bundle lint format clean check-packages
+.PHONY: all demo test test-full test-aarch64 nightly bench bundle lint format clean check-packages
 .DELETE_ON_ERROR:
 all: $(BUILD)/detcheck
 
@@ -48,6 +49,15 @@ nightly:
 	@tools/packages.sh install build test
 	@$(SUBMAKE) all
 	$(BUILD)/detcheck run scenarios/*.yaml --out reports/nightly
+
+AARCH64 = $(abspath $(BUILD))/aarch64
+test-aarch64:
+	@tools/packages.sh install aarch64
+	@tools/packages.sh unpack arm64 $(AARCH64)/root
+	@PKG_CONFIG_SYSROOT_DIR=$(AARCH64)/root PKG_CONFIG_LIBDIR=$(AARCH64)/root/usr/lib/aarch64-linux-gnu/pkgconfig \
+		$(SUBMAKE) $(AARCH64)/detcheck-under-qemu BUILD=$(AARCH64) CC=aarch64-linux-gnu-gcc NVCC= CFLAGS=-O2 \
+		CPPFLAGS="-idirafter $(AARCH64)/root/usr/include" LDFLAGS=-Wl,--allow-shlib-undefined
+	tools/aarch64/check.sh $(AARCH64)
 
 bench:
 	@tools/packages.sh install build python

@@ -1,7 +1,13 @@
 #!/bin/sh
 # Usage: packages.sh check|install GROUP...
 # `check` names the Debian packages that the groups lack; `install` says so and installs them.
+#
+# Usage: packages.sh unpack ARCHITECTURE FOLDER
+# Unpacks another architecture's libraries into FOLDER, for a cross-build. It installs nothing.
 set -eu
+
+libraries="libyaml-dev:yaml-0.1 libjansson-dev:jansson libssl-dev:libcrypto libpcre2-dev:libpcre2-8
+    libutf8proc-dev:libutf8proc libcurl4-openssl-dev:libcurl" # each with pkg-config's name for it
 
 missing=""
 need() { # PACKAGE, then a command that succeeds if it is there
@@ -24,12 +30,7 @@ find_missing() {
         build)
             need build-essential can_compile
             need pkg-config command -v pkg-config
-            need_library libyaml-dev yaml-0.1
-            need_library libjansson-dev jansson
-            need_library libssl-dev libcrypto
-            need_library libpcre2-dev libpcre2-8
-            need_library libutf8proc-dev libutf8proc
-            need_library libcurl4-openssl-dev libcurl
+            for library in $libraries; do need_library "${library%:*}" "${library#*:}"; done
             ;;
         test)
             need_library check check
@@ -39,6 +40,12 @@ find_missing() {
         python)
             need python3-venv python3 -c 'import ensurepip'
             need ca-certificates test -d /etc/ssl/certs
+            ;;
+        aarch64)
+            need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+            need libc6-dev-arm64-cross test -f /usr/aarch64-linux-gnu/include/stdio.h
+            need qemu-user command -v qemu-aarch64
+            need pkg-config command -v pkg-config
             ;;
         clang) need clang command -v clang ;;
         sanitizers) has_sanitizers >/dev/null 2>&1 || missing="$missing $(sanitizer_package)" ;;
@@ -52,8 +59,31 @@ find_missing() {
     done
 }
 
+# apt gets lists and a status of its own, so it fetches all that the libraries depend on.
+unpack() { # ARCHITECTURE FOLDER
+    [ ! -f "$2/unpacked" ] || return 0
+    echo "Unpacking the $1 libraries into $2"
+    state=$(mktemp -d)
+    trap 'rm -rf "$state"' EXIT
+    mkdir -p "$2" "$state/lists/partial" "$state/archives/partial"
+    : >"$state/status"
+    foreign="apt-get -qq -o APT::Architecture=$1 -o APT::Architectures=$1 -o Dir::State=$state
+        -o Dir::State::status=$state/status -o Dir::Cache=$state -o APT::Sandbox::User=$(id -un)"
+    $foreign update
+    # shellcheck disable=SC2046 # a list of words
+    $foreign install -y --download-only --no-install-recommends $(echo "$libraries" | sed 's/:[^ ]*//g')
+    rm -f "$state"/archives/libc6-dev_* "$state"/archives/linux-libc-dev_* # the cross compiler has its own
+    for archive in "$state"/archives/*.deb; do dpkg-deb -x "$archive" "$2"; done
+    [ -e "$2/lib" ] || ln -s usr/lib "$2/lib"
+    touch "$2/unpacked"
+}
+
 mode=$1
 shift
+if [ "$mode" = unpack ]; then
+    unpack "$@"
+    exit
+fi
 find_missing "$@"
 [ -n "$missing" ] || exit 0
 

@@ -15,7 +15,8 @@ LINK = $(CC) $(SANITIZERS) $(LDFLAGS) -pthread
 LIBS := $(call flags_of,--libs $(LIBRARIES)) -lm -ldl
 
 # kernels/cpu/simd is compiled once for each instruction set, and chosen at run time.
-ISAS := $(if $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512 avx512bf16)
+MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
+ISAS := $(if $(findstring x86_64,$(MACHINE)),avx2 avx512 avx512bf16)$(if $(findstring aarch64,$(MACHINE)),neon)
 FLAGS_avx2 := -mavx2 -mfma -mf16c
 FLAGS_avx512 := $(FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 FLAGS_avx512bf16 := $(FLAGS_avx512) -mavx512bf16
@@ -35,6 +36,10 @@ $(BUILD)/detcheck: $(call objects_of,harness/cli/main.c) $(OBJECTS)
 	@echo "  LINK  $@"
 	@$(LINK) -o $@ $^ $(LIBS)
 	@$(if $(strip $(BUILD_NOTE)),echo "$(strip $(BUILD_NOTE))")
+
+$(BUILD)/detcheck-under-qemu: $(call objects_of,harness/cli/main.c tools/aarch64/exec.c) $(OBJECTS)
+	@echo "  LINK  $@"
+	@$(LINK) -Wl,--wrap=execl -o $@ $^ $(LIBS)
 
 $(BUILD)/run-tests: $(call objects_of,$(TEST_SOURCES)) $(OBJECTS)
 	@echo "  LINK  $@"
