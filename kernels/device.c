@@ -52,6 +52,11 @@ void dc_device_download(dc_device *device, void *to, const void *from, size_t si
     if (size && !device->failed) device->backend->download(device, to, from, size);
 }
 
+void dc_device_duplicate(dc_device *device, void *to, const void *from, size_t size)
+{
+    if (size && !device->failed) device->backend->duplicate(device, to, from, size);
+}
+
 void *dc_device_clone(dc_device *device, const void *host, size_t size)
 {
     void *memory = dc_device_alloc(device, size);

@@ -25,7 +25,8 @@ typedef struct {
     void (*release)(dc_device *device, void *memory);
     void (*fill)(dc_device *device, void *memory, int byte, size_t size);
     void (*upload)(dc_device *device, void *to, const void *from, size_t size);
-    void (*download)(dc_device *device, void *to, const void *from, size_t size); /* waits */
+    void (*download)(dc_device *device, void *to, const void *from, size_t size);  /* waits */
+    void (*duplicate)(dc_device *device, void *to, const void *from, size_t size); /* within it */
     void (*wait)(dc_device *device);
     void (*close)(dc_device *device);
 
@@ -84,6 +85,7 @@ void dc_device_release(dc_device *device, void *memory); /* accepts NULL */
 void dc_device_fill(dc_device *device, void *memory, int byte, size_t size);
 void dc_device_upload(dc_device *device, void *to, const void *from, size_t size);
 void dc_device_download(dc_device *device, void *to, const void *from, size_t size);
+void dc_device_duplicate(dc_device *device, void *to, const void *from, size_t size);
 void *dc_device_clone(dc_device *device, const void *host, size_t size); /* alloc and upload */
 
 /* At least `size` bytes. Growing loses the contents. */

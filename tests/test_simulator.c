@@ -165,7 +165,8 @@ END_TEST
 START_TEST(nothing_runs_until_something_waits)
 {
     open_gpu();
-    CU(cuMemcpyDtoHAsync(out, (CUdeviceptr)on_gpu.x, sizeof out, gpu->stream));
+    dc_device_duplicate(&gpu->device, on_gpu.out, on_gpu.x, sizeof out);
+    CU(cuMemcpyDtoHAsync(out, (CUdeviceptr)on_gpu.out, sizeof out, gpu->stream));
     ck_assert(out[5] == 0);
     CU(cuStreamSynchronize(gpu->stream));
     ck_assert(out[5] == x[5]);

@@ -123,6 +123,7 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
                                         .fill = cpu_fill,
                                         .upload = cpu_transfer,
                                         .download = cpu_transfer,
+                                        .duplicate = cpu_transfer,
                                         .wait = cpu_wait,
                                         .close = cpu_close,
                                         .open_vendor = dc_openblas_open,

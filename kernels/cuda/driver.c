@@ -106,6 +106,12 @@ static void gpu_download(dc_device *device, void *to, const void *from, size_t s
         DC_CU(gpu, cuStreamSynchronize, gpu->stream);
 }
 
+static void gpu_duplicate(dc_device *device, void *to, const void *from, size_t size)
+{
+    dc_gpu *gpu = (dc_gpu *)device;
+    DC_CU(gpu, cuMemcpyDtoDAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, gpu->stream);
+}
+
 /* There is nobody left to tell of a failure here. */
 static void gpu_close(dc_device *device)
 {
@@ -192,6 +198,7 @@ dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err)
                                         .fill = gpu_fill,
                                         .upload = gpu_upload,
                                         .download = gpu_download,
+                                        .duplicate = gpu_duplicate,
                                         .wait = gpu_wait,
                                         .close = gpu_close,
                                         .open_vendor = dc_cublas_open,

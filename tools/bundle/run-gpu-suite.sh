@@ -21,22 +21,45 @@ stage() { # NAME SECONDS COMMAND...
 
 : >"$results/summary.txt"
 nvidia-smi >"$results/nvidia-smi.txt" 2>&1
-stage doctor 60 bin/detcheck doctor
+stage doctor 50 bin/detcheck doctor
 grep '^GPU' "$results/doctor.txt" | tee -a "$results/summary.txt"
 grep -q '^GPU 0' "$results/doctor.txt" || exit 2
 
-# The simulator is a thousand times slower, so a rehearsal on it gets small shapes.
-divisor=1 work='1 512 1\n1 64 33\n32 64 17\n'
-if grep -q SIMULATED "$results/doctor.txt"; then divisor=64 work='2 8 3\n'; fi
+family=$(sed -En 's/^ *tensor cores +(ampere|hopper)$/\1/p' "$results/doctor.txt" | head -1)
+gpu_mib=$(sed -n 's/.* SMs, \([0-9]*\) MiB.*/\1/p' "$results/doctor.txt" | head -1)
+free_mib=$(df -Pm "$scratch" | awk 'NR == 2 { print $4 }')
 
-stage tests 240 env CK_RUN_SUITE=hardware bin/run-tests
-stage tuned 40 bin/detcheck run scenarios/batch-size.yaml scenarios/tensor-parallel.yaml \
+# All 32 layers take 14 GiB, on the disk and on the GPU. The simulator is a thousand times slower,
+# so a rehearsal on it gets small shapes.
+layers=32 divisor=1 work='1 512 1\n1 64 33\n32 64 17\n'
+if [ "${gpu_mib:-0}" -lt 20000 ] || [ "$free_mib" -lt 16000 ]; then layers=8; fi
+if grep -q SIMULATED "$results/doctor.txt"; then layers=2 divisor=64 work='1 8 1\n2 4 3\n'; fi
+
+stage tests 160 env CK_RUN_SUITE=hardware bin/run-tests
+stage tuned 30 bin/detcheck run scenarios/batch-size.yaml scenarios/tensor-parallel.yaml \
     --set engine.backend=cuda --set generate.max_tokens=8 --out "$results/reports"
-stage matmul 60 bin/bench-kernels $divisor
-stage checkpoint 40 bin/bench-checkpoint "$scratch" 8 $divisor
+stage matmul 45 bin/bench-kernels $divisor
+stage checkpoint 60 bin/bench-checkpoint "$scratch" $layers $divisor
+
 # shellcheck disable=SC2059 # its escapes are meant
-printf "$work$work$work" >"$scratch/work"
-for variant in numerics=invariant record=off numerics=tuned; do
-    stage "engine-$variant" 45 bin/bench-engine "$scratch" backend=cuda $variant <"$scratch/work"
-done
+printf "$work$work$work$work" >"$scratch/work"
+engine() { # NAME KEY=VALUE...
+    variant=$1
+    shift
+    stage "engine-$variant" 45 bin/bench-engine "$scratch" backend=cuda "$@" <"$scratch/work"
+}
+rm -f "$results"/engine-*.txt
+engine cuda-cores
+engine cuda-cores-unrecorded record=off
+if [ -n "$family" ]; then
+    engine tensor-cores tensor_cores="$family"
+    engine tensor-cores-unrecorded tensor_cores="$family" record=off
+fi
+engine cublas numerics=tuned matmul=vendor
+
+{
+    echo && cat "$results/matmul.txt"
+    printf '\nLlama 3 8B in bf16, with %d of its 32 layers and 1/%d of its widths:\n\n' $layers $divisor
+    awk -f tokens-per-second.awk "$results"/engine-*.txt || status=1
+} >>"$results/summary.txt"
 exit $status

@@ -276,20 +276,24 @@ typedef struct {
     int device;
     CUdeviceptr address;
     size_t size;
-    void *host; /* of a download */
-    int fill;   /* a byte, or -1 */
-} transfer;     /* an upload's bytes follow it */
+    void *host;         /* of a download */
+    int fill;           /* a byte, or -1 */
+    CUdeviceptr source; /* of a copy within the device */
+} transfer;             /* an upload's bytes follow it */
 
 static bool run_transfer(void *context)
 {
     const transfer *t = context;
     const allocation *a = memory_find(t->device, t->address, t->size);
-    if (!a)
+    const allocation *source = t->source ? memory_find(t->device, t->source, t->size) : a;
+    if (!a || !source)
         return gpusim_fail(CUDA_ERROR_ILLEGAL_ADDRESS,
                            "memory was freed before a queued transfer ran");
     unsigned char *bytes = a->bytes + memory_offset(t->address);
     if (t->fill >= 0)
         memset(bytes, t->fill, t->size);
+    else if (t->source)
+        memcpy(bytes, source->bytes + memory_offset(t->source), t->size);
     else
         memcpy(t->host ? t->host : bytes, t->host ? bytes : (const void *)(t + 1), t->size);
     return true;
@@ -316,6 +320,12 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstre
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream)
 {
     return enqueue_transfer(stream, (transfer){ 0, from, size, to, -1 }, NULL);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    REQUIRE_MEMORY(from, size);
+    return enqueue_transfer(stream, (transfer){ 0, to, size, NULL, -1, from }, NULL);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstream stream)
