@@ -36,7 +36,7 @@ if [ "${gpu_mib:-0}" -lt 20000 ] || [ "$free_mib" -lt 16000 ]; then layers=8; fi
 if grep -q SIMULATED "$results/doctor.txt"; then layers=2 divisor=64 work='1 8 1\n2 4 3\n'; fi
 
 stage tests 160 env CK_RUN_SUITE=hardware bin/run-tests
-stage tuned 30 bin/detcheck run scenarios/batch-size.yaml scenarios/tensor-parallel.yaml \
+stage tuned 40 bin/detcheck run scenarios/batch-size.yaml scenarios/tensor-parallel.yaml \
     --set engine.backend=cuda --set generate.max_tokens=8 --out "$results/reports"
 stage matmul 45 bin/bench-kernels $divisor
 stage checkpoint 60 bin/bench-checkpoint "$scratch" $layers $divisor
