@@ -97,7 +97,7 @@ KERNEL(a_bank_conflict)
     __shared__ float4 s[64];
     s[T] = {};
     __syncthreads();
-    a.out[I] = __uint_as_float(load_fragment(__cvta_generic_to_shared(&s[T % 32 * 2])).words[0]);
+    a.out[I] = __uint_as_float(load_fragment(__cvta_generic_to_shared(&s[T % 32 << 1])).words[0]);
 }
 
 KERNEL(mma_by_half_a_warp)

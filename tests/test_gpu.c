@@ -70,7 +70,13 @@ START_TEST(its_tensor_cores_match_the_golden_made_on_a_cpu)
     setenv("GPUSIM_CAPABILITY", _i ? "90" : "89", 1);
     OK(dc_cuda_open(&gpu, 0, &err));
     const char *family = dc_tensor_cores_names[dc_device_family(gpu)];
+    bool is_known = gpu->families;
     dc_device_close(gpu);
+    if (!is_known) {
+        CONTAINS(run_scenario(ON_GPU "vary: {tensor_cores: [none, hopper]}\n", "").err,
+                 "of no family");
+        return;
+    }
     command c = detcheck(
         FORMAT("run '%s' --out out --set engine.backend=cuda --set each.tensor_cores=%s "
                "--set each.dtype=%s --set vary=null --set engine.batch=2 --set engine.tp=%d",

@@ -59,7 +59,7 @@ DC_INLINE fragment load_transposed_fragment(unsigned row)
 /* c += x times the left or the right half of w, which was loaded transposed. Lane l has c[i] at
  * row l / 4 + i / 2 * 8 and column l % 4 * 2 + i % 2. */
 template <dc_dtype T>
-DC_INLINE void multiply_add(float (&c)[4], const fragment &x, const fragment &w, int half)
+DC_INLINE void multiply_add(float (&c)[4], const fragment &x, const fragment &w, size_t half)
 {
     if constexpr (T == DC_FP16) MMA("f16");
     if constexpr (T == DC_BF16) MMA("bf16");
