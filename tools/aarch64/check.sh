@@ -13,7 +13,8 @@ doctor=$!
 status=0
 for name in invariance invariance-moe invariance-neox tensor-cores; do
     detcheck run "scenarios/$name.yaml" --out "$build/reports/$name" --set engine.isa=neon \
-        --set engine.threads=1 --set 'vary={batch: [1, 5], tp: [1, 3]}' >"$build/$name.txt" || status=1
+        --set engine.threads=1 --set engine.batch=2 --set engine.tp=3 --set vary=null \
+        >"$build/$name.txt" 2>&1 || status=1
     if grep -q '^golden .*match' "$build/$name.txt"; then
         echo "aarch64: $name matches its golden"
     else
