@@ -10,9 +10,9 @@ import test_tracer_support as support
 import torch
 import transformers
 from conftest import BUILD
-from transformers.models.llama import modeling_llama
-
 from detcheck import trace
+from gguf_file import write_gguf
+from transformers.models.llama import modeling_llama
 
 GPT2, SMOLLM = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = (
@@ -56,7 +56,7 @@ def by_transformers(subject, folder):
 
 
 def by_llama_cpp(subject, folder):
-    gguf = llama_cpp.write_gguf(subject.name, folder.with_suffix(".gguf"), "f16")
+    gguf = write_gguf(subject.name, folder.with_suffix(".gguf"), "f16")
     done = llama_cpp.trace(gguf, folder, ids=subject.ids, flash_attn="on", ubatch=16)
     assert done.returncode == 0, done.stderr
     gguf.unlink()

@@ -6,8 +6,8 @@ import subprocess
 
 import jsonschema
 import pytest
-import yaml
 from conftest import BUILD, ROOT
+from ruamel.yaml import YAML
 
 PROGRAM = BUILD / "detcheck"
 SCHEMA = json.loads((ROOT / "packaging" / "scenario.schema.json").read_text())
@@ -60,8 +60,7 @@ def test_bash_completes(words, offered):
 
 
 def load(text):
-    """YAML 1.1 reads the key `on` as true; editors and detcheck do not."""
-    return json.loads(json.dumps(yaml.safe_load(text)).replace('"true":', '"on":'))
+    return YAML(typ="safe", pure=True).load(text)
 
 
 def test_the_schema_takes_every_shipped_scenario_and_refuses_mistakes():

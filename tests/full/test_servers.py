@@ -7,6 +7,7 @@ from pathlib import Path
 import llama_cpp
 import pytest
 import transformers
+from gguf_file import write_gguf
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = (
@@ -24,7 +25,7 @@ def llama_server(tmp_path_factory):
     load = transformers.AutoModelForCausalLM.from_pretrained
     load(SMOLLM, num_hidden_layers=4).save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
-    gguf = llama_cpp.write_gguf(folder, folder / "model.gguf")
+    gguf = write_gguf(folder, folder / "model.gguf")
     program = llama_cpp.install() / "bin" / "llama-server"
     start = [
         program,

@@ -4,6 +4,7 @@ import json
 import os
 import struct
 import sys
+from itertools import chain
 
 import model
 
@@ -19,8 +20,8 @@ def write_trace(path, prompt, ids):
     tensors = {
         "tokens": ("I32", [len(tokens)], tokens),
         "layers.0.out": ("F32", [len(tokens), 1], tokens),
-        "layers.1.out": ("F32", [len(tokens), 2], sum(rows, [])),
-        "logits": ("F32", [len(ids), 128], sum(logits, [])),
+        "layers.1.out": ("F32", [len(tokens), 2], list(chain(*rows))),
+        "logits": ("F32", [len(ids), 128], list(chain(*logits))),
         "logits.positions": ("I32", [len(ids)], range(len(prompt) - 1, len(tokens))),
     }
     header, data = {"__metadata__": {"detcheck_trace": "1"}}, b""

@@ -52,9 +52,7 @@ def main() -> None:
     parser.add_argument("detcheck", help="the path of the program")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    print(
-        "| Model | The pair | Extra runs to locate | Audit and fix, in pairs | Matmul judged | Pins |"
-    )
+    print("| Model | The pair | Runs to locate | Audit and fix, in pairs | Matmul judged | Pins |")
     print("|---|---|---|---|---|---|")
     for model in MODELS:
         print(measure(args.detcheck, model, args.rounds), flush=True)
