@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include "base/digest.h"
 #include "base/file.h"
 
 #include <assert.h>
@@ -210,4 +211,24 @@ json_t *dc_json_rounded(double value, int digits)
     char text[32];
     snprintf(text, sizeof text, "%.*g", digits, value);
     return dc_json_from_float(strtof(text, NULL));
+}
+
+json_t *dc_json_digest(const json_t *value)
+{
+    char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
+    dc_hash hash = dc_sha256(text, text ? strlen(text) : 0);
+    free(text);
+    return json_stringn(hash.hex, 16);
+}
+
+void dc_json_add_line(json_t *list, const char *format, ...)
+{
+    char line[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (dc_streq(json_string_value(json_array_get(list, i)), line)) return;
+    json_array_append_new(list, dc_json_from_string(line));
 }

@@ -26,6 +26,10 @@ bool dc_json_bool(const json_t *value, const char *path);
 /* Moves the members of `more` into `object`, and releases `more`. */
 void dc_json_extend(json_t *object, json_t *more);
 
+void dc_json_add_line(json_t *list, const char *format, ...)
+    DC_PRINTF(2, 3);                         /* unless it is there */
+json_t *dc_json_digest(const json_t *value); /* 16 hex digits, whatever the order of its keys */
+
 json_t *dc_json_from_ints(const int *values, int n);
 dc_ints dc_json_to_ints(const json_t *array);
 

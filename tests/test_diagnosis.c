@@ -37,6 +37,26 @@ START_TEST(the_fix_is_enough_and_each_of_its_pins_is_needed)
 }
 END_TEST
 
+START_TEST(a_fix_replaces_what_each_would_put_over_it)
+{
+    static const char scenario[] = TUNED "vary: {batch: [1, 4]}\neach: {pin: [[norm]]}\n";
+    const json_t *fix =
+        dc_json_at(only_finding(run_scenario(scenario, "--set diagnose.fix=true")), "fix");
+    EXITS(run_scenario(scenario, kept(dc_words_fix(fix))), 0);
+}
+END_TEST
+
+START_TEST(a_bug_that_the_search_meets_is_reported)
+{
+    command c = run_scenario(
+        TINY "prompts: [{random: {length: 20}}]\ngenerate: {max_tokens: 4}\nvary: {batch: [1, 8]}\n"
+             "engine: {numerics: tuned, faults: [lse-layout], backend: cpu}\nexpect: diverged\n",
+        "--set diagnose.threshold=true");
+    EXITS(c, 1);
+    CONTAINS(c.out, "the search for a threshold met a bug at batch=2");
+}
+END_TEST
+
 START_TEST(a_fix_that_leaves_other_plans_apart_says_so)
 {
     command c = run_scenario(
@@ -54,9 +74,7 @@ START_TEST(restarts_are_fixed_by_a_tuning_file)
     const json_t *f = only_finding(run_scenario(scenario, "--set diagnose.fix=true"));
     CONTAINS(dc_json_string(f, "cause"), "timed at start-up");
     ck_assert_int_eq(dc_json_int(f, "flaky.of"), 3);
-    EXITS(run_scenario(TUNED "vary: {restarts: 3, autotune: [true]}\n",
-                       kept(dc_words_fix(dc_json_at(f, "fix")))),
-          0);
+    EXITS(run_scenario(scenario, kept(dc_words_fix(dc_json_at(f, "fix")))), 0);
     ck_assert(dc_path_exists("out/fix-tuning.json"));
 }
 END_TEST
@@ -219,6 +237,8 @@ END_TEST
 void diagnosis_suite(TCase *tests)
 {
     ADD(the_fix_is_enough_and_each_of_its_pins_is_needed);
+    ADD(a_fix_replaces_what_each_would_put_over_it);
+    ADD(a_bug_that_the_search_meets_is_reported);
     ADD(a_fix_that_leaves_other_plans_apart_says_so);
     ADD(restarts_are_fixed_by_a_tuning_file);
     ADD(a_pin_avoids_a_bug_and_does_not_clear_it);

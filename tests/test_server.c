@@ -88,7 +88,7 @@ START_TEST(a_batch_finding_has_its_token_its_threshold_and_the_launch_that_remov
     ck_assert_int_eq(dc_json_int(f, "token.index"), 2);
     ck_assert_int_eq(dc_json_int(f, "threshold.bad"), 3);
     CONTAINS(c.out, "its lead over the next was 0.25");
-    CONTAINS(c.out, "--set 'vars.flags=[\"--slots\", 8]', confirmed by a run");
+    CONTAINS(c.out, "--set 'each.vars.flags=[[\"--slots\", 8]]', confirmed by a run");
 }
 END_TEST
 
@@ -214,7 +214,7 @@ static const struct {
     { "huge", "the reply is larger than 2 MiB" },
     { "strange", "does not fit the api openai: text is not a text" },
     { "loading", "the server was not ready in 5 s" },
-    { "tell", "Bearer ****" },
+    { "tell", "Bearer xxxx" },
 };
 
 START_TEST(a_misbehaving_server_is_an_error_and_leaves_nothing_behind)
@@ -231,6 +231,50 @@ START_TEST(a_misbehaving_server_is_an_error_and_leaves_nothing_behind)
     ck_assert(!strchr(c.err, '\033'));
     static const char *const files[] = { "stdout", "stderr", "out/result.json", "out/report.html",
                                          "out/server.log" };
+    for (int i = 0; i < DC_COUNT(files); i++)
+        ck_assert_msg(!strstr(read_file(files[i]), "0123456789"), "%s", files[i]);
+}
+END_TEST
+
+static const struct {
+    const char *api, *flags, *rest, *message;
+    int status;
+} near_passes[] = {
+    { "openai", "--cache-drifts", "prompts: [Bye, Hello]\nvary: {history: [cold, warm]}\n",
+      "changes the logprobs", 1 },
+    { "triton", "--misbehave, nan", PROMPT "vary: {repeats: 2}\n", "a NaN", 1 },
+    { "triton", "--restart-drifts", PROMPT "vary: {generate.max_tokens: [4, 6]}\n",
+      "changes the logprobs", 1 },
+    { "vllm", "", "  body: {max_tokens: 4, top_k: 1}\n" PROMPT "vary: {generate.top_k: [1, 2]}\n",
+      "both runs sent the same requests", 2 },
+    { "sglang", "", "prompts: [Hi]\nvary: {history: [cold, warm]}\n", "2 tokens from the cache",
+      0 },
+    { "openai", SLOW ", --slots, 1",
+      "  body: {logprobs: null}\nprompts: [{text: Hi, copies: 4}]\nvary: {batch: [1, 4]}\n",
+      "one at a time", 2 },
+};
+
+START_TEST(what_was_not_compared_or_not_varied_is_no_pass)
+{
+    command c =
+        run_scenario(mock(near_passes[_i].api, near_passes[_i].flags, near_passes[_i].rest), "");
+    EXITS(c, near_passes[_i].status);
+    CONTAINS(c.status == 2 ? c.err : c.out, near_passes[_i].message);
+}
+END_TEST
+
+START_TEST(secrets_reach_no_file_however_they_are_passed)
+{
+    setenv("TEST_KEY", "sk-0123456789", 1);
+    command c = diagnose_scenario(
+        mock("vllm", "--cache-drifts, --api-key, sk-0123456789",
+             "  key_env: TEST_KEY\n  env: {HF_TOKEN: '${t}'}\nvars: {t: hf_0123456789}\ngolden: "
+             "g.json\n"
+             "prompts: [H]\ngenerate: {max_tokens: 1}\nvary: {history: [cold, warm]}\n"),
+        "--update-golden");
+    EXITS(c, 1);
+    static const char *const files[] = { "stdout",          "stderr",         "g.json",
+                                         "out/result.json", "out/repro.yaml", "out/server.log" };
     for (int i = 0; i < DC_COUNT(files); i++)
         ck_assert_msg(!strstr(read_file(files[i]), "0123456789"), "%s", files[i]);
 }
@@ -310,6 +354,8 @@ void server_suite(TCase *tests)
     ADD(missing_logprobs_are_never_equal);
     ADD(a_token_without_an_entry_leaves_a_gap);
     ADD_TABLE(a_misbehaving_server_is_an_error_and_leaves_nothing_behind, misdeeds);
+    ADD_TABLE(what_was_not_compared_or_not_varied_is_no_pass, near_passes);
+    ADD(secrets_reach_no_file_however_they_are_passed);
     ADD(a_retry_marks_its_run);
     ADD_LOOP(a_signal_ends_the_servers_whole_group_and_runs_its_stop, 2);
     ADD_TABLE(what_a_server_cannot_honour_is_an_error, refusals);

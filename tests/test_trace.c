@@ -141,7 +141,7 @@ static const struct {
     { V1, "b.safetensors --model builtin:tiny-llama",
       "is not a trace of this model: its layers.0.attn is 32 wide" },
     { V1, "missing", "missing: cannot read" },
-    { V1, "traced", "has the prompt of one of" },
+    { V1, "traced", "has the prompt of a.safetensors" },
     { V1, "x.json", "only with another result" },
 };
 
@@ -156,6 +156,38 @@ START_TEST(what_cannot_be_compared_is_an_error)
 }
 END_TEST
 
+static float not_a_number(int row, int column)
+{
+    return row == 4 ? NAN : plain(row, column);
+}
+
+START_TEST(a_nan_or_another_choice_is_not_rounding)
+{
+    save("a.safetensors", not_a_number, V1);
+    command c = diff("a.safetensors a.safetensors --allow-rounding");
+    EXITS(c, 1);
+    ck_assert_int_eq(dc_json_int(item(c.result, "findings", 0), "position"), 4);
+    trace("greedy", "tiny-llama", "");
+    trace("sampled", "tiny-llama", "--set generate.temperature=3");
+    EXITS(diff("greedy sampled --allow-rounding"), 1);
+    trace("shorter", "tiny-llama", "--set generate.max_tokens=2");
+    CONTAINS(diff("greedy shorter").out, "goes on past the end of its partner");
+    write_file("greedy/0001.safetensors", "my notes");
+    EXITS(detcheck("trace t.yaml --out greedy"), 2);
+    ck_assert_str_eq(read_file("greedy/0001.safetensors"), "my notes");
+}
+END_TEST
+
+START_TEST(a_reference_with_gaps_is_no_pass)
+{
+    write_file("r.jsonl", "{\"output_ids\": [1, 2, 3], \"logprobs\": [null, -9999, -1]}\n");
+    command c =
+        run_scenario(TINY "prompts: [Hi]\nreference: r.jsonl\ncompare: {tolerance: 999}\n", "");
+    EXITS(c, 2);
+    CONTAINS(c.err, "lacks some logprobs");
+}
+END_TEST
+
 START_TEST(two_results_are_compared_run_by_run)
 {
     write_file("s.yaml", SHORT "vary: {batch: [1, 2]}\n");
@@ -167,6 +199,8 @@ START_TEST(two_results_are_compared_run_by_run)
     EXITS(c, 1);
     ck_assert_int_eq(count(c.result, "findings"), 2);
     CONTAINS(c.out, "dtype was bf16 and is now fp16");
+    EXITS(detcheck("run s.yaml --out broken --set 'vary.prefill_chunk=[whole, 99]'"), 2);
+    EXITS(diff("monday broken"), 2);
 }
 END_TEST
 
@@ -229,6 +263,8 @@ void trace_suite(TCase *tests)
     ADD(a_bug_behind_rounding_is_a_jump_and_with_the_model_a_bug);
     ADD_TABLE(the_usual_causes_get_a_hint, distortions);
     ADD_TABLE(what_cannot_be_compared_is_an_error, refusals);
+    ADD(a_nan_or_another_choice_is_not_rounding);
+    ADD(a_reference_with_gaps_is_no_pass);
     ADD(two_results_are_compared_run_by_run);
     ADD(a_scenario_is_held_to_reference_traces_on_their_own_tokens);
     ADD(a_temperature_that_explains_a_reference_is_named);

@@ -83,6 +83,7 @@ static void check_groups(dc_session *s, json_t *golden, bool update, const json_
     json_array_extend(dc_json_at(s->result, "findings"), departures);
     json_decref(departures);
     if (dc_worker_interrupted()) dc_session_error(s, "the check was interrupted");
+    dc_secrets_hide_in_json(golden, &s->scenario->secrets);
     if (update) save_golden(s, golden, all_steady);
     if (all_ran && dc_streq(dc_json_string(s->result, "golden.status"), "unchecked"))
         set_golden_status(s, "match");
@@ -146,6 +147,7 @@ dc_status dc_check(json_t **result, dc_scenario *scenario, const dc_check_option
     if (st == DC_OK) {
         *result = dc_check_subject(scenario, &subject, &own);
         own.target->close(own.target);
+        dc_secrets_hide_in_json(*result, &scenario->secrets);
         json_object_set_new(dc_json_at(*result, "environment"), "commit",
                             dc_commit_of(scenario->folder));
         json_object_set_new(*result, "seconds", dc_json_rounded(dc_seconds() - start, 4));

@@ -1,5 +1,7 @@
 #include "harness/check/compare.h"
 
+#include "harness/trace/pair.h"
+
 #include <limits.h>
 #include <string.h>
 
@@ -42,21 +44,47 @@ static bool prompts_differ(const dc_session *s, dc_output a, dc_output b)
         .n_differing;
 }
 
+static dc_generate generate_of(const dc_session *s, dc_output o)
+{
+    return dc_prompt_settings(&s->subject->prompts.at[o.prompt], o.run->settings).generate;
+}
+
+static bool are_told_to_end_apart(const dc_session *s, dc_output a, dc_output b)
+{
+    dc_generate x = generate_of(s, a), y = generate_of(s, b);
+    return x.max_tokens != y.max_tokens || x.ignore_eos != y.ignore_eos ||
+           memcmp(x.stop, y.stop, sizeof x.stop) != 0 ||
+           memcmp(&x.stop_ids, &y.stop_ids, sizeof x.stop_ids) != 0;
+}
+
+/* A command's traces are the strongest that it offers. Those that cannot be compared differ. */
+static bool traces_differ(const json_t *a, const json_t *b)
+{
+    dc_trace_pair pair = { { dc_json_string(a, "trace"), dc_json_string(b, "trace") }, { "", "" } };
+    json_t *finding = json_object();
+    bool differ = false;
+    if (*pair.paths[0] &&
+        dc_trace_pair_compare(&differ, finding, &pair, &(dc_error){ "" }) != DC_OK)
+        differ = true;
+    json_decref(finding);
+    return differ;
+}
+
 /* One may be a prefix of the other only because it was told to stop sooner, as when max_tokens is
  * an axis. Then what they share is compared. */
 static bool outputs_differ(const dc_session *s, dc_output a, dc_output b)
 {
     const json_t *x = dc_output_json(s, a), *y = dc_output_json(s, b);
-    if (a.run->settings->workload.length != b.run->settings->workload.length &&
-        dc_output_prompt_length(s, a) != dc_output_prompt_length(s, b))
-        return prompts_differ(s, a, b);
-    bool may_end_apart = s->subject->model || dc_settings_differ(s, a, b);
-    if (may_end_apart && !dc_request_tokens(x)) {
-        const char *first = dc_json_string(x, "text"), *second = dc_json_string(y, "text");
-        return !dc_starts_with(first, second) && !dc_starts_with(second, first);
-    }
-    if (!may_end_apart || n_tokens(x) == n_tokens(y) || dc_first_other_token(x, y) >= 0)
+    bool is_cut = a.run->settings->workload.length != b.run->settings->workload.length &&
+                  dc_output_prompt_length(s, a) != dc_output_prompt_length(s, b);
+    if ((is_cut || !s->compare.is_given) && !b.run->scored && traces_differ(x, y)) return true;
+    if (is_cut) return prompts_differ(s, a, b);
+    if (!s->subject->model && !are_told_to_end_apart(s, a, b)) return dc_requests_differ(s, x, y);
+    if (dc_request_tokens(x) && (n_tokens(x) == n_tokens(y) || dc_first_other_token(x, y) >= 0))
         return dc_requests_differ(s, x, y);
+    const char *first = dc_json_string(x, "text"), *second = dc_json_string(y, "text");
+    if (!dc_request_tokens(x) && !dc_starts_with(first, second) && !dc_starts_with(second, first))
+        return true;
     if (s->compare.on == DC_ON_LOGITS && s->subject->model)
         return dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b),
                             dc_model_tap(s->subject->model, "logits"))

@@ -37,37 +37,55 @@ static const char *why_idle(const dc_session *s, const dc_run *against, const dc
     return why;
 }
 
-static bool has_prompt_logprobs(const dc_run *run)
+static bool shows_its_prompts(const dc_run *run)
 {
+    bool shows = true;
     size_t i;
     const json_t *request;
-    json_array_foreach (dc_json_at(run->outcome.json, "requests"), i, request)
-        if (!json_is_number(json_array_get(dc_json_at(request, "prompt_logprobs"), 1)))
-            return false;
-    return true;
+    json_array_foreach (dc_json_at(run->outcome.json, "requests"), i, request) {
+        for (int position = 1; position < DC_MAX(dc_json_int(request, "prompt_tokens"), 2) &&
+                               !dc_json_at(request, "trace");
+             position++) {
+            const json_t *logprob =
+                json_array_get(dc_json_at(request, "prompt_logprobs"), position);
+            shows &= logprob && !json_is_null(logprob);
+        }
+    }
+    return shows;
 }
 
 /* NULL unless another engine was seen, or could not be seen, to do less than it was asked. */
-static const char *why_not_honoured(const dc_run *against, const dc_run *run, const char *axis)
+static const char *why_not_honoured(dc_session *s, const dc_run *against, const dc_run *run,
+                                    const char *axis)
 {
     const dc_settings *asked = run->settings;
+    const json_t *bodies = dc_json_at(run->json, "observed.bodies");
     bool is_concurrent = asked->engine.batch + asked->workload.traffic.concurrency > 1;
+    bool counts_hits = dc_json_at(dc_output_json(s, (dc_output){ run }), "cached_tokens");
     if ((dc_streq(axis, "batch") || dc_streq(axis, "traffic")) && is_concurrent &&
         dc_json_int(run->json, "observed.max_batch") < 2)
         return "the requests were served one at a time";
-    if (dc_streq(axis, "length") && !(has_prompt_logprobs(against) && has_prompt_logprobs(run)))
-        return "prompts of different lengths share only their prompt logprobs, and there are none "
-               "to compare";
-    return NULL;
+    if (dc_streq(axis, "length") && !(shows_its_prompts(against) && shows_its_prompts(run)))
+        return "prompts of different lengths share only their prompt logprobs, and some of those "
+               "are missing";
+    if (dc_starts_with(axis, "generate.") &&
+        json_equal(bodies, dc_json_at(against->json, "observed.bodies")))
+        return "both runs sent the same requests; see server.body";
+    if (!dc_streq(axis, "history") || !asked->workload.history.warm) return NULL;
+    if (!counts_hits)
+        dc_session_note(
+            s, "the answers do not count cached tokens, so a warm run was not seen to use a cache");
+    return counts_hits && !dc_json_int(run->json, "observed.cache_hits")
+               ? "no token came from the cache"
+               : NULL;
 }
 
 void dc_demand_evidence(dc_session *s, const dc_run *against, const dc_run *run, const char *axis)
 {
     const dc_setting *setting = dc_setting_find(axis);
     const char *field = setting ? dc_setting_evidence(setting) : "pid";
-    const char *why = !field               ? why_idle(s, against, run, axis)
-                      : !s->subject->model ? why_not_honoured(against, run, axis)
-                                           : NULL;
+    const char *why = field ? NULL : why_idle(s, against, run, axis);
+    if (!why && !s->subject->model) why = why_not_honoured(s, against, run, axis);
     if (!field || why || (!s->subject->model && dc_streq(axis, "traffic"))) {
         if (why) dc_session_error(s, "%s: the variation did not take place: %s", run->id, why);
         return;
@@ -144,16 +162,16 @@ bool dc_demand_outputs(dc_session *s, const dc_run *run)
     size_t i;
     const json_t *request;
     json_array_foreach (dc_json_at(run->outcome.json, "requests"), i, request) {
+        has_output |= !dc_request_is_empty(request) || dc_json_at(request, "trace");
+        if (dc_request_is_empty(request) && !dc_json_at(request, "trace")) continue;
         weakest = DC_MAX(weakest, (int)dc_request_offers(request));
         n_missing += dc_request_n_missing(request);
         has_texts &= dc_json_at(request, "text") != NULL;
-        has_output |=
-            json_array_size(dc_request_tokens(request)) || *dc_json_string(request, "text");
     }
     if (!s->compare.is_given && !s->is_compare_settled) {
         s->compare.on = weakest;
         json_object_set_new(s->result, "compared", json_string(dc_compare_names[weakest]));
-        if (weakest > DC_ON_LOGPROBS)
+        if (weakest > DC_ON_LOGPROBS && !dc_json_at(dc_output_json(s, (dc_output){ run }), "trace"))
             dc_session_note(s,
                             "the answers have no logprobs, so only their %s are compared, which "
                             "hide most differences",

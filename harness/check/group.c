@@ -137,6 +137,23 @@ static bool has_anomalies(group *g, const dc_run *run, const dc_run *against, co
     return json_object_size(anomalies) > 0;
 }
 
+static bool has_nan_logprob(group *g, const dc_run *run)
+{
+    size_t i, j;
+    const json_t *request, *logprob;
+    json_array_foreach (dc_json_at(run->outcome.json, "requests"), i, request) {
+        json_array_foreach (dc_json_at(request, "logprobs"), j, logprob) {
+            if (!dc_streq(json_string_value(logprob), "nan")) continue;
+            dc_output output = { run, 0, (int)i % g->s->subject->prompts.n };
+            json_t *finding = dc_finding_blank("not_finite", run->id, NULL, NULL, output.prompt);
+            json_object_set_new(finding, "class", json_string("bug"));
+            add_lead(g, finding, (dc_output){ 0 }, output, (dc_site){ -1 });
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Only the first run to name a file writes it; those that vary it inherit the name. */
 static void export_tuning(dc_session *s, const dc_run *run, const dc_run *against)
 {
@@ -181,7 +198,8 @@ static void run_and_compare(group *g, dc_run *run, dc_run *against, const dc_run
     bool splits = copies_differ(g, run, !varies && !wavers);
     run->is_unsteady = wavers;
     if (varies && dc_streq(spec->axis, "restarts")) against->is_unsteady = true;
-    bool is_odd = has_anomalies(g, run, against, spec->axis) ||
+    bool is_odd = (s->subject->model ? has_anomalies(g, run, against, spec->axis)
+                                     : has_nan_logprob(g, run)) ||
                   json_object_size(dc_json_at(run->outcome.json, "audit.violations"));
     set_status(run, varies || wavers || splits || is_odd ? "diverged"
                     : against                            ? "identical"
@@ -203,9 +221,13 @@ static void run_control(group *g, dc_run *run, dc_run *control, bool keeps_tacti
     int stem = (int)(strlen(run->id) - (is_baseline ? strlen("baseline") : 0));
     *control = (dc_run){ dc_format("%.*s%scontrol", stem, run->id, is_baseline ? "" : ","),
                          run->spec, run->settings, run->scored };
+    /* Timing has a say in another engine, so it gets several passes, if each can start cold. */
+    bool needs_one =
+        s->subject->model || dc_streq(dc_json_string(run->json, "observed.cache"), "fresh");
+    int n_passes = needs_one ? 1 : DC_MAX(s->scenario->matrix.repeats, 2);
     dc_error err;
     run->is_unsteady =
-        execute(s, control, keeps_tactics ? run : control, "running", 1, &err) != DC_OK;
+        execute(s, control, keeps_tactics ? run : control, "running", n_passes, &err) != DC_OK;
     if (run->is_unsteady) return;
     const char *axis = s->options.target->can_restart ? "restarts" : "repeats";
     run->is_unsteady = differs_from(g, run, control, axis);

@@ -21,6 +21,13 @@ json_t *dc_hash_group_new(const json_t *request, const char *list)
                      dc_json_at(request, "logprobs_sha256"), list);
 }
 
+bool dc_request_is_empty(const json_t *request)
+{
+    return !json_array_size(dc_request_tokens(request)) &&
+           !json_string_length(dc_json_at(request, "text")) &&
+           !json_array_size(dc_json_at(request, "logprobs"));
+}
+
 int dc_request_n_missing(const json_t *request)
 {
     int n = 0;
@@ -83,6 +90,7 @@ int dc_first_other_logprob(const json_t *a, const json_t *b, const char *list, s
 bool dc_outputs_differ(dc_compare compare, const json_t *a, const json_t *b)
 {
     const char *list = compare.on == DC_ON_TEXT ? NULL : shared_list(a, b);
+    if (dc_request_is_empty(a) && dc_request_is_empty(b)) return false;
     if ((int)DC_MAX(dc_request_offers(a), dc_request_offers(b)) > compare.on ||
         are_cut_differently(a, b))
         return true;

@@ -9,6 +9,7 @@ dc_request_tokens(const json_t *request); /* its ids, or else its tokens' texts;
 const char *dc_request_hash(const json_t *request); /* the finest that it has */
 dc_compare_on
 dc_request_offers(const json_t *request); /* the strongest level at which it can be compared */
+bool dc_request_is_empty(const json_t *request); /* it ended at once */
 int dc_request_n_missing(const json_t *request); /* logprobs */
 
 json_t *dc_hash_group_new(const json_t *request,

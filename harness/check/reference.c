@@ -119,6 +119,13 @@ static dc_status compare_outputs(bool *differs, json_t *finding, const compariso
         return dc_fail(err, "the reference of prompt %d lacks the %s to compare", prompt,
                        dc_compare_names[compare.on]);
     compare.on = DC_MAX(compare.on, offered);
+    if (compare.on == DC_ON_LOGPROBS && dc_request_n_missing(theirs))
+        return dc_fail(err,
+                       "the reference of prompt %d lacks some logprobs, and what is missing is "
+                       "never taken to be equal",
+                       prompt);
+    if (dc_json_long(c->s->result, "comparisons") == prompt)
+        json_object_set_new(c->s->result, "compared", json_string(dc_compare_names[compare.on]));
     if (compare.on > DC_ON_LOGPROBS && !compare.is_given)
         dc_session_note(c->s, "the reference is compared on its %s only",
                         dc_compare_names[compare.on]);
@@ -141,10 +148,10 @@ static dc_status compare_prompt(json_t **out, const comparison *c, int prompt, d
                  *own = dc_output_json(c->s, (dc_output){ c->baseline, 0, prompt });
     const json_t *ours = json_array_get(
         dc_json_at(c->followed.json ? c->followed.json : c->baseline->json, "requests"), prompt);
-    char *path =
-        c->scratch
-            ? dc_trace_path(c->scratch, prompt)
-            : dc_strdup(c->s->compare.on == DC_ON_LOGITS ? dc_json_string(own, "trace") : "");
+    char *path = c->scratch ? dc_trace_path(c->scratch, prompt)
+                            : dc_strdup(c->s->compare.on == DC_ON_LOGITS || !c->s->compare.is_given
+                                            ? dc_json_string(own, "trace")
+                                            : "");
     dc_trace_pair pair = { { dc_json_string(theirs, "trace"), path },
                            { "reference", c->baseline->id },
                            c->s->subject->model,
@@ -153,9 +160,11 @@ static dc_status compare_prompt(json_t **out, const comparison *c, int prompt, d
     json_t *finding =
         dc_finding_blank("difference", c->baseline->id, "reference", "reference", prompt);
     bool differs = false;
-    dc_status st = *path && *pair.paths[0]
-                       ? dc_trace_pair_compare(&differs, finding, &pair, err)
-                       : compare_outputs(&differs, finding, c, theirs, ours, prompt, err);
+    bool has_tensors = *path && *pair.paths[0];
+    dc_status st = has_tensors ? dc_trace_pair_compare(&differs, finding, &pair, err)
+                               : compare_outputs(&differs, finding, c, theirs, ours, prompt, err);
+    if (has_tensors && dc_json_long(c->s->result, "comparisons") == prompt)
+        json_object_set_new(c->s->result, "compared", json_string("tensors"));
     *out = differs ? json_incref(finding) : NULL;
     json_decref(finding);
     free(path);

@@ -22,6 +22,8 @@ void dc_result_add_audit(json_t *result, json_t *run, const json_t *ledger);
 
 void dc_result_total_audit(json_t *result, const json_t *audit); /* of one run */
 
+#define dc_result_note(result, ...) dc_json_add_line(dc_json_at(result, "notes"), __VA_ARGS__)
+
 void dc_result_count(json_t *result_or_run, long long n_comparisons);
 
 #endif

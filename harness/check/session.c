@@ -1,6 +1,5 @@
 #include "harness/check/session.h"
 
-#include <stdarg.h>
 #include <string.h>
 
 dc_track dc_output_track(const dc_session *s, dc_output o)
@@ -62,33 +61,9 @@ dc_status dc_session_run(dc_outcome *out, dc_session *s, dc_job *job, const char
         st = s->options.target->run(out, s->options.target, job,
                                     &(dc_watch){ s->options.progress, label, s->options.deadline },
                                     err);
+    dc_secrets_hide_in_json(out->json, &s->scenario->secrets);
     free(path);
     free(label);
     dc_job_release(job);
     return st;
-}
-
-DC_PRINTF(2, 0) static void append(json_t *list, const char *format, va_list args)
-{
-    char message[2048];
-    vsnprintf(message, sizeof message, format, args);
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (dc_streq(json_string_value(json_array_get(list, i)), message)) return;
-    json_array_append_new(list, dc_json_from_string(message));
-}
-
-void dc_session_note(dc_session *s, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    append(dc_json_at(s->result, "notes"), format, args);
-    va_end(args);
-}
-
-void dc_session_error(dc_session *s, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    append(dc_json_at(s->result, "errors"), format, args);
-    va_end(args);
 }

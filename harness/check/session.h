@@ -74,9 +74,9 @@ dc_status dc_session_run(dc_outcome *out, dc_session *s, dc_job *job, const char
 /* A path from the scenario, which may start with ${report}/. The caller frees it. */
 DC_NONNULL char *dc_session_path(const dc_session *s, const char *name);
 
-void dc_session_note(dc_session *s, const char *format, ...) DC_PRINTF(2, 3);
+#define dc_session_note(s, ...) dc_json_add_line(dc_json_at((s)->result, "notes"), __VA_ARGS__)
 
 /* The check could not be made in full: the verdict will be `error`. */
-void dc_session_error(dc_session *s, const char *format, ...) DC_PRINTF(2, 3);
+#define dc_session_error(s, ...) dc_json_add_line(dc_json_at((s)->result, "errors"), __VA_ARGS__)
 
 #endif

@@ -24,11 +24,25 @@ static void remove_leftovers(const char *folder, int first)
     }
 }
 
+static dc_status check_replaceable(const char *folder, int n, dc_error *err)
+{
+    dc_status st = DC_OK;
+    for (int i = 0; i < n && st != DC_ERROR; i++) {
+        char *path = dc_trace_path(folder, i);
+        dc_trace trace;
+        st = dc_trace_open(&trace, path, err);
+        dc_trace_close(&trace);
+        free(path);
+    }
+    return st == DC_ERROR ? dc_fail(err, "%s; it is not replaced", err->message) : DC_OK;
+}
+
 static dc_status write_traces(dc_scenario *scenario, const dc_subject *subject, const char *folder,
                               dc_error *err)
 {
     const dc_run_spec *spec = scenario->matrix.runs.at;
     dc_session s = { scenario, subject, { .folder = folder, .progress = dc_cli_progress() } };
+    DC_TRY(check_replaceable(folder, subject->prompts.n, err));
     DC_TRY(dc_target_open(&s.options.target, scenario, subject, folder, err));
     dc_job job = dc_session_job(&s, &(dc_run){ spec->id, spec, &spec->settings }, 1);
     job.capture.scope = DC_CAPTURE_ALL;

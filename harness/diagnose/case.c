@@ -115,7 +115,7 @@ json_t *dc_case_check(const dc_session *s, const dc_case *c)
 }
 
 /* A trial makes no replay, so there a reordering is what its plans make it look like. */
-bool dc_case_shows(const dc_case *c, const json_t *result)
+const json_t *dc_case_shows(const dc_case *c, const json_t *result)
 {
     size_t i;
     json_t *found;
@@ -127,7 +127,7 @@ bool dc_case_shows(const dc_case *c, const json_t *result)
         bool is_same = dc_same_symptom(c->finding, presumed) &&
                        dc_streq(dc_json_string(c->finding, "axis"), dc_json_string(found, "axis"));
         json_decref(presumed);
-        if (is_same) return true;
+        if (is_same) return found;
     }
-    return false;
+    return NULL;
 }

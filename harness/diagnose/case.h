@@ -30,7 +30,8 @@ void dc_case_write(dc_text *out, const dc_session *s, const dc_case *c);
 json_t *dc_case_try(const dc_session *s, const dc_case *c);
 json_t *dc_case_check(const dc_session *s, const dc_case *c);
 
-bool dc_case_shows(const dc_case *c, const json_t *result); /* its finding; `result` may be NULL */
+/* The finding in `result`, which may be NULL, that is the case's own again; or NULL. */
+const json_t *dc_case_shows(const dc_case *c, const json_t *result);
 
 bool dc_has_time(const dc_session *s);
 

@@ -20,11 +20,15 @@ static const char *name_in_layer(const json_t *finding)
     return dot ? dot + 1 : tensor;
 }
 
+bool dc_same_kind_of_tensor(const json_t *a, const json_t *b)
+{
+    return dc_streq(name_in_layer(a), name_in_layer(b));
+}
+
 bool dc_same_symptom(const json_t *a, const json_t *b)
 {
     return agree_on(a, b, "class") && agree_on(a, b, "op") &&
-           (dc_finding_is(a, "bug") ? dc_streq(name_in_layer(a), name_in_layer(b))
-                                    : agree_on(a, b, "axis"));
+           (dc_finding_is(a, "bug") ? dc_same_kind_of_tensor(a, b) : agree_on(a, b, "axis"));
 }
 
 static bool lists(const json_t *finding, const char *run)
@@ -40,7 +44,8 @@ static bool lists(const json_t *finding, const char *run)
 static bool explains(const dc_session *s, const json_t *known, const dc_lead *lead)
 {
     if (dc_same_symptom(known, lead->finding)) return true;
-    bool is_anomaly = !lead->runs[0] && !dc_json_at(lead->finding, "violation");
+    bool is_anomaly =
+        s->subject->model && !lead->runs[0] && !dc_json_at(lead->finding, "violation");
     return is_anomaly && dc_json_at(known, "violation") && lists(known, lead->runs[1]->id) &&
            dc_model_tap(s->subject->model, dc_json_string(known, "tensor")) <= lead->site.tap;
 }

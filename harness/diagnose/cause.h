@@ -21,4 +21,6 @@ bool dc_finding_is(const json_t *finding, const char *class);
 /* The same class at the same op; for a bug, also at the same tensor of some layer. */
 bool dc_same_symptom(const json_t *a, const json_t *b);
 
+bool dc_same_kind_of_tensor(const json_t *a, const json_t *b);
+
 #endif

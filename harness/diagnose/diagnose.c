@@ -77,6 +77,17 @@ static bool save(dc_session *s, const char *name, const dc_text *content)
     return is_saved;
 }
 
+static bool is_the_scenario(const dc_session *s, const char *name)
+{
+    char *path = dc_path_resolve(s->options.folder, name), *own = dc_path_absolute(path),
+         *scenario = dc_path_absolute(s->scenario->path);
+    bool is_same = dc_streq(own, scenario);
+    free(scenario);
+    free(own);
+    free(path);
+    return is_same;
+}
+
 static bool is_verified(const dc_session *s, const dc_case *c)
 {
     json_t *result = dc_case_check(s, c);
@@ -95,14 +106,18 @@ static void write_repro(dc_session *s, json_t *finding, const dc_case *smallest,
     dc_text text = { 0 };
     dc_text_printf(&text, "# Written by detcheck. It shows %s%s%s, and passes once that is gone.\n",
                    dc_finding_is(finding, "bug") ? "a bug" : "a difference",
-                   dc_json_at(finding, "tensor") && s->subject->model ? " at " : "",
-                   s->subject->model ? dc_json_string(finding, "tensor") : "");
+                   dc_json_at(finding, "op") ? " in the op " : "", dc_json_string(finding, "op"));
     dc_case_write(&text, s, c);
     long n_tokens = 0;
     for (const dc_prompt *p = s->subject->prompts.at + c->prompts.first;
          p < s->subject->prompts.at + c->prompts.first + c->prompts.count; p++)
         n_tokens += c->prompt_length ? DC_MIN(p->ids.n, c->prompt_length) : p->ids.n;
+    dc_secrets_hide(text.bytes, text.size, &s->scenario->secrets);
     char *name = file_name("repro", index, "yaml");
+    if (is_the_scenario(s, name)) {
+        free(name);
+        name = file_name("repro-of-repro", index, "yaml");
+    }
     if (save(s, name, &text))
         json_object_set_new(finding, "repro",
                             json_pack("{ss sb si sI}", "file", name, "verified", stands, "prompts",

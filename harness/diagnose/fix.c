@@ -49,6 +49,22 @@ static json_t *describe_cost(const dc_session *s, const dc_case *c, const json_t
                      "ratio", dc_json_rounded(after / before, 3));
 }
 
+/* How a --set gives `axis` this value, which it takes over. An entry of `each` or `vary` would win
+ * over the plain `key`, so where there is one, that is replaced. */
+static json_t * override(const dc_session *s, const char *axis, const char *key, json_t *value)
+{
+    static const char *const sections[] = { "each", "vary" };
+    for (int i = 0; i < 2 * DC_COUNT(sections); i++) {
+        const char *spelling = i % 2 ? key : axis;
+        if (!dc_node_get(dc_node_get(s->scenario->root, sections[i / 2]), spelling)) continue;
+        char *path = dc_format("%s.%s", sections[i / 2], spelling);
+        json_t *set = json_pack("{s[o]}", path, value);
+        free(path);
+        return set;
+    }
+    return json_pack("{so}", key, value);
+}
+
 /* Takes `set` and `fixed` over. */
 static void confirm(const dc_session *s, const dc_cause *cause, const dc_case *c, unsigned pins,
                     json_t *set, json_t *fixed)
@@ -61,12 +77,14 @@ static void confirm(const dc_session *s, const dc_cause *cause, const dc_case *c
     json_array_foreach (dc_json_at(fixed, "runs"), i, run)
         if (!still_varies) still_varies = dc_json_at(run, "still_varies");
     dc_settings pinned = { .engine.pin = pins ? pins | c->runs[c->n_runs - 1].engine.pin : 0 };
+    json_t *pin = dc_setting_value(&pinned, dc_setting_find("pin"));
+    if (pins) dc_json_extend(set, override(s, "pin", "engine.pin", json_incref(pin)));
+    json_object_del(set, "engine.pin"); /* which "pin" says already */
     bool is_bug = dc_finding_is(cause->finding, "bug");
     json_object_set_new(cause->finding, "fix",
-                        json_pack("{so so sb sb so sO? so}", "pin",
-                                  dc_setting_value(&pinned, dc_setting_find("pin")), "set", set,
-                                  "confirmed", true, "workaround", is_bug, "runs", runs,
-                                  "still_varies", is_bug ? NULL : still_varies, "cost",
+                        json_pack("{so so sb sb so sO? so}", "pin", pin, "set", set, "confirmed",
+                                  true, "workaround", is_bug, "runs", runs, "still_varies",
+                                  is_bug ? NULL : still_varies, "cost",
                                   is_bug ? json_null() : describe_cost(s, c, fixed)));
     json_decref(fixed);
 }
@@ -108,6 +126,15 @@ static void pin_causes(const dc_session *s, const dc_cause *cause, const dc_case
         json_decref(result);
 }
 
+static json_t *importing(const dc_session *s, const char *path)
+{
+    json_t *set = override(s, "tuning", "engine.tuning",
+                           json_pack("{so}", "import", dc_json_from_string(path)));
+    if (json_object_del(set, "engine.tuning") == 0)
+        json_object_set_new(set, "engine.tuning.import", dc_json_from_string(path));
+    return set;
+}
+
 static bool import_tactics(const dc_session *s, const dc_cause *cause, const dc_case *c,
                            const char *file)
 {
@@ -119,10 +146,7 @@ static bool import_tactics(const dc_session *s, const dc_cause *cause, const dc_
         imported.runs[i].tuning = (dc_tuning_files){ absolute };
     json_t *result = is_saved ? dc_case_try(s, &imported) : NULL;
     bool works = agrees(result);
-    if (works)
-        confirm(s, cause, c, 0,
-                json_pack("{so}", "engine.tuning.import", dc_json_from_string(absolute)),
-                json_incref(result));
+    if (works) confirm(s, cause, c, 0, importing(s, absolute), json_incref(result));
     if (!works) unlink(path);
     json_decref(result);
     free(absolute);
@@ -137,7 +161,9 @@ static void decode_greedily(const dc_session *s, const dc_cause *cause, const dc
         greedy.runs[i].generate.temperature = 0;
     json_t *result = dc_case_try(s, &greedy);
     if (agrees(result))
-        confirm(s, cause, c, 0, json_pack("{si}", "generate.temperature", 0), json_incref(result));
+        confirm(s, cause, c, 0,
+                override(s, "generate.temperature", "generate.temperature", json_integer(0)),
+                json_incref(result));
     json_decref(result);
 }
 
@@ -153,12 +179,15 @@ static void avoid_bug(const dc_session *s, const dc_cause *cause, const dc_case 
 }
 
 /* Tries one var at the value that another of the scenario's runs has. Timing decides some
- * differences, so it takes several passes to show that one is gone. */
+ * differences, so it takes as many passes as would show this one 19 times in 20. */
 static bool try_var(const dc_session *s, const dc_cause *cause, dc_case c, const char *name,
                     const dc_node *value, bool may_serialise)
 {
-    enum { LEAST_PASSES = 3 };
-    c.repeats = DC_MAX(c.repeats, LEAST_PASSES);
+    enum { LEAST_PASSES = 3, MOST_PASSES = 60 };
+    double rate = fmax(dc_json_int(c.finding, "flaky.differing"), 1) /
+                  (fmax(dc_json_int(c.finding, "flaky.of"), 1) + 1);
+    c.repeats = DC_MAX(c.repeats,
+                       (int)fmin(fmax(ceil(log(0.05) / log1p(-rate)), LEAST_PASSES), MOST_PASSES));
     for (int i = 0; i < c.n_runs; i++)
         dc_vars_set(&c.runs[i].vars, name, value, &(dc_error){ "" });
     json_t *result = dc_case_try(s, &c);
@@ -166,11 +195,11 @@ static bool try_var(const dc_session *s, const dc_cause *cause, dc_case c, const
          works = agrees(result) && (may_serialise || !is_serial);
     char *key = dc_format(DC_VARS_PREFIX "%s", name);
     if (works)
-        confirm(s, cause, &c, 0, json_pack("{so}", key, dc_node_to_literal(value)),
+        confirm(s, cause, &c, 0, override(s, key, key, dc_node_to_literal(value)),
                 json_incref(result));
     if (works)
-        json_object_set_new(dc_json_at(cause->finding, "fix"), "prevents_variation",
-                            json_boolean(is_serial));
+        dc_json_extend(dc_json_at(cause->finding, "fix"),
+                       json_pack("{sb si}", "prevents_variation", is_serial, "passes", c.repeats));
     free(key);
     json_decref(result);
     return works;

@@ -144,16 +144,29 @@ static json_t *unless_empty(json_t *object)
     return NULL;
 }
 
-/* As it was written, but with the folder that its programs run in. */
+/* As it was written, with the folder that its programs run in. Secrets are left to the environment.
+ */
 static json_t *launch_json(const dc_session *s, const dc_case *c)
 {
     json_t *json = dc_node_to_literal(s->scenario->launch);
     if (!json_is_object(json)) json = json_pack("{so}", "run", json);
+    const char *name;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe (dc_json_at(json, "env"), next, name, value)
+        if (dc_is_secret_name(name)) json_object_del(dc_json_at(json, "env"), name);
     dc_launch launch;
     if (dc_launch_read(&launch, s->scenario, &c->runs[0].vars, NULL, &(dc_error){ "" }) == DC_OK &&
         launch.start.n) {
-        char *absolute = dc_path_absolute(launch.folder);
-        json_object_set_new(json, "folder", dc_json_from_string(absolute));
+        const dc_node *given =
+            dc_node_get(s->scenario->launch, "folder"); /* which may hold a var */
+        char *absolute = dc_path_absolute(s->scenario->folder),
+             *folder = dc_path_resolve(absolute, given ? given->text : ".");
+        bool is_absolute = given && dc_starts_with(given->text, "${") &&
+                           !dc_starts_with(launch.folder, s->scenario->folder);
+        if (!is_absolute)
+            json_object_set_new(json, "folder", dc_json_from_string(given ? folder : absolute));
+        free(folder);
         free(absolute);
     }
     dc_launch_release(&launch);

@@ -4,7 +4,9 @@
 static bool adopt(const dc_session *s, dc_case *c, const dc_case *smaller)
 {
     json_t *result = dc_case_try(s, smaller);
-    bool shows = dc_case_shows(smaller, result) && !json_array_size(dc_json_at(result, "errors"));
+    const json_t *again = dc_case_shows(smaller, result);
+    bool shows = again && dc_same_kind_of_tensor(again, c->finding) &&
+                 !json_array_size(dc_json_at(result, "errors"));
     json_decref(result);
     if (shows) *c = *smaller;
     return shows;

@@ -101,6 +101,26 @@ static json_t *describe(search *q, int *good, int *bad)
                      differing, "tried", tried);
 }
 
+/* A value that differs in another way was not among the scenario's, so nothing has audited it. */
+static void look_for_bugs(search *q, int value)
+{
+    *field_of(&q->c.runs[1], q->c.axis) = value;
+    json_t *result = q->s->subject->model ? dc_case_check(q->s, &q->c) : NULL, *found;
+    size_t i;
+    json_array_foreach (dc_json_at(result, "findings"), i, found) {
+        bool is_new = dc_finding_is(found, "bug");
+        for (int known = 0; known < q->s->causes.n; known++)
+            is_new &= !dc_same_symptom(q->s->causes.at[known]->finding, found);
+        if (is_new) json_array_append(dc_json_at(q->s->result, "findings"), found);
+        if (is_new)
+            dc_session_note(
+                q->s,
+                "the search for a threshold met a bug at %s=%d; add that value to follow it up",
+                q->c.axis, value);
+    }
+    json_decref(result);
+}
+
 void dc_find_threshold(const dc_session *s, dc_case *c, json_t *finding)
 {
     if (!field_of(c->runs, c->axis) || dc_streq(dc_json_string(finding, "side"), "both")) return;
@@ -116,6 +136,8 @@ void dc_find_threshold(const dc_session *s, dc_case *c, json_t *finding)
     } while (earlier != boundary && !q.failed);
     scan(&q, boundary, bad, false);
     json_object_set_new(finding, "threshold", describe(&q, &good, &boundary));
+    if (dc_json_int(finding, "threshold.first_differing") != boundary)
+        look_for_bugs(&q, dc_json_int(finding, "threshold.first_differing"));
     if (boundary != bad) *field_of(&c->runs[1], c->axis) = boundary;
     if (dc_finding_is(finding, "bug") && good != value_of(s, c, 0))
         *field_of(&c->runs[0], c->axis) = good;

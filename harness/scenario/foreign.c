@@ -33,12 +33,13 @@ static dc_status check_axis(const dc_scenario *s, const dc_node *key, bool can_s
     return DC_OK;
 }
 
-static dc_status check_run(bool *can_start, const dc_scenario *s, const dc_settings *run,
+static dc_status check_run(bool *can_start, dc_scenario *s, const dc_settings *run,
                            const dc_node *root, dc_error *err)
 {
     dc_launch launch;
     dc_status st = dc_launch_read(&launch, s, &run->vars, NULL, err);
     *can_start = launch.start.n > 0;
+    dc_launch_add_secrets(&s->secrets, &launch);
     dc_launch_release(&launch);
     DC_TRY(st);
     if (run->workload.history.memory)
@@ -50,7 +51,7 @@ static dc_status check_run(bool *can_start, const dc_scenario *s, const dc_setti
     return DC_OK;
 }
 
-dc_status dc_check_target_keys(const dc_scenario *s, const dc_node *root, dc_error *err)
+dc_status dc_check_target_keys(dc_scenario *s, const dc_node *root, dc_error *err)
 {
     bool can_start = true, is_foreign = s->target != DC_TARGET_ENGINE;
     const char *target = dc_target_names[s->target];

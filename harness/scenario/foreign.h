@@ -5,7 +5,7 @@
 
 #include "harness/scenario/scenario.h"
 
-/* Checks every target: that of the engine has no use for varied vars. */
-dc_status dc_check_target_keys(const dc_scenario *scenario, const dc_node *root, dc_error *err);
+/* Checks every target: that of the engine has no use for varied vars. Finds the secrets too. */
+dc_status dc_check_target_keys(dc_scenario *scenario, const dc_node *root, dc_error *err);
 
 #endif

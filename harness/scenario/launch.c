@@ -106,7 +106,8 @@ dc_status dc_launch_read(dc_launch *out, const dc_scenario *scenario, const dc_v
                         .url = "",
                         .start_timeout = 900,
                         .request_timeout = 300,
-                        .max_reply_mib = 64 };
+                        .max_reply_mib = 64,
+                        .secrets = &scenario->secrets };
     bool is_server = scenario->target == DC_TARGET_SERVER;
     dc_vars all = *vars;
     const char *name;
@@ -141,16 +142,31 @@ char *dc_argv_format(const dc_strings *argv)
     return dc_text_take(&line);
 }
 
+/* The caller frees it. */
+static char *name_of(const char *variable)
+{
+    return dc_strndup(variable, strcspn(variable, "="));
+}
+
+void dc_launch_add_secrets(dc_strings *secrets, const dc_launch *l)
+{
+    if (l->key_env) dc_secrets_add(secrets, getenv(l->key_env));
+    for (int i = 0; i < l->env.n; i++) {
+        char *name = name_of(l->env.at[i]);
+        if (dc_is_secret_name(name)) dc_secrets_add(secrets, l->env.at[i] + strlen(name) + 1);
+        free(name);
+    }
+}
+
 json_t *dc_launch_describe(const dc_launch *l)
 {
-    static const char *const secrets[] = { "KEY", "TOKEN", "SECRET", "PASSWORD" };
     json_t *env = l->env.n ? json_object() : NULL;
     for (int i = 0; i < l->env.n; i++) {
-        char *name = dc_strndup(l->env.at[i], strcspn(l->env.at[i], "="));
-        const char *value = l->env.at[i] + strlen(name) + 1;
-        for (int j = 0; j < DC_COUNT(secrets); j++)
-            if (dc_ends_with(name, secrets[j]) || dc_streq(name, l->key_env)) value = "(hidden)";
-        json_object_set_new(env, name, dc_json_from_string(value));
+        char *name = name_of(l->env.at[i]);
+        json_object_set_new(env, name,
+                            dc_json_from_string(dc_is_secret_name(name)
+                                                    ? "(hidden)"
+                                                    : l->env.at[i] + strlen(name) + 1));
         free(name);
     }
     char *arguments = l->start.n ? dc_argv_format(&l->start) : NULL;

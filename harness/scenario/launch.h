@@ -12,6 +12,7 @@ typedef struct {
 
     const char *url, *api, *model, *key_env, *health; /* of a server; the last three may be NULL */
     json_t *body;
+    const dc_strings *secrets; /* the scenario's */
     dc_document document;
 } dc_launch;
 
@@ -20,6 +21,8 @@ typedef struct {
 dc_status dc_launch_read(dc_launch *out, const dc_scenario *scenario, const dc_vars *vars,
                          const json_t *own, dc_error *err);
 void dc_launch_release(dc_launch *launch);
+
+void dc_launch_add_secrets(dc_strings *secrets, const dc_launch *launch);
 
 /* For results and goldens, without values that look like secrets. */
 json_t *dc_launch_describe(const dc_launch *launch);

@@ -282,6 +282,7 @@ void dc_scenario_free(dc_scenario *s)
     json_decref(s->expect);
     free(s->golden);
     free(s->reference);
+    dc_strings_free(&s->secrets);
     free(s->name);
     free(s->folder);
     free(s);

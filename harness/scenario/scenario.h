@@ -4,6 +4,7 @@
 #define DC_SCENARIO_H
 
 #include "harness/scenario/matrix.h"
+#include "harness/scenario/secrets.h"
 
 typedef enum { DC_ON_LOGITS, DC_ON_LOGPROBS, DC_ON_TOKENS, DC_ON_TEXT } dc_compare_on;
 extern const char *const dc_compare_names[];
@@ -33,6 +34,7 @@ typedef struct {
     dc_target_kind target;
     const dc_node *model;  /* of the engine */
     const dc_node *launch; /* the `server` or the `command` */
+    dc_strings secrets;    /* of that, in any run */
     const dc_node *prompts;
     dc_matrix_spec matrix;
     const char *why_cpu; /* if that was settled here for `backend: auto`; or NULL */

@@ -25,6 +25,7 @@ static const struct {
     { "prompt_logprobs", LOGPROB, true },
     { "cached_tokens", COUNT },
     { "batch", COUNT },
+    { "output_tokens", COUNT },
     { "milliseconds", NUMBER },
     { "version", TEXT },
 };

@@ -23,6 +23,7 @@ openai:
       top: [choices.0.logprobs.content.*.top_logprobs, choices.0.logprobs.top_logprobs]
       finish: choices.0.finish_reason
       prompt_tokens: usage.prompt_tokens
+      output_tokens: usage.completion_tokens
       cached_tokens: [usage.prompt_tokens_details.cached_tokens, timings.cache_n]
       prompt_ids: [choices.0.prompt_token_ids, prompt_token_ids]
       prompt_logprobs: choices.0.prompt_logprobs.*.?.logprob

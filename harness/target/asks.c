@@ -214,17 +214,10 @@ dc_status dc_asks_collect(json_t *requests, const dc_asks *a, const dc_job *job,
                                               dc_json_from_ints(ids->at, ids->n)));
         json_object_del(request, "milliseconds");
         json_object_del(request, "version");
+        json_object_del(request, "output_tokens");
         dc_answer_seal(request);
     }
     return DC_OK;
-}
-
-static json_t *digest_of(const json_t *value)
-{
-    char *text = json_dumps(value, JSON_COMPACT);
-    dc_hash hash = dc_sha256(text, strlen(text));
-    free(text);
-    return json_stringn(hash.hex, 16);
 }
 
 json_t *dc_asks_outcome(json_t *requests, const dc_asks *a, const dc_job *job, const json_t *launch,
@@ -245,14 +238,17 @@ json_t *dc_asks_outcome(json_t *requests, const dc_asks *a, const dc_job *job, c
                   dc_json_string(launch, dc_json_at(launch, "url") ? "url" : "arguments"),
                   "simulated", false);
     json_object_update(environment, (json_t *)launch);
-    json_t *notes = json_array();
+    json_t *notes = json_array(), *vars = dc_vars_to_json(&job->settings.vars);
     if (a->joins_texts)
         json_array_append_new(notes, json_string("outputs were appended to their prompts as text, "
                                                  "which the engine may cut into other tokens"));
-    return json_pack("{sO so so s{si sI sI sI so so s{si so}}}", "requests", requests,
-                     "environment", environment, "notes", notes, "observed", "requests",
-                     (int)(job->n_passes * json_array_size(a->asks)), "max_prompt", longest,
-                     "cache_hits", n_cached, "rescored_rows", n_rescored, "steps_digest",
-                     digest_of(a->asks), "launch", digest_of(launch), "history", "requests",
-                     (int)json_array_size(a->earlier), "digest", digest_of(a->earlier));
+    json_t *json =
+        json_pack("{sO so so s{si sI sI sI so so s{si so}}}", "requests", requests, "environment",
+                  environment, "notes", notes, "observed", "requests",
+                  (int)(job->n_passes * json_array_size(a->asks)), "max_prompt", longest,
+                  "cache_hits", n_cached, "rescored_rows", n_rescored, "steps_digest",
+                  dc_json_digest(a->asks), "launch", dc_json_digest(vars), "history", "requests",
+                  (int)json_array_size(a->earlier), "digest", dc_json_digest(a->earlier));
+    json_decref(vars);
+    return json;
 }

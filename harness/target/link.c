@@ -93,8 +93,8 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const dc_watch *wa
     json_decref(own);
     DC_TRY(st);
     DC_TRY(dc_api_load(&link->api, link->launch.api, err));
-    link->key = link->launch.key_env ? getenv(link->launch.key_env) : NULL;
-    link->http = dc_http_new(&link->launch, link->key);
+    link->http =
+        dc_http_new(&link->launch, link->launch.key_env ? getenv(link->launch.key_env) : NULL);
     if (link->launch.start.n) {
         long status;
         DC_TRY(ask_health(&status, link, watch, err));
@@ -133,7 +133,7 @@ dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc
 void dc_link_drop(dc_link *link)
 {
     dc_process_stop(&link->process);
-    dc_logfile_hide(&link->log, link->key);
+    if (link->log.is_begun) dc_secrets_hide_in_file(link->log.path, &link->scenario->secrets);
     dc_http_free(link->http);
     dc_launch_release(&link->launch);
     json_decref(link->description);
@@ -163,13 +163,8 @@ void dc_link_explain(dc_link *link, dc_error *err)
 {
     if (!dc_worker_interrupted() && has_died(link, 200)) {
         dc_error end;
-        dc_logfile_hide(&link->log, link->key);
+        dc_secrets_hide_in_file(link->log.path, &link->scenario->secrets);
         dc_process_explain_end(&end, &link->process, "the server", &link->log);
         dc_error_set(err, "%s; %s", err->message, end.message);
     }
-    /* A quotation may end inside the key, so its start is enough to hide the rest of the word. */
-    size_t n = link->key ? DC_MIN(strlen(link->key), 8) : 0;
-    for (char *at = err->message; n && (at = memmem(at, strlen(at), link->key, n));)
-        for (const char *c = link->key; *c && *at == *c; c++)
-            *at++ = '*';
 }

@@ -15,7 +15,7 @@ typedef struct {
     dc_launch launch;
     json_t *description; /* of that, with ${port} as it is written */
     json_t *api, *version;
-    const char *key;
+
     dc_http *http;
     dc_process process;
     double round_trip; /* of a request that needs no work */
@@ -40,7 +40,7 @@ dc_status dc_link_call(json_t **reply, dc_link *link, const char *path, json_t *
 bool dc_link_reset(dc_link *link,
                    const dc_watch *watch); /* true if the server says that its cache is empty */
 
-/* Adds how the server died, if it has, and hides the key. */
+/* Adds how the server died, if it has. */
 void dc_link_explain(dc_link *link, dc_error *err);
 
 #endif

@@ -121,6 +121,7 @@ dc_status dc_process_start(dc_process *out, const dc_launch *launch, dc_logfile 
 {
     *out = (dc_process){ 0 };
     char *argv = dc_argv_format(&launch->start), *line = dc_format("starting %s", argv);
+    dc_secrets_hide(line, strlen(line), launch->secrets);
     int log_fd = -1, ends[2], pid = 0;
     dc_status st = open_log(&log_fd, log, line, err);
     if (st == DC_OK) dc_progress_say(progress, line);
@@ -183,20 +184,4 @@ void dc_process_explain_end(dc_error *err, const dc_process *p, const char *what
                  is_silent ? "says nothing" : "ends: ", is_silent ? 0 : (int)(end - start),
                  text + start);
     dc_file_unmap(&file);
-}
-
-void dc_logfile_hide(const dc_logfile *log, const char *secret)
-{
-    dc_mapping file = { 0 };
-    size_t n = secret ? strlen(secret) : 0;
-    int fd = n && log->is_begun ? open(log->path, O_RDWR | O_CLOEXEC) : -1;
-    if (fd < 0) return;
-    char *stars = memset(dc_alloc(n, 1), '*', n);
-    dc_file_map_fd(&file, fd, log->path, &(dc_error){ "" });
-    for (const unsigned char *at = file.bytes;
-         at && (at = memmem(at, file.bytes + file.size - at, secret, n)); at += n)
-        if (pwrite(fd, stars, n, at - file.bytes) < 0) break;
-    dc_file_unmap(&file);
-    free(stars);
-    close(fd);
 }

@@ -36,7 +36,4 @@ void dc_process_stop(dc_process *process);
 void dc_process_explain_end(dc_error *err, const dc_process *process, const char *what,
                             const dc_logfile *log);
 
-void dc_logfile_hide(const dc_logfile *log,
-                     const char *secret); /* overwrites it wherever it stands */
-
 #endif

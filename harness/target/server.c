@@ -23,7 +23,7 @@ typedef struct {
     dc_exchange exchange;
     char *path;
     const json_t *route;
-    int max_tokens;
+
     double next_time; /* at which an idle client of the traffic sends again */
 } flight;
 
@@ -51,7 +51,7 @@ static dc_status take_off(run *r, flight *f, const json_t *ask, bool is_warm, in
     DC_TRY(st);
     f->route = dc_api_route(r->link->api, ask);
     f->path = dc_route_path(f->route, &r->link->launch);
-    f->max_tokens = dc_json_int(ask, "max_tokens");
+
     f->exchange = (dc_exchange){ f->path, json_dumps(body, JSON_COMPACT), .may_retry = true };
     json_decref(body);
     dc_http_start(r->link->http, &f->exchange);
@@ -65,18 +65,21 @@ static void ground(run *r, flight *f)
     f->path = NULL;
 }
 
-static int tokens_in(const json_t *answer, int most)
+/* In tokens; or in bytes, on a server that counts none. */
+static int length_of(const json_t *answer)
 {
     const json_t *list =
         dc_json_at(answer, dc_json_at(answer, "output_ids") ? "output_ids" : "logprobs");
-    return list ? (int)json_array_size(list) : most;
+    if (dc_json_at(answer, "output_tokens")) return dc_json_int(answer, "output_tokens");
+    return (int)(list ? json_array_size(list) : json_string_length(dc_json_at(answer, "text")));
 }
 
 /* Most of what the server says that it took, or half of what a filler took alone. */
-static double work_of(const dc_link *link, const json_t *answer, int n_tokens)
+static double work_of(const dc_link *link, const json_t *answer)
 {
     if (dc_json_at(answer, "milliseconds")) return 0.9e-3 * dc_json_number(answer, "milliseconds");
-    return 0.5 * link->solo_seconds * DC_MIN(1, (double)n_tokens / DC_MAX(link->solo_tokens, 1));
+    return 0.5 * link->solo_seconds *
+           DC_MIN(1, (double)length_of(answer) / DC_MAX(link->solo_tokens, 1));
 }
 
 static dc_status land(json_t **answer, run *r, flight *f, dc_error *err)
@@ -89,9 +92,7 @@ static dc_status land(json_t **answer, run *r, flight *f, dc_error *err)
         st = dc_fail(err, "the reply of %s does not fit the api %s: %s: %.200s", f->path,
                      r->link->launch.api, err->message, e->reply.bytes);
     if (st == DC_OK)
-        DC_PUSH(r->timings,
-                (dc_timing){ e->sent, e->received,
-                             work_of(r->link, *answer, tokens_in(*answer, f->max_tokens)) });
+        DC_PUSH(r->timings, (dc_timing){ e->sent, e->received, work_of(r->link, *answer) });
     if (!r->link->version) r->link->version = json_incref(dc_json_at(*answer, "version"));
     r->n_retries += e->n_retries;
     json_decref(reply);
@@ -170,8 +171,7 @@ static dc_status time_a_filler(run *r, dc_error *err)
     if (st == DC_OK && t)
         r->link->solo_seconds =
             DC_MIN(t[0].received - t[0].sent, t[1].received - t[1].sent) - r->link->round_trip;
-    r->link->solo_tokens =
-        DC_MAX(tokens_in(answer, dc_json_int(json_array_get(asks, 0), "max_tokens")), 1);
+    r->link->solo_tokens = DC_MAX(length_of(answer), 1);
     json_decref(answer);
     json_decref(asks);
     return st;
@@ -229,11 +229,26 @@ static dc_status fly_pass(json_t *answers, run *r, const dc_asks *a, int pass, d
     return DC_OK;
 }
 
-/* Whether each request can be kept from the cache by a field of its own. */
+/* Whether each request can be kept from the cache by a field that the scenario leaves to us. */
 static bool can_bypass_cache(const dc_link *link)
 {
-    return dc_json_at(link->api, "completion.cold") ||
-           dc_json_at(link->api, "completion.fields.salt");
+    const char *salt = dc_json_string(link->api, "completion.fields.salt");
+    const char *field =
+        *salt ? salt
+              : json_object_iter_key(json_object_iter(dc_json_at(link->api, "completion.cold")));
+    return field && !json_object_get(link->launch.body, field);
+}
+
+static json_t *digest_of_bodies(const run *r, const dc_asks *asks)
+{
+    json_t *bodies = json_array(), *ask, *body;
+    size_t i;
+    json_array_foreach (asks->asks, i, ask)
+        if (dc_api_encode(&body, r->link->api, ask, &r->link->launch, &(dc_error){ "" }) == DC_OK)
+            json_array_append_new(bodies, body);
+    json_t *digest = dc_json_digest(bodies);
+    json_decref(bodies);
+    return digest;
 }
 
 static json_t *describe(const run *r, json_t *requests, const dc_asks *asks, bool was_fresh)
@@ -262,8 +277,8 @@ static json_t *describe(const run *r, json_t *requests, const dc_asks *asks, boo
             notes, json_string("the server answered 429 or 503, and requests were sent again, so a "
                                "run with retries had another batch than planned"));
     dc_json_extend(dc_json_at(json, "observed"),
-                   json_pack("{si si ss so*}", "max_batch", r->most_overlap, "retries",
-                             r->n_retries, "cache", cache, "pid",
+                   json_pack("{so si si ss so*}", "bodies", digest_of_bodies(r, asks), "max_batch",
+                             r->most_overlap, "retries", r->n_retries, "cache", cache, "pid",
                              r->link->process.pid ? json_integer(r->link->process.pid) : NULL));
     return json;
 }

@@ -120,14 +120,7 @@ static dc_status compare_pair(differ *d, const json_t *first, const json_t *seco
     bool is_found;
     dc_outputs_describe(finding, requests[0], requests[1], 0);
     dc_status st = dc_trace_pair_compare(&is_found, finding, &pair, err);
-    int n_shared = kinship(first, second);
-    bool parts = token_at(first, n_shared) && token_at(second, n_shared);
-    if (!is_found && parts)
-        dc_json_extend(
-            finding,
-            json_pack("{si ss}", "position", n_shared, "missing",
-                      "the tokens part, though every tensor that both traces hold is equal"));
-    if (is_found || parts) json_array_append(d->found, finding);
+    if (is_found) json_array_append(d->found, finding);
     json_decref(finding);
     return st;
 }
@@ -148,17 +141,18 @@ static dc_status compare_sets(differ *d, dc_error *err)
         if (partner >= 0) is_met[partner] = true;
         if (partner >= 0) st = compare_pair(d, side ? other : own, side ? own : other, err);
     }
-    for (size_t i = 0; i < json_array_size(d->answers[!side]); i++)
-        n_alone += !is_met[i];
+    for (size_t i = 0; i < json_array_size(d->answers[!side]) && st == DC_OK; i++)
+        if (!is_met[i] && closest(d->answers[!side], i, d->answers[side]) < 0)
+            st = dc_fail(err, "no trace of %s has the prompt of %s", d->options->paths[side],
+                         dc_json_string(json_array_get(d->answers[!side], i), "trace"));
+        else
+            n_alone += !is_met[i];
     free(is_met);
     if (n_alone)
         json_array_append_new(
             dc_json_at(d->result, "notes"),
             json_sprintf("%d trace%s had no partner with the same prompt, and went uncompared",
                          n_alone, dc_plural(n_alone)));
-    if (st == DC_OK && !dc_json_int(d->result, "comparisons"))
-        return dc_fail(err, "no trace of %s has the prompt of one of %s", d->options->paths[0],
-                       d->options->paths[1]);
     return st;
 }
 

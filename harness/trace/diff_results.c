@@ -62,6 +62,11 @@ static dc_status compare_results(json_t *result, json_t *a, json_t *b,
     if (!json_equal(dc_json_at(a, "prompts"), dc_json_at(b, "prompts")))
         return dc_fail(err, "%s and %s are about different prompts", options->paths[0],
                        options->paths[1]);
+    for (int side = 0; side < 2; side++)
+        if (dc_streq(dc_json_string(side ? b : a, "verdict"), "error"))
+            dc_json_add_line(dc_json_at(result, "errors"),
+                             "%s is of a check that could not be made in full",
+                             options->paths[side]);
     int weakest = DC_ON_LOGITS;
     size_t i, n_shared = 0;
     json_t *run, *finding;

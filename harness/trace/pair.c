@@ -79,6 +79,35 @@ static void convict(json_t *finding, const dc_scan *scan, const dc_trace_pair *p
                              "violation", details));
 }
 
+static bool tokens_part(const dc_scan *scan)
+{
+    return scan->n_positions < DC_MIN(scan->traces[0]->tokens.n, scan->traces[1]->tokens.n);
+}
+
+static void note_what_was_left_out(const dc_trace_pair *pair, const dc_scan *scan)
+{
+    for (int side = 0; side < 2; side++) {
+        const dc_trace *own = scan->traces[side], *other = scan->traces[!side];
+        const char *example = NULL;
+        int n_alone = 0;
+        for (int i = own->taps.n - 1; i >= 0; i--) {
+            if (dc_trace_find(other, own->taps.at[i].name)) continue;
+            example = own->taps.at[i].name;
+            n_alone++;
+        }
+        if (n_alone)
+            dc_result_note(
+                pair->result,
+                "%d of the %d taps of %s, such as %s, are in it alone, and were not compared",
+                n_alone, own->taps.n, pair->names[side], example);
+        if (own->tokens.n > other->tokens.n && !tokens_part(scan))
+            dc_result_note(
+                pair->result,
+                "a trace of %s goes on past the end of its partner, and was compared up to there",
+                pair->names[side]);
+    }
+}
+
 static void conclude(json_t *finding, const dc_scan *scan, const dc_trace_pair *pair,
                      dc_trace_audit *audits)
 {
@@ -86,6 +115,7 @@ static void conclude(json_t *finding, const dc_scan *scan, const dc_trace_pair *
     bool is_judged =
         first.tap && pair->model && is_sound_on_both_sides(audits, first.tap->name, first.position);
     bool is_bug = audits[0].first.n_elements || audits[1].first.n_elements;
+    bool is_in_sampler = first.tap && first.tap->is_known && first.tap->tap.kind > DC_TAP_LOGITS;
     const char *missing = NULL;
     dc_json_extend(finding, json_pack("{sO sO* sn}", "growth", scan->growth, "experts",
                                       scan->experts, "beyond_rounding"));
@@ -103,7 +133,10 @@ static void conclude(json_t *finding, const dc_scan *scan, const dc_trace_pair *
                                  dc_json_rounded(scan->jump.before, 3)));
         missing = pair->model ? "the traces lack the inputs of that op"
                               : "only the model can tell a bug from a sensitive op; see --model";
-    } else if (first.tap && first.tap->is_known && first.tap->tap.kind > DC_TAP_LOGITS) {
+    } else if (!first.tap) {
+        json_object_set_new(finding, "position", json_integer(scan->n_positions));
+        missing = "the tokens part, though every tensor that both traces hold is equal";
+    } else if (is_in_sampler) {
         json_object_set_new(finding, "class", json_string("sampling"));
     } else if (is_judged) {
         json_object_set_new(finding, "class", json_string("reordering"));
@@ -112,7 +145,8 @@ static void conclude(json_t *finding, const dc_scan *scan, const dc_trace_pair *
                               : "no error jumps, so it looks like rounding; --model would judge it";
     }
     if (missing) json_object_set_new(finding, "missing", json_string(missing));
-    json_object_set_new(finding, "only_rounding", json_boolean(!is_bug && !scan->jump.tap));
+    json_object_set_new(finding, "only_rounding",
+                        json_boolean(!is_bug && !scan->jump.tap && first.tap && !is_in_sampler));
 }
 
 static dc_status compare(bool *is_found, json_t *finding, const dc_trace_pair *pair,
@@ -133,8 +167,9 @@ static dc_status compare(bool *is_found, json_t *finding, const dc_trace_pair *p
     dc_status st = dc_scan_run(&scan, err);
     if (st == DC_OK && !scan.n_rows)
         st = dc_fail(err, "%s and %s share no row of any tap", pair->paths[0], pair->paths[1]);
-    *is_found = st == DC_OK &&
-                (scan.difference.tap || audits[0].first.n_elements || audits[1].first.n_elements);
+    *is_found = st == DC_OK && (scan.difference.tap || scan.jump.tap || tokens_part(&scan) ||
+                                audits[0].first.n_elements || audits[1].first.n_elements);
+    if (st == DC_OK && pair->result) note_what_was_left_out(pair, &scan);
     if (*is_found) conclude(finding, &scan, pair, audits);
     json_decref(scan.growth);
     json_decref(scan.experts);

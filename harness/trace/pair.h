@@ -8,7 +8,7 @@ typedef struct {
     const char *paths[2], *names[2];
     const dc_model *model; /* to audit both against, or NULL */
     double coverage;       /* of that audit, or 0 to choose */
-    json_t *result;        /* whose "audit" it adds to, or NULL */
+    json_t *result;        /* whose "audit" and "notes" it adds to, or NULL */
 } dc_trace_pair;
 
 /* Adds to `finding` all that the tensors show, with "only_rounding" if nothing is beyond that.

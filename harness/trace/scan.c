@@ -15,9 +15,10 @@ typedef enum { SAME_ROUTE, REORDERED, REROUTED } routing;
 typedef struct {
     dc_scan *scan;
     double unit;
-    float *noise;     /* by position: the largest error so far, at any tap, up to there */
-    char *routes;     /* by position */
-    int latest_layer; /* of the taps compared so far */
+    float *noise;        /* by position: the largest error so far, at any tap, up to there */
+    char *routes;        /* by position */
+    int latest_layer;    /* of the taps compared so far */
+    int layer_of_router; /* whose logits were compared last */
     int n_layers, stride;
     dc_gap *cells; /* [position / stride][layer] */
 } sweep;
@@ -32,18 +33,19 @@ static double noise_at(const sweep *w, int position)
 static bool can_jump(const sweep *w, const dc_tap *tap, int position)
 {
     bool goes_by_slot = tap->kind >= DC_TAP_ROUTER_WEIGHTS && tap->kind <= DC_TAP_EXPERT_OUT;
-    return tap->width > 1 && tap->kind <= DC_TAP_LOGITS && tap->kind != DC_TAP_ROUTER_EXPERTS &&
-           !(goes_by_slot && w->routes[position]);
+    bool is_discrete = tap->kind == DC_TAP_ROUTER_EXPERTS || tap->kind == DC_TAP_SCORES ||
+                       tap->kind == DC_TAP_TOKEN;
+    return tap->width > 1 && !is_discrete && !(goes_by_slot && w->routes[position]);
 }
 
-/* Their router's logits have made no jump, so other experts mean a near tie. */
+/* Where the router's logits were compared and made no jump, other experts mean a near tie. */
 static void follow_route(sweep *w, const dc_tap *tap, int position, const float *a, const float *b)
 {
     if (w->routes[position] == REROUTED) return;
     bool is_same_set = dc_same_experts(a, b, tap->width);
-    w->routes[position] = (char)(!is_same_set                           ? REROUTED
-                                 : memcmp(a, b, tap->width * sizeof *a) ? REORDERED
-                                                                        : SAME_ROUTE);
+    w->routes[position] = (char)(!is_same_set && w->layer_of_router == tap->layer ? REROUTED
+                                 : memcmp(a, b, tap->width * sizeof *a)           ? REORDERED
+                                                                                  : SAME_ROUTE);
     if (is_same_set || (w->scan->experts && dc_json_int(w->scan->experts, "position") <= position))
         return;
     json_decref(w->scan->experts);
@@ -87,6 +89,7 @@ static void compare_taps(sweep *w, const dc_trace_tap *first, const dc_trace_tap
             dc_file_drop_pages(&w->scan->traces[side]->file.mapping);
     }
     w->latest_layer = DC_MAX(w->latest_layer, first->tap.layer);
+    if (first->tap.kind == DC_TAP_ROUTER_LOGITS) w->layer_of_router = first->tap.layer;
     free(a);
 }
 
@@ -118,6 +121,7 @@ dc_status dc_scan_run(dc_scan *scan, dc_error *err)
                 dc_rounding_unit(narrowest),
                 dc_alloc(n, sizeof(float)),
                 dc_alloc(n, 1),
+                -1,
                 -1,
                 n_layers,
                 DC_MAX(DC_CEIL_DIV(n, MAX_GROWTH_POSITIONS), 1),

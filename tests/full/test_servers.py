@@ -77,7 +77,9 @@ def test_llama_servers_cache_and_concurrency_are_found_and_a_launch_removes_one(
     assert runs[found["batch"]["run"]]["observed"]["cache_hits"] == 0
     assert 0 < found["batch"]["logprobs"]["max_gap"] < 0.1
     fixes = [f["fix"] for f in found.values() if f["fix"]]
-    assert fixes and all(fix["confirmed"] and "-ub" in fix["set"]["vars.flags"] for fix in fixes)
+    assert fixes and all(
+        fix["confirmed"] and "-ub" in fix["set"]["each.vars.flags"][0] for fix in fixes
+    )
 
 
 def test_llama_server_with_one_slot_does_not_pass_the_batch_axis(llama_server, detcheck):

@@ -129,7 +129,7 @@ def ollama(body, run):
 
 def llama_cpp(body, run):
     """A token that ends inside a character gets no entry; here that is every "q"."""
-    out = run(body["prompt"], body["n_predict"], None if body["cache_prompt"] else object())
+    out = run(body["prompt"], body["n_predict"], uses_cache=body["cache_prompt"])
     entries = [entry for entry in out.entries(with_ids=True) if entry["token"] != "q"]
     return {"content": out.text, "tokens": out.ids, "completion_probabilities": entries}
 

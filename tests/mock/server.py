@@ -23,13 +23,14 @@ parser.add_argument("--cache-drifts", action="store_true")
 parser.add_argument("--restart-drifts", action="store_true")
 parser.add_argument("--version", default="1.0", help="any other drifts")
 parser.add_argument("--misbehave")
+parser.add_argument("--api-key")
 args = parser.parse_args()
 
 slots = threading.Semaphore(args.slots)
 active, cache, n_posts = [], set(), 0
 
 
-def run(prompt, n_tokens, salt=None):
+def run(prompt, n_tokens, salt=None, uses_cache=True):
     if prompt is None:
         cache.clear()
         return {}
@@ -41,12 +42,15 @@ def run(prompt, n_tokens, salt=None):
         n_active = len(active)
         time.sleep(args.seconds / 2)
         active.remove(prompt)
-    is_cached = (salt, *prompt) in cache
+    is_cached = uses_cache and (salt, *prompt) in cache
     cache.add((salt, *prompt))
     drifts = n_active >= args.batch_drifts_from or len(prompt) >= args.length_drifts_from
     drifts |= (is_cached and args.cache_drifts) or args.version != "1.0"
     drift = args.drift * drifts + args.restart_drifts * os.getpid() * 1e-9
+    n_tokens = 0 if prompt == list(b"Bye") else n_tokens
     ids, logprobs = model.generate(prompt, n_tokens, drift)
+    if args.misbehave == "nan":
+        logprobs = ["nan"] * n_tokens
     if args.misbehave == "floor":
         logprobs[1:2] = [-9999.0] * (n_tokens > 1)
     return dialects.Output(
