@@ -9,6 +9,7 @@
 int dc_command_run(int argc, char **argv);
 int dc_command_diff(int argc, char **argv);
 int dc_command_trace(int argc, char **argv);
+int dc_command_report(int argc, char **argv);
 int dc_command_init(int argc, char **argv);
 int dc_command_doctor(int argc, char **argv);
 int dc_command_selftest(int argc, char **argv);
@@ -16,6 +17,17 @@ int dc_command_selftest(int argc, char **argv);
 /* Writes the reports and shows the verdict; returns the exit status. The scenario is never removed.
  */
 int dc_cli_publish(const json_t *result, const char *folder, const char *scenario_path);
+
+/* Only writes them. */
+dc_status dc_cli_save(const json_t *result, const char *folder, const char *scenario_path,
+                      dc_error *err);
+
+/* Adds an array of results to the folder's history.json, and writes its index.html and summary.md.
+ * These link to each report that is already at folder/NAME. */
+dc_status dc_cli_index(const json_t *results, const char *folder, dc_error *err);
+
+/* Waits until no other process is writing the folder's index. Closing `fd` lets the next one in. */
+dc_status dc_cli_lock(int *fd, const char *folder, dc_error *err);
 
 bool dc_cli_help(int argc, char **argv, const char *usage); /* prints it if it is asked for */
 

@@ -9,6 +9,7 @@ static const struct {
     { "run", "check scenarios, find the first tensor that differs, and report", dc_command_run },
     { "diff", "compare two sets of traces, or two results", dc_command_diff },
     { "trace", "write the tensors of a scenario's baseline as traces", dc_command_trace },
+    { "report", "render results again, and index several with their history", dc_command_report },
     { "init", "print a scenario to start from", dc_command_init },
     { "doctor", "list devices and libraries, and check every kernel on them", dc_command_doctor },
     { "selftest", "plant each known fault, and show that it is found", dc_command_selftest },

@@ -79,8 +79,7 @@ char *dc_words_finding_title(const json_t *f)
                        dc_json_at(f, "flaky") && !dc_json_at(f, "tensor") ? "outputs" : "prompts");
     if (n != 1) dc_text_printf(&text, "; prompt %d", dc_json_int(f, "prompt"));
     for (size_t i = 1; i < DC_MIN(json_array_size(runs), MAX_NAMED + 1); i++)
-        dc_text_printf(&text, "%s%s", i == 1 ? "; the same in " : ", ",
-                       json_string_value(json_array_get(runs, i)));
+        dc_text_printf(&text, "%s%s", i == 1 ? "; the same in " : ", ", dc_words_item(runs, i));
     if (json_array_size(runs) > MAX_NAMED + 1)
         dc_text_printf(&text, " and %zu more", json_array_size(runs) - MAX_NAMED - 1);
     return dc_words_visible(dc_text_take(&text));
@@ -156,10 +155,10 @@ static void say_class(dc_lines *lines, const json_t *f)
     if (dc_json_at(f, "cause")) DC_SAY(lines, "cause", "%s", dc_json_string(f, "cause"));
 }
 
-static void say_plans(dc_lines *lines, const json_t *finding, const json_t *site)
+static void say_plans(dc_lines *lines, const json_t *finding)
 {
-    for (int side = 0; side < 2 && json_array_size(dc_json_at(site, "plans")) == 2; side++) {
-        const json_t *plan = json_array_get(dc_json_at(site, "plans"), side);
+    for (int side = 0; side < 2 && json_array_size(dc_json_at(finding, "plans")) == 2; side++) {
+        const json_t *plan = json_array_get(dc_json_at(finding, "plans"), side);
         char *label = dc_words_side(finding, side);
         int rows = dc_json_int(plan, "rows");
         DC_SAY(lines, label, "%s (%d row%s in the step)", dc_json_string(plan, "description"), rows,
@@ -179,8 +178,8 @@ static void say_elements(dc_lines *lines, const json_t *elements)
            dc_json_to_float(dc_json_at(elements, "rms")));
     DC_SAY(lines, "", "[%d] is %.9g (%s) against %.9g (%s), %lld ulp%s apart",
            dc_json_int(first, "index"), dc_json_to_float(json_array_get(values, 0)),
-           json_string_value(json_array_get(bits, 0)), dc_json_to_float(json_array_get(values, 1)),
-           json_string_value(json_array_get(bits, 1)), ulps, dc_plural(ulps));
+           dc_words_item(bits, 0), dc_json_to_float(json_array_get(values, 1)),
+           dc_words_item(bits, 1), ulps, dc_plural(ulps));
 }
 
 static void say_other_places(dc_lines *lines, const json_t *f)
@@ -218,7 +217,10 @@ static void say_place(dc_lines *lines, const json_t *f)
                "its relative error is %.2g, and nothing before it had more than %.2g",
                dc_json_to_double(dc_json_at(f, "beyond_rounding.error")),
                dc_json_number(f, "beyond_rounding.before"));
-    if (dc_json_bool(f, "plans_differ")) say_plans(lines, f, f);
+}
+
+static void say_details(dc_lines *lines, const json_t *f)
+{
     if (dc_json_at(f, "elements") && !is(f, "op", "sample"))
         say_elements(lines, dc_json_at(f, "elements"));
     size_t i;
@@ -251,7 +253,7 @@ static void say_flakiness(dc_lines *lines, const json_t *f)
     DC_SAY(lines, "how often", "%d of %d %s %s; %zu distinct: %s%s",
            dc_json_int(flaky, "differing"), dc_json_int(flaky, "of"), dc_json_string(flaky, "unit"),
            is(flaky, "unit", dc_json_string(f, "axis")) ? "leave the commonest output" : "differ",
-           json_array_size(groups), text.bytes,
+           json_array_size(groups), text.size ? text.bytes : "",
            json_array_size(groups) > MAX_GROUPS ? ", ..." : "");
     free(text.bytes);
 }
@@ -263,7 +265,7 @@ static void say_growth(dc_lines *lines, const json_t *f)
     dc_text sizes = { 0 }, layers = { 0 };
     bool grows = false;
     for (int i = 0; i < n_shown; i++) {
-        int layer = i * (n - 1) / DC_MAX(n_shown - 1, 1);
+        int layer = (int)((long long)i * (n - 1) / DC_MAX(n_shown - 1, 1));
         grows |= number_at(f, "growth.by_layer", layer) != 0;
         dc_text_printf(&sizes, "%s%.2g", i ? ", " : "", number_at(f, "growth.by_layer", layer));
         dc_text_printf(&layers, "%s%d", i ? ", " : "", layer);
@@ -343,13 +345,22 @@ static void say_tokens(dc_lines *lines, const json_t *finding)
     free(is);
 }
 
+static void say_output(dc_lines *lines, const json_t *f)
+{
+    if (dc_json_at(f, "logprobs") && !dc_json_at(f, "tensor"))
+        say_logprobs(lines, dc_json_at(f, "logprobs"));
+    if (dc_json_at(f, "token") || (dc_json_at(f, "lengths") && !is(f, "axis", "length")))
+        say_tokens(lines, f);
+}
+
 char *dc_words_fix(const json_t *fix)
 {
     dc_text text = { 0 };
     size_t i;
     const json_t *value;
     json_array_foreach (dc_json_at(fix, "pin"), i, value)
-        dc_text_printf(&text, "%s%s", i ? "," : "--set 'engine.pin=[", json_string_value(value));
+        dc_text_printf(&text, "%s%s", i ? "," : "--set 'engine.pin=[",
+                       dc_words_item(dc_json_at(fix, "pin"), i));
     dc_text_puts(&text, i ? "]'" : "");
     const char *key;
     json_object_foreach (dc_json_at(fix, "set"), key, value) {
@@ -391,11 +402,10 @@ static void say_fix(dc_lines *lines, const json_t *f)
     free(flags);
 }
 
-static void say_next_steps(dc_lines *lines, const json_t *f)
+static void say_threshold(dc_lines *lines, const json_t *f)
 {
-    const json_t *threshold = dc_json_at(f, "threshold"), *repro = dc_json_at(f, "repro");
+    const json_t *threshold = dc_json_at(f, "threshold");
     const char *axis = dc_json_string(f, "axis");
-    say_fix(lines, f);
     if (threshold)
         DC_SAY(lines, "threshold", "%s=%d is free of it, and %s=%d shows it%s%s", axis,
                dc_json_int(threshold, "good"), axis, dc_json_int(threshold, "bad"),
@@ -406,6 +416,11 @@ static void say_next_steps(dc_lines *lines, const json_t *f)
     if (threshold && dc_json_int(threshold, "first_differing") != dc_json_int(threshold, "bad"))
         DC_SAY(lines, "", "%s=%d already differs, in another way", axis,
                dc_json_int(threshold, "first_differing"));
+}
+
+static void say_repro(dc_lines *lines, const json_t *f)
+{
+    const json_t *repro = dc_json_at(f, "repro");
     int n_prompts = dc_json_int(repro, "prompts"), n_tokens = dc_json_int(repro, "prompt_tokens");
     char tokens[32] = "";
     if (n_tokens) snprintf(tokens, sizeof tokens, ", %d token%s", n_tokens, dc_plural(n_tokens));
@@ -418,18 +433,20 @@ static void say_next_steps(dc_lines *lines, const json_t *f)
                dc_json_string(f, "tensors"));
 }
 
-dc_lines dc_words_finding(const json_t *f)
+dc_lines dc_words_finding(const json_t *f, unsigned topics)
 {
     dc_lines lines = { 0 };
-    say_class(&lines, f);
-    if (dc_json_at(f, "tensor")) say_place(&lines, f);
-    if (dc_json_at(f, "flaky")) say_flakiness(&lines, f);
-    say_growth(&lines, f);
-    if (dc_json_at(f, "logprobs") && !dc_json_at(f, "tensor"))
-        say_logprobs(&lines, dc_json_at(f, "logprobs"));
-    if (dc_json_at(f, "token") || (dc_json_at(f, "lengths") && !is(f, "axis", "length")))
-        say_tokens(&lines, f);
-    dc_words_changes(&lines, "changed", dc_json_at(f, "changes"));
-    say_next_steps(&lines, f);
+    if (!dc_json_at(f, "tensor")) topics &= ~(DC_TOPIC_PLACE | DC_TOPIC_PLANS | DC_TOPIC_ELEMENTS);
+    if (topics & DC_TOPIC_CLASS) say_class(&lines, f);
+    if (topics & DC_TOPIC_PLACE) say_place(&lines, f);
+    if (topics & DC_TOPIC_PLANS && dc_json_bool(f, "plans_differ")) say_plans(&lines, f);
+    if (topics & DC_TOPIC_ELEMENTS) say_details(&lines, f);
+    if (topics & DC_TOPIC_FLAKINESS && dc_json_at(f, "flaky")) say_flakiness(&lines, f);
+    if (topics & DC_TOPIC_GROWTH) say_growth(&lines, f);
+    if (topics & DC_TOPIC_OUTPUT) say_output(&lines, f);
+    if (topics & DC_TOPIC_CHANGES) dc_words_changes(&lines, "changed", dc_json_at(f, "changes"));
+    if (topics & DC_TOPIC_FIX) say_fix(&lines, f);
+    if (topics & DC_TOPIC_THRESHOLD) say_threshold(&lines, f);
+    if (topics & DC_TOPIC_REPRO) say_repro(&lines, f);
     return lines;
 }

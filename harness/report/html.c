@@ -1,112 +1,12 @@
 /* Arranges a result for assets/report.html. */
-#include "base/embed.h"
+#include "harness/check/verdict.h"
+#include "harness/report/record.h"
 #include "harness/report/report.h"
 #include "harness/report/template.h"
-#include "harness/report/words.h"
+#include "harness/report/view.h"
 
-DC_EMBED(dc_report_page, "harness/report/assets/report.html");
-
-enum { MAX_FINDINGS = 50, MAX_PROMPTS = 20, MAX_PROMPT_BYTES = 2000 };
-
-static json_t *taken(char *text)
-{
-    json_t *json = dc_json_from_string(text);
-    free(text);
-    return json;
-}
-
-static json_t *lines_view(dc_lines lines)
-{
-    json_t *view = json_array();
-    for (int i = 0; i < lines.n; i++)
-        json_array_append_new(
-            view, json_pack("{ss ss}", "label", lines.at[i].label, "text", lines.at[i].text));
-    dc_lines_release(&lines);
-    return view;
-}
-
-/* Marks the hex digits from the first one that differs. */
-static json_t *elements_view(const json_t *elements)
-{
-    json_t *rows = json_array();
-    size_t i;
-    const json_t *element;
-    json_array_foreach (dc_json_at(elements, "first"), i, element) {
-        const char *bits[2];
-        for (int side = 0; side < 2; side++)
-            bits[side] = json_string_value(json_array_get(dc_json_at(element, "bits"), side));
-        size_t same = 0;
-        while (bits[0][same] && bits[0][same] == bits[1][same])
-            same++;
-        json_t *cells = json_array();
-        for (int side = 0; side < 2; side++)
-            json_array_append_new(cells,
-                                  json_pack("{sO ss% ss}", "value",
-                                            json_array_get(dc_json_at(element, "values"), side),
-                                            "same", bits[side], same, "other", bits[side] + same));
-        json_array_append_new(rows, json_pack("{sO sO so}", "index", dc_json_at(element, "index"),
-                                              "ulps", dc_json_at(element, "ulps"), "cells", cells));
-    }
-    return json_pack("{si si so}", "listed", (int)json_array_size(rows), "differing",
-                     dc_json_int(elements, "differing"), "rows", rows);
-}
-
-static json_t *spread_view(const json_t *spread)
-{
-    json_t *bars = json_array();
-    int n_positions = DC_MAX(dc_json_int(spread, "positions"), 1);
-    size_t layer;
-    const json_t *count;
-    json_array_foreach (dc_json_at(spread, "differing_by_layer"), layer, count)
-        json_array_append_new(
-            bars, json_pack("{si sO sI}", "layer", (int)layer, "count", count, "percent",
-                            DC_CEIL_DIV(100 * json_integer_value(count), n_positions)));
-    return json_pack("{si si so}", "positions", n_positions, "last", (int)json_array_size(bars) - 1,
-                     "bars", bars);
-}
-
-static json_t *finding_view(const json_t *finding, bool is_first)
-{
-    json_t *sides = json_array();
-    for (int side = 0; side < 2; side++)
-        json_array_append_new(sides, json_pack("{so sO?}", "name",
-                                               taken(dc_words_side(finding, side)), "output",
-                                               json_array_get(dc_json_at(finding, "texts"), side)));
-    const json_t *elements = dc_json_at(finding, "elements");
-    return json_pack("{so sb so so sb so* so*}", "title", taken(dc_words_finding_title(finding)),
-                     "open", is_first, "lines", lines_view(dc_words_finding(finding)), "sides",
-                     sides, "has_texts", dc_json_at(finding, "texts") != NULL, "elements",
-                     elements ? elements_view(elements) : NULL, "spread",
-                     dc_json_at(finding, "spread") ? spread_view(dc_json_at(finding, "spread"))
-                                                   : NULL);
-}
-
-/* Runs with equal logits get the same letter, and the same colour while colours last. */
-static json_t *runs_view(const json_t *runs, const char *finest)
-{
-    json_t *view = json_array(), *groups = json_object();
-    size_t i;
-    const json_t *run;
-    json_array_foreach (runs, i, run) {
-        char logits[9], tokens[9];
-        dc_words_run_hash(logits, run, finest);
-        dc_words_run_hash(tokens, run, "tokens");
-        if (dc_json_at(run, "observed") && !json_object_get(groups, logits))
-            json_object_set_new(groups, logits, json_integer((json_int_t)json_object_size(groups)));
-        int n = dc_json_int(groups, logits);
-        json_t *group =
-            !dc_json_at(groups, logits)
-                ? NULL
-                : json_pack("{si so}", "hue", (210 + 137 * n) % 360, "letter",
-                            n < 26 ? json_sprintf("%c", 'A' + n) : json_sprintf("%d", n + 1));
-        json_array_append_new(
-            view, json_pack("{ss ss so* ss ss so}", "id", dc_json_string(run, "id"), "status",
-                            dc_json_string(run, "status"), "group", group, "logits", logits,
-                            "tokens", tokens, "evidence", taken(dc_words_evidence(run))));
-    }
-    json_decref(groups);
-    return view;
-}
+enum { MAX_PAGE_BYTES = 4500 * 1000, MAX_VALUE_BYTES = 4096, MAX_FINDINGS = 32 };
+enum { MAX_PROMPTS = 20, MAX_PROMPT_BYTES = 1000 };
 
 static json_t *prompts_view(const json_t *result)
 {
@@ -114,58 +14,81 @@ static json_t *prompts_view(const json_t *result)
     const json_t *outputs = dc_json_at(json_array_get(dc_json_at(result, "runs"), 0), "requests");
     json_t *view = json_array();
     for (size_t i = 0; i < DC_MIN(json_array_size(prompts), MAX_PROMPTS); i++) {
-        const json_t *prompt = json_array_get(prompts, i), *output = json_array_get(outputs, i),
-                     *text = dc_json_at(prompt, "text");
-        size_t size = json_string_length(text),
-               cut = size > MAX_PROMPT_BYTES ? size - MAX_PROMPT_BYTES : 0;
+        const json_t *prompt = json_array_get(prompts, i), *output = json_array_get(outputs, i);
         json_array_append_new(
-            view, json_pack("{si si sb so sO?}", "index", (int)i, "length",
-                            dc_json_int(prompt, "tokens"), "is_cut", cut > 0, "input",
-                            dc_json_from_bytes(dc_json_string(prompt, "text") + cut, size - cut),
-                            "output", dc_json_at(output, text ? "text" : "output_ids")));
+            view,
+            json_pack("{si so* so* sO*}", "index", (int)i, "length",
+                      dc_json_int(prompt, "tokens") > 0
+                          ? json_integer(dc_json_int(prompt, "tokens"))
+                          : NULL,
+                      "input", dc_view_tail(dc_json_at(prompt, "text"), MAX_PROMPT_BYTES), "output",
+                      dc_json_at(output, dc_json_at(output, "text") ? "text" : "output_ids")));
     }
     return view;
 }
 
-static void add_facts(json_t *view, const char *prefix, json_t *object)
+static json_t *facts_view(const json_t *object)
 {
+    dc_lines lines = { 0 };
+    json_t *flat = dc_view_flat(object), *value;
     const char *key;
-    json_t *value;
-    json_object_foreach (object, key, value) {
-        char *name = dc_format("%s%s%s", prefix, key, json_is_object(value) ? "." : "");
-        if (json_is_object(value))
-            add_facts(view, name, value);
-        else if (!json_is_null(value))
-            json_array_append_new(
-                view, json_pack("{ss so}", "label", name, "text", taken(dc_words_value(value))));
-        free(name);
-    }
+    json_object_foreach (flat, key, value)
+        DC_PUSH(lines, (dc_line){ dc_strdup(key), dc_words_value(value) });
+    json_decref(flat);
+    return dc_view_lines(lines);
 }
 
-static json_t *count_beyond(const json_t *array, size_t limit)
+static void add_findings(json_t *view, const json_t *all, size_t max_findings)
 {
-    size_t n = json_array_size(array);
-    return n > limit ? json_integer((json_int_t)(n - limit)) : json_null();
+    json_t *findings = json_array();
+    for (size_t i = 0; i < DC_MIN(json_array_size(all), max_findings); i++) {
+        json_t *finding = dc_view_finding(json_array_get(all, i));
+        json_object_set_new(finding, "is_first", json_boolean(i == 0));
+        json_array_append_new(findings, finding);
+    }
+    dc_json_extend(view, json_pack("{so sO? so?}", "findings", findings, "first",
+                                   json_array_get(findings, 0), "more_findings",
+                                   dc_view_cut(json_array_size(all), max_findings)));
 }
 
+/* What decides the exit status belongs on the first screen, and the rest below. */
+static void split_outcome(json_t *view, const json_t *result)
+{
+    dc_json_extend(view, json_pack("{so so}", "judgement",
+                                   dc_view_lines(dc_words_outcome(result, DC_OUTCOME_JUDGEMENT)),
+                                   "support",
+                                   dc_view_lines(dc_words_outcome(result, DC_OUTCOME_SUPPORT))));
+}
+
+static json_t *page_view(const json_t *result)
+{
+    const json_t *baseline = json_array_get(dc_json_at(result, "runs"), 0);
+    size_t n_findings = json_array_size(dc_json_at(result, "findings"));
+    json_t *view = dc_view_overview(result);
+    split_outcome(view, result);
+    dc_json_extend(
+        view, json_pack("{sb sb so* so so so* so so so}", "is_calm",
+                        !n_findings && dc_record_status(result) == DC_EXIT_PASSED, "has_several",
+                        n_findings > 1, "matrix", dc_view_runs(result), "coverage",
+                        dc_view_coverage(result), "prompts", prompts_view(result), "more_prompts",
+                        dc_view_cut(json_array_size(dc_json_at(result, "prompts")), MAX_PROMPTS),
+                        "environment", facts_view(dc_json_at(result, "environment")), "model",
+                        facts_view(dc_json_at(result, "model")), "settings",
+                        facts_view(dc_json_at(baseline, "settings"))));
+    return view;
+}
+
+/* A page that is too large gets fewer findings, and in the end shorter texts. */
 void dc_report_html(dc_text *out, const json_t *result)
 {
-    const json_t *all = dc_json_at(result, "findings");
-    json_t *findings = json_array(), *facts = json_array(), *settings = json_array();
-    for (size_t i = 0; i < DC_MIN(json_array_size(all), MAX_FINDINGS); i++)
-        json_array_append_new(findings, finding_view(json_array_get(all, i), i == 0));
-    add_facts(facts, "model.", dc_json_at(result, "model"));
-    add_facts(facts, "", dc_json_at(result, "environment"));
-    add_facts(settings, "", dc_json_at(json_array_get(dc_json_at(result, "runs"), 0), "settings"));
-    json_t *view =
-        json_pack("{sO so so so so so so so so so so}", "result", result, "headline",
-                  taken(dc_words_headline(result)), "subject", taken(dc_words_subject(result)),
-                  "outcome", lines_view(dc_words_outcome(result)), "findings", findings,
-                  "more_findings", count_beyond(all, MAX_FINDINGS), "runs",
-                  runs_view(dc_json_at(result, "runs"), dc_words_finest(result)), "prompts",
-                  prompts_view(result), "more_prompts",
-                  count_beyond(dc_json_at(result, "prompts"), MAX_PROMPTS), "facts", facts,
-                  "settings", settings);
-    dc_template_fill(out, dc_report_page, view);
+    json_t *view = page_view(result);
+    size_t start = out->size, max_findings = MAX_FINDINGS, max_value = MAX_VALUE_BYTES;
+    for (;;) {
+        add_findings(view, dc_json_at(result, "findings"), max_findings);
+        dc_template_fill(out, "report.html", view, max_value);
+        if (out->size - start <= MAX_PAGE_BYTES || max_value <= DC_VIEW_PIECE) break;
+        out->size = start;
+        *(max_findings > 1 ? &max_findings : &max_value) /= 2;
+    }
     json_decref(view);
 }

@@ -1,9 +1,10 @@
+#include "harness/report/record.h"
 #include "harness/report/report.h"
 #include "harness/report/words.h"
 
 #include <string.h>
 
-enum { MAX_RUNS_SHOWN = 24, MAX_FINDINGS_SHOWN = 3, MAX_LABEL = 16 };
+enum { MAX_RUNS_SHOWN = 24, MAX_FINDINGS_SHOWN = 3, MAX_LABEL = 16, MAX_COLUMN = 100 };
 
 typedef struct {
     dc_text *out;
@@ -14,12 +15,12 @@ typedef struct {
 /* In bold, and in the colour of `status` if it has one. */
 static void add_strong(screen s, const char *text, const char *status)
 {
-    const char *code = dc_streq(status, "identical")  ? "1;32"
-                       : dc_streq(status, "diverged") ? "1;31"
-                       : dc_streq(status, "error")    ? "1;33"
-                                                      : "1";
+    const char *code = dc_streq(status, "identical") || dc_streq(status, "passed")  ? "1;32"
+                       : dc_streq(status, "diverged") || dc_streq(status, "failed") ? "1;31"
+                       : dc_streq(status, "error")                                  ? "1;33"
+                                                                                    : "1";
     if (s.colour) dc_text_printf(s.out, "\033[%sm", code);
-    dc_text_puts(s.out, text);
+    dc_text_add_visible(s.out, text, strlen(text));
     if (s.colour) dc_text_puts(s.out, "\033[0m");
 }
 
@@ -55,7 +56,7 @@ static void add_runs(screen s, const json_t *runs)
     const json_t *run;
     int width = 3;
     json_array_foreach (runs, i, run)
-        width = DC_MAX(width, (int)strlen(dc_json_string(run, "id")));
+        width = DC_MAX(width, (int)strnlen(dc_json_string(run, "id"), MAX_COLUMN));
     if (json_array_size(runs))
         dc_text_printf(s.out, "\n  %-*s  %-8s  tokens\n", width, "run", s.finest);
     json_array_foreach (runs, i, run) {
@@ -88,14 +89,36 @@ void dc_report_terminal(dc_text *out, const json_t *result, const char *html_pat
         dc_text_puts(out, "\n");
         add_strong(s, title, "");
         dc_text_puts(out, "\n");
-        add_lines(s, dc_words_finding(json_array_get(findings, i)), "  ");
+        add_lines(s, dc_words_finding(json_array_get(findings, i), DC_TOPIC_ALL), "  ");
         free(title);
     }
     if (n_findings > MAX_FINDINGS_SHOWN)
         dc_text_printf(out, "\n... and %zu more in the report\n", n_findings - MAX_FINDINGS_SHOWN);
 
-    dc_lines outcome = dc_words_outcome(result);
-    if (html_path) DC_PUSH(outcome, (dc_line){ dc_strdup("report"), dc_strdup(html_path) });
+    dc_lines outcome = dc_words_outcome(result, DC_OUTCOME_ALL);
+    if (html_path) DC_SAY(&outcome, "report", "%s", html_path);
     dc_text_puts(out, "\n");
     add_lines(s, outcome, "");
+}
+
+void dc_report_terminal_list(dc_text *out, const json_t *results, const char *index_path,
+                             bool colour)
+{
+    const char *name;
+    const json_t *result;
+    int width = 0;
+    json_object_foreach ((json_t *)results, name, result)
+        width = DC_MAX(width, (int)strnlen(name, MAX_COLUMN));
+    json_object_foreach ((json_t *)results, name, result) {
+        const char *grade = dc_words_grade(dc_record_status(result));
+        char *headline = dc_words_headline(result), *shown = dc_words_visible(dc_strdup(name));
+        add_strong((screen){ out, colour }, grade, grade);
+        dc_text_printf(out, "%*s%-*s  %s\n", 8 - (int)strlen(grade), "", width, shown, headline);
+        free(shown);
+        free(headline);
+    }
+    dc_lines lines = { 0 };
+    if (index_path) DC_SAY(&lines, "index", "%s", index_path);
+    dc_text_puts(out, index_path ? "\n" : "");
+    add_lines((screen){ out, colour }, lines, "");
 }

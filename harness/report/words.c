@@ -1,6 +1,7 @@
 #include "harness/report/words.h"
 
 #include "base/digest.h"
+#include "harness/check/verdict.h"
 
 #include <string.h>
 
@@ -33,6 +34,19 @@ char *dc_words_value(const json_t *value)
     return dc_words_visible(dumped ? dumped : dc_strdup(""));
 }
 
+const char *dc_words_item(const json_t *list, size_t i)
+{
+    const char *item = json_string_value(json_array_get(list, i));
+    return item ? item : "";
+}
+
+const char *dc_words_grade(int exit_status)
+{
+    return exit_status == DC_EXIT_PASSED   ? "passed"
+           : exit_status == DC_EXIT_FAILED ? "failed"
+                                           : "error";
+}
+
 static int count_finished_runs(const json_t *result)
 {
     int n = 0;
@@ -58,11 +72,11 @@ char *dc_words_headline(const json_t *result)
     double tolerance = dc_json_number(result, "tolerance");
     char how[32] = "exactly";
     if (tolerance > 0) snprintf(how, sizeof how, "within %g", tolerance);
-    return dc_format("the %s agree%s %s, in %lld comparison%s over %d run%s", compared,
-                     dc_streq(compared, "text") ? "s" : "",
-                     dc_streq(compared, "logits") || dc_streq(compared, "tensors") ? "bit for bit"
-                                                                                   : how,
-                     n, dc_plural(n), n_runs, dc_plural(n_runs));
+    return dc_words_visible(dc_format(
+        "the %s agree%s %s, in %lld comparison%s over %d run%s", compared,
+        dc_streq(compared, "text") ? "s" : "",
+        dc_streq(compared, "logits") || dc_streq(compared, "tensors") ? "bit for bit" : how, n,
+        dc_plural(n), n_runs, dc_plural(n_runs)));
 }
 
 char *dc_words_subject(const json_t *result)
@@ -220,38 +234,39 @@ static void say_schedules(dc_lines *lines, const json_t *result)
     static const char *const fields[] = { "observed.mixed_steps", "observed.cache_hits",
                                           "observed.preemptions", "observed.evictions",
                                           "observed.cancellations" };
-    long long n_runs = 0, totals[DC_COUNT(fields)] = { 0 };
+    long long n_runs = 0;
+    double totals[DC_COUNT(fields)] = { 0 };
     size_t i;
     const json_t *run;
     json_array_foreach (dc_json_at(result, "runs"), i, run) {
         if (!dc_json_at(run, "settings.schedules")) continue;
         n_runs++;
         for (int f = 0; f < DC_COUNT(fields); f++)
-            totals[f] += dc_json_long(run, fields[f]);
+            totals[f] += dc_json_number(run, fields[f]);
     }
     if (n_runs)
         DC_SAY(lines, "schedules",
-               "%lld, with %lld mixed steps, %lld tokens from the cache, %lld preemptions, %lld "
-               "evictions and %lld cancellations",
+               "%lld, with %.0f mixed steps, %.0f tokens from the cache, %.0f preemptions, %.0f "
+               "evictions and %.0f cancellations",
                n_runs, totals[0], totals[1], totals[2], totals[3], totals[4]);
 }
 
 static void say_audit(dc_lines *lines, const json_t *audit)
 {
     dc_text shares = { 0 };
-    long long n_judged = 0, n_computed = 0;
+    double n_judged = 0, n_computed = 0;
     const char *work;
     const json_t *counts;
     json_object_foreach (dc_json_at(audit, "elements"), work, counts) {
-        n_judged += dc_json_long(counts, "judged");
-        n_computed += dc_json_long(counts, "computed");
+        n_judged += dc_json_number(counts, "judged");
+        n_computed += dc_json_number(counts, "computed");
         dc_text_printf(&shares, "%s%.3g%% of %s", shares.size ? ", " : "",
                        100 * dc_json_number(counts, "judged") /
                            DC_MAX(dc_json_number(counts, "computed"), 1),
                        work);
     }
     int n_runs = dc_json_int(audit, "runs");
-    DC_SAY(lines, "audit", "%lld elements of %d run%s judged against fp64 (%s)%s", n_judged, n_runs,
+    DC_SAY(lines, "audit", "%.0f elements of %d run%s judged against fp64 (%s)%s", n_judged, n_runs,
            dc_plural(n_runs), n_judged == n_computed ? "all of them" : shares.bytes,
            dc_json_int(audit, "violations") ? "" : "; none is outside its bound");
     free(shares.bytes);
@@ -283,43 +298,63 @@ static void say_ties(dc_lines *lines, const json_t *result)
     free(text.bytes);
 }
 
-dc_lines dc_words_outcome(const json_t *result)
+static void say_support(dc_lines *lines, const json_t *result)
 {
-    dc_lines lines = { 0 };
     size_t i;
-    const json_t *item, *golden = dc_json_at(result, "golden");
+    const json_t *item;
     if (dc_json_at(result, "environment.backend_reason") &&
         !dc_streq(dc_json_string(result, "environment.backend_reason"), "the scenario asks for it"))
-        DC_SAY(&lines, "backend", "%s, since %s", dc_json_string(result, "environment.backend"),
+        DC_SAY(lines, "backend", "%s, since %s", dc_json_string(result, "environment.backend"),
                dc_json_string(result, "environment.backend_reason"));
     json_array_foreach (dc_json_at(result, "controls"), i, item)
-        DC_SAY(&lines, "control", "%s, run again%s, %s", dc_json_string(item, "run"),
+        DC_SAY(lines, "control", "%s, run again%s, %s", dc_json_string(item, "run"),
                dc_json_at(item, "pid") ? " in a fresh process" : "",
                dc_streq(dc_json_string(item, "status"), "identical") ? "repeats itself"
                                                                      : "differs from itself");
-    say_schedules(&lines, result);
-    say_ties(&lines, result);
-    if (dc_json_at(result, "audit")) say_audit(&lines, dc_json_at(result, "audit"));
+    say_schedules(lines, result);
+    say_ties(lines, result);
+    if (dc_json_at(result, "audit")) say_audit(lines, dc_json_at(result, "audit"));
     if (dc_json_at(result, "detection"))
-        DC_SAY(&lines, "limit",
+        DC_SAY(lines, "limit",
                "a random fault that strikes under %.2g%% of outputs could have been missed (95%% "
                "confidence)",
                100 * dc_json_number(result, "detection.rate"));
-    const char *status = dc_json_string(golden, "status");
-    if (dc_streq(status, "mismatch")) say_mismatch(&lines, golden);
-    if (dc_streq(status, "match"))
-        DC_SAY(&lines, "golden", "matches %s", dc_json_string(golden, "path"));
-    if (dc_streq(status, "updated"))
-        DC_SAY(&lines, "golden", "written to %s", dc_json_string(golden, "path"));
     json_array_foreach (dc_json_at(result, "notes"), i, item)
-        DC_SAY(&lines, "note", "%s", json_string_value(item));
-    if (dc_streq(dc_json_string(result, "verdict"), "error")) return lines;
+        if (json_is_string(item)) DC_SAY(lines, "note", "%s", json_string_value(item));
+}
+
+static void say_judgement(dc_lines *lines, const json_t *result)
+{
+    const json_t *golden = dc_json_at(result, "golden");
+    const char *status = dc_json_string(golden, "status");
+    if (dc_streq(status, "mismatch")) say_mismatch(lines, golden);
+    if (dc_streq(status, "match"))
+        DC_SAY(lines, "golden", "matches %s", dc_json_string(golden, "path"));
+    if (dc_streq(status, "updated"))
+        DC_SAY(lines, "golden", "written to %s", dc_json_string(golden, "path"));
+    if (dc_streq(dc_json_string(result, "verdict"), "error")) return;
     if (!dc_json_bool(result, "expect.met"))
-        DC_SAY(&lines, "expect", "NOT MET: %s", dc_json_string(result, "expect.reason"));
+        DC_SAY(lines, "expect", "NOT MET: %s", dc_json_string(result, "expect.reason"));
     else if (json_array_size(dc_json_at(result, "findings")))
-        DC_SAY(&lines, "expect", "met: %s",
+        DC_SAY(lines, "expect", "met: %s",
                dc_json_bool(json_array_get(dc_json_at(result, "findings"), 0), "excused")
                    ? "rounding is allowed"
                    : "the scenario expects this divergence");
+}
+
+dc_lines dc_words_outcome(const json_t *result, unsigned parts)
+{
+    dc_lines lines = { 0 };
+    if (parts & DC_OUTCOME_SUPPORT) say_support(&lines, result);
+    if (parts & DC_OUTCOME_JUDGEMENT) say_judgement(&lines, result);
+    return lines;
+}
+
+dc_lines dc_words_errors(const json_t *result)
+{
+    dc_lines lines = { 0 };
+    const json_t *errors = dc_json_at(result, "errors");
+    for (size_t i = 0; i < json_array_size(errors); i++)
+        DC_SAY(&lines, "error", "%s", dc_words_item(errors, i));
     return lines;
 }

@@ -27,8 +27,35 @@ DC_NONNULL char *dc_words_side(const json_t *finding, int side); /* 0 is what it
 DC_NONNULL char *dc_words_fix(const json_t *fix);                /* as flags for the command line */
 DC_NONNULL char *dc_words_value(const json_t *value);
 
-dc_lines dc_words_finding(const json_t *finding);
-dc_lines dc_words_outcome(const json_t *result); /* controls, golden, expectation and notes */
+DC_NONNULL const char *dc_words_item(const json_t *list, size_t i); /* "" unless it is a string */
+const char *dc_words_grade(int exit_status); /* "passed", "failed" or "error" */
+
+/* What can be said of a finding, in the order in which it is said. */
+enum {
+    DC_TOPIC_CLASS = 1 << 0, /* with the cause */
+    DC_TOPIC_PLACE = 1 << 1,
+    DC_TOPIC_PLANS = 1 << 2,
+    DC_TOPIC_ELEMENTS = 1 << 3, /* with hints, and other places */
+    DC_TOPIC_FLAKINESS = 1 << 4,
+    DC_TOPIC_GROWTH = 1 << 5,
+    DC_TOPIC_OUTPUT = 1 << 6,
+    DC_TOPIC_CHANGES = 1 << 7,
+    DC_TOPIC_FIX = 1 << 8,
+    DC_TOPIC_THRESHOLD = 1 << 9,
+    DC_TOPIC_REPRO = 1 << 10,
+    DC_TOPIC_ALL = (1 << 11) - 1,
+};
+
+dc_lines dc_words_finding(const json_t *finding, unsigned topics);
+
+enum {
+    DC_OUTCOME_SUPPORT = 1 << 0,   /* controls, audit, limits and notes */
+    DC_OUTCOME_JUDGEMENT = 1 << 1, /* golden and expectation, which decide the exit status */
+    DC_OUTCOME_ALL = (1 << 2) - 1,
+};
+
+dc_lines dc_words_outcome(const json_t *result, unsigned parts);
+dc_lines dc_words_errors(const json_t *result);
 
 void dc_words_changes(dc_lines *lines, const char *label, const json_t *changes);
 
