@@ -38,7 +38,7 @@ test:
 	$(BUILD)/run-tests
 
 test-full:
-	@tools/packages.sh install build python clang
+	@tools/packages.sh install build python clang browser
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
 	@$(SUBMAKE) all $(BUILD)/bench-sensitivity
 	@$(SUBMAKE) all BUILD=$(BUILD)/gcc CC=gcc

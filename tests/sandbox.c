@@ -38,6 +38,7 @@ void enter_sandbox(void)
     /* No test may reach a hub, or the user's own cache. */
     setenv("HF_HUB_OFFLINE", "1", 1);
     setenv("HF_HUB_CACHE", folder, 1);
+    unsetenv("GITHUB_STEP_SUMMARY"); /* or write into the summary of the job that runs it */
     hide_gpus();
 }
 

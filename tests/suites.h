@@ -18,6 +18,7 @@
     X(divergence)     \
     X(verdict)        \
     X(run)            \
+    X(report)         \
     X(audit)          \
     X(diagnosis)      \
     X(sampler)        \

@@ -230,21 +230,6 @@ START_TEST(rescoring_follows_the_other_axes)
 }
 END_TEST
 
-START_TEST(hostile_text_stays_text)
-{
-    command c =
-        run_scenario(TINY "name: \"<i>\\e[2J\"\nprompts: "
-                          "[\"</pre><script>alert(1)</script>\\e[31m\\0\"]\nvary: {restarts: 2}\n",
-                     "");
-    EXITS(c, 0);
-    const char *page = read_file("out/report.html");
-    CONTAINS(page, "&#60;script&#62;alert(1)");
-    ck_assert(!strstr(page, "<script") && !strstr(page, "<i>") && !strstr(page, "{{") &&
-              !strstr(page, "://"));
-    ck_assert(!strchr(page, '\033') && !strchr(c.out, '\033'));
-}
-END_TEST
-
 START_TEST(several_scenarios_get_a_folder_each_and_the_worst_status)
 {
     write_file("a.yaml", TUNED "vary: {batch: [1, 4]}\n");
@@ -271,6 +256,5 @@ void run_suite(TCase *tests)
     ADD(copies_are_compared_with_each_other);
     ADD(what_had_little_or_no_effect_is_noted);
     ADD(rescoring_follows_the_other_axes);
-    ADD(hostile_text_stays_text);
     ADD(several_scenarios_get_a_folder_each_and_the_worst_status);
 }

@@ -45,7 +45,8 @@ START_TEST(templates_repeat_and_escape)
     dc_text page = { 0 };
     dc_template_fill(&page, "{{#rows}}<i>{{name}}{{unit}}</i>{{/rows}}{{#absent}}no{{/absent}}",
                      kept_json(json_pack("{ss s[{ss}{si}]}", "unit", "s", "rows", "name",
-                                         "<b>{{unit}}", "name", 2)));
+                                         "<b>{{unit}}", "name", 2)),
+                     dc_escape_markup, 100);
     ck_assert_str_eq(kept(page.bytes), "<i>&#60;b&#62;{{unit}}s</i><i>2s</i>");
 }
 END_TEST

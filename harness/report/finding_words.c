@@ -29,7 +29,7 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
     dc_text text = { 0 };
     if (anomaly_of(f))
         dc_text_printf(&text, "%s has %s", run, anomaly_of(f));
-    else if (is(f, "axis", "reference") || is(f, "axis", "trace") || is(f, "axis", "result"))
+    else if (is(f, "axis", "reference") || dc_words_is_diff(dc_json_string(f, "axis")))
         dc_text_printf(&text, "%s differs from %s", run,
                        is(f, "axis", "reference") ? "the reference" : dc_json_string(f, "against"));
     else if (is(f, "class", "sampling"))

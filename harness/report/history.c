@@ -75,10 +75,17 @@ static json_t *environment_of(const json_t *result)
     return kept;
 }
 
+/* All errors share one headline, so the first error itself says more. */
+static char *headline_of(const json_t *result)
+{
+    const char *error = dc_words_item(dc_json_at(result, "errors"), 0);
+    return *error ? dc_strdup(error) : dc_words_headline(result);
+}
+
 static json_t *entry_of(const json_t *result)
 {
     char *whole = json_dumps(result, JSON_COMPACT | JSON_SORT_KEYS),
-         *headline = dc_words_headline(result);
+         *headline = headline_of(result);
     json_t *entry = json_pack(
         "{so so si so so so}", "id", json_sprintf("%.16s", dc_sha256(whole, strlen(whole)).hex),
         "started", shortened(dc_json_string(result, "started")), "exit_status",

@@ -64,13 +64,14 @@ static json_t *page_view(const json_t *result)
 {
     const json_t *baseline = json_array_get(dc_json_at(result, "runs"), 0);
     size_t n_findings = json_array_size(dc_json_at(result, "findings"));
+    bool passed = dc_record_status(result) == DC_EXIT_PASSED;
     json_t *view = dc_view_overview(result);
     split_outcome(view, result);
     dc_json_extend(
-        view, json_pack("{sb sb so* so so so* so so so}", "is_calm",
-                        !n_findings && dc_record_status(result) == DC_EXIT_PASSED, "has_several",
-                        n_findings > 1, "matrix", dc_view_runs(result), "coverage",
-                        dc_view_coverage(result), "prompts", prompts_view(result), "more_prompts",
+        view, json_pack("{sb sb sb so* so* so so* so so so}", "is_calm", passed && !n_findings,
+                        "is_expected", passed && n_findings, "has_several", n_findings > 1,
+                        "matrix", dc_view_runs(result), "coverage", dc_view_coverage(result),
+                        "prompts", prompts_view(result), "more_prompts",
                         dc_view_cut(json_array_size(dc_json_at(result, "prompts")), MAX_PROMPTS),
                         "environment", facts_view(dc_json_at(result, "environment")), "model",
                         facts_view(dc_json_at(result, "model")), "settings",
@@ -85,7 +86,7 @@ void dc_report_html(dc_text *out, const json_t *result)
     size_t start = out->size, max_findings = MAX_FINDINGS, max_value = MAX_VALUE_BYTES;
     for (;;) {
         add_findings(view, dc_json_at(result, "findings"), max_findings);
-        dc_template_fill(out, "report.html", view, max_value);
+        dc_template_fill(out, dc_asset("report.html"), view, dc_escape_markup, max_value);
         if (out->size - start <= MAX_PAGE_BYTES || max_value <= DC_VIEW_PIECE) break;
         out->size = start;
         *(max_findings > 1 ? &max_findings : &max_value) /= 2;

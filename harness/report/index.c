@@ -113,13 +113,13 @@ static json_t *index_view(const json_t *history, const char *folder)
 void dc_report_index_html(dc_text *out, const json_t *history, const char *folder)
 {
     json_t *view = index_view(history, folder);
-    dc_template_fill(out, "index.html", view, MAX_VALUE_BYTES);
+    dc_template_fill(out, dc_asset("index.html"), view, dc_escape_markup, MAX_VALUE_BYTES);
     json_decref(view);
 }
 
 void dc_report_index_markdown(dc_text *out, const json_t *history)
 {
     json_t *view = index_view(history, NULL);
-    dc_template_fill(out, "index.md", view, MAX_VALUE_BYTES);
+    dc_template_fill(out, dc_asset("index.md"), view, dc_escape_markdown, MAX_VALUE_BYTES);
     json_decref(view);
 }

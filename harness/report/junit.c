@@ -32,6 +32,6 @@ void dc_report_junit(dc_text *out, const json_t *result)
                                    "judgement",
                                    dc_view_lines(dc_words_outcome(result, DC_OUTCOME_JUDGEMENT)),
                                    "screen", dc_view_text(dc_text_take(&screen))));
-    dc_template_fill(out, "junit.xml", view, MAX_VALUE_BYTES);
+    dc_template_fill(out, dc_asset("junit.xml"), view, dc_escape_markup, MAX_VALUE_BYTES);
     json_decref(view);
 }

@@ -19,6 +19,6 @@ void dc_report_markdown(dc_text *out, const json_t *result)
     dc_json_extend(view, json_pack("{so so* so}", "findings", findings, "more_findings",
                                    dc_view_cut(json_array_size(all), MAX_FINDINGS), "outcome",
                                    dc_view_lines(dc_words_outcome(result, DC_OUTCOME_ALL))));
-    dc_template_fill(out, "summary.md", view, MAX_VALUE_BYTES);
+    dc_template_fill(out, dc_asset("summary.md"), view, dc_escape_markdown, MAX_VALUE_BYTES);
     json_decref(view);
 }

@@ -1,7 +1,5 @@
 #include "harness/report/template.h"
 
-#include "harness/report/assets.h"
-#include "harness/report/escape.h"
 #include "harness/report/words.h"
 
 #include <assert.h>
@@ -64,9 +62,8 @@ static const char *fill_section(const writer *w, const char *body, const char *p
     return end;
 }
 
-static void fill_asset(const writer *w, const char *name, const scope *in)
+static void fill_all(const writer *w, const char *source, const scope *in)
 {
-    const char *source = dc_asset(name);
     fill(w, source, source + strlen(source), in);
 }
 
@@ -81,7 +78,7 @@ static void fill(const writer *w, const char *at, const char *end, const scope *
         if (sign == '#' || sign == '^')
             at = fill_section(w, at, path, sign == '^', in);
         else if (sign == '>')
-            fill_asset(w, path, in);
+            fill_all(w, dc_asset(path), in);
         else if (dc_streq(path, "policy"))
             dc_asset_add_policy(w->out);
         else
@@ -92,9 +89,8 @@ static void fill(const writer *w, const char *at, const char *end, const scope *
     dc_text_add(w->out, at, end - at);
 }
 
-void dc_template_fill(dc_text *out, const char *name, const json_t *data, size_t max_value)
+void dc_template_fill(dc_text *out, const char *source, const json_t *data, dc_escape *escape,
+                      size_t max_value)
 {
-    writer w = { out, dc_ends_with(name, ".md") ? dc_escape_markdown : dc_escape_markup,
-                 max_value };
-    fill_asset(&w, name, &(scope){ data, NULL });
+    fill_all(&(writer){ out, escape, max_value }, source, &(scope){ data, NULL });
 }

@@ -14,8 +14,11 @@
 #define DC_TEMPLATE_H
 
 #include "base/json.h"
+#include "harness/report/assets.h"
+#include "harness/report/escape.h"
 
 /* A value of more than `max_value` bytes is cut, with a mark. */
-void dc_template_fill(dc_text *out, const char *name, const json_t *data, size_t max_value);
+void dc_template_fill(dc_text *out, const char *source, const json_t *data, dc_escape *escape,
+                      size_t max_value);
 
 #endif

@@ -180,7 +180,8 @@ static json_t *answer_view(const json_t *f)
 {
     dc_lines lines =
         dc_words_finding(f, DC_TOPIC_CLASS | DC_TOPIC_PLACE | DC_TOPIC_CHANGES | DC_TOPIC_FIX);
-    if (!dc_json_at(f, "fix") && !json_array_size(dc_json_at(f, "causes")))
+    if (!dc_json_at(f, "fix") && !json_array_size(dc_json_at(f, "causes")) &&
+        !dc_words_is_diff(dc_json_string(f, "axis")))
         DC_SAY(&lines, "fix", "no run has confirmed one");
     return dc_view_lines(lines);
 }

@@ -89,11 +89,11 @@ json_t *dc_view_runs(const json_t *result)
         json_array_append_new(columns, json_integer((json_int_t)i));
     }
     json_t *rows = rows_view(&m, runs);
-    json_t *view = json_pack("{ss* so so sb so* so*}", "finest",
-                             json_object_size(m.finest_groups) ? m.finest : NULL, "rows", rows,
-                             "columns", columns, "has_columns", m.n_columns > 0, "more_rows",
-                             dc_view_cut(json_array_size(runs), MAX_ROWS), "more_columns",
-                             dc_view_cut(n_prompts, MAX_COLUMNS));
+    json_t *view = json_pack(
+        "{ss* so so sb sb so* so*}", "finest", json_object_size(m.finest_groups) ? m.finest : NULL,
+        "rows", rows, "columns", columns, "has_columns", m.n_columns > 0, "is_wide",
+        m.n_columns > MAX_COLUMNS / 2, "more_rows", dc_view_cut(json_array_size(runs), MAX_ROWS),
+        "more_columns", dc_view_cut(n_prompts, MAX_COLUMNS));
     for (size_t i = 0; i < m.n_columns; i++)
         json_decref(m.prompt_groups[i]);
     json_decref(m.finest_groups);
@@ -122,7 +122,7 @@ static void say_axis(dc_lines *lines, const json_t *runs, const char *axis, long
     if (n > 1)
         DC_SAY(lines, axis, "%s", text.bytes);
     else
-        DC_SAY(lines, axis, "%lld run%s", n_runs, dc_plural(n_runs));
+        DC_SAY(lines, axis, "varied in %lld run%s", n_runs, dc_plural(n_runs));
     free(text.bytes);
     json_decref(seen);
 }
@@ -136,18 +136,20 @@ static void add_total(json_t *totals, long long n, const char *noun)
 
 json_t *dc_view_coverage(const json_t *result)
 {
+    long long n_runs = dc_words_count_finished(result);
+    if (!n_runs) return NULL;
     const json_t *runs = dc_json_at(result, "runs"), *run, *request;
     json_t *axes = json_object(), *totals = json_array(), *count;
-    long long n_runs = 0, n_tokens = 0, n_repeats = dc_json_long(result, "repeats");
+    long long n_tokens = 0, n_repeats = dc_json_long(result, "repeats");
     size_t i, j;
     json_array_foreach (runs, i, run) {
         if (!dc_json_at(run, "observed")) continue;
-        n_runs++;
         json_array_foreach (dc_json_at(run, "requests"), j, request)
             n_tokens += (long long)json_array_size(dc_request_tokens(request));
         const char *axis = dc_json_string(run, "axis");
         count = json_object_get(axes, axis);
-        if (*axis && (count || json_object_size(axes) < MAX_AXES))
+        bool is_varied = *axis && !dc_words_is_diff(axis);
+        if (is_varied && (count || json_object_size(axes) < MAX_AXES))
             json_object_set_new(axes, axis, json_integer(json_integer_value(count) + 1));
     }
     add_total(totals, n_runs, "run");

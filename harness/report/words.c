@@ -47,7 +47,12 @@ const char *dc_words_grade(int exit_status)
                                            : "error";
 }
 
-static int count_finished_runs(const json_t *result)
+bool dc_words_is_diff(const char *axis)
+{
+    return dc_streq(axis, "trace") || dc_streq(axis, "result");
+}
+
+int dc_words_count_finished(const json_t *result)
 {
     int n = 0;
     size_t i;
@@ -62,7 +67,7 @@ char *dc_words_headline(const json_t *result)
     const char *verdict = dc_json_string(result, "verdict"),
                *compared = dc_json_string(result, "compared");
     const json_t *first = json_array_get(dc_json_at(result, "findings"), 0);
-    int n_runs = count_finished_runs(result);
+    int n_runs = dc_words_count_finished(result);
     if (dc_streq(verdict, "error")) return dc_strdup("the check could not be made");
     if (first) return dc_words_finding_headline(first, compared);
     if (dc_streq(dc_json_string(result, "golden.status"), "mismatch"))

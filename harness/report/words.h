@@ -28,6 +28,8 @@ DC_NONNULL char *dc_words_fix(const json_t *fix);                /* as flags for
 DC_NONNULL char *dc_words_value(const json_t *value);
 
 DC_NONNULL const char *dc_words_item(const json_t *list, size_t i); /* "" unless it is a string */
+int dc_words_count_finished(const json_t *result);                  /* of its runs */
+bool dc_words_is_diff(const char *axis);     /* of `detcheck diff`, which runs nothing */
 const char *dc_words_grade(int exit_status); /* "passed", "failed" or "error" */
 
 /* What can be said of a finding, in the order in which it is said. */

@@ -19,7 +19,7 @@ PROGRAM = ["python3", "-B", f"{ROOT}/tests/mock/command.py", "${in}", "${out}", 
 
 # What the first screen of each kind must say.
 KINDS = {
-    "engine": ["passed", "diverged", "2 K-splits added in bf16", "engine.pin=[matmul,attention]"],
+    "engine": ["as expected", "diverged", "2 K-splits added in bf16", "pin=[matmul,attention]"],
     "bug": ["bug in both", "layers.0.router_weights"],
     "passing": ["passed", "identical", "What was covered"],
     "server": ["failed", "changes the logprobs"],
@@ -44,12 +44,12 @@ def everywhere(value, text):
 
 
 def enlarged(result):
-    """80 layers by 8,192 positions, with noise that leaves no two neighbours alike."""
-    row = [10.0 ** -(1 + i * 7 % 5) for i in range(8192 + 80)]
+    """80 layers by 8,192 positions, in stripes."""
+    row = [10.0 ** -(1 + i // 126 * 7 % 5) for i in range(2 * 8192)]
     growth = {
         "positions": list(range(8192)),
         "by_layer": [0.001 * layer for layer in range(80)],
-        "cells": [row[layer : layer + 8192] for layer in range(80)],
+        "cells": [row[99 * layer :][:8192] for layer in range(80)],
     }
     return result | {"findings": [result["findings"][0] | {"growth": growth, "layer": 40}]}
 

@@ -1,0 +1,9 @@
+# Written by detcheck. It shows a difference at layers.0.q, and passes once that is gone.
+name: batch-size-repro
+model: builtin:tiny-llama
+engine: {backend: cpu, dtype: bf16, numerics: tuned, matmul: own}
+prompts:
+- {ids: [87]}
+generate: {max_tokens: 28}
+vary:
+  batch: [1, 2]
