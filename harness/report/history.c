@@ -84,7 +84,7 @@ static char *headline_of(const json_t *result)
 
 static json_t *entry_of(const json_t *result)
 {
-    char *whole = json_dumps(result, JSON_COMPACT | JSON_SORT_KEYS),
+    char *whole = json_dumps(result, JSON_ENCODE_ANY | JSON_SORT_KEYS),
          *headline = headline_of(result);
     json_t *entry = json_pack(
         "{so so si so so so}", "id", json_sprintf("%.16s", dc_sha256(whole, strlen(whole)).hex),
