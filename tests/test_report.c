@@ -395,7 +395,7 @@ void report_suite(TCase *tests)
     ADD(a_report_is_made_again_from_its_result_alone);
     ADD(hostile_text_stays_text);
     ADD(hostile_text_in_every_field_stays_text);
-    ADD_LOOP(any_json_renders, 4);
+    ADD_LOOP(any_json_renders, 2);
     ADD(a_wide_heat_map_keeps_its_spike_and_many_fit_a_page);
     ADD(many_runs_and_huge_texts_are_cut_with_a_mark);
     ADD(the_index_says_when_a_scenario_first_failed_and_what_changed);

@@ -1,4 +1,4 @@
-# Written by detcheck. It shows a difference at layers.0.q, and passes once that is gone.
+# Written by detcheck. It shows a difference in the op matmul, and passes once that is gone.
 name: batch-size-repro
 model: builtin:tiny-llama
 engine: {backend: cpu, dtype: bf16, numerics: tuned, matmul: own}
