@@ -1,6 +1,7 @@
 #include "harness/report/report.h"
 #include "base/file.h"
 #include "harness/check/result.h"
+#include "harness/check/shards.h"
 #include "harness/cli/cli.h"
 #include "harness/report/record.h"
 
@@ -13,7 +14,7 @@ static const char usage[] =
     "Usage: detcheck report DIR... --out DIR\n"
     "\n"
     "Renders reports from result.json alone. Each DIR is a report's folder, a result.json, or a\n"
-    "folder of reports' folders.\n"
+    "folder of reports' folders. The shards of a scenario are merged.\n"
     "\n"
     "  --out DIR  where the report goes. Several results get DIR/NAME each, under DIR/index.html,\n"
     "             and join DIR/history.json; so does a single one, once that file exists. Of\n"
@@ -57,12 +58,6 @@ static dc_status load(inputs *in, const char *path, dc_error *err)
     if (st != DC_OK || in->folders.n > n_before) return st;
     return dc_fail(err, "%s: there is no result.json in this folder, or in one directly below it",
                    path);
-}
-
-static dc_status merge_shards(json_t **merged, const json_t *results, dc_error *err)
-{
-    *merged = json_incref((json_t *)results);
-    return DC_OK;
 }
 
 /* The folder in which `result` was read; for a merged one, that of a part which names the file. */
@@ -211,7 +206,7 @@ int dc_command_report(int argc, char **argv)
     dc_status st = read_arguments(&out, argc, argv, &err);
     for (int i = optind; st == DC_OK && i < argc; i++)
         st = load(&in, argv[i], &err);
-    if (st == DC_OK) st = merge_shards(&results, in.results, &err);
+    if (st == DC_OK) st = dc_shards_merge(&results, in.results, &err);
     int status = st != DC_OK ? dc_cli_error("%s", err.message)
                  : json_array_size(results) == 1 && !holds(out, "history.json")
                      ? report_one(&in, json_array_get(results, 0), out)

@@ -14,7 +14,7 @@ static const char usage[] =
     "it names the first tensor, says whether that is rounding or a bug, and confirms a fix.\n"
     "\n"
     "  --out DIR        where result.json and the reports go (default: reports/NAME); with\n"
-    "                   several scenarios, each gets DIR/NAME\n"
+    "                   several scenarios, each gets DIR/NAME, under DIR/index.html\n"
     "  --set KEY=VALUE  override a dotted key with a YAML value: --set vary.batch=[1,8]\n"
     "  --update-golden  write the baseline to the scenario's golden instead of checking it\n"
     "  --shard I/N      make only share I of the runs, from 1; 'detcheck report' merges them\n"
@@ -66,15 +66,22 @@ static int run_one(const request *r, dc_scenario *scenario)
     return status;
 }
 
+static int write_index(const request *r)
+{
+    const char *folder = r->out ? r->out : "reports";
+    dc_error err;
+    if (dc_cli_index(r->results, folder, &err) != DC_OK) return dc_cli_error("%s", err.message);
+    printf("\nAll scenarios: %s/index.html\n", folder);
+    return DC_EXIT_PASSED;
+}
+
 static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err)
 {
-    static const struct option options[] = { { "out", required_argument, NULL, 'o' },
-                                             { "set", required_argument, NULL, 's' },
-                                             { "update-golden", no_argument, NULL, 'u' },
-                                             { "shard", required_argument, NULL, 'n' },
-                                             { "bisect", no_argument, NULL, 'b' },
-
-                                             { 0 } };
+    static const struct option options[] = {
+        { "out", required_argument, NULL, 'o' },     { "set", required_argument, NULL, 's' },
+        { "update-golden", no_argument, NULL, 'u' }, { "shard", required_argument, NULL, 'n' },
+        { "bisect", no_argument, NULL, 'b' },        { 0 }
+    };
     for (int option; (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
         switch (option) {
         case 'o': r->out = optarg; break;
@@ -86,7 +93,6 @@ static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err
             r->shard = NULL;
             DC_TRY(dc_shard_parse(&r->shard, optarg, err));
             break;
-
         default: return dc_cli_bad_option(option, argv, "run", err);
         }
     }
@@ -125,6 +131,10 @@ int dc_command_run(int argc, char **argv)
             worst = DC_MAX(worst, status);
         }
         dc_scenario_free(r.scenarios.at[i]);
+    }
+    if (st == DC_OK && r.scenarios.n > 1 && !r.shard) {
+        int status = write_index(&r);
+        worst = DC_MAX(worst, status);
     }
     free(r.scenarios.at);
     dc_strings_free(&r.sets);

@@ -61,10 +61,16 @@ void dc_diagnose_group(dc_session *s, dc_leads *leads, dc_run *runs, int n_runs)
 }
 
 /* The first finding's files have plain names. The caller frees it. */
-static char *file_name(const char *stem, int index, const char *extension)
+static char *file_name(const dc_session *s, const char *stem, int index, const char *extension)
 {
-    return index ? dc_format("%s-%d.%s", stem, index + 1, extension)
-                 : dc_format("%s.%s", stem, extension);
+    dc_text name = { 0 };
+    dc_text_puts(&name, stem);
+    if (index > 0) dc_text_printf(&name, "-%d", index + 1);
+    /* Merged shards share one folder. */
+    if (s->options.shard)
+        dc_text_printf(&name, "-shard-%d", dc_json_int(s->options.shard, "index"));
+    dc_text_printf(&name, ".%s", extension);
+    return dc_text_take(&name);
 }
 
 static bool save(dc_session *s, const char *name, const dc_text *content)
@@ -113,10 +119,10 @@ static void write_repro(dc_session *s, json_t *finding, const dc_case *smallest,
          p < s->subject->prompts.at + c->prompts.first + c->prompts.count; p++)
         n_tokens += c->prompt_length ? DC_MIN(p->ids.n, c->prompt_length) : p->ids.n;
     dc_secrets_hide(text.bytes, text.size, &s->scenario->secrets);
-    char *name = file_name("repro", index, "yaml");
+    char *name = file_name(s, "repro", index, "yaml");
     if (is_the_scenario(s, name)) {
         free(name);
-        name = file_name("repro-of-repro", index, "yaml");
+        name = file_name(s, "repro-of-repro", index, "yaml");
     }
     if (save(s, name, &text))
         json_object_set_new(finding, "repro",
@@ -131,8 +137,8 @@ static void follow_up(dc_session *s, const dc_cause *cause, int index)
 {
     const dc_diagnosis *wanted = &s->scenario->diagnose;
     json_t *finding = cause->finding;
-    char *exhibit = file_name("op", index, "safetensors"),
-         *tuning = file_name("fix-tuning", index, "json");
+    char *exhibit = file_name(s, "op", index, "safetensors"),
+         *tuning = file_name(s, "fix-tuning", index, "json");
     if (cause->exhibit.size && save(s, exhibit, &cause->exhibit))
         json_object_set_new(finding, "tensors", json_string(exhibit));
     bool is_steady = !json_is_false(dc_json_at(finding, "replayed"));

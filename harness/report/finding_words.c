@@ -119,6 +119,8 @@ static void say_class(dc_lines *lines, const json_t *f)
         is_hidden |= dc_json_bool(json_array_get(dc_json_at(f, "plans"), side), "hidden");
     if (dc_json_at(f, "violation"))
         say_violation(lines, f);
+    else if (is(f, "kind", "not_finite") && !dc_json_at(f, "tensor"))
+        DC_SAY(lines, "class", "bug: a logprob is not finite; in fp16 this can be an overflow");
     else if (is(f, "kind", "not_finite"))
         DC_SAY(lines, "class",
                "bug: all earlier taps were finite; in fp16 this can be an overflow");

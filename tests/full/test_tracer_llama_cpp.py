@@ -7,6 +7,7 @@ import llama_cpp
 import pytest
 import torch
 import transformers
+from gguf_file import write_gguf
 from test_tracer_support import assert_close, build, read_all
 
 PROMPT = [(37 * i + 5) % 301 for i in range(41)]
@@ -20,7 +21,7 @@ def converted(tmp_path_factory):
     def convert(family, dtype="f32"):
         folder = tmp_path_factory.mktemp(family)
         build(family).save_pretrained(folder)
-        return llama_cpp.write_gguf(folder, folder / "model.gguf", dtype)
+        return write_gguf(folder, folder / "model.gguf", dtype)
 
     return convert
 
@@ -130,7 +131,7 @@ def test_mistakes_are_named(options, message, converted, tmp_path):
 def test_real_model_with_its_vocabulary(run, tmp_path):
     llama_cpp.install()
     source, text = "HuggingFaceTB/SmolLM2-135M-Instruct", "In 2024, café prices<|im_end|>\n  rose"
-    path = llama_cpp.write_gguf(source, tmp_path / "model.gguf", "f16")
+    path = write_gguf(source, tmp_path / "model.gguf", "f16")
     trace = run(path, prompt=text, generate=2)
     path.unlink()
     assert trace.tokens[:-1] == transformers.AutoTokenizer.from_pretrained(source).encode(text)
