@@ -24,6 +24,7 @@ VENV ?= build/venv
 all: $(BUILD)/detcheck
 
 include tools/make/cuda.mk
+include tools/make/mpi.mk
 include tools/make/host.mk
 include tools/make/install.mk
 
@@ -33,7 +34,7 @@ demo:
 	@tools/demo.sh $(BUILD)/detcheck
 
 test:
-	@tools/packages.sh install build test
+	@tools/packages.sh install build test mpi
 	@$(SUBMAKE) all check-kernels $(BUILD)/run-tests
 	$(BUILD)/run-tests
 
@@ -72,7 +73,7 @@ bundle:
 	@tools/bundle/pack.sh $(BUILD)
 
 lint:
-	@tools/packages.sh install build test python lint
+	@tools/packages.sh install build test mpi python lint
 	@tools/venv.sh $(VENV) tests/full/requirements.txt tools/lint-requirements.txt
 	@tools/lint.sh $(VENV)
 	@$(SUBMAKE) -k tidy

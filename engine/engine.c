@@ -28,6 +28,10 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
                              options->n_positions };
     for (int r = 0; r < s->tp; r++) {
         dc_device *device = p->comm->devices[r];
+        if (!device) {
+            dc_rank_outline(&p->ranks[r], r, &load);
+            continue;
+        }
         device->fills = options->fills;
         device->fill_byte = options->fill_byte;
         dc_rank_load(&p->ranks[r], r, device, r && device == p->ranks[0].device ? p->ranks : NULL,

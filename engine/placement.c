@@ -1,12 +1,13 @@
 #include "engine/placement.h"
 
+#include "engine/spread.h"
 #include "kernels/check/check.h"
 #include "kernels/cuda/cuda.h"
 
-static dc_status add_gpu(dc_placement *p, dc_error *err)
+static dc_status add_gpu(dc_placement *p, int ordinal, dc_error *err)
 {
     dc_device *device;
-    DC_TRY(dc_cuda_open(&device, p->devices.n, err));
+    DC_TRY(dc_cuda_open(&device, ordinal, err));
     DC_PUSH(p->devices, device);
     return DC_OK;
 }
@@ -16,7 +17,8 @@ static dc_status choose_backend(dc_placement *p, int *n_gpus, const dc_engine_se
                                 dc_error *err)
 {
     dc_status st = DC_NOT_FOUND;
-    if (s->backend != DC_BACKEND_CPU && dc_cuda_count(n_gpus, err) == DC_OK) st = add_gpu(p, err);
+    if (s->backend != DC_BACKEND_CPU && dc_cuda_count(n_gpus, err) == DC_OK)
+        st = add_gpu(p, s->world ? s->world->local_rank % *n_gpus : 0, err);
     if (st == DC_ERROR) return st;
     if (st != DC_OK && s->backend == DC_BACKEND_CUDA)
         return dc_fail(err, "backend is cuda, but %s", err->message);
@@ -30,7 +32,9 @@ static dc_status choose_backend(dc_placement *p, int *n_gpus, const dc_engine_se
 
     dc_device *cpu;
     *n_gpus = 0;
-    DC_TRY(dc_cpu_open(&cpu, s->isa, s->threads, err));
+    int threads =
+        s->world && !s->threads ? dc_cpu_default_threads(s->world->local_size) : s->threads;
+    DC_TRY(dc_cpu_open(&cpu, s->isa, threads, err));
     DC_PUSH(p->devices, cpu);
     return DC_OK;
 }
@@ -38,6 +42,7 @@ static dc_status choose_backend(dc_placement *p, int *n_gpus, const dc_engine_se
 static dc_status choose_collectives(dc_placement *p, int n_gpus, const dc_engine_settings *s,
                                     dc_error *err)
 {
+    if (s->collectives == DC_COMM_MPI) return dc_spread_connect(p, n_gpus, s, err);
     char version[32];
     bool wants_nccl =
         s->tp > 1 && (s->collectives == DC_COMM_NCCL || (s->collectives == DC_COMM_AUTO && n_gpus));
@@ -46,7 +51,7 @@ static dc_status choose_collectives(dc_placement *p, int n_gpus, const dc_engine
                      n_gpus);
     else if (wants_nccl && dc_nccl_version(version, err) == DC_OK) {
         while (p->devices.n < s->tp)
-            DC_TRY(add_gpu(p, err));
+            DC_TRY(add_gpu(p, p->devices.n, err));
         return dc_comm_nccl(&p->comm, p->devices.at, s->tp, s->timeout / 2.0, err);
     }
     if (wants_nccl && s->collectives == DC_COMM_NCCL)
@@ -101,7 +106,8 @@ static dc_status check_briefly(const dc_placement *p, dc_numerics numerics, dc_e
 {
     for (int i = 0; i < p->devices.n; i++)
         DC_TRY(dc_check_briefly(p->devices.at[i], numerics, p->vendor_matmul, err));
-    return p->devices.n > 1 ? dc_check_collectives(p->comm, numerics.dtype, err) : DC_OK;
+    bool is_connected = p->devices.n > 1 || p->comm->own.count < p->comm->n_ranks;
+    return is_connected ? dc_check_collectives(p->comm, numerics.dtype, err) : DC_OK;
 }
 
 dc_status dc_placement_open(dc_placement *out, const dc_engine_settings *settings, dc_error *err)
@@ -127,6 +133,7 @@ void dc_placement_release(dc_placement *p)
     for (int i = 0; i < p->devices.n; i++)
         dc_device_close(p->devices.at[i]);
     free(p->devices.at);
+    json_decref(p->processes);
     free(p->reason);
     dc_strings_free(&p->notes);
 }

@@ -2,12 +2,14 @@
 #ifndef DC_PLACEMENT_H
 #define DC_PLACEMENT_H
 
+#include "base/json.h"
 #include "engine/settings.h"
 #include "kernels/collectives.h"
 
 typedef struct {
     DC_LIST(dc_device *) devices;
     dc_comm *comm;
+    json_t *processes; /* under MPI, each rank's "host", "pid", "device" and so on; or NULL */
     bool vendor_matmul;
     char *reason;     /* for the back end */
     dc_strings notes; /* for the user */

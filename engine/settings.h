@@ -5,9 +5,10 @@
 
 #include "engine/faults/names.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/mpi/world.h"
 
 typedef enum { DC_BACKEND_AUTO, DC_BACKEND_CPU, DC_BACKEND_CUDA } dc_backend_choice;
-typedef enum { DC_COMM_AUTO, DC_COMM_LOCAL, DC_COMM_NCCL } dc_comm_choice;
+typedef enum { DC_COMM_AUTO, DC_COMM_LOCAL, DC_COMM_NCCL, DC_COMM_MPI } dc_comm_choice;
 typedef enum { DC_MATMUL_AUTO, DC_MATMUL_OWN, DC_MATMUL_VENDOR } dc_matmul_choice;
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     int kv_blocks; /* pages in the KV pool; 0 for as many as are needed */
     int timeout;   /* seconds that a step may take; a collective gets half */
     dc_fault_set faults;
+    const dc_world *world; /* no key: under MPI, the processes that this one has joined */
 } dc_engine_settings;
 
 static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "engine/forward/dispatch.h"
+#include "kernels/mpi/share.h"
 
 enum { N_TRIES = 3, MOST_ROWS = 128 };
 
@@ -110,7 +112,9 @@ static dc_status check_import(const json_t *file, const json_t *own, dc_error *e
 
 dc_status dc_tune(json_t **out, dc_pass *p, const dc_tuning_source *source, dc_error *err)
 {
-    const dc_device *device = p->ranks[0].device;
+    const dc_world *world = p->comm->world;
+    int first = p->comm->own.first;
+    const dc_device *device = p->ranks[first].device;
     json_t *ranks = json_array();
     for (int r = 0; r < p->sharding.n_ranks; r++)
         json_array_append_new(ranks, json_object());
@@ -122,12 +126,17 @@ dc_status dc_tune(json_t **out, dc_pass *p, const dc_tuning_source *source, dc_e
                      "device", dc_json_from_string(device->name), "kernels", kernels, "library",
                      p->vendor_matmul ? device->vendor : "none", "dtype",
                      dc_dtype_names[p->numerics.dtype], "ranks", ranks);
+    if (world) *out = dc_share_json(world, 0, *out); /* the file names the device of rank 0 */
     if (source->imported) {
         DC_TRY(check_import(source->imported, *out, err));
         json_object_update(*out, source->imported);
     }
-    tuner t = { p, source, { dc_random_at(source->script, 0) } };
-    for (int r = 0; r < p->sharding.n_ranks; r++)
-        DC_TRY(tune_rank(&t, &p->ranks[r], json_array_get(dc_json_at(*out, "ranks"), r), err));
+    tuner t = { p, source, { dc_random_at(source->script, first) } };
+    ranks = dc_json_at(*out, "ranks");
+    EACH_RANK (rank, p)
+        DC_TRY(tune_rank(&t, rank, json_array_get(ranks, rank->index), err));
+    if (world)
+        json_object_set_new(*out, "ranks",
+                            dc_share_all_json(world, json_incref(json_array_get(ranks, first))));
     return p->comm->calls->wait(p->comm, err);
 }

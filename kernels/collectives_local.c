@@ -39,7 +39,7 @@ dc_comm *dc_comm_local(dc_device *device, int n_ranks)
                                           local_all_reduce, local_wait,     local_close };
     dc_comm *comm = dc_alloc(1, sizeof *comm);
     comm->calls = &calls;
-    comm->n_ranks = n_ranks;
+    comm->n_ranks = comm->own.count = n_ranks;
     for (int rank = 0; rank < n_ranks; rank++)
         comm->devices[rank] = device;
     return comm;

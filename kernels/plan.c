@@ -108,7 +108,7 @@ bool dc_plan_same_reduction(const dc_plan *a, const dc_plan *b)
     if (a->ranks != b->ranks) return false;
     if (a->ranks <= 2) return true; /* one addition has no order */
     if (a->reduction != b->reduction) return false;
-    if (a->reduction == DC_REDUCE_NCCL) return same_place(a, b);
+    if (a->reduction != DC_REDUCE_RING) return same_place(a, b);
     for (int column = 0; column < a->width; column++)
         if (dc_plan_ring_start(a, column) != dc_plan_ring_start(b, column)) return false;
     return true;
@@ -121,7 +121,7 @@ bool dc_plan_same(const dc_plan *a, const dc_plan *b)
 
 bool dc_plan_is_hidden(const dc_plan *plan)
 {
-    return plan->vendor.library != DC_OWN || (plan->ranks > 2 && plan->reduction == DC_REDUCE_NCCL);
+    return plan->vendor.library != DC_OWN || (plan->ranks > 2 && plan->reduction != DC_REDUCE_RING);
 }
 
 int dc_plan_splits(const dc_plan *plan)

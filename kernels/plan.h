@@ -40,7 +40,7 @@ static inline bool dc_is_tuned(dc_numerics numerics, dc_op op)
 }
 
 typedef enum { DC_OWN, DC_CUBLAS, DC_OPENBLAS } dc_library;
-typedef enum { DC_REDUCE_RING, DC_REDUCE_NCCL } dc_reduction;
+typedef enum { DC_REDUCE_RING, DC_REDUCE_NCCL, DC_REDUCE_MPI } dc_reduction;
 
 /* What a library tells of its matmul. Its order of summation stays hidden. */
 typedef struct {

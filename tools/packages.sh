@@ -37,6 +37,11 @@ find_missing() {
             need libopenblas0 has_openblas
             need python3-jinja2 /usr/bin/python3 -c 'import jinja2'
             ;;
+        mpi)
+            need_library libopenmpi-dev ompi-c
+            need openmpi-bin command -v mpirun
+            need iproute2 command -v ip
+            ;;
         python)
             need python3-venv python3 -c 'import ensurepip'
             need ca-certificates test -d /etc/ssl/certs

@@ -46,7 +46,7 @@ static void hand_over_past(const dc_auditor *a, const char *subject, const dc_he
            size = a->pass->batch->max_keys * d;
     float *head = dc_alloc(2 * size, sizeof *head),
           *all = dc_alloc(2 * n_keys * width, sizeof *all);
-    EACH_RANK (rank, a->pass) {
+    EACH_RANK_ANYWHERE (rank, a->pass) {
         dc_span heads = dc_shard_kv_heads(&a->pass->sharding, rank->index);
         dc_past past = { a->shadow, rank, a->pass->model->taps.at[h->tap].layer, h->rows->slice };
         for (int i = heads.first; i < heads.first + heads.count; i++) {
@@ -110,6 +110,7 @@ static void hold(dc_auditor *a, dc_hearing *h)
 
 static void judge_tap(dc_auditor *a, int index, const dc_audited_row *rows, int n_rows)
 {
+    if (!dc_comm_leads(a->pass->comm)) return;
     const dc_tap *tap = &a->pass->model->taps.at[index];
     dc_spot focus = a->options.focus;
     bool is_summed = a->pass->ranks[0].taps[index].shard.summed;
@@ -162,7 +163,8 @@ static void check_past(dc_auditor *a, dc_past past, const dc_audited_row *reader
 static void follow_cache(dc_auditor *a, const dc_tap *tap)
 {
     const dc_tap *taps = a->pass->model->taps.at, *k = &taps[tap->inputs[0]];
-    EACH_RANK (rank, a->pass) {
+    EACH_RANK_ANYWHERE (rank, a->pass) {
+        if (!rank->device && !dc_comm_leads(a->pass->comm)) continue;
         dc_past past = { a->shadow, rank, tap->layer };
         size_t at = 0;
         for (past.slice = a->slices; past.slice < a->slices + a->n_slices; past.slice++) {

@@ -1,6 +1,7 @@
 /* auditor.h: judges an engine's op calls as it makes them, each against fp64 from its own inputs.
  * So an op is never blamed for what it was given, and harmless noise cannot hide a later bug. It
- * only reads, and changes no result. */
+ * only reads, and changes no result. Of several processes, the leader judges; the auditors of the
+ * others only send it what it reads. */
 #ifndef DC_AUDITOR_H
 #define DC_AUDITOR_H
 

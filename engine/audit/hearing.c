@@ -197,7 +197,7 @@ void dc_hearing_hold(dc_hearing *h)
 {
     dc_operands *operands = dc_alloc(h->n_rows, sizeof *operands);
     bool *is_sound = dc_alloc(h->n_rows, sizeof *is_sound);
-    EACH_RANK (rank, h->pass)
+    EACH_RANK_ANYWHERE (rank, h->pass)
         try_rank(h, rank, operands, is_sound);
     free(is_sound);
     free(operands);

@@ -6,6 +6,7 @@
 
 struct dc_shadow {
     dc_sharding sharding;
+    const dc_comm *comm;
     dc_kv *caches;      /* [rank][layer] */
     uint64_t *prefixes; /* by slot: a digest of the tokens up to the one that was written there */
 };
@@ -14,7 +15,7 @@ dc_shadow *dc_shadow_new(const dc_pass *pass, int n_pages)
 {
     int n_layers = pass->model->config.n_layers, n = pass->sharding.n_ranks * n_layers;
     dc_shadow *s = dc_alloc(1, sizeof *s);
-    *s = (dc_shadow){ pass->sharding, dc_alloc(n, sizeof(dc_kv)),
+    *s = (dc_shadow){ pass->sharding, pass->comm, dc_alloc(n, sizeof(dc_kv)),
                       dc_alloc((size_t)n_pages * DC_PAGE, sizeof(uint64_t)) };
     for (int i = 0; i < n; i++) {
         dc_kv *kv = &s->caches[i];
@@ -116,6 +117,7 @@ static dc_kv page_of(const dc_kv *kv, int page)
 dc_mismatch dc_shadow_check(float *found, float *wanted, dc_past past)
 {
     const dc_sequence *sequence = past.slice->sequence;
+    const dc_comm *comm = past.shadow->comm;
     dc_kv actual = *cache_of(past);
     size_t page_size = dc_kv_page_at(&actual, 1, 0) * dc_dtype_size(actual.dtype),
            row_size = 2 * sizeof(float) * kv_width(past);
@@ -128,10 +130,11 @@ dc_mismatch dc_shadow_check(float *found, float *wanted, dc_past past)
     uint64_t prefix = 0;
     for (int start = 0; start < end_of(past.slice); start += DC_PAGE) {
         int page = sequence->pages.at[start / DC_PAGE];
-        dc_kv stored = page_of(&past.rank->kv[past.layer], page),
-              own = page_of(cache_of(past), page);
-        dc_device_download(past.rank->device, actual.keys, stored.keys, page_size);
-        dc_device_download(past.rank->device, actual.values, stored.values, page_size);
+        dc_kv stored = past.rank->kv[past.layer], own = page_of(cache_of(past), page);
+        dc_comm_fetch(comm, past.rank->index, actual.keys, stored.keys, page * page_size,
+                      page_size);
+        dc_comm_fetch(comm, past.rank->index, actual.values, stored.values, page * page_size,
+                      page_size);
         bool is_same = !memcmp(actual.keys, own.keys, page_size) &&
                        !memcmp(actual.values, own.values, page_size);
         for (int i = 0; i < DC_MIN(DC_PAGE, end_of(past.slice) - start); i++) {

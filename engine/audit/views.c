@@ -15,7 +15,7 @@ void dc_view_take(dc_view *view, const dc_pass *p)
 {
     dc_view_release(view);
     view->whole = dc_record_download(p);
-    EACH_RANK (rank, p) {
+    EACH_RANK_ANYWHERE (rank, p) {
         dc_shard shard = rank->taps[p->tap].shard;
         if (shard.held.count == shard.owned.count) continue;
         float *own = dc_memdup(view->whole, n_elements(p), sizeof *own);
@@ -30,7 +30,7 @@ void dc_view_take(dc_view *view, const dc_pass *p)
 void dc_view_take_parts(dc_view *view, const dc_pass *p)
 {
     dc_view_release(view);
-    EACH_RANK (rank, p) {
+    EACH_RANK_ANYWHERE (rank, p) {
         view->apart[rank->index] = dc_alloc(n_elements(p), sizeof(float));
         dc_record_download_columns(view->apart[rank->index], p, rank,
                                    rank->taps[p->tap].shard.held);

@@ -48,7 +48,7 @@ dc_faults *dc_faults_plant(const dc_fault_set *set, dc_pass *pass, dc_scheduler 
     f->n_pages = n_pages;
     f->n_positions = n_positions;
     for (int r = 0; r < pass->sharding.n_ranks; r++)
-        if (r == 0 || pass->ranks[r].device != pass->ranks[0].device)
+        if (pass->ranks[r].device && (r == 0 || pass->ranks[r].device != pass->ranks[0].device))
             wrap(f, pass->ranks[r].device);
     if (dc_is_planted(f, DC_PREFIX_KEY)) scheduler->key_of_previous = forget_page;
     return f;

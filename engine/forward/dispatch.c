@@ -66,12 +66,12 @@ static void gather(float **wholes, dc_pass *p, dc_tap_kind kind, int n_receivers
     bool is_whole = p->sharding.n_ranks == 1 || p->ranks[0].taps[p->latest[kind]].shard.replicated;
     float *shards[DC_MAX_RANKS];
     dc_span columns[DC_MAX_RANKS];
-    EACH_RANK (rank, p) {
+    EACH_RANK_ANYWHERE (rank, p) {
         int r = rank->index;
         shards[r] = shard(rank, kind);
         columns[r] = rank->taps[p->latest[kind]].shard.held;
         wholes[r] = is_whole ? shards[r] : NULL;
-        if (!is_whole && r < n_receivers)
+        if (!is_whole && r < n_receivers && rank->device)
             wholes[r] = dc_buffer_reserve(rank->device, &rank->wholes[kind],
                                           sizeof(float) * rows * tap->width);
     }
@@ -311,6 +311,7 @@ void dc_dispatch_head(dc_pass *p, dc_tap_kind x)
     float *wholes[DC_MAX_RANKS] = { 0 };
     gather(wholes, p, DC_TAP_LOGITS, 1);
     p->logits = wholes[0];
+    if (!dc_comm_leads(p->comm)) return;
     dc_rank *first = p->ranks;
     dc_top *tops = dc_buffer_reserve(first->device, &first->tops, rows * sizeof *tops);
     DC_RUN(first->device, top, .out = tops, .logits = p->logits, .rows = rows, .width = c->vocab);

@@ -6,7 +6,11 @@
 
 #include "engine/forward/pass.h"
 
-#define EACH_RANK(rank, pass) \
+/* Those that this process computes; and with those of other processes too. */
+#define EACH_RANK(rank, pass)                                     \
+    for (dc_rank *rank = (pass)->ranks + (pass)->comm->own.first; \
+         rank < (pass)->ranks + (pass)->comm->own.first + (pass)->comm->own.count; rank++)
+#define EACH_RANK_ANYWHERE(rank, pass) \
     for (dc_rank *rank = (pass)->ranks; rank < (pass)->ranks + (pass)->sharding.n_ranks; rank++)
 
 void dc_dispatch_inputs(dc_pass *p); /* uploads the batch */

@@ -76,13 +76,13 @@ dc_status dc_pass_run(dc_pass *p, const dc_batch *batch, dc_error *err)
 
     dc_record_collect(p);
     p->tops = dc_resize(p->tops, batch->outputs.n, sizeof(dc_top));
-    dc_device_download(p->ranks[0].device, p->tops, p->ranks[0].tops.memory,
-                       batch->outputs.n * sizeof(dc_top));
+    dc_comm_publish(p->comm, p->tops, p->ranks[0].tops.memory, 0,
+                    batch->outputs.n * sizeof(dc_top));
     return p->comm->calls->wait(p->comm, err);
 }
 
 void dc_pass_read_logits(float *out, const dc_pass *p, int output)
 {
-    size_t vocab = p->model->config.vocab;
-    dc_device_download(p->ranks[0].device, out, p->logits + output * vocab, vocab * sizeof *out);
+    size_t size = p->model->config.vocab * sizeof *out;
+    dc_comm_publish(p->comm, out, p->logits, output * size, size);
 }

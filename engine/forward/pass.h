@@ -1,4 +1,7 @@
-/* pass.h: one forward pass over a step's rows, on all ranks, and the record that it leaves. */
+/* pass.h: one forward pass over a step's rows, on all ranks, and the record that it leaves.
+ *
+ * Where ranks have a process each, all run the same passes and choose the same tokens. The record,
+ * and what an observer or an inspector reads, is whole only in the one that leads. */
 #ifndef DC_PASS_H
 #define DC_PASS_H
 

@@ -75,7 +75,6 @@ static void load_tap(dc_rank *rank, int index, const dc_rank_options *o)
     const dc_tap *tap = &o->model->taps.at[index];
     const dc_parameters *p = &o->model->parameters[index];
     dc_rank_tap *out = &rank->taps[index];
-    out->shard = dc_shard_of(&o->sharding, tap, rank->index);
     dc_span columns = out->shard.held, terms = { 0, p->weight.k };
     if (tap->kind == DC_TAP_LOGITS && !p->weight.bytes) {
         out->matrix = rank->tables.embeddings;
@@ -95,24 +94,35 @@ static void load_tap(dc_rank *rank, int index, const dc_rank_options *o)
     }
 }
 
+void dc_rank_outline(dc_rank *rank, int index, const dc_rank_options *o)
+{
+    const dc_model *model = o->model;
+    *rank = (dc_rank){ .index = index,
+                       .taps = dc_alloc(model->taps.n, sizeof *rank->taps),
+                       .kv = dc_alloc(model->config.n_layers, sizeof *rank->kv) };
+    for (int i = 0; i < model->taps.n; i++)
+        rank->taps[i].shard = dc_shard_of(&o->sharding, &model->taps.at[i], index);
+    for (int layer = 0; layer < model->config.n_layers; layer++)
+        rank->kv[layer] = (dc_kv){ .n_heads = dc_shard_kv_heads(&o->sharding, index).count,
+                                   .head_dim = model->config.head_dim,
+                                   .dtype = o->dtype };
+}
+
 void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbour,
                   const dc_rank_options *o)
 {
     const dc_model *model = o->model;
-    *rank = (dc_rank){ .index = index, .device = device, .owns_tables = !neighbour };
+    dc_rank_outline(rank, index, o);
+    rank->device = device;
+    rank->owns_tables = !neighbour;
     rank->tables = neighbour ? neighbour->tables : load_tables(device, o);
-    rank->taps = dc_alloc(model->taps.n, sizeof *rank->taps);
     for (int i = 0; i < model->taps.n; i++) {
         load_tap(rank, i, o);
         if (model->taps.at[i].kind == DC_TAP_ATTN_NORM || i == model->taps.n - 1)
             dc_checkpoint_drop_pages(model->checkpoint);
     }
-    rank->kv = dc_alloc(model->config.n_layers, sizeof *rank->kv);
     for (int layer = 0; layer < model->config.n_layers; layer++) {
         dc_kv *kv = &rank->kv[layer];
-        *kv = (dc_kv){ .n_heads = dc_shard_kv_heads(&o->sharding, index).count,
-                       .head_dim = model->config.head_dim,
-                       .dtype = o->dtype };
         kv->keys = dc_device_alloc(device, dc_kv_bytes(kv, o->n_pages));
         kv->values = dc_device_alloc(device, dc_kv_bytes(kv, o->n_pages));
     }
@@ -121,7 +131,7 @@ void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *ne
 void dc_rank_release(dc_rank *rank, const dc_model *model)
 {
     dc_device *device = rank->device;
-    if (!device) return;
+    if (!rank->taps) return;
     for (int i = 0; i < model->taps.n; i++) {
         dc_rank_tap *tap = &rank->taps[i];
         if (tap->matrix.data != rank->tables.embeddings.data)

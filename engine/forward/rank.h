@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     int index;
-    dc_device *device;
+    dc_device *device; /* NULL if another process has the rank */
     dc_tables tables;
     bool owns_tables;
     dc_rank_tap *taps; /* by the model's taps */
@@ -46,6 +46,8 @@ typedef struct {
 /* `neighbour` is a loaded rank on the same device that outlives this one, or NULL. */
 void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbour,
                   const dc_rank_options *options);
+/* All that is known of another process's rank: its shards, and the shape of its cache. */
+void dc_rank_outline(dc_rank *rank, int index, const dc_rank_options *options);
 void dc_rank_release(dc_rank *rank, const dc_model *model); /* accepts a zeroed one */
 
 #endif

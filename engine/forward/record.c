@@ -60,8 +60,8 @@ void dc_record_download_columns(float *whole, const dc_pass *p, const dc_rank *r
     dc_span held = rank->taps[p->tap].shard.held;
     size_t n = columns.count ? (size_t)dc_record_rows(p, tap) * tap->n_parts : 0;
     float *shard = dc_alloc(n * held.count, sizeof *shard);
-    dc_device_download(rank->device, shard, rank->shards[tap->kind].memory,
-                       n * held.count * sizeof *shard);
+    dc_comm_fetch(p->comm, rank->index, shard, rank->shards[tap->kind].memory, 0,
+                  n * held.count * sizeof *shard);
     for (size_t i = 0; i < n; i++)
         memcpy(whole + i * dc_tap_part_width(tap) + columns.first,
                shard + i * held.count + columns.first - held.first, columns.count * sizeof *shard);
@@ -72,7 +72,7 @@ float *dc_record_download(const dc_pass *p)
 {
     const dc_tap *tap = &p->model->taps.at[p->tap];
     float *whole = dc_alloc((size_t)dc_record_rows(p, tap) * tap->width, sizeof *whole);
-    EACH_RANK (rank, p)
+    EACH_RANK_ANYWHERE (rank, p)
         dc_record_download_columns(whole, p, rank, rank->taps[p->tap].shard.owned);
     return whole;
 }
@@ -82,6 +82,22 @@ static bool has_finished(dc_pass *p)
 {
     dc_error kept_by_the_device;
     return p->comm->calls->wait(p->comm, &kept_by_the_device) == DC_OK;
+}
+
+/* A rank's plans are its own choice, or its library's, so the leader has to be told. */
+static void report_plans(dc_pass *p, dc_span taps)
+{
+    if (!p->comm->world) return;
+    size_t n_ranks = p->sharding.n_ranks;
+    dc_plan *plans = p->plans + taps.first * n_ranks, *own = dc_alloc(taps.count, sizeof *own);
+    EACH_RANK_ANYWHERE (rank, p) {
+        for (int i = 0; i < taps.count; i++)
+            own[i] = plans[i * n_ranks + rank->index];
+        dc_comm_report(p->comm, rank->index, own, taps.count * sizeof *own);
+        for (int i = 0; i < taps.count; i++)
+            plans[i * n_ranks + rank->index] = own[i];
+    }
+    free(own);
 }
 
 void dc_record_parts(dc_pass *p)
@@ -115,7 +131,10 @@ dc_tap_kind dc_record_tap(dc_pass *p)
         p->observer.see(p->observer.context, p->tap, whole, 0, rows);
         free(whole);
     }
-    if (p->inspector.tap && has_finished(p)) p->inspector.tap(p->inspector.context);
+    if (p->inspector.tap && has_finished(p)) {
+        report_plans(p, (dc_span){ p->tap, 1 });
+        p->inspector.tap(p->inspector.context);
+    }
     return tap->kind;
 }
 
@@ -164,9 +183,10 @@ void dc_record_collect(dc_pass *p)
     dc_anomaly *firsts = dc_alloc(n_firsts, sizeof *firsts);
     for (int i = 0; i < n_firsts; i++)
         firsts[i].tap = p->model->taps.n;
-    EACH_RANK (rank, p) {
-        dc_device_download(rank->device, sums, rank->fingerprints.memory, sums_size(p));
-        add_rank(p, rank, sums, firsts);
+    report_plans(p, (dc_span){ 0, p->model->taps.n });
+    EACH_RANK_ANYWHERE (rank, p) {
+        dc_comm_fetch(p->comm, rank->index, sums, rank->fingerprints.memory, 0, sums_size(p));
+        if (dc_comm_leads(p->comm)) add_rank(p, rank, sums, firsts);
     }
     for (int i = 0; i < n_firsts; i++)
         if (firsts[i].tap < p->model->taps.n) DC_PUSH(p->anomalies, firsts[i]);
@@ -183,7 +203,7 @@ static void record_on_host(dc_pass *p, int tap, dc_op op, int output, const floa
 {
     size_t at = (size_t)tap * p->batch->tokens.n + output;
     p->tap = tap;
-    EACH_RANK (rank, p)
+    EACH_RANK_ANYWHERE (rank, p)
         *dc_record_plan(p, rank) =
             dc_plan_fixed(op, (dc_numerics){ 0, DC_FP32 }, p->batch->outputs.n);
     if (p->recording)

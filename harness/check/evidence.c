@@ -90,13 +90,14 @@ void dc_demand_evidence(dc_session *s, const dc_run *against, const dc_run *run,
         if (why) dc_session_error(s, "%s: the variation did not take place: %s", run->id, why);
         return;
     }
-    const json_t *seen = dc_json_at(dc_json_at(run->json, "observed"), field);
-    char *value = json_dumps(seen, JSON_ENCODE_ANY);
+    const json_t *seen = dc_json_at(dc_json_at(run->json, "observed"), field),
+                 *before = dc_json_at(dc_json_at(against->json, "observed"), field);
+    char *value = json_dumps(seen ? seen : json_null(), JSON_ENCODE_ANY);
     if (dc_streq(axis, "length") && json_integer_value(seen) < run->settings->workload.length)
         dc_session_error(s,
                          "%s: the variation did not take place: the longest prompt has %s tokens",
                          run->id, value);
-    else if (json_equal(seen, dc_json_at(dc_json_at(against->json, "observed"), field)))
+    else if (seen == before || json_equal(seen, before)) /* both may be absent */
         dc_session_error(s, "%s: the variation did not take place: %s was %s, as in %s", run->id,
                          field, value, against->id);
     else if (dc_streq(axis, "batch") && json_integer_value(seen) < run->settings->engine.batch)
@@ -139,6 +140,8 @@ void dc_note_idle_settings(dc_session *s)
         { "tensor_cores", false, "null", "observed.tensor_cores", "\"none\"",
           "every matmul is the vendor's" },
         { "collectives", false, "\"auto\"", "observed.ranks", "1", "no run has several ranks" },
+        { "hosts", false, "null", "observed.mpirun", "null", "no run has 'collectives: mpi'" },
+        { "mpirun", false, "null", "observed.mpirun", "null", "no run has 'collectives: mpi'" },
         { "prefix_cache", true, "true", "observed.cache_hits", "0",
           "no prompt found a block in the cache" },
         { "kv_blocks", false, "\"auto\"", "observed.pool_shortages", "0",

@@ -1,5 +1,6 @@
 #include "base/version.h"
 #include "harness/cli/cli.h"
+#include "harness/run/member.h"
 #include "harness/run/worker.h"
 
 static const struct {
@@ -37,6 +38,7 @@ int main(int argc, char **argv)
         return DC_EXIT_PASSED;
     }
     if (dc_streq(word, "worker")) return dc_worker_main();
+    if (dc_streq(word, "rank")) return dc_member_main();
 
     const char *names[DC_COUNT(commands) + 1] = { 0 };
     for (int i = 0; i < DC_COUNT(commands); i++) {

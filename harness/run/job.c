@@ -18,6 +18,7 @@ json_t *dc_job_to_json(const dc_job *job)
 {
     dc_settings settings = job->settings;
     settings.tuning = (dc_tuning_files){ 0 };
+    settings.cluster = (dc_cluster){ 0 };
     settings.workload.traffic.prompts = settings.workload.history.after = NULL;
     const dc_spot *focus = &job->audit.focus;
     json_t *json = json_pack(

@@ -69,7 +69,7 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
     const dc_engine_settings *settings = &job->settings.engine;
     const dc_placement *placement = dc_engine_placement(engine);
     const dc_comm *comm = placement->comm;
-    const dc_device *device = comm->devices[0];
+    const dc_device *device = placement->devices.at[0];
     json_t *tuned_ops = json_array();
     dc_numerics used = dc_engine_numerics(settings);
     if (!o->has_experts) used.tuned_ops &= ~(1U << DC_OP_MOE);
@@ -86,6 +86,24 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
         device->kernels, "matmul", placement->vendor_matmul ? "vendor" : "own", "tensor_cores",
         dc_tensor_cores_names[used.tensor_cores], "tactics", tactics_of(engine, job), "dtype",
         dc_dtype_names[settings->dtype], "tuned_ops", tuned_ops);
+}
+
+/* Under MPI: each rank's process, the host of each, and the devices of them all. */
+static json_t *spread_of(json_t *processes)
+{
+    json_t *hosts = json_array(), *devices = json_object();
+    size_t rank;
+    const json_t *process;
+    json_array_foreach (processes, rank, process) {
+        json_array_append(hosts, dc_json_at(process, "host"));
+        char *device =
+            dc_format("%s %d", dc_json_string(process, "host"), dc_json_int(process, "gpu"));
+        json_object_set(devices, device, json_true());
+        free(device);
+    }
+    int n_devices = (int)json_object_size(devices);
+    json_decref(devices);
+    return json_pack("{sO so si}", "processes", processes, "hosts", hosts, "devices", n_devices);
 }
 
 json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const dc_job *job)
@@ -111,6 +129,8 @@ json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const
                                    round(o->seconds * 1e6) / 1e6, "faults",
                                    dc_setting_value(&job->settings, dc_setting_find("faults"))));
     dc_json_extend(json, setup_of(o, engine, job));
+    json_t *processes = dc_engine_placement(engine)->processes;
+    if (processes) dc_json_extend(json, spread_of(processes));
     return json;
 }
 
@@ -118,7 +138,7 @@ json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const
 static json_t *library_variables(void)
 {
     static const char *const prefixes[] = { "CUBLAS_", "NVIDIA_TF32_OVERRIDE=", "NCCL_",
-                                            "OPENBLAS_" };
+                                            "OPENBLAS_", "OMPI_MCA_coll" };
     json_t *variables = json_object();
     for (char **entry = environ; *entry; entry++) {
         for (int i = 0; i < DC_COUNT(prefixes); i++) {

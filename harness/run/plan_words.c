@@ -30,12 +30,17 @@ static void describe_vendor(dc_text *out, const dc_plan *plan)
                        v->scheme < DC_COUNT(schemes) ? schemes[v->scheme] : "somehow");
 }
 
+static const struct {
+    const char *name, *words;
+} reductions[] = { [DC_REDUCE_RING] = { "ring", "a ring" },
+                   [DC_REDUCE_NCCL] = { "nccl", "NCCL's" },
+                   [DC_REDUCE_MPI] = { "mpi", "MPI's" } };
+
 static void describe_reduction(dc_text *out, const dc_plan *plan)
 {
     dc_text_printf(out, " on each of %d ranks, then %s all-reduce in %s", plan->ranks,
-                   plan->reduction == DC_REDUCE_NCCL ? "NCCL's" : "a ring",
-                   dc_dtype_names[plan->dtype]);
-    if (plan->ranks <= 2 || plan->reduction == DC_REDUCE_NCCL) return;
+                   reductions[plan->reduction].words, dc_dtype_names[plan->dtype]);
+    if (plan->ranks <= 2 || plan->reduction != DC_REDUCE_RING) return;
     int first = dc_plan_ring_start(plan, 0), last = dc_plan_ring_start(plan, plan->width - 1);
     if (first == last)
         dc_text_printf(out, " from rank %d", first);
@@ -103,8 +108,7 @@ json_t *dc_plan_to_json(const dc_plan *plan)
         json_object_set_new(json, "tensor_cores",
                             json_string(dc_tensor_cores_names[plan->tensor_cores]));
     if (plan->ranks)
-        json_object_set_new(json, "reduction",
-                            json_string(plan->reduction == DC_REDUCE_NCCL ? "nccl" : "ring"));
+        json_object_set_new(json, "reduction", json_string(reductions[plan->reduction].name));
     if (plan->vendor.library) json_object_set_new(json, "vendor", vendor_to_json(&plan->vendor));
     json_object_set_new(json, "hidden", json_boolean(dc_plan_is_hidden(plan)));
     free(description.bytes);

@@ -160,14 +160,15 @@ static dc_status supervise(int *fds, int timeout, const dc_watch *watch, dc_erro
                : DC_OK;
 }
 
-static dc_status collect(dc_outcome *out, const int *fds, const dc_taps *taps, dc_error *err)
+dc_status dc_outcome_open(dc_outcome *out, int result, int recording, int parcels,
+                          const dc_taps *taps, dc_error *err)
 {
-    out->json = read_json(fds[RESULT]);
+    out->json = read_json(result);
     if (!out->json) return dc_fail(err, "the engine left no result");
     if (dc_json_at(out->json, "error"))
         return dc_fail(err, "%s", dc_json_string(out->json, "error"));
-    DC_TRY(dc_file_map_fd(&out->parcels, fds[PARCELS], "the captured tensors", err));
-    return dc_recording_open(&out->recording, fds[RECORDING], taps, err);
+    DC_TRY(dc_file_map_fd(&out->parcels, parcels, "the captured tensors", err));
+    return dc_recording_open(&out->recording, recording, taps, err);
 }
 
 dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
@@ -183,7 +184,8 @@ dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
         st = dc_fail(err, "cannot write a scratch file (see TMPDIR): %s", strerror(errno));
     json_decref(json);
     if (st == DC_OK) st = supervise(fds, job->settings.engine.timeout, watch, err);
-    if (st == DC_OK) st = collect(out, fds, taps, err);
+    if (st == DC_OK)
+        st = dc_outcome_open(out, fds[RESULT], fds[RECORDING], fds[PARCELS], taps, err);
     if (st != DC_OK) dc_outcome_release(out);
     for (int c = 0; c < N_CHANNELS; c++)
         if (fds[c] >= 0) close(fds[c]);

@@ -4,6 +4,7 @@
 #define DC_SETTINGS_H
 
 #include "engine/engine.h"
+#include "harness/scenario/cluster.h"
 #include "harness/scenario/vars.h"
 #include "harness/scenario/workload.h"
 
@@ -18,6 +19,7 @@ typedef struct {
 typedef struct {
     dc_engine_settings engine;
     dc_tuning_files tuning;
+    dc_cluster cluster;
     dc_generate generate;
     dc_workload workload;
     dc_vars vars;

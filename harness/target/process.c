@@ -72,13 +72,13 @@ static void end_group(pid_t group)
 
 /* Tells its parent the program's id and, later, its status. The program is left unreaped until the
  * end, so that no stranger can get the id of its group. */
-_Noreturn static void guard(const dc_launch *launch, int socket, int log)
+_Noreturn static void guard(const dc_launch *launch, int socket, dc_stdio stdio, int log)
 {
     setsid();
     set_signals(SIG_IGN);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
-    dup2(log, STDOUT_FILENO);
+    dup2(stdio.input < 0 ? open("/dev/null", O_RDONLY) : stdio.input, STDIN_FILENO);
+    dup2(stdio.output < 0 ? log : stdio.output, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
     dup2(socket, TO_PARENT);
     fcntl(TO_PARENT, F_SETFD, FD_CLOEXEC);
@@ -119,6 +119,12 @@ static dc_status open_log(int *fd, dc_logfile *log, const char *line, dc_error *
 dc_status dc_process_start(dc_process *out, const dc_launch *launch, dc_logfile *log,
                            const dc_progress *progress, dc_error *err)
 {
+    return dc_process_start_with(out, launch, (dc_stdio){ -1, -1 }, log, progress, err);
+}
+
+dc_status dc_process_start_with(dc_process *out, const dc_launch *launch, dc_stdio stdio,
+                                dc_logfile *log, const dc_progress *progress, dc_error *err)
+{
     *out = (dc_process){ 0 };
     char *argv = dc_argv_format(&launch->start), *line = dc_format("starting %s", argv);
     dc_secrets_hide(line, strlen(line), launch->secrets);
@@ -129,7 +135,7 @@ dc_status dc_process_start(dc_process *out, const dc_launch *launch, dc_logfile 
     free(argv);
     DC_TRY(st);
     pid_t guardian = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -2;
-    if (guardian == 0) guard(launch, ends[1], log_fd);
+    if (guardian == 0) guard(launch, ends[1], stdio, log_fd);
     int cause = errno;
     close(log_fd);
     if (guardian >= -1) close(ends[1]);

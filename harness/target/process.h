@@ -26,6 +26,14 @@ typedef struct {
 dc_status dc_process_start(dc_process *out, const dc_launch *launch, dc_logfile *log,
                            const dc_progress *progress, dc_error *err);
 
+/* The same, with these descriptors in place of /dev/null and the log; -1 leaves one as it is. */
+typedef struct {
+    int input, output;
+} dc_stdio;
+
+dc_status dc_process_start_with(dc_process *out, const dc_launch *launch, dc_stdio stdio,
+                                dc_logfile *log, const dc_progress *progress, dc_error *err);
+
 bool dc_process_wait(dc_process *process,
                      int milliseconds); /* true once the program itself has ended */
 

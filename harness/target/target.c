@@ -1,18 +1,25 @@
 #include "harness/target/target.h"
 
+#include "harness/target/mpirun.h"
+
 typedef struct {
     dc_target target;
     const dc_taps *taps;
+    dc_mpirun *mpirun; /* NULL unless some run needs it */
 } engine_target;
 
 static dc_status run_engine(dc_outcome *out, dc_target *target, const dc_job *job,
                             const dc_watch *watch, dc_error *err)
 {
-    return dc_worker_run(out, job, ((engine_target *)target)->taps, watch, err);
+    const engine_target *engine = (engine_target *)target;
+    return job->settings.engine.collectives == DC_COMM_MPI
+               ? dc_mpirun_run(out, engine->mpirun, job, watch, err)
+               : dc_worker_run(out, job, engine->taps, watch, err);
 }
 
 static void close_engine(dc_target *target)
 {
+    dc_mpirun_free(((engine_target *)target)->mpirun);
     free(target);
 }
 
@@ -23,7 +30,10 @@ dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_
     if (scenario->target == DC_TARGET_SERVER)
         return dc_server_open(out, scenario, subject, folder, err);
     if (scenario->target == DC_TARGET_COMMAND) return dc_program_open(out, scenario, folder, err);
-    *out = dc_memdup(&(engine_target){ { run_engine, close_engine, true }, &subject->model->taps },
-                     1, sizeof(engine_target));
+    engine_target engine = { { run_engine, close_engine, true }, &subject->model->taps };
+    for (int i = 0; i < scenario->matrix.runs.n && !engine.mpirun; i++)
+        if (scenario->matrix.runs.at[i].settings.engine.collectives == DC_COMM_MPI)
+            DC_TRY(dc_mpirun_new(&engine.mpirun, subject, folder, err));
+    *out = dc_memdup(&engine, 1, sizeof engine);
     return DC_OK;
 }

@@ -93,11 +93,11 @@ bool dc_cpu_supports(dc_isa isa)
     return isa == DC_ISA_AUTO || kernels_for(isa);
 }
 
-static int default_threads(void)
+int dc_cpu_default_threads(int n_processes)
 {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
-    return DC_MIN(CPU_COUNT(&allowed), MAX_DEFAULT_THREADS);
+    return DC_MIN(DC_MAX(CPU_COUNT(&allowed) / n_processes, 1), MAX_DEFAULT_THREADS);
 }
 
 static void read_processor_name(char *out, size_t size)
@@ -133,7 +133,7 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
         for (isa = DC_ISA_NEON; !kernels_for(isa);)
             isa--;
     if (!kernels_for(isa)) return dc_fail(err, "this processor lacks %s", dc_isa_names[isa]);
-    if (n_threads == 0) n_threads = default_threads();
+    if (n_threads == 0) n_threads = dc_cpu_default_threads(1);
     if (isa == DC_ISA_SCALAR) n_threads = 1;
 
     dc_pool *pool;

@@ -20,5 +20,6 @@ bool dc_cpu_supports(dc_isa isa);
 /* DC_ISA_AUTO is the widest on offer, and 0 threads is one for each core that we may use, up to 16.
  * DC_ISA_SCALAR is the reference, which always runs on one thread. */
 dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err);
+int dc_cpu_default_threads(int n_processes); /* for each of so many that share those cores */
 
 #endif

@@ -45,4 +45,10 @@ dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, do
     *out = NULL;
     return dc_nccl_version(NULL, err);
 }
+
+dc_status dc_comm_nccl_over(dc_comm **out, dc_device *device, const dc_world *world,
+                            double deadline_s, dc_error *err)
+{
+    return dc_comm_nccl(out, &device, 1, deadline_s, err);
+}
 #endif

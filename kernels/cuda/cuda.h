@@ -19,4 +19,8 @@ dc_status dc_nccl_version(char out[32], dc_error *err);
 dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, double deadline_s,
                        dc_error *err);
 
+/* The same with one GPU in each process of `world`, all of which must call this. */
+dc_status dc_comm_nccl_over(dc_comm **out, dc_device *device, const dc_world *world,
+                            double deadline_s, dc_error *err);
+
 #endif

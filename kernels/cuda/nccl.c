@@ -34,7 +34,10 @@ typedef struct {
     bool has_failed;
 } clique;
 
-#define EACH_RANK(m, c) for (member *m = (c)->members; m < (c)->members + (c)->comm.n_ranks; m++)
+/* Of this process. */
+#define EACH_RANK(m, c)                                  \
+    for (member *m = (c)->members + (c)->comm.own.first; \
+         m < (c)->members + (c)->comm.own.first + (c)->comm.own.count; m++)
 
 dc_status dc_nccl_version(char out[32], dc_error *err)
 {
@@ -53,7 +56,7 @@ dc_status dc_nccl_version(char out[32], dc_error *err)
 static void check(clique *c, ncclResult_t result, const char *what)
 {
     if (result == ncclSuccess || result == ncclInProgress) return;
-    dc_device_fail(c->comm.devices[0], "%s: %s (NCCL_DEBUG=WARN tells more)", what,
+    dc_device_fail(c->comm.devices[c->comm.own.first], "%s: %s (NCCL_DEBUG=WARN tells more)", what,
                    nccl.ncclGetErrorString(result));
 }
 
@@ -63,8 +66,8 @@ static void check(clique *c, ncclResult_t result, const char *what)
 static bool is_healthy(clique *c)
 {
     const dc_device *failed = NULL;
-    for (int r = 0; r < c->comm.n_ranks && !failed; r++)
-        if (c->comm.devices[r]->failed) failed = c->comm.devices[r];
+    EACH_RANK (m, c)
+        if (m->gpu->device.failed && !failed) failed = &m->gpu->device;
     if (!failed || c->has_failed) return !failed;
     c->has_failed = true;
     EACH_RANK (m, c) {
@@ -126,7 +129,7 @@ static void nccl_all_gather(dc_comm *comm, float *const *wholes, float *const *s
     for (int r = 0; r < comm->n_ranks; r++)
         widest = DC_MAX(widest, columns[r].count);
     size_t count = (size_t)rows * widest;
-    for (int r = 0; r < comm->n_ranks; r++) {
+    for (int r = comm->own.first; r < comm->own.first + comm->own.count; r++) {
         dc_device *device = comm->devices[r];
         dc_buffer_reserve(device, &c->members[r].received, comm->n_ranks * count * sizeof(float));
         float *sent = dc_buffer_reserve(device, &c->members[r].sent, count * sizeof(float));
@@ -138,7 +141,7 @@ static void nccl_all_gather(dc_comm *comm, float *const *wholes, float *const *s
         NCCL(c, ncclAllGather, m->sent.memory, m->received.memory, count, ncclFloat32, m->comm,
              m->gpu->stream);
     if (!end_group(c)) return;
-    for (int to = 0; to < comm->n_ranks; to++) {
+    for (int to = comm->own.first; to < comm->own.first + comm->own.count; to++) {
         for (int from = 0; wholes[to] && from < comm->n_ranks; from++)
             DC_RUN(comm->devices[to], copy, .out = wholes[to] + columns[from].first,
                    .x = (float *)c->members[to].received.memory + from * count, .rows = rows,
@@ -168,8 +171,9 @@ static void nccl_all_reduce(dc_comm *comm, float *const *parts, size_t n, dc_dty
 
 static dc_status nccl_wait(dc_comm *comm, dc_error *err)
 {
-    return await((clique *)comm, true) ? DC_OK
-                                       : dc_fail(err, "%s", comm->devices[0]->error.message);
+    return await((clique *)comm, true)
+               ? DC_OK
+               : dc_fail(err, "%s", comm->devices[comm->own.first]->error.message);
 }
 
 static void nccl_close(dc_comm *comm)
@@ -191,8 +195,9 @@ static void nccl_close(dc_comm *comm)
 
 static void join_ranks(clique *c)
 {
-    ncclUniqueId id;
-    NCCL(c, ncclGetUniqueId, &id);
+    ncclUniqueId id = { 0 };
+    if (dc_comm_leads(&c->comm)) NCCL(c, ncclGetUniqueId, &id);
+    if (c->comm.world && is_healthy(c)) dc_world_share(c->comm.world, 0, &id, sizeof id);
     if (!start_group(c)) return;
     EACH_RANK (m, c) {
         ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -204,21 +209,18 @@ static void join_ranks(clique *c)
     end_group(c);
 }
 
-dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, double deadline_s,
-                       dc_error *err)
+static dc_status open_clique(dc_comm **out, dc_comm comm, double deadline_s, dc_error *err)
 {
-    static const dc_collectives calls = { "nccl",          DC_REDUCE_NCCL, nccl_all_gather,
-                                          nccl_all_reduce, nccl_wait,      nccl_close };
-    dc_comm comm = { &calls, n_ranks };
     *out = NULL;
-    assert(n_ranks > 0);
     DC_TRY(dc_nccl_version(comm.library, err));
+    size_t length = strlen(comm.library);
+    if (comm.world)
+        snprintf(comm.library + length, sizeof comm.library - length, ", %s", comm.world->library);
     clique *c = dc_alloc(1, sizeof *c);
     *c = (clique){ comm, .deadline_s = deadline_s };
-    for (int r = 0; r < n_ranks; r++) {
-        c->comm.devices[r] = devices[r];
-        c->members[r].gpu = (dc_gpu *)devices[r];
-        c->members[r].gpu->comm = &c->comm;
+    EACH_RANK (m, c) {
+        m->gpu = (dc_gpu *)comm.devices[m - c->members];
+        m->gpu->comm = &c->comm;
     }
     join_ranks(c);
     dc_status st = nccl_wait(&c->comm, err);
@@ -227,4 +229,26 @@ dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, do
     else
         nccl_close(&c->comm);
     return st;
+}
+
+dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, double deadline_s,
+                       dc_error *err)
+{
+    static const dc_collectives calls = { "nccl",          DC_REDUCE_NCCL, nccl_all_gather,
+                                          nccl_all_reduce, nccl_wait,      nccl_close };
+    dc_comm comm = { &calls, n_ranks, { 0, n_ranks } };
+    assert(n_ranks > 0);
+    for (int r = 0; r < n_ranks; r++)
+        comm.devices[r] = devices[r];
+    return open_clique(out, comm, deadline_s, err);
+}
+
+dc_status dc_comm_nccl_over(dc_comm **out, dc_device *device, const dc_world *world,
+                            double deadline_s, dc_error *err)
+{
+    static const dc_collectives calls = { "mpi+nccl",      DC_REDUCE_NCCL, nccl_all_gather,
+                                          nccl_all_reduce, nccl_wait,      nccl_close };
+    dc_comm comm = { &calls, world->size, { world->rank, 1 }, world };
+    comm.devices[world->rank] = device;
+    return open_clique(out, comm, deadline_s, err);
 }
