@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
 static dc_device *own_device(const dc_comm *comm)
 {

@@ -28,6 +28,7 @@
     X(input)          \
     X(golden)         \
     X(process)        \
+    X(mpi)            \
     X(server)         \
     X(command)        \
     X(trace)          \

@@ -7,6 +7,7 @@
 #include <nccl.h>
 #include <sched.h>
 #include <stdio.h>
+#include <string.h>
 
 /* clang-format off */
 #define EACH_CALL(X) \

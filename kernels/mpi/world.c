@@ -6,6 +6,7 @@
 
 #include <mpi.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Open MPI's handles are the addresses of objects in the library, so those are looked up too. */

@@ -1,24 +1,29 @@
-/* The part of NCCL that detcheck calls, for one thread that drives all ranks. It enforces the
- * documented rules: one rank a GPU, groups, matching calls, and polling after ncclInProgress. Its
- * ring is invented, and only shares the real one's dependence on offset and size. */
+/* The part of NCCL that detcheck calls, for one thread that drives all ranks, or for a process a
+ * rank. It enforces the documented rules: one rank a GPU, groups, matching calls, and polling after
+ * ncclInProgress. Its ring is invented, and only shares the real one's dependence on offset and
+ * size. */
 #pragma GCC visibility push(default)
 #include <nccl.h>
 #pragma GCC visibility pop
 
 #include "base/text.h"
 #include "kernels/dtype.h"
+#include "tools/gpusim/fabric.h"
 #include "tools/gpusim/gpusim.h"
 
 #include <assert.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { MAX_RANKS = 16, POLLS_IN_PROGRESS = 2 };
+enum { MAX_RANKS = FABRIC_MAX_RANKS, POLLS_IN_PROGRESS = 2 };
 
 struct ncclComm {
     int rank, n_ranks, device;
     bool blocking, is_aborted, is_finalized;
     int polls_left; /* before it leaves ncclInProgress */
     ncclResult_t async_error;
+    ncclUniqueId id;
+    fabric *fabric; /* NULL unless the other ranks are in other processes */
 };
 
 typedef struct {
@@ -63,7 +68,8 @@ const char *ncclGetErrorString(ncclResult_t result)
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 {
-    memset(id, 1, sizeof *id);
+    *id = (ncclUniqueId){ 0 };
+    REQUIRE(fabric_create(id->internal, sizeof id->internal), "there is no memory to share");
     return ncclSuccess;
 }
 
@@ -84,9 +90,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int n_ranks, ncclUniqueId 
             "the config is not from NCCL_CONFIG_INITIALIZER");
     REQUIRE(n_ranks <= MAX_RANKS && rank >= 0 && rank < n_ranks && gpusim_current_device() >= 0,
             "no such rank, or no context");
-    *comm = dc_memdup(
-        &(struct ncclComm){ rank, n_ranks, gpusim_current_device(), config->blocking != 0 }, 1,
-        sizeof **comm);
+    *comm = dc_memdup(&(struct ncclComm){ rank, n_ranks, gpusim_current_device(),
+                                          config->blocking != 0, .id = id },
+                      1, sizeof **comm);
     DC_PUSH(library.comms, *comm);
     return add_call((call){ *comm, INIT });
 }
@@ -130,6 +136,14 @@ static void reduce(unsigned char *out, const void *const *parts, size_t n, const
     }
 }
 
+static void combine(unsigned char *out, const void *const *parts, const call *c)
+{
+    size_t size = c->count * dc_dtype_size(c->dtype);
+    if (c->kind == ALL_REDUCE) reduce(out, parts, c->comm->n_ranks, c);
+    for (int r = 0; c->kind == ALL_GATHER && r < c->comm->n_ranks; r++)
+        memcpy(out + r * size, parts[r], size);
+}
+
 static void exchange(const call *calls)
 {
     int n = calls->comm->n_ranks;
@@ -147,20 +161,17 @@ static void exchange(const call *calls)
         return;
     }
     unsigned char *result = dc_alloc(total, 1);
-    if (calls->kind == ALL_REDUCE) reduce(result, from, n, calls);
-    for (int r = 0; calls->kind == ALL_GATHER && r < n; r++)
-        memcpy(result + r * size, from[r], size);
+    combine(result, from, calls);
     for (int r = 0; r < n; r++)
         memcpy(to[r], result, total);
     free(result);
 }
 
 /* GPUSIM_FAULT=NAME:N strikes at collective N. */
-static bool is_struck(const collective *c, const char *name)
+static bool is_struck(int number, const char *name)
 {
     const char *fault = getenv("GPUSIM_FAULT");
-    return fault && dc_starts_with(fault, name) &&
-           strtol(fault + strlen(name), NULL, 10) == c->number;
+    return fault && dc_starts_with(fault, name) && strtol(fault + strlen(name), NULL, 10) == number;
 }
 
 typedef struct {
@@ -175,8 +186,8 @@ static bool take_part(void *context)
     collective *c = own->collective;
     ncclComm_t comm = c->calls[own->rank].comm;
     c->has_arrived[own->rank] = true;
-    if (is_struck(c, "nccl-error:")) comm->async_error = ncclRemoteError;
-    bool can_run = !comm->is_aborted && !comm->async_error && !is_struck(c, "nccl-hang:");
+    if (is_struck(c->number, "nccl-error:")) comm->async_error = ncclRemoteError;
+    bool can_run = !comm->is_aborted && !comm->async_error && !is_struck(c->number, "nccl-hang:");
     for (int r = 0; r < comm->n_ranks && can_run; r++) {
         if (!c->has_arrived[r]) gpusim_advance(c->calls[r].stream);
         can_run = c->has_arrived[r];
@@ -190,8 +201,90 @@ static bool take_part(void *context)
     return true;
 }
 
+/* One process's side of a collective. */
+typedef struct {
+    call call;
+    int number;
+    bool is_posted;
+} remote_share;
+
+static ncclResult_t post(remote_share *own)
+{
+    const call *c = &own->call;
+    size_t size = c->count * dc_dtype_size(c->dtype);
+    const void *from = gpusim_resolve(c->comm->device, c->from, size);
+    REQUIRE(from, "a buffer is not within its device's memory");
+    REQUIRE(size <= FABRIC_MAX_BYTES, "so large a message is not simulated");
+    fabric_message *m = fabric_message_of(c->comm->fabric, own->number, c->comm->rank);
+    m->device = c->comm->device;
+    m->kind = c->kind;
+    m->dtype = c->dtype;
+    m->count = c->count;
+    memcpy(m->bytes, from, size);
+    fabric_post(c->comm->fabric, own->number, c->comm->rank);
+    own->is_posted = true;
+    return ncclSuccess;
+}
+
+static ncclResult_t receive(const remote_share *own)
+{
+    const call *c = &own->call;
+    const void *parts[MAX_RANKS] = { 0 };
+    assert(c->comm->n_ranks > 0);
+    for (int r = 0; r < c->comm->n_ranks; r++) {
+        const fabric_message *m = fabric_message_of(c->comm->fabric, own->number, r);
+        REQUIRE(m->kind == (int)c->kind && m->dtype == (int)c->dtype && m->count == c->count,
+                "the ranks' calls do not match");
+        REQUIRE(r == c->comm->rank || m->device != c->comm->device, "two ranks share a GPU");
+        parts[r] = m->bytes;
+    }
+    size_t n = c->kind == ALL_GATHER ? c->comm->n_ranks * c->count : c->count;
+    void *to = gpusim_resolve(c->comm->device, c->to, n * dc_dtype_size(c->dtype));
+    REQUIRE(to, "a buffer is not within its device's memory");
+    combine(to, parts, c);
+    return ncclSuccess;
+}
+
+static bool take_part_remotely(void *context)
+{
+    remote_share *own = context;
+    ncclComm_t comm = own->call.comm;
+    if (comm->is_aborted) return true;
+    if (is_struck(own->number, "nccl-error:")) comm->async_error = ncclRemoteError;
+    if (!own->is_posted && !comm->async_error && !is_struck(own->number, "nccl-hang:"))
+        comm->async_error = post(own);
+    if (!fabric_has_all(comm->fabric, own->number, comm->n_ranks)) {
+        usleep(50);
+        return false;
+    }
+    comm->async_error = receive(own);
+    return true;
+}
+
+static bool is_alone_in_process(ncclComm_t comm)
+{
+    int n = 0;
+    for (int i = 0; i < library.comms.n; i++)
+        n += dc_streq(library.comms.at[i]->id.internal, comm->id.internal);
+    return n == 1 && comm->n_ranks > 1;
+}
+
+static ncclResult_t issue_remotely(call c)
+{
+    if (c.kind == INIT) c.comm->fabric = fabric_open(c.comm->id.internal);
+    REQUIRE(c.comm->fabric, "the id is not from ncclGetUniqueId on this host");
+    c.comm->is_finalized = c.kind == FINALIZE;
+    c.comm->polls_left = c.comm->blocking ? 0 : POLLS_IN_PROGRESS;
+    if (c.kind == ALL_GATHER || c.kind == ALL_REDUCE)
+        gpusim_enqueue(
+            c.stream, take_part_remotely,
+            dc_memdup(&(remote_share){ c, ++library.n_collectives }, 1, sizeof(remote_share)));
+    return c.comm->blocking ? ncclSuccess : ncclInProgress;
+}
+
 static ncclResult_t issue(const call *calls, int n)
 {
+    if (n == 1 && is_alone_in_process(calls->comm)) return issue_remotely(*calls);
     collective c = { .n_left = n };
     REQUIRE(n == calls->comm->n_ranks, "a group must hold one call from every rank");
     for (int i = 0; i < n; i++) {

@@ -80,7 +80,7 @@ $(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(addprefix tools/gpusim/,ac
 	@$(SIM_LINK)
 $(SIM)/libcublasLt.so.$(CUDA_RELEASE): $(call sim_objects,tools/gpusim/cublaslt) $(SIM_BASE) $(SIM)/libcuda.so.1
 	@$(SIM_LINK)
-$(SIM)/libnccl.so.2: $(call sim_objects,tools/gpusim/nccl) $(SIM_BASE) $(SIM)/libcuda.so.1
+$(SIM)/libnccl.so.2: $(call sim_objects,tools/gpusim/nccl tools/gpusim/fabric) $(SIM_BASE) $(SIM)/libcuda.so.1
 	@$(SIM_LINK)
 $(SIM)/check-ptx: $(call sim_objects,tools/gpusim/check_ptx base/file) $(SIM_BASE) $(SIM)/libcuda.so.1
 	@$(LINK) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN' -o $@ $^ $(call flags_of,--libs libutf8proc)
