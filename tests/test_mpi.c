@@ -150,26 +150,27 @@ START_TEST(a_tuning_file_has_every_ranks_choices)
 {
     use_one_host();
     command c = run_scenario(BRIEF "engine: {tp: 2, numerics: tuned, autotune: true, collectives: "
-                                   "mpi, tuning: {clock: 1, export: t.json}}\ngolden: g.json\n",
-                             "--update-golden");
+                                   "mpi, tuning: {clock: 1, export: t.json}}\naudit: true\n",
+                             "");
     EXITS(c, 0);
+    const char *outputs = text_of(item(c.result, "runs", 0), "requests");
     const json_t *file = read_json("t.json");
     ck_assert_int_gt(json_object_size(item(file, "ranks", 1)), 0);
     ck_assert(!json_equal(item(file, "ranks", 0), item(file, "ranks", 1)));
     c = run_scenario(BRIEF "engine: {tp: 2, numerics: tuned, tuning: {import: t.json}}\n"
-                           "vary: {collectives: [local, mpi]}\ngolden: g.json\n",
+                           "vary: {collectives: [local, mpi]}\n",
                      "");
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "match");
+    ck_assert_str_eq(text_of(item(c.result, "runs", 0), "requests"), outputs);
 }
 END_TEST
 
 START_TEST(ranks_that_disagree_are_a_bug)
 {
     use_one_host();
-    command c = run_scenario("model: builtin:tiny-moe\nprompts: [{random: {length: 100}}]\n"
+    command c = run_scenario("model: builtin:tiny-moe\nprompts: [{random: {length: 200}}]\n"
                              "generate: {max_tokens: 1}\naudit: true\n"
-                             "engine: {tp: 2, dtype: bf16, faults: [rank-ties]}\n",
+                             "engine: {tp: 4, dtype: bf16, faults: [rank-ties]}\n",
                              ON_MPI);
     EXITS(c, 1);
     const json_t *finding = item(c.result, "findings", 0);
@@ -182,7 +183,8 @@ END_TEST
 static const struct {
     const char *n_gpus, *collectives, *words;
     int n_devices;
-} platforms[] = { { "2", "mpi+nccl", "NCCL", 2 }, { "1", "mpi", "it has 2 ranks and 1 GPU", 1 } };
+} platforms[] = { { "2", "mpi+nccl", "\"NCCL 2.", 2 },
+                  { "1", "mpi", "it has 2 ranks and 1 GPU", 1 } };
 
 /* Opening the GPUs also checks the all-reduce. */
 START_TEST(simulated_gpus_match_the_cpu)
@@ -191,11 +193,11 @@ START_TEST(simulated_gpus_match_the_cpu)
     use_simulator();
     setenv("GPUSIM_DEVICES", platforms[_i].n_gpus, 1);
     command c = run_scenario(TINY "prompts: [{ids: [5, 17]}]\ngenerate: {max_tokens: 1}\n"
-                                  "engine: {tp: 2}\nvary: {backend: [cpu, cuda]}\n",
+                                  "engine: {tp: 2}\nvary: {backend: [cuda, cpu]}\n",
                              ON_MPI);
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(observed(c, 1), "collectives"), platforms[_i].collectives);
-    ck_assert_int_eq(dc_json_int(observed(c, 1), "devices"), platforms[_i].n_devices);
+    ck_assert_str_eq(dc_json_string(observed(c, 0), "collectives"), platforms[_i].collectives);
+    ck_assert_int_eq(dc_json_int(observed(c, 0), "devices"), platforms[_i].n_devices);
     CONTAINS(read_file("out/result.json"), platforms[_i].words);
 }
 END_TEST
@@ -262,7 +264,7 @@ static const struct {
 } misfits[] = {
     { "[ $OMPI_COMM_WORLD_RANK = 1 ] || exec \"$@\"\ncp \"$1\" own; echo >>own; exec ./own rank",
       "detcheck is another program here" },
-    { "exec \"$@\" </dev/null", "no job came" },
+    { "exec \"$@\" 9<&0 </dev/null", "no job came" },
     { "\"$@\" | sed 2d", "damaged on its way" },
     { "exec \"$@\" >/dev/null", "exited with status 0 but passed no result on" },
 };

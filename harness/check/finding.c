@@ -4,11 +4,13 @@
 #include "harness/trace/pair.h"
 
 /* A row-parallel layer is a matmul and an all-reduce behind one tap. The all-reduce is named when
- * it is what differs: always if the ranks do, since K is cut for its sake. */
+ * it is what differs: always if the ranks do, since K is cut for its sake. So it is
+ * where the matmul is ours and the same, and a library is free to sum in another order. */
 static dc_op op_of(const dc_plan *a, const dc_plan *b)
 {
-    bool in_reduction =
-        a->ranks != b->ranks || (dc_plan_same_op(a, b) && !dc_plan_same_reduction(a, b));
+    bool may_differ =
+        !dc_plan_same_reduction(a, b) || (a->vendor.library == DC_OWN && dc_plan_is_hidden(a));
+    bool in_reduction = a->ranks != b->ranks || (dc_plan_same_op(a, b) && may_differ);
     return in_reduction ? DC_OP_ALLREDUCE : (dc_op)a->op;
 }
 

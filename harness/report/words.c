@@ -145,6 +145,7 @@ static char *evidence_of_axis(const json_t *run)
         { "isa", "kernels", "", " kernels" },
         { "backend", "backend", "on ", "" },
         { "collectives", "collectives", "", " collectives" },
+        { "hosts", "hosts", "ranks on ", "" },
         { "matmul", "matmul", "", " matmul" },
         { "autotune", "tactics", "tactics: ", "" },
         { "tuning", "tactics", "tactics: ", "" },
