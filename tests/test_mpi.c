@@ -139,7 +139,8 @@ START_TEST(its_all_reduce_is_a_reordering_with_a_fix_and_a_repro)
     ck_assert_str_eq(dc_json_string(finding, "op"), "allreduce");
     ck_assert_str_eq(text_of(finding, "fix.pin"), "[\"allreduce\"]");
     ck_assert(dc_json_bool(finding, "fix.confirmed"));
-    CONTAINS(c.out, "MPI's all-reduce");
+    ck_assert_str_eq(dc_json_string(item(finding, "plans", 1), "reduction"), "mpi");
+    ck_assert(dc_json_bool(item(finding, "plans", 1), "hidden"));
     CONTAINS(read_file("out/repro.yaml"), "collectives: mpi");
     CONTAINS(read_file("out/repro.yaml"), "coll_tuned_allreduce_algorithm");
 }
