@@ -23,6 +23,7 @@ typedef struct {
 static library nccl;
 
 typedef struct {
+    int rank;
     dc_gpu *gpu;
     ncclComm_t comm; /* NULL once it is aborted */
     dc_buffer sent, received;
@@ -30,15 +31,12 @@ typedef struct {
 
 typedef struct {
     dc_comm comm;
-    member members[DC_MAX_RANKS];
+    member members[DC_MAX_RANKS]; /* those of this process */
     double deadline_s;
     bool has_failed;
 } clique;
 
-/* Of this process. */
-#define EACH_RANK(m, c)                                  \
-    for (member *m = (c)->members + (c)->comm.own.first; \
-         m < (c)->members + (c)->comm.own.first + (c)->comm.own.count; m++)
+#define EACH_RANK(m, c) for (member *m = (c)->members; m < (c)->members + (c)->comm.own.count; m++)
 
 dc_status dc_nccl_version(char out[32], dc_error *err)
 {
@@ -67,8 +65,8 @@ static void check(clique *c, ncclResult_t result, const char *what)
 static bool is_healthy(clique *c)
 {
     const dc_device *failed = NULL;
-    EACH_RANK (m, c)
-        if (m->gpu->device.failed && !failed) failed = &m->gpu->device;
+    for (int r = 0; r < c->comm.n_ranks && !failed; r++)
+        if (c->comm.devices[r] && c->comm.devices[r]->failed) failed = c->comm.devices[r];
     if (!failed || c->has_failed) return !failed;
     c->has_failed = true;
     EACH_RANK (m, c) {
@@ -103,7 +101,7 @@ static bool await(clique *c, bool on_gpu)
             dc_device_fail(&busy->gpu->device,
                            "rank %d was still waiting for a collective after %g s (half of "
                            "engine.timeout), so NCCL was aborted",
-                           (int)(busy - c->members), c->deadline_s);
+                           busy->rank, c->deadline_s);
         sched_yield();
     }
     return is_healthy(c);
@@ -130,22 +128,23 @@ static void nccl_all_gather(dc_comm *comm, float *const *wholes, float *const *s
     for (int r = 0; r < comm->n_ranks; r++)
         widest = DC_MAX(widest, columns[r].count);
     size_t count = (size_t)rows * widest;
-    for (int r = comm->own.first; r < comm->own.first + comm->own.count; r++) {
-        dc_device *device = comm->devices[r];
-        dc_buffer_reserve(device, &c->members[r].received, comm->n_ranks * count * sizeof(float));
-        float *sent = dc_buffer_reserve(device, &c->members[r].sent, count * sizeof(float));
-        DC_RUN(device, copy, .out = sent, .x = shards[r], .rows = rows, .width = columns[r].count,
-               .out_stride = widest, .x_stride = columns[r].count);
+    EACH_RANK (m, c) {
+        dc_device *device = &m->gpu->device;
+        int n = columns[m->rank].count;
+        dc_buffer_reserve(device, &m->received, comm->n_ranks * count * sizeof(float));
+        float *sent = dc_buffer_reserve(device, &m->sent, count * sizeof(float));
+        DC_RUN(device, copy, .out = sent, .x = shards[m->rank], .rows = rows, .width = n,
+               .out_stride = widest, .x_stride = n);
     }
     if (!start_group(c)) return;
     EACH_RANK (m, c)
         NCCL(c, ncclAllGather, m->sent.memory, m->received.memory, count, ncclFloat32, m->comm,
              m->gpu->stream);
     if (!end_group(c)) return;
-    for (int to = comm->own.first; to < comm->own.first + comm->own.count; to++) {
-        for (int from = 0; wholes[to] && from < comm->n_ranks; from++)
-            DC_RUN(comm->devices[to], copy, .out = wholes[to] + columns[from].first,
-                   .x = (float *)c->members[to].received.memory + from * count, .rows = rows,
+    EACH_RANK (m, c) {
+        for (int from = 0; wholes[m->rank] && from < comm->n_ranks; from++)
+            DC_RUN(&m->gpu->device, copy, .out = wholes[m->rank] + columns[from].first,
+                   .x = (float *)m->received.memory + from * count, .rows = rows,
                    .width = columns[from].count, .out_stride = width, .x_stride = widest);
     }
 }
@@ -159,15 +158,15 @@ static void nccl_all_reduce(dc_comm *comm, float *const *parts, size_t n, dc_dty
     EACH_RANK (m, c)
         dc_gpu_narrow(m->gpu,
                       dc_buffer_reserve(&m->gpu->device, &m->sent, n * dc_dtype_size(dtype)),
-                      parts[m - c->members], n, dtype);
+                      parts[m->rank], n, dtype);
     if (!start_group(c)) return;
     EACH_RANK (m, c)
         NCCL(c, ncclAllReduce, m->sent.memory, m->sent.memory, n, types[dtype], ncclSum, m->comm,
              m->gpu->stream);
     if (!end_group(c)) return;
     EACH_RANK (m, c)
-        dc_gpu_widen(m->gpu, (dc_cast_args){ parts[m - c->members], m->sent.memory, .n = n,
-                                             .dtype = dtype });
+        dc_gpu_widen(m->gpu,
+                     (dc_cast_args){ parts[m->rank], m->sent.memory, .n = n, .dtype = dtype });
 }
 
 static dc_status nccl_wait(dc_comm *comm, dc_error *err)
@@ -204,8 +203,7 @@ static void join_ranks(clique *c)
         ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
         config.blocking = 0;
         if (dc_gpu_enter(m->gpu))
-            NCCL(c, ncclCommInitRankConfig, &m->comm, c->comm.n_ranks, id, (int)(m - c->members),
-                 &config);
+            NCCL(c, ncclCommInitRankConfig, &m->comm, c->comm.n_ranks, id, m->rank, &config);
     }
     end_group(c);
 }
@@ -219,9 +217,11 @@ static dc_status open_clique(dc_comm **out, dc_comm comm, double deadline_s, dc_
         snprintf(comm.library + length, sizeof comm.library - length, ", %s", comm.world->library);
     clique *c = dc_alloc(1, sizeof *c);
     *c = (clique){ comm, .deadline_s = deadline_s };
-    EACH_RANK (m, c) {
-        m->gpu = (dc_gpu *)comm.devices[m - c->members];
-        m->gpu->comm = &c->comm;
+    assert(comm.own.count > 0);
+    for (int i = 0; i < comm.own.count; i++) {
+        int rank = comm.own.first + i;
+        c->members[i] = (member){ rank, (dc_gpu *)comm.devices[rank] };
+        c->members[i].gpu->comm = &c->comm;
     }
     join_ranks(c);
     dc_status st = nccl_wait(&c->comm, err);
@@ -238,7 +238,6 @@ dc_status dc_comm_nccl(dc_comm **out, dc_device *const *devices, int n_ranks, do
     static const dc_collectives calls = { "nccl",          DC_REDUCE_NCCL, nccl_all_gather,
                                           nccl_all_reduce, nccl_wait,      nccl_close };
     dc_comm comm = { &calls, n_ranks, { 0, n_ranks } };
-    assert(n_ranks > 0);
     for (int r = 0; r < n_ranks; r++)
         comm.devices[r] = devices[r];
     return open_clique(out, comm, deadline_s, err);
