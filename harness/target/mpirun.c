@@ -13,6 +13,7 @@
 
 struct dc_mpirun {
     const dc_subject *subject;
+    const dc_strings *secrets;
     char *program; /* our own path, which must hold on every host */
     dc_hash program_hash;
     dc_logfile log;
@@ -30,8 +31,8 @@ typedef struct {
     bool is_complete;
 } run;
 
-dc_status dc_mpirun_new(dc_mpirun **out, const dc_subject *subject, const char *folder,
-                        dc_error *err)
+dc_status dc_mpirun_new(dc_mpirun **out, const dc_scenario *scenario, const dc_subject *subject,
+                        const char *folder, dc_error *err)
 {
     dc_hash hash;
     *out = NULL;
@@ -40,6 +41,7 @@ dc_status dc_mpirun_new(dc_mpirun **out, const dc_subject *subject, const char *
     DC_TRY(dc_member_program_hash(&hash, err));
     *out = dc_alloc(1, sizeof **out);
     **out = (dc_mpirun){ subject,
+                         &scenario->secrets,
                          dc_path_absolute("/proc/self/exe"),
                          hash,
                          { dc_path_resolve(folder, "mpirun.log") },
@@ -196,7 +198,7 @@ dc_status dc_mpirun_run(dc_outcome *out, dc_mpirun *m, const dc_job *job, const 
     run r = { watch, .order = -1, .answer = -1, .streams = { -1, -1, -1 } };
     dc_launch launch = { dc_cluster_argv(&job->settings.cluster, job->settings.engine.tp,
                                          m->program),
-                         .folder = dc_strdup(".") };
+                         .folder = dc_strdup("."), .secrets = m->secrets };
     char *line = dc_argv_format(&launch.start);
     dc_status st = dc_watch_check(watch, err);
     if (st == DC_OK) st = write_order(&r, m, job, err);

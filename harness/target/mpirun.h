@@ -8,9 +8,9 @@
 
 typedef struct dc_mpirun dc_mpirun;
 
-/* Starts nothing. `subject` must outlive it. Its log goes to `folder`. */
-dc_status dc_mpirun_new(dc_mpirun **out, const dc_subject *subject, const char *folder,
-                        dc_error *err);
+/* Starts nothing. The first two must outlive it. Its log goes to `folder`. */
+dc_status dc_mpirun_new(dc_mpirun **out, const dc_scenario *scenario, const dc_subject *subject,
+                        const char *folder, dc_error *err);
 void dc_mpirun_free(dc_mpirun *mpirun); /* accepts NULL */
 
 /* Says the command line first, unless it has said that one already. */

@@ -33,7 +33,7 @@ dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_
     engine_target engine = { { run_engine, close_engine, true }, &subject->model->taps };
     for (int i = 0; i < scenario->matrix.runs.n && !engine.mpirun; i++)
         if (scenario->matrix.runs.at[i].settings.engine.collectives == DC_COMM_MPI)
-            DC_TRY(dc_mpirun_new(&engine.mpirun, subject, folder, err));
+            DC_TRY(dc_mpirun_new(&engine.mpirun, scenario, subject, folder, err));
     *out = dc_memdup(&engine, 1, sizeof engine);
     return DC_OK;
 }
