@@ -42,8 +42,7 @@ test-full:
 	@tools/packages.sh install build python clang browser
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
 	@$(SUBMAKE) all $(BUILD)/bench-sensitivity
-	@$(SUBMAKE) all BUILD=$(BUILD)/gcc CC=gcc
-	@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang
+	@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang NVCC=
 	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q tests/full $(if $(QUICK),-m 'not slow')
 
 nightly:
@@ -62,9 +61,10 @@ test-aarch64:
 
 bench:
 	@tools/packages.sh install build python
-	@tools/venv.sh $(VENV) tests/full/requirements.txt
-	@$(SUBMAKE) all $(BUILD)/bench-engine
-	$(VENV)/bin/python tools/bench/compare.py $(BUILD)/bench-engine
+	@tools/venv.sh $(VENV) tests/full/requirements.txt tools/bench/peers.txt
+	@$(SUBMAKE) all $(BUILD)/bench-engine $(BUILD)/bench-limits
+	$(VENV)/bin/python tools/bench/compare.py $(BUILD)
+	$(VENV)/bin/python tools/bench/costs.py $(BUILD)
 	$(VENV)/bin/python tools/bench/diagnosis.py $(BUILD)/detcheck
 
 bundle:

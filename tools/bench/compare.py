@@ -1,56 +1,19 @@
-"""Times detcheck's engine and transformers in turn, on the same weights and threads."""
+"""Times detcheck's engine, llama.cpp and transformers in turn, on the same weights and threads."""
 
 import argparse
+import itertools
+import random
 import statistics
 import subprocess
+import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from pathlib import Path
 
+import llama_cpp
 import torch
 import transformers
-from huggingface_hub import snapshot_download
-
-
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    sequences: int
-    prompt_tokens: int
-    new_tokens: int
-
-    def rate(self, prefill_s: float, decode_s: float) -> float:
-        """Tokens a second, in the phase that the workload is about."""
-        if self.new_tokens == 1:
-            return self.sequences * self.prompt_tokens / prefill_s
-        return self.sequences * (self.new_tokens - 1) / decode_s
-
-
-WORKLOADS = [
-    Workload("prefill of 512 tokens", 1, 512, 1),
-    Workload("decode of 1 sequence", 1, 64, 33),
-    Workload("decode of 32 sequences", 32, 64, 17),
-]
-
-Timer = Callable[[Workload], tuple[float, float]]
-
-
-def start_detcheck(command: list[str]) -> tuple[str, Timer]:
-    """Returns the device's name and a timer. The process ends when its input closes."""
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-    def read_line() -> str:
-        line = process.stdout.readline() if process.stdout else ""
-        if not line:
-            raise SystemExit(f"{command[0]} failed")
-        return line.strip()
-
-    def timer(work: Workload) -> tuple[float, float]:
-        print(work.sequences, work.prompt_tokens, work.new_tokens, file=process.stdin, flush=True)
-        prefill, decode = read_line().split()[-2:]
-        return float(prefill), float(decode)
-
-    return read_line(), timer
+from gguf_file import write_gguf
+from timing import MODEL, WORKLOADS, Timer, Workload, fetch, measure, ratio, start_detcheck, summary
 
 
 def start_transformers(folder: str) -> Timer:
@@ -71,43 +34,103 @@ def start_transformers(folder: str) -> Timer:
     return timer
 
 
-def measure(timers: list[Timer], work: Workload, rounds: int) -> list[list[float]]:
-    """Rates by timer. The first round only warms up."""
-    rates: list[list[float]] = [[] for _ in timers]
-    for _ in range(rounds + 1):
-        for timer, own in zip(timers, rates, strict=True):
-            time.sleep(0.3)  # until the previous engine's threads have stopped spinning
-            own.append(work.rate(*timer(work)))
-    return [own[1:] for own in rates]
+def start_llama_cpp(gguf: Path, threads: int, flash_attention: bool) -> Timer:
+    """Through its C API, as llama-bench drives it: no sampling, and only the last logits."""
+    model = llama_cpp.llama_model_load_from_file(
+        bytes(gguf), llama_cpp.llama_model_default_params()
+    )
+    contexts = {}
+    for sequences in {work.sequences for work in WORKLOADS}:
+        options = llama_cpp.llama_context_default_params()
+        options.n_ctx, options.n_seq_max = max(1024, 256 * sequences), sequences
+        options.n_threads = options.n_threads_batch = threads
+        options.flash_attn_type, options.kv_unified = int(flash_attention), False
+        contexts[sequences] = llama_cpp.llama_init_from_model(model, options)
+    batch = llama_cpp.llama_batch_init(2048, 0, 1)
+
+    def step(sequences: int, positions: range) -> float:
+        batch.n_tokens = sequences * len(positions)
+        for i, (sequence, position) in enumerate(itertools.product(range(sequences), positions)):
+            batch.token[i], batch.pos[i] = random.randrange(1000), position
+            batch.n_seq_id[i], batch.seq_id[i][0] = 1, sequence
+            batch.logits[i] = position == positions[-1]
+        start = time.perf_counter()
+        if llama_cpp.llama_decode(contexts[sequences], batch) != 0:
+            raise SystemExit("llama.cpp failed")
+        llama_cpp.llama_synchronize(contexts[sequences])
+        return time.perf_counter() - start
+
+    def timer(work: Workload) -> tuple[float, float]:
+        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(contexts[work.sequences]), False)
+        later = range(work.prompt_tokens, work.prompt_tokens + work.new_tokens - 1)
+        prefill = step(work.sequences, range(work.prompt_tokens))
+        return prefill, sum(step(work.sequences, range(p, p + 1)) for p in later)
+
+    return timer
 
 
-def summary(rates: list[float]) -> str:
-    return f"{statistics.median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
+def llama_cpp_variants(folder: str, scratch: Path, threads: int) -> dict[str, Timer]:
+    llama_cpp.llama_backend_init()
+    llama_cpp._logger.set_verbose(False)
+    variants = {}
+    for dtype in ("f16", "bf16"):
+        gguf = write_gguf(folder, scratch / f"{dtype}.gguf", dtype)
+        variants[dtype] = start_llama_cpp(gguf, threads, False)
+        variants[f"{dtype}, flash attention"] = start_llama_cpp(gguf, threads, True)
+    return variants
+
+
+def print_limits(build: Path, folder: str, threads: int, rates: list[float]) -> None:
+    """A token reads each weight once, and makes one multiply-add with it."""
+    command = [str(build / "bench-limits"), str(threads)]
+    bandwidth, fma_rate = map(float, subprocess.check_output(command, text=True).split())
+    size = sum(path.stat().st_size for path in Path(folder).glob("*.safetensors"))
+    print(f"\nMemory gives {bandwidth / 1e9:.1f} GB/s; {fma_rate / 1e9:.0f} G FMA/s in fp32.")
+    print(f"Decoding one sequence reaches {rates[1] * size / bandwidth:.0%} of the first.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", help="the path of bench-engine")
+    parser.add_argument("build", type=Path, help="the folder with bench-engine and bench-limits")
     parser.add_argument("settings", nargs="*", help="engine keys, such as isa=avx2")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL, help="a llama, with 16-bit weights")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
 
-    folder = snapshot_download(args.model, allow_patterns=["config.json", "model*.safetensors*"])
+    folder = fetch(args.model)
     torch.set_num_threads(args.threads)
-    command = [args.engine, folder, "backend=cpu", f"threads={args.threads}", *args.settings]
-    device, ours = start_detcheck(command)
-    theirs = start_transformers(folder)
+    settings = ["backend=cpu", f"threads={args.threads}", *args.settings]
+    device, ours = start_detcheck([str(args.build / "bench-engine"), folder, *settings])
+    torch_timer = start_transformers(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        variants = llama_cpp_variants(folder, Path(scratch), args.threads)
 
-    print(f"{args.model}, bf16, {args.threads} threads, {device}")
+    print(f"{args.model}, {args.threads} threads, {device}")
     print(f"transformers {transformers.__version__}, torch {torch.__version__}")
+    print(
+        f"llama-cpp-python {llama_cpp.__version__}: {llama_cpp.llama_print_system_info().decode()}"
+    )
     print(f"Tokens a second: the median of {args.rounds} rounds, and the range.\n")
-    print("| Workload | detcheck | transformers | Ratio |\n|---|---|---|---|")
+    print("| Workload | detcheck | llama.cpp | Its best setting | Ratio | transformers | Ratio |")
+    print("|---|---|---|---|---|---|---|")
+    medians = []
     for work in WORKLOADS:
-        a, b = measure([ours, theirs], work, args.rounds)
-        ratio = statistics.median(a) / statistics.median(b)
-        print(f"| {work.name} | {summary(a)} | {summary(b)} | {ratio:.2f} |", flush=True)
+        tried = dict(zip(variants, measure(list(variants.values()), work, 2), strict=True))
+        best = max(tried, key=lambda name: max(tried[name]))
+        a, b, c = measure([ours, variants[best], torch_timer], work, args.rounds)
+        cells = [
+            work.name,
+            summary(a),
+            summary(b),
+            best,
+            f"{ratio(a, b):.2f}",
+            summary(c),
+            f"{ratio(a, c):.2f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+        medians.append(statistics.median(a))
+    print_limits(args.build, folder, args.threads, medians)
 
 
 if __name__ == "__main__":

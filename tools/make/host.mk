@@ -49,6 +49,8 @@ $(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(OBJECTS)
 	@echo "  LINK  $@"
 	@$(LINK) -o $@ $^ $(LIBS)
 
+$(BUILD)/obj/tools/bench/limits.o: private EXACT += -O3 -march=native -ffp-contract=fast
+
 # Holds the compiler's command line, so that another compiler or flag rebuilds everything.
 $(BUILD)/flags: check-packages
 	@mkdir -p $(@D)
