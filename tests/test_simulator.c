@@ -350,7 +350,8 @@ END_TEST
 #include <nccl.h>
 
 static const char *const misuses[] = { "two ranks share a number or a GPU", "needs a group",
-                                       "one call from every rank", "still in progress" };
+                                       "one call from every rank", "still in progress",
+                                       "the id is not from ncclGetUniqueId" };
 
 START_TEST(the_stand_in_for_nccl_is_strict)
 {
@@ -360,11 +361,11 @@ START_TEST(the_stand_in_for_nccl_is_strict)
     ncclComm_t comms[2] = { 0 };
     ncclUniqueId id = { { 0 } };
     if (_i != 1) SIM(ncclGroupStart)();
-    for (int rank = 0; rank < (_i == 2 ? 1 : 2); rank++) {
+    for (int rank = 0; rank < (_i == 4 ? 1 : 2); rank++) {
         ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
         config.blocking = 0;
         dc_gpu_enter(rank ? (dc_gpu *)other : gpu);
-        SIM(ncclCommInitRankConfig)(&comms[rank], 2, id, rank, &config);
+        SIM(ncclCommInitRankConfig)(&comms[rank], _i == 2 ? 3 : 2, id, rank, &config);
     }
     ck_assert_int_eq(SIM(ncclGroupEnd)(), _i == 3 ? ncclInProgress : ncclInvalidUsage);
     SIM(ncclAllReduce)(on_gpu.x, on_gpu.out, N, ncclFloat32, ncclSum, comms[0], gpu->stream);
