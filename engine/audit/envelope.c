@@ -125,7 +125,7 @@ static double size_of_intermediates(const dc_envelope *e, const dc_operands *row
     if (tap->op == DC_OP_NORM && bias->bytes) dc_weights_column(&size, DC_FP32, bias, i % bias->n);
     if (tap->op == DC_OP_ROPE && in_head < 2 * n_pairs)
         size = fabsf(a[i]) + fabsf(a[in_head < n_pairs ? i + n_pairs : i - n_pairs]);
-    if (tap->op == DC_OP_ACTIVATION) size = a[i] * (b ? b[i] : 1); /* since 1 + tanh cancels */
+    if (tap->op == DC_OP_ACTIVATION) return fabsf(a[i] * (b ? b[i] : 1)); /* 1 + tanh cancels */
     if (tap->op == DC_OP_ADD) size = a[i];
     for (int slot = 0; tap->kind == DC_TAP_EXPERTS && slot < c->n_slots; slot++)
         size += fabsf(a[slot * tap->width + i] * b[slot]) * (float)c->n_slots / 2;

@@ -190,8 +190,9 @@ static const float *column_of(dc_columns *kept, const dc_call *call, int column)
     const dc_weights *all = dc_call_weights(call), *bias = &call->model->parameters[call->tap].bias;
     size_t size = all->k + 1;
     if (!kept->columns) {
-        int n = size * all->n * call->model->taps.n <= MOST_WEIGHTS_KEPT ? all->n : 1;
-        *kept = (dc_columns){ n, dc_alloc(n, sizeof(int)), dc_alloc(n * size, sizeof(float)) };
+        kept->n_kept = size * all->n * call->model->taps.n <= MOST_WEIGHTS_KEPT ? all->n : 1;
+        kept->columns = dc_alloc(kept->n_kept, sizeof(int));
+        kept->weights = dc_alloc(kept->n_kept * size, sizeof(float));
     }
     int place = kept->n_kept > 1 ? column : 0;
     float *weights = kept->weights + place * size;

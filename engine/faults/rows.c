@@ -65,7 +65,8 @@ void dc_faulty_weigh_experts(dc_device *device, const dc_weigh_experts_args *arg
            size = sizeof(float) * args->rows * n_slots;
     float *logits = dc_fetch(device, args->logits, sizeof(float) * args->rows * n),
           *out = dc_fetch(device, args->experts, size);
-    float staged[DC_MAX_EXPERTS + 1], experts[DC_MAX_EXPERTS + 1], weights[DC_MAX_EXPERTS + 1];
+    float staged[DC_MAX_EXPERTS + 1], experts[DC_MAX_EXPERTS + 1] = { 0 },
+                                                               weights[DC_MAX_EXPERTS + 1];
     for (size_t row = 0; row < (size_t)args->rows; row++) {
         for (size_t i = 0; i <= n; i++) {
             float *cell = &d->workspace[d->workspace_at];

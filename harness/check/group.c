@@ -60,7 +60,7 @@ static bool conclude(group *g, dc_contrast *c, const dc_run *run, const char *ax
     dc_result_count(s->result, c->n_compared);
     if (run->json) dc_result_count(run->json, c->n_compared);
     if (c->n_differing && axis) add_lead(g, dc_finding_new(s, c, axis), c->a, c->b, c->site);
-    if (!c->n_differing && c->hidden.tap >= 0)
+    if (!c->n_differing && s->subject->model && c->hidden.tap >= 0)
         dc_session_note(s, "%s: tensors differ, first %s at position %d, but the %s agree", run->id,
                         s->subject->model->taps.at[c->hidden.tap].name, c->hidden.position,
                         dc_json_string(s->result, "compared"));
@@ -272,7 +272,7 @@ static void drop_inconclusive(group *g)
     int n_kept = 0;
     for (int i = 0; i < g->found.n; i++) {
         dc_lead lead = g->found.at[i];
-        if (!blames_an_axis(lead.finding) || !lead.runs[0]->is_unsteady) {
+        if (!lead.runs[0] || !lead.runs[0]->is_unsteady || !blames_an_axis(lead.finding)) {
             g->found.at[n_kept++] = lead;
             continue;
         }

@@ -72,7 +72,7 @@ void dc_replay_side(dc_replay *out, dc_session *s, const dc_lead *lead, int side
         dc_result_add_audit(s->result, run->json, dc_json_at(run->replay.json, "audit"));
     }
     if (out->outcome) find_row(out, lead, side);
-    if (out->row && forced.n)
+    if (out->outcome && out->row && forced.n)
         json_object_set_new(
             lead->finding, "forced",
             describe_forced((dc_track){ out->outcome->recording, request }, &forced));

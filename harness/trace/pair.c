@@ -8,6 +8,8 @@
 #include "harness/trace/hints.h"
 #include "harness/trace/scan.h"
 
+#include <assert.h>
+
 static bool is_sound_on_both_sides(void *context, const char *tap, int position)
 {
     dc_trace_audit *audits = context;
@@ -55,6 +57,7 @@ static void point_beyond_rounding(json_t *finding, const dc_scan *scan, const dc
 static void convict(json_t *finding, const dc_scan *scan, const dc_trace_pair *pair,
                     const dc_trace_audit *audits)
 {
+    assert(pair->model); /* or there was no audit */
     const dc_violation *v[] = { &audits[0].first, &audits[1].first };
     int side = v[1]->n_elements && (!v[0]->n_elements || v[1]->spot.tap <= v[0]->spot.tap);
     const dc_tap *tap = &pair->model->taps.at[v[side]->spot.tap];
