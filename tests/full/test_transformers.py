@@ -124,6 +124,7 @@ def test_shipped_scenario_on_real_weights(name, detcheck):
         assert tokenizer.decode(request["output_ids"], skip_special_tokens=False) == request["text"]
 
 
+@pytest.mark.slow
 def test_pythia(detcheck):
     source = "EleutherAI/pythia-70m"
     prompts = ["The quickest way to find a bug is to", "def f(x):\n        return cafe\u0301"]

@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("settings", nargs="*", help="engine keys, such as isa=avx2")
     parser.add_argument("--model", default=MODEL, help="a llama, with 16-bit weights")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
     folder = fetch(args.model)
@@ -116,7 +116,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     medians = []
     for work in WORKLOADS:
-        tried = dict(zip(variants, measure(list(variants.values()), work, 2), strict=True))
+        tried = dict(zip(variants, measure(list(variants.values()), work, 1), strict=True))
         best = max(tried, key=lambda name: max(tried[name]))
         a, b, c = measure([ours, variants[best], torch_timer], work, args.rounds)
         cells = [

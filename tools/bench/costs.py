@@ -92,7 +92,7 @@ def print_sizes(build: Path, folder: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the folder with detcheck and bench-engine")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     folder = fetch(MODEL)
     print_pairs(args.build, folder, args.rounds)

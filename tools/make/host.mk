@@ -79,7 +79,9 @@ $(BUILD)/obj/engine/tokenizer/chat.o: engine/tokenizer/chat.py
 .SECONDARY:
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
-TIDY := clang-tidy --quiet
+# The analyser's own limit of 225,000 states for a function takes too long for CI.
+TIDY_STATES ?= 50000
+TIDY := clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STATES))
 .PHONY: tidy
 tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES) tools/tracers/%,$(call sources_in,base kernels engine harness tests tools))) \
 	$(addprefix tidy-simd/,$(SIMD_SOURCES))
