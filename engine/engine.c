@@ -24,6 +24,7 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     DC_TRY(dc_placement_open(&e->placement, s, err));
     p->comm = e->placement.comm;
     p->vendor_matmul = e->placement.vendor_matmul;
+    p->sharding.is_pooled = !p->numerics.tuned_ops && dc_comm_is_local(p->comm);
     dc_rank_options load = { p->model, p->sharding, s->dtype, options->n_pages,
                              options->n_positions };
     for (int r = 0; r < s->tp; r++) {

@@ -4,12 +4,14 @@
 static void local_all_gather(dc_comm *comm, float *const *wholes, float *const *shards,
                              const dc_span *columns, int rows, int width)
 {
+    dc_device_fork(comm->devices[0]);
     for (int to = 0; to < comm->n_ranks; to++) {
         for (int from = 0; wholes[to] && from < comm->n_ranks; from++)
             DC_RUN(comm->devices[0], copy, .out = wholes[to] + columns[from].first,
                    .x = shards[from], .rows = rows, .width = columns[from].count,
                    .out_stride = width, .x_stride = columns[from].count);
     }
+    dc_device_join(comm->devices[0]);
 }
 
 static void local_all_reduce(dc_comm *comm, float *const *parts, size_t n, dc_dtype dtype)

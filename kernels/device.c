@@ -14,9 +14,26 @@ void dc_device_fail(dc_device *device, const char *format, ...)
     va_end(args);
 }
 
+void dc_device_fork(dc_device *device)
+{
+    device->is_abreast = device->backend->join != NULL;
+}
+
+void dc_device_join(dc_device *device)
+{
+    if (device->is_abreast) device->backend->join(device);
+    device->is_abreast = false;
+}
+
+static bool is_ready(dc_device *device)
+{
+    dc_device_join(device);
+    return !device->failed;
+}
+
 dc_status dc_device_wait(dc_device *device, dc_error *err)
 {
-    if (!device->failed) device->backend->wait(device);
+    if (is_ready(device)) device->backend->wait(device);
     return device->failed ? dc_fail(err, "%s", device->error.message) : DC_OK;
 }
 
@@ -34,27 +51,29 @@ void *dc_device_alloc(dc_device *device, size_t size)
 
 void dc_device_release(dc_device *device, void *memory)
 {
-    if (memory) device->backend->release(device, memory);
+    if (!memory) return;
+    dc_device_join(device);
+    device->backend->release(device, memory);
 }
 
 void dc_device_fill(dc_device *device, void *memory, int byte, size_t size)
 {
-    if (size && !device->failed) device->backend->fill(device, memory, byte, size);
+    if (size && is_ready(device)) device->backend->fill(device, memory, byte, size);
 }
 
 void dc_device_upload(dc_device *device, void *to, const void *from, size_t size)
 {
-    if (size && !device->failed) device->backend->upload(device, to, from, size);
+    if (size && is_ready(device)) device->backend->upload(device, to, from, size);
 }
 
 void dc_device_download(dc_device *device, void *to, const void *from, size_t size)
 {
-    if (size && !device->failed) device->backend->download(device, to, from, size);
+    if (size && is_ready(device)) device->backend->download(device, to, from, size);
 }
 
 void dc_device_duplicate(dc_device *device, void *to, const void *from, size_t size)
 {
-    if (size && !device->failed) device->backend->duplicate(device, to, from, size);
+    if (size && is_ready(device)) device->backend->duplicate(device, to, from, size);
 }
 
 void *dc_device_clone(dc_device *device, const void *host, size_t size)

@@ -28,6 +28,7 @@ typedef struct {
     void (*download)(dc_device *device, void *to, const void *from, size_t size);  /* waits */
     void (*duplicate)(dc_device *device, void *to, const void *from, size_t size); /* within it */
     void (*wait)(dc_device *device);
+    void (*join)(dc_device *device); /* NULL if it runs all ops in order anyway */
     void (*close)(dc_device *device);
 
     /* The vendor's library, once it is open, multiplies in an order of its own. */
@@ -55,6 +56,7 @@ struct dc_device {
     int fill_byte;
     int n_threads;       /* host threads that run kernels */
     long n_shared_calls; /* ops whose work was divided among those */
+    bool is_abreast;     /* see dc_device_fork */
     bool failed;
     dc_error error;
 };
@@ -79,6 +81,11 @@ static inline dc_tensor_cores dc_device_family(const dc_device *gpu)
 void dc_device_fail(dc_device *device, const char *format, ...) DC_PRINTF(2, 3);
 dc_status dc_device_wait(dc_device *device, dc_error *err);
 void dc_device_close(dc_device *device); /* accepts NULL; release its memory first */
+
+/* Promises that no op touches what another writes, until the next join, so that they may run side
+ * by side. Every call below that waits, moves bytes or releases memory joins first. */
+void dc_device_fork(dc_device *device);
+void dc_device_join(dc_device *device);
 
 void *dc_device_alloc(dc_device *device, size_t size);
 void dc_device_release(dc_device *device, void *memory); /* accepts NULL */

@@ -164,6 +164,7 @@ static void careless_add(dc_device *device, const dc_add_args *args)
 {
     static int n_calls;
     honest->add(device, args);
+    dc_device_join(device);
     if (++n_calls == 3) args->out[128 + 5] += 1;
 }
 
@@ -171,8 +172,10 @@ START_TEST(ranks_that_disagree_on_a_replicated_tensor_are_seen)
 {
     dc_model *model = open_model("builtin:tiny-llama");
     dc_engine *engine;
-    OK(dc_engine_new(&engine, model,
-                     &(dc_engine_options){ { DC_BACKEND_CPU, .batch = 1, .tp = 3 }, 4, 8 }, &err));
+    OK(dc_engine_new(
+        &engine, model,
+        &(dc_engine_options){ { DC_BACKEND_CPU, .tuned = true, .batch = 1, .tp = 3 }, 4, 8 },
+        &err));
     dc_device *device = dc_engine_placement(engine)->devices.at[0];
     dc_ops ops = *(honest = device->ops);
     ops.add = careless_add;

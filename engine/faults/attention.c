@@ -110,6 +110,7 @@ void dc_faulty_attention(dc_device *device, const dc_attention_args *args)
 {
     const dc_faults *f = dc_faulty(device)->faults;
     const dc_batch *b = f->pass->batch;
+    dc_device_join(device);
     dc_faulty(device)->sound->attention(device, args);
     if (dc_is_planted(f, DC_MIXED_STEP_OFFSET)) misplace_second_group(device, args);
 

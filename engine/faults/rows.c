@@ -33,7 +33,7 @@ void dc_faulty_select_experts(dc_device *device, const dc_select_experts_args *a
         return;
     }
     const dc_rank *rank = f->pass->ranks;
-    while (rank->shards[DC_TAP_ROUTER_EXPERTS].memory != args->out)
+    while (rank->tensors[DC_TAP_ROUTER_EXPERTS] != args->out)
         rank++;
     int n = args->n_experts, start = rank->index * n / f->pass->sharding.n_ranks;
     float *logits = dc_fetch(device, args->logits, sizeof(float) * args->rows * n),
@@ -97,7 +97,7 @@ void dc_faulty_activate(dc_device *device, const dc_activate_args *args)
     const dc_pass *p = f->pass;
     dc_faulty(device)->sound->activate(device, args);
     bool is_exposed = p->model->taps.at[p->tap].layer == 0 && p->batch->positions.at[0] == 0 &&
-                      args->out == p->ranks[0].shards[DC_TAP_ACT].memory && args->n > 0;
+                      args->out == p->ranks[0].tensors[DC_TAP_ACT] && args->n > 0;
     uint64_t chance[2];
     if (!dc_is_planted(f, DC_RARE_FLIP) || !is_exposed ||
         getrandom(chance, sizeof chance, 0) != sizeof chance ||

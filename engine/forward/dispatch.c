@@ -34,6 +34,18 @@ static inputs inputs_of(const dc_pass *p, const dc_rank *rank)
                      .paging = { at + rows, at + 3 * rows, at + 4 * rows + p->batch->outputs.n } };
 }
 
+bool dc_dispatch_enlist(const dc_pass *p, const dc_rank *rank)
+{
+    if (p->comm->own.count > 1) dc_device_fork(rank->device);
+    return rank->taps[p->tap].source == rank->index;
+}
+
+void dc_dispatch_join(const dc_pass *p)
+{
+    EACH_RANK (rank, p)
+        dc_device_join(rank->device);
+}
+
 /* Moves on to the model's next tap, makes room for it on every rank, and returns its rows. */
 static int begin(dc_pass *p, dc_tap_kind kind)
 {
@@ -42,15 +54,18 @@ static int begin(dc_pass *p, dc_tap_kind kind)
     p->latest[kind] = p->tap;
     int rows = dc_record_rows(p, tap);
     EACH_RANK (rank, p) {
-        size_t width = (size_t)rank->taps[p->tap].shard.held.count * tap->n_parts;
-        dc_buffer_reserve(rank->device, &rank->shards[kind], rows * width * sizeof(float));
+        const dc_rank_tap *own = &rank->taps[p->tap];
+        size_t size = sizeof(float) * rows * own->shard.held.count * tap->n_parts;
+        rank->tensors[kind] = own->source == rank->index
+                                  ? dc_buffer_reserve(rank->device, &rank->shards[kind], size)
+                                  : p->ranks[own->source].tensors[kind];
     }
     return rows;
 }
 
 static float *shard(const dc_rank *rank, dc_tap_kind kind)
 {
-    return rank->shards[kind].memory;
+    return rank->tensors[kind];
 }
 
 static int width(const dc_pass *p, const dc_rank *rank, dc_tap_kind kind)
@@ -71,13 +86,15 @@ static void gather(float **wholes, dc_pass *p, dc_tap_kind kind, int n_receivers
         shards[r] = shard(rank, kind);
         columns[r] = rank->taps[p->latest[kind]].shard.held;
         wholes[r] = is_whole ? shards[r] : NULL;
-        if (!is_whole && r < n_receivers && rank->device)
+        if (!is_whole && r < (p->sharding.is_pooled ? 1 : n_receivers) && rank->device)
             wholes[r] = dc_buffer_reserve(rank->device, &rank->wholes[kind],
                                           sizeof(float) * rows * tap->width);
     }
-    if (!is_whole)
-        p->comm->calls->all_gather(p->comm, wholes, shards, columns, rows * tap->n_parts,
-                                   dc_tap_part_width(tap));
+    if (is_whole) return;
+    p->comm->calls->all_gather(p->comm, wholes, shards, columns, rows * tap->n_parts,
+                               dc_tap_part_width(tap));
+    for (int r = 1; p->sharding.is_pooled && r < n_receivers; r++)
+        wholes[r] = wholes[0];
 }
 
 static dc_tap_kind finish(dc_pass *p, dc_plan plan)
@@ -90,7 +107,7 @@ static dc_tap_kind finish(dc_pass *p, dc_plan plan)
 dc_tap_kind dc_dispatch_embed(dc_pass *p)
 {
     int rows = begin(p, DC_TAP_EMBED);
-    EACH_RANK (rank, p) {
+    EACH_MAKER (rank, p) {
         inputs in = inputs_of(p, rank);
         DC_RUN(rank->device, embed, .out = shard(rank, DC_TAP_EMBED), .tokens = in.tokens,
                .positions = in.paging.positions, .table = rank->tables.embeddings,
@@ -105,7 +122,7 @@ dc_tap_kind dc_dispatch_norm(dc_pass *p, dc_tap_kind out, dc_tap_kind x)
     const dc_config *c = &p->model->config;
     int rows = begin(p, out), n = p->model->parameters[p->tap].weight.n;
     dc_plan plan = dc_plan_norm(p->numerics, rows, n);
-    EACH_RANK (rank, p) {
+    EACH_MAKER (rank, p) {
         const dc_rank_tap *w = &rank->taps[p->tap];
         DC_RUN(rank->device, norm, .out = shard(rank, out), .x = shard(rank, x), .weight = w->scale,
                .bias = w->bias, .rows = rows * (width(p, rank, out) / n), .width = n,
@@ -166,7 +183,7 @@ dc_tap_kind dc_dispatch_linear(dc_pass *p, dc_tap_kind out, dc_tap_kind x)
     } else {
         float *wholes[DC_MAX_RANKS];
         gather(wholes, p, x, p->sharding.n_ranks);
-        EACH_RANK (rank, p)
+        EACH_MAKER (rank, p)
             multiply(p, rank, out, wholes[rank->index], rows);
     }
     return dc_record_tap(p);
@@ -176,7 +193,7 @@ dc_tap_kind dc_dispatch_rope(dc_pass *p, dc_tap_kind out, dc_tap_kind x)
 {
     const dc_config *c = &p->model->config;
     int rows = begin(p, out);
-    EACH_RANK (rank, p)
+    EACH_MAKER (rank, p)
         DC_RUN(rank->device, rope, .out = shard(rank, out), .x = shard(rank, x),
                .angles = rank->tables.angles, .positions = inputs_of(p, rank).paging.positions,
                .rows = rows, .n_heads = width(p, rank, out) / c->head_dim, .head_dim = c->head_dim,
@@ -187,14 +204,14 @@ dc_tap_kind dc_dispatch_rope(dc_pass *p, dc_tap_kind out, dc_tap_kind x)
 dc_tap_kind dc_dispatch_cache(dc_pass *p, dc_tap_kind k, dc_tap_kind v)
 {
     int rows = begin(p, DC_TAP_KV_CACHE), layer = p->model->taps.at[p->tap].layer;
-    EACH_RANK (rank, p) {
-        inputs in = inputs_of(p, rank);
+    EACH_MAKER (rank, p)
         DC_RUN(rank->device, kv_write, .kv = rank->kv[layer], .k = shard(rank, k),
-               .v = shard(rank, v), .slots = in.slots, .rows = rows);
-        if (p->recording)
+               .v = shard(rank, v), .slots = inputs_of(p, rank).slots, .rows = rows);
+    dc_dispatch_join(p);
+    if (p->recording)
+        EACH_MAKER (rank, p)
             DC_RUN(rank->device, kv_read, .out = shard(rank, DC_TAP_KV_CACHE),
-                   .kv = rank->kv[layer], .paging = in.paging, .rows = rows);
-    }
+                   .kv = rank->kv[layer], .paging = inputs_of(p, rank).paging, .rows = rows);
     return finish(p, dc_plan_fixed(DC_OP_KV_WRITE, p->numerics, rows));
 }
 
@@ -204,7 +221,7 @@ dc_tap_kind dc_dispatch_attention(dc_pass *p, dc_tap_kind q)
     int rows = begin(p, DC_TAP_ATTN), layer = p->model->taps.at[p->tap].layer;
     int group = c->n_heads / c->n_kv_heads;
     dc_plan plan = dc_plan_attention(p->numerics, rows, p->batch->n_sequences, p->batch->max_keys);
-    EACH_RANK (rank, p) {
+    EACH_MAKER (rank, p) {
         dc_span heads = dc_shard_heads(&p->sharding, rank->index);
         DC_RUN(rank->device, attention, .out = shard(rank, DC_TAP_ATTN), .q = shard(rank, q),
                .kv = rank->kv[layer], .paging = inputs_of(p, rank).paging, .rows = rows,
@@ -219,7 +236,7 @@ dc_tap_kind dc_dispatch_activate(dc_pass *p, dc_tap_kind out)
 {
     int rows = begin(p, out) * p->model->taps.at[p->latest[out - 1]].n_parts;
     bool gated = p->model->config.family->names[DC_TAP_GATE];
-    EACH_RANK (rank, p)
+    EACH_MAKER (rank, p)
         DC_RUN(rank->device, activate, .out = shard(rank, out),
                .gate = gated ? shard(rank, out - 2) : NULL, .up = shard(rank, out - 1),
                .n = (size_t)rows * width(p, rank, out), .kind = p->model->config.activation,
@@ -233,7 +250,7 @@ dc_tap_kind dc_dispatch_add(dc_pass *p, dc_tap_kind out, dc_tap_kind a, dc_tap_k
     int rows = begin(p, out);
     float *wholes[DC_MAX_RANKS] = { 0 };
     if (p->ranks[0].taps[p->tap].shard.replicated) gather(wholes, p, b, p->sharding.n_ranks);
-    EACH_RANK (rank, p)
+    EACH_MAKER (rank, p)
         DC_RUN(rank->device, add, .out = shard(rank, out), .a = shard(rank, a),
                .b = wholes[rank->index] ? wholes[rank->index] : shard(rank, b),
                .n = (size_t)rows * width(p, rank, out), .dtype = p->numerics.dtype);
@@ -243,7 +260,7 @@ dc_tap_kind dc_dispatch_add(dc_pass *p, dc_tap_kind out, dc_tap_kind a, dc_tap_k
 dc_tap_kind dc_dispatch_copy(dc_pass *p, dc_tap_kind out, dc_tap_kind x)
 {
     int rows = begin(p, out);
-    EACH_RANK (rank, p) {
+    EACH_MAKER (rank, p) {
         int n = width(p, rank, out);
         DC_RUN(rank->device, copy, .out = shard(rank, out), .x = shard(rank, x), .rows = rows,
                .width = n, .out_stride = n, .x_stride = n);
@@ -299,13 +316,16 @@ void dc_dispatch_head(dc_pass *p, dc_tap_kind x)
     const dc_config *c = &p->model->config;
     int rows = begin(p, DC_TAP_LOGITS);
     EACH_RANK (rank, p) {
+        if (rank->taps[p->latest[x]].source != rank->index) continue;
         float *picked =
             dc_buffer_reserve(rank->device, &rank->picked, sizeof(float) * rows * c->hidden);
         DC_RUN(rank->device, copy, .out = picked, .x = shard(rank, x),
                .pick = inputs_of(p, rank).outputs, .rows = rows, .width = c->hidden,
                .out_stride = c->hidden, .x_stride = c->hidden);
-        multiply(p, rank, DC_TAP_LOGITS, picked, rows);
     }
+    EACH_MAKER (rank, p)
+        multiply(p, rank, DC_TAP_LOGITS, p->ranks[rank->taps[p->latest[x]].source].picked.memory,
+                 rows);
     dc_record_tap(p);
 
     float *wholes[DC_MAX_RANKS] = { 0 };

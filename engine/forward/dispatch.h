@@ -13,6 +13,14 @@
 #define EACH_RANK_ANYWHERE(rank, pass) \
     for (dc_rank *rank = (pass)->ranks; rank < (pass)->ranks + (pass)->sharding.n_ranks; rank++)
 
+/* Those of EACH_RANK that compute the current tap themselves. Their ops may run side by side, until
+ * the tap is recorded. */
+#define EACH_MAKER(rank, pass) \
+    EACH_RANK (rank, pass)     \
+        if (dc_dispatch_enlist(pass, rank))
+bool dc_dispatch_enlist(const dc_pass *p, const dc_rank *rank);
+void dc_dispatch_join(const dc_pass *p);
+
 void dc_dispatch_inputs(dc_pass *p); /* uploads the batch */
 
 dc_tap_kind dc_dispatch_embed(dc_pass *p);

@@ -100,29 +100,37 @@ void dc_rank_outline(dc_rank *rank, int index, const dc_rank_options *o)
     *rank = (dc_rank){ .index = index,
                        .taps = dc_alloc(model->taps.n, sizeof *rank->taps),
                        .kv = dc_alloc(model->config.n_layers, sizeof *rank->kv) };
-    for (int i = 0; i < model->taps.n; i++)
+    for (int i = 0; i < model->taps.n; i++) {
         rank->taps[i].shard = dc_shard_of(&o->sharding, &model->taps.at[i], index);
+        rank->taps[i].source = dc_shard_source(&o->sharding, &model->taps.at[i], index);
+    }
     for (int layer = 0; layer < model->config.n_layers; layer++)
         rank->kv[layer] = (dc_kv){ .n_heads = dc_shard_kv_heads(&o->sharding, index).count,
                                    .head_dim = model->config.head_dim,
                                    .dtype = o->dtype };
 }
 
-void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbour,
+void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbours,
                   const dc_rank_options *o)
 {
     const dc_model *model = o->model;
     dc_rank_outline(rank, index, o);
     rank->device = device;
-    rank->owns_tables = !neighbour;
-    rank->tables = neighbour ? neighbour->tables : load_tables(device, o);
+    rank->owns_tables = !neighbours;
+    rank->tables = neighbours ? neighbours->tables : load_tables(device, o);
     for (int i = 0; i < model->taps.n; i++) {
-        load_tap(rank, i, o);
+        if (rank->taps[i].source == index) load_tap(rank, i, o);
         if (model->taps.at[i].kind == DC_TAP_ATTN_NORM || i == model->taps.n - 1)
             dc_checkpoint_drop_pages(model->checkpoint);
     }
+    int lender = dc_shard_kv_source(&o->sharding, index);
+    rank->borrows_kv = neighbours && lender != index;
     for (int layer = 0; layer < model->config.n_layers; layer++) {
         dc_kv *kv = &rank->kv[layer];
+        if (rank->borrows_kv) {
+            *kv = neighbours[lender].kv[layer];
+            continue;
+        }
         kv->keys = dc_device_alloc(device, dc_kv_bytes(kv, o->n_pages));
         kv->values = dc_device_alloc(device, dc_kv_bytes(kv, o->n_pages));
     }
@@ -139,7 +147,7 @@ void dc_rank_release(dc_rank *rank, const dc_model *model)
         dc_device_release(device, tap->scale);
         dc_device_release(device, tap->bias);
     }
-    for (int layer = 0; layer < model->config.n_layers; layer++) {
+    for (int layer = 0; !rank->borrows_kv && layer < model->config.n_layers; layer++) {
         dc_device_release(device, rank->kv[layer].keys);
         dc_device_release(device, rank->kv[layer].values);
     }

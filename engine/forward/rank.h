@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     dc_shard shard;
+    int source; /* the rank that computes it: this one, or a neighbour with the same columns */
     dc_matrix matrix; /* of a linear layer */
     int first;        /* the column of `matrix` at which the shard starts */
     float *scale;     /* of a norm */
@@ -30,9 +31,11 @@ typedef struct {
     bool owns_tables;
     dc_rank_tap *taps; /* by the model's taps */
     dc_kv *kv;         /* by layer */
+    bool borrows_kv;   /* from a neighbour with the same heads */
 
     /* The latest tap of each kind: this rank's columns, and all of them after a gather. */
     dc_buffer shards[DC_N_TAP_KINDS], wholes[DC_N_TAP_KINDS];
+    float *tensors[DC_N_TAP_KINDS]; /* the memory of those shards, or of their sources' */
     dc_buffer picked, turns, inputs, fingerprints, tops;
 } dc_rank;
 
@@ -43,8 +46,9 @@ typedef struct {
     int n_pages, n_positions;
 } dc_rank_options;
 
-/* `neighbour` is a loaded rank on the same device that outlives this one, or NULL. */
-void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbour,
+/* `neighbours` are ranks 0 to index - 1, if they are on the same device, or NULL. They outlive this
+ * one. */
+void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbours,
                   const dc_rank_options *options);
 /* All that is known of another process's rank: its shards, and the shape of its cache. */
 void dc_rank_outline(dc_rank *rank, int index, const dc_rank_options *options);

@@ -60,7 +60,7 @@ void dc_record_download_columns(float *whole, const dc_pass *p, const dc_rank *r
     dc_span held = rank->taps[p->tap].shard.held;
     size_t n = columns.count ? (size_t)dc_record_rows(p, tap) * tap->n_parts : 0;
     float *shard = dc_alloc(n * held.count, sizeof *shard);
-    dc_comm_fetch(p->comm, rank->index, shard, rank->shards[tap->kind].memory, 0,
+    dc_comm_fetch(p->comm, rank->index, shard, rank->tensors[tap->kind], 0,
                   n * held.count * sizeof *shard);
     for (size_t i = 0; i < n; i++)
         memcpy(whole + i * dc_tap_part_width(tap) + columns.first,
@@ -110,22 +110,31 @@ static bool is_wanted(const dc_pass *p, int tap)
     return p->observer.wants && p->observer.wants(p->observer.context, tap);
 }
 
+/* A tap's parts add to the same sums, so they go in turn. */
+static void fingerprint_part(dc_pass *p, const dc_tap *tap, int index)
+{
+    EACH_MAKER (rank, p) {
+        owned_part part = owned_by(p, rank, index);
+        if (part.columns.count == 0) continue;
+        DC_RUN(rank->device, fingerprint,
+               .sums =
+                   (dc_row_sums *)rank->fingerprints.memory + (size_t)p->tap * p->batch->tokens.n,
+               .x = rank->tensors[tap->kind] + part.offset,
+               .keys = rank->tables.fingerprint_keys + part.columns.first,
+               .rows = dc_record_rows(p, tap), .width = part.columns.count, .stride = part.stride);
+    }
+    dc_dispatch_join(p);
+}
+
 dc_tap_kind dc_record_tap(dc_pass *p)
 {
     const dc_tap *tap = &p->model->taps.at[p->tap];
     int rows = dc_record_rows(p, tap);
-    EACH_RANK (rank, p) {
-        for (int i = 0; p->recording && i < tap->n_parts; i++) {
-            owned_part part = owned_by(p, rank, i);
-            if (part.columns.count == 0) continue;
-            DC_RUN(rank->device, fingerprint,
-                   .sums = (dc_row_sums *)rank->fingerprints.memory +
-                           (size_t)p->tap * p->batch->tokens.n,
-                   .x = (const float *)rank->shards[tap->kind].memory + part.offset,
-                   .keys = rank->tables.fingerprint_keys + part.columns.first, .rows = rows,
-                   .width = part.columns.count, .stride = part.stride);
-        }
-    }
+    dc_dispatch_join(p);
+    EACH_RANK (rank, p)
+        *dc_record_plan(p, rank) = *dc_record_plan(p, &p->ranks[rank->taps[p->tap].source]);
+    for (int i = 0; p->recording && i < tap->n_parts; i++)
+        fingerprint_part(p, tap, i);
     if (is_wanted(p, p->tap) && has_finished(p)) {
         float *whole = dc_record_download(p);
         p->observer.see(p->observer.context, p->tap, whole, 0, rows);
@@ -157,6 +166,7 @@ static void add_rank(dc_pass *p, const dc_rank *rank, const dc_row_sums *sums, d
 {
     int n_rows = p->batch->tokens.n;
     for (int tap = 0; tap < p->model->taps.n; tap++) {
+        if (rank->taps[tap].source != rank->index) continue;
         bool is_copy = rank->index > 0 && rank->taps[tap].shard.replicated,
              is_output = dc_tap_is_output(p->model->taps.at[tap].kind);
         for (int i = 0; i < dc_record_rows(p, &p->model->taps.at[tap]); i++) {

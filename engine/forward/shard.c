@@ -40,8 +40,15 @@ static dc_shard kv_shard(const dc_sharding *s, int rank)
     return (dc_shard){ times(held, s->config->head_dim), times(owned, s->config->head_dim) };
 }
 
+static bool is_by_kv_head(dc_tap_kind kind)
+{
+    return kind == DC_TAP_K || kind == DC_TAP_V || kind == DC_TAP_K_NORM || kind == DC_TAP_K_ROPE ||
+           kind == DC_TAP_KV_CACHE;
+}
+
 dc_shard dc_shard_of(const dc_sharding *s, const dc_tap *tap, int rank)
 {
+    if (is_by_kv_head(tap->kind)) return kv_shard(s, rank);
     int width = dc_tap_part_width(tap);
     dc_span columns = share_of(width, DC_PANEL, rank, s->n_ranks);
     dc_shard replicated = { { 0, width }, { 0, rank == 0 ? width : 0 }, true };
@@ -50,11 +57,6 @@ dc_shard dc_shard_of(const dc_sharding *s, const dc_tap *tap, int rank)
     case DC_TAP_Q_NORM:
     case DC_TAP_Q_ROPE:
     case DC_TAP_ATTN: columns = times(dc_shard_heads(s, rank), s->config->head_dim); break;
-    case DC_TAP_K:
-    case DC_TAP_V:
-    case DC_TAP_K_NORM:
-    case DC_TAP_K_ROPE:
-    case DC_TAP_KV_CACHE: return kv_shard(s, rank);
     case DC_TAP_ATTN_OUT:
     case DC_TAP_EXPERT_OUT:
     case DC_TAP_SHARED_OUT:
@@ -85,4 +87,22 @@ int dc_shard_owner(const dc_sharding *s, const dc_tap *tap, int column)
         if (column >= owned.first && column < owned.first + owned.count) return rank;
     }
     return 0;
+}
+
+int dc_shard_kv_source(const dc_sharding *s, int rank)
+{
+    dc_span own = dc_shard_kv_heads(s, rank);
+    for (int r = 0; s->is_pooled && r < rank; r++) {
+        dc_span other = dc_shard_kv_heads(s, r);
+        if (other.first == own.first && other.count == own.count) return r;
+    }
+    return rank;
+}
+
+int dc_shard_source(const dc_sharding *s, const dc_tap *tap, int rank)
+{
+    if (is_by_kv_head(tap->kind)) return dc_shard_kv_source(s, rank);
+    /* Each rank routes for itself, since engines are known to disagree there. */
+    bool routes = tap->kind == DC_TAP_ROUTER_EXPERTS || tap->kind == DC_TAP_ROUTER_WEIGHTS;
+    return s->is_pooled && !routes && dc_shard_of(s, tap, rank).replicated ? 0 : rank;
 }

@@ -12,7 +12,7 @@ const char *const dc_isa_names[] = {
     "auto", "scalar", "avx2", "avx512", "avx512bf16", "neon", NULL
 };
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, MIN_PIECE_COST = 8192, MAX_DEFAULT_THREADS = 16 };
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, MAX_DEFAULT_THREADS = 16 };
 
 static void *cpu_alloc(dc_device *device, size_t size)
 {
@@ -44,7 +44,7 @@ static void cpu_transfer(dc_device *device, void *to, const void *from, size_t s
 
 static void cpu_wait(dc_device *device)
 {
-    /* An op is done when it returns. */
+    /* An op is done when it returns, or at the join. */
 }
 
 static void cpu_close(dc_device *device)
@@ -54,21 +54,8 @@ static void cpu_close(dc_device *device)
     dc_device_release(device, cpu->scratch.memory);
     dc_device_release(device, cpu->gathered.memory);
     free(cpu->plain_copies.at);
+    free(cpu->held.at);
     free(cpu);
-}
-
-void dc_cpu_share(dc_device *device, dc_range_fn *work, const void *context, size_t n,
-                  size_t item_cost)
-{
-    /* Several pieces a thread even out the load; a smallest size keeps them worth the hand-over. */
-    size_t worthwhile = DC_CEIL_DIV(MIN_PIECE_COST, DC_MAX(item_cost, 1));
-    size_t grain = DC_MAX(worthwhile, n / (16 * (size_t)device->n_threads));
-    if (device->n_threads == 1 || n < 2 * grain) {
-        work(context, 0, n);
-        return;
-    }
-    device->n_shared_calls++;
-    dc_pool_run(((dc_cpu *)device)->pool, work, context, n, grain);
 }
 
 /* NULL if this processor cannot run them. */
@@ -125,6 +112,7 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
                                         .download = cpu_transfer,
                                         .duplicate = cpu_transfer,
                                         .wait = cpu_wait,
+                                        .join = dc_cpu_run_held,
                                         .close = cpu_close,
                                         .open_vendor = dc_openblas_open,
                                         .vendor_matmul = dc_openblas_matmul };

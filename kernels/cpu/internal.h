@@ -10,11 +10,20 @@ typedef struct {
     float *values;
 } dc_plain_copy;
 
+/* The last step of an op, put off until the join. */
+typedef struct {
+    dc_range_fn *work;
+    _Alignas(max_align_t) char context[192];
+    size_t n, item_cost;
+    size_t grain, end_piece; /* items in a piece; the pieces of this job and those before it */
+} dc_held_job;
+
 typedef struct {
     dc_device device;
     dc_pool *pool;
     dc_buffer scratch, gathered;         /* for the length of one op */
     DC_LIST(dc_plain_copy) plain_copies; /* for OpenBLAS */
+    DC_LIST(dc_held_job) held;
 } dc_cpu;
 
 extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16, dc_ops_neon;
@@ -23,6 +32,14 @@ extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16
  * `item_cost` elements of an addition. */
 void dc_cpu_share(dc_device *device, dc_range_fn *work, const void *context, size_t n,
                   size_t item_cost);
+
+/* The same for an op's last step, which after a fork waits for those of its neighbours: many narrow
+ * shards then share the threads as one wide tensor does. `*context` is copied. */
+#define DC_CPU_FINISH(device, work, context, n, item_cost) \
+    dc_cpu_finish(device, work, context, sizeof *(context), n, item_cost)
+void dc_cpu_finish(dc_device *device, dc_range_fn *work, const void *context, size_t context_size,
+                   size_t n, size_t item_cost);
+void dc_cpu_run_held(dc_device *device);
 
 dc_status dc_openblas_open(dc_device *device, dc_error *err);
 void dc_openblas_matmul(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan);

@@ -12,7 +12,15 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* One register: a wider type would be kept in memory. */
+#if defined(__AVX512F__)
 typedef float vector __attribute__((vector_size(64)));
+#elif defined(__AVX__)
+typedef float vector __attribute__((vector_size(32)));
+#else
+typedef float vector __attribute__((vector_size(16)));
+#endif
+
 enum {
     LANES = sizeof(vector) / sizeof(float),
     CHAINS = 12,

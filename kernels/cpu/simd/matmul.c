@@ -31,11 +31,11 @@ typedef struct {
 
 typedef vec chains[TILE_ROWS][TILE_PANELS];
 
-DC_INLINE vec load_weights(const chain_input *in, int panel, int k, bool even, int format)
+DC_INLINE vec load_weights(const chain_input *in, int panel, size_t k, bool even, int format)
 {
     const char *w = in->w + panel * in->panel_size;
-    if (format == DC_FP32 || format == DC_FP16) return vec_load_as(w, (size_t)k * DC_PANEL, format);
-    vec pairs = vec_load(w + (size_t)(even ? k : k - 1) * DC_PANEL * 2);
+    if (format == DC_FP32 || format == DC_FP16) return vec_load_as(w, k * DC_PANEL, format);
+    vec pairs = vec_load(w + (even ? k : k - 1) * DC_PANEL * 2);
     return format == PAIRED ? pairs : vec_bf16_half(pairs, even);
 }
 
@@ -47,7 +47,7 @@ DC_INLINE vec link(vec x, vec w, vec chain, int format)
     return vec_fma(x, w, chain);
 }
 
-DC_INLINE void extend(chains sums, const chain_input *in, int k, bool even, int rows, int panels,
+DC_INLINE void extend(chains sums, const chain_input *in, size_t k, bool even, int rows, int panels,
                       int format)
 {
     vec w[TILE_PANELS];
@@ -56,8 +56,7 @@ DC_INLINE void extend(chains sums, const chain_input *in, int k, bool even, int 
         w[p] = load_weights(in, p, k, even, format);
     UNROLL
     for (int r = 0; r < rows; r++) {
-        vec x =
-            vec_splat(in->x[r * in->x_stride + (format == PAIRED ? (unsigned)k / 2 : (unsigned)k)]);
+        vec x = vec_splat(in->x[r * in->x_stride + (format == PAIRED ? k / 2 : k)]);
         UNROLL
         for (int p = 0; p < panels; p++)
             sums[r][p] = link(x, w[p], sums[r][p], format);
@@ -73,12 +72,12 @@ DC_INLINE void run_chains(float *out, chain_input in, int rows, int panels, int 
         for (int p = 0; p < panels; p++)
             sums[r][p] = vec_splat(0.0f);
     }
-    int k = in.begin;
-    for (; k + 1 < in.end; k += 2) {
+    size_t k = in.begin, end = in.end;
+    for (; k + 1 < end; k += 2) {
         extend(sums, &in, k, true, rows, panels, format);
         if (format != PAIRED) extend(sums, &in, k + 1, false, rows, panels, format);
     }
-    if (k < in.end) extend(sums, &in, k, true, rows, panels, format);
+    if (k < end) extend(sums, &in, k, true, rows, panels, format);
     UNROLL
     for (int r = 0; r < rows; r++) {
         UNROLL
@@ -125,7 +124,7 @@ static __attribute__((noinline)) void run_segment(tile out, const chain_input *i
 }
 
 typedef struct {
-    const dc_matmul_args *args;
+    dc_matmul_args args;
     const float *x;
     size_t x_stride;
     int format;
@@ -134,7 +133,7 @@ typedef struct {
 
 DC_INLINE void run_tile(const matmul_job *job, int row, int rows, int column, int n)
 {
-    const dc_matmul_args *a = job->args;
+    const dc_matmul_args *a = &job->args;
     size_t panel_size = a->w.stride * dc_dtype_size(a->w.dtype);
     chain_input in = { .x = job->x + row * job->x_stride,
                        .x_stride = job->x_stride,
@@ -158,7 +157,7 @@ DC_INLINE void run_tile(const matmul_job *job, int row, int rows, int column, in
 static void run_blocks(const void *context, size_t begin, size_t end)
 {
     const matmul_job *job = context;
-    const dc_matmul_args *a = job->args;
+    const dc_matmul_args *a = &job->args;
     for (size_t block = begin; block < end; block++) {
         int column = (int)(block % job->n_tile_columns) * TILE_COLUMNS;
         int first_row = (int)(block / job->n_tile_columns) * BLOCK_ROWS;
@@ -197,16 +196,31 @@ static void pair_rows(const void *context, size_t begin, size_t end)
     if (tiny) *job->has_tiny = true;
 }
 
+/* The shards of one layer have one x, so a job that is still held may have paired it already. */
+static const float *pairs_of(dc_device *device, const dc_matmul_args *a, size_t stride)
+{
+    dc_cpu *cpu = (dc_cpu *)device;
+    for (int i = 0; i < cpu->held.n; i++) {
+        const matmul_job *other = (const void *)cpu->held.at[i].context;
+        if (cpu->held.at[i].work == run_blocks && other->format == PAIRED &&
+            other->args.x == a->x && other->args.rows == a->rows && other->args.w.k == a->w.k)
+            return other->x;
+    }
+    dc_cpu_run_held(device);
+    atomic_bool has_tiny = false;
+    float *pairs = dc_buffer_reserve(device, &cpu->scratch, a->rows * stride * sizeof *pairs);
+    if (pairs)
+        dc_cpu_share(device, pair_rows, &(pairing){ a, pairs, stride, &has_tiny }, a->rows, a->w.k);
+    return has_tiny ? NULL : pairs;
+}
+
 static void pair_if_exact(dc_device *device, matmul_job *job)
 {
-    const dc_matmul_args *a = job->args;
+    const dc_matmul_args *a = &job->args;
     if (a->w.dtype != DC_BF16 || ((matrix_notes *)a->w.host)->has_tiny) return;
-    atomic_bool has_tiny = false;
     size_t stride = DC_CEIL_DIV(a->w.k, 2);
-    float *pairs = dc_buffer_reserve(device, &((dc_cpu *)device)->scratch, a->rows * stride * 4);
-    if (!pairs) return;
-    dc_cpu_share(device, pair_rows, &(pairing){ a, pairs, stride, &has_tiny }, a->rows, a->w.k);
-    if (!has_tiny) *job = (matmul_job){ a, pairs, stride, PAIRED, job->n_tile_columns };
+    const float *pairs = pairs_of(device, a, stride);
+    if (pairs) *job = (matmul_job){ *a, pairs, stride, PAIRED, job->n_tile_columns };
 }
 #endif
 
@@ -216,18 +230,19 @@ static void multiply(dc_device *device, const dc_matmul_args *a)
         SIMD(mma)(device, a);
         return;
     }
-    matmul_job job = { a, a->x, a->w.k, a->w.dtype, DC_CEIL_DIV(a->n, TILE_COLUMNS) };
+    matmul_job job = { *a, a->x, a->w.k, a->w.dtype, DC_CEIL_DIV(a->n, TILE_COLUMNS) };
 #ifdef __AVX512BF16__
     pair_if_exact(device, &job);
 #endif
     size_t n_blocks = job.n_tile_columns * DC_CEIL_DIV(a->rows, BLOCK_ROWS);
     size_t n_tiles = DC_CEIL_DIV(DC_MIN(a->rows, BLOCK_ROWS), TILE_ROWS);
-    dc_cpu_share(device, run_blocks, &job, n_blocks, n_tiles * TILE_COLUMNS * a->w.k);
+    DC_CPU_FINISH(device, run_blocks, &job, n_blocks, n_tiles * TILE_COLUMNS * a->w.k);
 }
 
 /* Each expert's rows are brought together, multiplied, and put back. */
 static void multiply_by_expert(dc_device *device, const dc_matmul_args *a)
 {
+    dc_device_join(device); /* each step needs the one before */
     size_t k = a->w.k, n = a->n;
     float *x =
         dc_buffer_reserve(device, &((dc_cpu *)device)->gathered, a->rows * (k + n) * sizeof *x);

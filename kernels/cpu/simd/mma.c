@@ -216,6 +216,7 @@ static void take_rows_apart(const void *context, size_t begin, size_t end)
 
 void SIMD(mma)(dc_device *device, const dc_matmul_args *a)
 {
+    dc_device_join(device); /* frees the scratch memory */
     size_t size = sizeof(factors) * DC_CEIL_DIV(a->w.k, STEP) * a->rows;
     mma_job job = { a, dc_buffer_reserve(device, &((dc_cpu *)device)->scratch, size),
                     DC_CEIL_DIV(a->n, DC_PANEL) };

@@ -33,9 +33,13 @@ DC_INLINE vec vec_add(vec a, vec b)
     return (vec){ _mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high) };
 }
 
+/* The matmul needs all 16 registers. The empty statement keeps GCC from moving an FMA down to the
+ * next link of its chain, which would keep its operands alive and spill the sums. */
 DC_INLINE vec vec_fma(vec a, vec b, vec c)
 {
-    return (vec){ _mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high) };
+    vec sum = { _mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high) };
+    __asm__("" : "+x"(sum.low), "+x"(sum.high));
+    return sum;
 }
 
 DC_INLINE vec vec_max(vec a, vec b)
