@@ -7,6 +7,10 @@
 # make nightly    run every shipped scenario against its golden, into reports/nightly
 # make install    under PREFIX (/usr/local) and DESTDIR; also uninstall, dist and deb
 # make bench      measure speed beside transformers
+# make fuzz       fuzz every parser for FUZZ_SECONDS (300); make fuzz-golden takes one
+# make test-threads  run the threaded kernels and the engine under ThreadSanitizer
+# make coverage   run the tests, and report the lines of C that they reach
+# make mutants    plant one-line bugs, and see that the tests find each
 # make lint       run the linters
 # make gpusim     build the GPU simulator; LD_LIBRARY_PATH=build/gpusim selects it
 # make bundle     pack all that a GPU machine without network or compiler needs
@@ -27,27 +31,28 @@ include tools/make/cuda.mk
 include tools/make/mpi.mk
 include tools/make/host.mk
 include tools/make/install.mk
+include tools/make/assurance.mk
 
 demo:
 	@tools/packages.sh install build
-	@$(SUBMAKE) all
+	+@$(SUBMAKE) all
 	@tools/demo.sh $(BUILD)/detcheck
 
 test:
 	@tools/packages.sh install build test mpi
-	@$(SUBMAKE) all check-kernels $(BUILD)/run-tests
+	+@$(SUBMAKE) all check-kernels $(BUILD)/run-tests
 	$(BUILD)/run-tests
 
 test-full:
 	@tools/packages.sh install build python clang browser
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
-	@$(SUBMAKE) all $(BUILD)/bench-sensitivity
-	@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang NVCC=
+	+@$(SUBMAKE) all $(BUILD)/bench-sensitivity
+	+@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang NVCC=
 	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q tests/full $(if $(QUICK),-m 'not slow')
 
 nightly:
 	@tools/packages.sh install build test
-	@$(SUBMAKE) all
+	+@$(SUBMAKE) all
 	$(BUILD)/detcheck run scenarios/*.yaml --out reports/nightly
 
 AARCH64 = $(abspath $(BUILD))/aarch64
@@ -62,21 +67,21 @@ test-aarch64:
 bench:
 	@tools/packages.sh install build python
 	@tools/venv.sh $(VENV) tests/full/requirements.txt tools/bench/peers.txt
-	@$(SUBMAKE) all $(BUILD)/bench-engine $(BUILD)/bench-limits
+	+@$(SUBMAKE) all $(BUILD)/bench-engine $(BUILD)/bench-limits
 	$(VENV)/bin/python tools/bench/compare.py $(BUILD)
 	$(VENV)/bin/python tools/bench/costs.py $(BUILD)
 	$(VENV)/bin/python tools/bench/diagnosis.py $(BUILD)/detcheck
 
 bundle:
 	@tools/packages.sh install build test
-	@$(SUBMAKE) $(addprefix $(BUILD)/,detcheck run-tests bench-engine bench-kernels bench-checkpoint)
+	+@$(SUBMAKE) $(addprefix $(BUILD)/,detcheck run-tests bench-engine bench-kernels bench-checkpoint)
 	@tools/bundle/pack.sh $(BUILD)
 
 lint:
 	@tools/packages.sh install build test mpi python lint
 	@tools/venv.sh $(VENV) tests/full/requirements.txt tools/lint-requirements.txt
 	@tools/lint.sh $(VENV)
-	@$(SUBMAKE) -k tidy
+	+@$(SUBMAKE) -k tidy
 
 format:
 	git ls-files -co --exclude-standard '*.c' '*.h' '*.cu' '*.cuh' | xargs clang-format -i

@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -23,12 +25,13 @@ dc_status dc_file_read(dc_text *out, const char *path, size_t max_size, dc_error
     if (!file) return fail_on(path, "read", err);
     dc_status st = DC_OK;
     char block[1 << 16];
-    size_t total = 0, n;
-    do {
+    struct stat info;
+    bool is_too_large = fstat(fileno(file), &info) == 0 && (size_t)info.st_size > max_size;
+    size_t total = is_too_large ? SIZE_MAX : 0;
+    for (size_t n = sizeof block; n == sizeof block && total <= max_size; total += n) {
         n = fread(block, 1, sizeof block, file);
         dc_text_add(out, block, n);
-        total += n;
-    } while (n == sizeof block && total <= max_size);
+    }
     if (ferror(file))
         st = fail_on(path, "read", err);
     else if (total > max_size)
@@ -53,8 +56,10 @@ dc_status dc_draft_begin(dc_draft *out, const char *path, dc_error *err)
     dc_status st = dc_path_make_folders(folder, err);
     free(folder);
     DC_TRY(st);
-    *out = (dc_draft){ NULL, path, dc_format("%s.%ld.tmp", path, (long)getpid()) };
-    out->file = fopen(out->draft_path, "wbe");
+    unsigned tag; /* a process id is not enough: containers that share a folder repeat them */
+    if (getrandom(&tag, sizeof tag, 0) != sizeof tag) return fail_on(path, "name a draft", err);
+    *out = (dc_draft){ NULL, path, dc_format("%s.%08x.tmp", path, tag) };
+    out->file = fopen(out->draft_path, "wbex");
     if (out->file) return DC_OK;
     st = fail_on(path, "write", err);
     free(out->draft_path);
@@ -88,6 +93,10 @@ dc_status dc_file_map_fd(dc_mapping *out, int fd, const char *name, dc_error *er
     if (!S_ISREG(info.st_mode)) return dc_fail(err, "%s: not a regular file", name);
     if (info.st_size == 0) return DC_OK;
     void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, fd, 0);
+    if (bytes == MAP_FAILED && errno == ENOMEM)
+        return dc_fail(
+            err, "%s: its %.1f GiB do not fit the memory that this process may map (see ulimit -v)",
+            name, (double)info.st_size / 0x1p30);
     if (bytes == MAP_FAILED) return fail_on(name, "map", err);
     *out = (dc_mapping){ bytes, (size_t)info.st_size };
     return DC_OK;
@@ -109,10 +118,15 @@ void dc_file_unmap(dc_mapping *mapping)
     *mapping = (dc_mapping){ 0 };
 }
 
-dc_status dc_file_scratch(int *fd, dc_error *err)
+static const char *scratch_root(void)
 {
     const char *folder = getenv("TMPDIR");
-    if (!folder || !*folder) folder = "/tmp";
+    return folder && *folder ? folder : "/tmp";
+}
+
+dc_status dc_file_scratch(int *fd, dc_error *err)
+{
+    const char *folder = scratch_root();
     char *path = dc_format("%s/detcheck-XXXXXX", folder);
     *fd = mkostemp(path, O_CLOEXEC);
     dc_status st = *fd < 0 ? fail_on(folder, "make a scratch file (see TMPDIR)", err) : DC_OK;
@@ -164,7 +178,8 @@ char *dc_path_stem(const char *path)
 char *dc_path_resolve(const char *folder, const char *path)
 {
     const char *home = getenv("HOME");
-    if (home && dc_starts_with(path, "~/")) return dc_format("%s%s", home, path + 1);
+    if (home && (dc_starts_with(path, "~/") || dc_streq(path, "~")))
+        return dc_format("%s%s", home, path + 1);
     if (path[0] == '/' || dc_streq(folder, ".")) return dc_strdup(path);
     return dc_format("%s%s%s", folder, dc_ends_with(folder, "/") ? "" : "/", path);
 }
@@ -177,8 +192,7 @@ char *dc_path_absolute(const char *path)
 
 dc_status dc_path_make_scratch(char **folder, dc_error *err)
 {
-    const char *root = getenv("TMPDIR");
-    *folder = dc_format("%s/detcheck-XXXXXX", root && *root ? root : "/tmp");
+    *folder = dc_format("%s/detcheck-XXXXXX", scratch_root());
     if (mkdtemp(*folder)) {
         char *relative = *folder;
         *folder = dc_path_absolute(relative);

@@ -2,8 +2,10 @@
 
 #include "base/digest.h"
 #include "base/file.h"
+#include "base/text_file.h"
 
 #include <assert.h>
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -14,10 +16,9 @@ dc_status dc_json_load(json_t **out, const char *path, size_t flags, dc_error *e
     dc_text text = { 0 };
     json_error_t cause;
     *out = NULL;
-    dc_status st = dc_file_read(&text, path, MAX_FILE_SIZE, err);
+    dc_status st = dc_text_file_read(&text, path, MAX_FILE_SIZE, err);
     if (st != DC_OK) goto done;
-    size_t bom = dc_starts_with(text.bytes, "\xef\xbb\xbf") ? 3 : 0;
-    *out = json_loadb(text.bytes + bom, text.size - bom, flags | JSON_ALLOW_NUL, &cause);
+    *out = json_loadb(text.bytes, text.size, flags | JSON_ALLOW_NUL, &cause);
     if (!*out) {
         st = dc_fail(err, "%s:%d: not valid JSON: %s", path, cause.line, cause.text);
     } else if (!json_is_object(*out)) {
@@ -135,7 +136,8 @@ long long dc_json_long(const json_t *value, const char *path)
 
 int dc_json_int(const json_t *value, const char *path)
 {
-    return (int)dc_json_long(value, path);
+    long long number = dc_json_long(value, path);
+    return (int)DC_MIN(DC_MAX(number, -INT_MAX), INT_MAX);
 }
 
 double dc_json_number(const json_t *value, const char *path)

@@ -19,7 +19,7 @@ json_t *dc_json_at(const json_t *value, const char *path);
 /* These give "", 0 or false where the value is absent or of another type. */
 DC_NONNULL const char *dc_json_string(const json_t *value, const char *path);
 long long dc_json_long(const json_t *value, const char *path);
-int dc_json_int(const json_t *value, const char *path);
+int dc_json_int(const json_t *value, const char *path); /* the nearest that fits */
 double dc_json_number(const json_t *value, const char *path);
 bool dc_json_bool(const json_t *value, const char *path);
 

@@ -69,6 +69,18 @@ void dc_text_add_code_point(dc_text *text, int code_point)
     dc_text_add(text, encoded, (size_t)utf8proc_encode_char(code_point, encoded));
 }
 
+void dc_text_add_replaced(dc_text *out, const char *text, size_t size, const char *from,
+                          const char *to)
+{
+    const char *end = text + size;
+    for (const char *at; *from && (at = memmem(text, end - text, from, strlen(from)));) {
+        dc_text_add(out, text, at - text);
+        dc_text_puts(out, to);
+        text = at + strlen(from);
+    }
+    dc_text_add(out, text, end - text);
+}
+
 /* The size of the character at `bytes`, or 0 if there is no valid one. */
 static size_t decode(int *code_point, const char *bytes, size_t size)
 {

@@ -17,6 +17,8 @@ void dc_text_add(dc_text *text, const void *bytes, size_t size);
 void dc_text_puts(dc_text *text, const char *string);
 void dc_text_printf(dc_text *text, const char *format, ...) DC_PRINTF(2, 3);
 void dc_text_add_code_point(dc_text *text, int code_point);
+void dc_text_add_replaced(dc_text *out, const char *text, size_t size, const char *from,
+                          const char *to);
 
 /* Adds the bytes, with U+FFFD in place of each sequence that is not UTF-8. */
 void dc_text_add_lossy(dc_text *text, const char *bytes, size_t size);

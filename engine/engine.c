@@ -24,7 +24,7 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     DC_TRY(dc_placement_open(&e->placement, s, err));
     p->comm = e->placement.comm;
     p->vendor_matmul = e->placement.vendor_matmul;
-    p->sharding.is_pooled = !p->numerics.tuned_ops && dc_comm_is_local(p->comm);
+    p->sharding.shares_tensors = !p->numerics.tuned_ops && dc_comm_is_local(p->comm);
     dc_rank_options load = { p->model, p->sharding, s->dtype, options->n_pages,
                              options->n_positions };
     for (int r = 0; r < s->tp; r++) {
@@ -44,7 +44,10 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     if (options->audit) e->auditor = dc_auditor_new(options->audit, p, options->n_pages);
     bool tunes =
         dc_is_tuned(p->numerics, DC_OP_MATMUL) && (s->autotune || options->tuning.imported);
-    return tunes ? dc_tune(&e->tuning, p, &options->tuning, err) : DC_OK;
+    if (tunes) DC_TRY(dc_tune(&e->tuning, p, &options->tuning, err));
+    for (int i = 0; i < e->placement.devices.n; i++)
+        e->placement.devices.at[i]->n_shared_calls = 0; /* only steps are evidence about a run */
+    return DC_OK;
 }
 
 dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_options *options,

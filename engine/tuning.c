@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "engine/forward/dispatch.h"
+#include "engine/forward/ranks.h"
 #include "kernels/mpi/share.h"
 
 enum { N_TRIES = 3, MOST_ROWS = 128 };
@@ -95,9 +95,9 @@ static dc_status tune_rank(tuner *t, dc_rank *rank, json_t *table, dc_error *err
 static dc_status check_import(const json_t *file, const json_t *own, dc_error *err)
 {
     static const char *const keys[] = { "device", "kernels", "library", "dtype" };
-    if (!dc_streq(dc_json_string(file, "detcheck"), "tuning"))
+    if (!dc_streq(dc_json_string(file, "detcheck"), "tuning") || dc_json_int(file, "format") < 1)
         return dc_fail(err, "what engine.tuning.import names is not a tuning file");
-    if (dc_json_int(file, "format") != DC_TUNING_FORMAT)
+    if (dc_json_int(file, "format") > DC_TUNING_FORMAT)
         return dc_fail(err, "the tuning file has a newer format than this detcheck reads");
     for (int i = 0; i < DC_COUNT(keys); i++)
         if (!dc_streq(dc_json_string(file, keys[i]), dc_json_string(own, keys[i])))

@@ -16,13 +16,13 @@ void dc_device_fail(dc_device *device, const char *format, ...)
 
 void dc_device_fork(dc_device *device)
 {
-    device->is_abreast = device->backend->join != NULL;
+    device->is_forked = device->backend->join != NULL;
 }
 
 void dc_device_join(dc_device *device)
 {
-    if (device->is_abreast) device->backend->join(device);
-    device->is_abreast = false;
+    if (device->is_forked) device->backend->join(device);
+    device->is_forked = false;
 }
 
 static bool is_ready(dc_device *device)

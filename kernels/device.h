@@ -56,7 +56,7 @@ struct dc_device {
     int fill_byte;
     int n_threads;       /* host threads that run kernels */
     long n_shared_calls; /* ops whose work was divided among those */
-    bool is_abreast;     /* see dc_device_fork */
+    bool is_forked;      /* see dc_device_fork */
     bool failed;
     dc_error error;
 };
@@ -83,7 +83,7 @@ dc_status dc_device_wait(dc_device *device, dc_error *err);
 void dc_device_close(dc_device *device); /* accepts NULL; release its memory first */
 
 /* Promises that no op touches what another writes, until the next join, so that they may run side
- * by side. Every call below that waits, moves bytes or releases memory joins first. */
+ * by side. Every call that waits, moves bytes or releases memory joins first. */
 void dc_device_fork(dc_device *device);
 void dc_device_join(dc_device *device);
 

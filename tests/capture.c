@@ -71,6 +71,7 @@ capture *run_workload(const dc_model *model, const workload *w)
     c->tokens = sequences[0]->tokens;
     sequences[0]->logits_digest = NULL;
     sequences[0]->tokens = (dc_ints){ 0 };
+    c->n_shared_calls = dc_engine_placement(c->engine)->devices.at[0]->n_shared_calls;
     dc_engine_free(c->engine);
     for (int i = 0; i < MAX_CAPTURED_PROMPTS; i++)
         dc_sequence_free(sequences[i]);

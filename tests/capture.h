@@ -23,6 +23,7 @@ typedef struct {
     dc_hash logits; /* of the first prompt */
     float **rows;   /* [position][tap], NULL where there is none */
     int n_positions, max_batch;
+    long n_shared_calls;
 } capture;
 
 dc_model *open_model(const char *source);

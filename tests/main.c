@@ -1,20 +1,23 @@
 #include "tests/sandbox.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MAX_PROCESSES = 4 };
+/* Tests are dealt into shares, and each share runs in a process on one core: engines on two cores
+ * would mostly wait for each other's threads. Many tests sleep, so a core takes two at a time. */
+enum { MAX_CORES = 8, PER_CORE = 2, N_SHARES = 47 };
 
-static int process, n_processes, n_dealt, n_skipped_in_suite;
+static int share, n_dealt, n_skipped_in_suite;
 static const char *why_skipped;
 
 void add_tests(TCase *tests, const TTest *test, int first, int end)
 {
     for (int i = first; i < end; i++)
-        if (n_dealt++ % n_processes == process) tcase_add_loop_test(tests, test, i, i + 1);
+        if (n_dealt++ % N_SHARES == share) tcase_add_loop_test(tests, test, i, i + 1);
 }
 
 void skip(int n_tests, const char *why)
@@ -40,7 +43,7 @@ static int add_suite(SRunner *runner, const char *name, void (*fill)(TCase *))
     tcase_add_checked_fixture(tests, enter_sandbox, leave_sandbox);
     n_skipped_in_suite = 0;
     fill(tests);
-    if (n_skipped_in_suite && process == 0)
+    if (n_skipped_in_suite && share == 0)
         printf("Skipping %d of the suite '%s': %s\n", n_skipped_in_suite, name, why_skipped);
     suite_add_tcase(suite, tests);
     srunner_add_suite(runner, suite);
@@ -68,22 +71,50 @@ static tally run_share(void)
     return t;
 }
 
+static pid_t start_share(tally *out, int core)
+{
+    *out = (tally){ 1, 1 }; /* unless it reports */
+    pid_t pid = fork();
+    if (pid != 0) return pid;
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(core, &one);
+    sched_setaffinity(0, sizeof one, &one);
+    *out = run_share();
+    exit(EXIT_SUCCESS);
+}
+
+/* Returns how many did not end well. */
+static int run_shares(tally *shares)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+    struct {
+        int core;
+        pid_t pid;
+    } slots[MAX_CORES * PER_CORE];
+    int n_slots = 0, n_lost = 0, status;
+    for (int core = 0; core < CPU_SETSIZE && n_slots < DC_COUNT(slots); core++)
+        for (int i = 0; i < PER_CORE && CPU_ISSET(core, &allowed); i++, n_slots++, share++) {
+            slots[n_slots].core = core;
+            slots[n_slots].pid = start_share(&shares[share], core);
+        }
+    for (pid_t pid; (pid = wait(&status)) > 0; n_lost += status != 0)
+        for (int i = 0; i < n_slots && share < N_SHARES; i++)
+            if (slots[i].pid == pid) {
+                slots[i].pid = start_share(&shares[share], slots[i].core);
+                share++;
+            }
+    return n_lost;
+}
+
 int main(void)
 {
-    n_processes = (int)DC_MIN(sysconf(_SC_NPROCESSORS_ONLN), MAX_PROCESSES);
-    tally *shares = mmap(NULL, sizeof(tally[MAX_PROCESSES]), PROT_READ | PROT_WRITE,
+    tally *shares = mmap(NULL, sizeof(tally[N_SHARES]), PROT_READ | PROT_WRITE,
                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shares == MAP_FAILED) return EXIT_FAILURE;
-    for (process = 0; process < n_processes; process++) {
-        shares[process] = (tally){ 1, 1 }; /* unless it reports */
-        if (fork() != 0) continue;
-        shares[process] = run_share();
-        return EXIT_SUCCESS;
-    }
-    tally all = { 0 };
-    for (int status; wait(&status) > 0;)
-        all.n_failed += status != 0;
-    for (int i = 0; i < n_processes; i++)
+    tally all = { .n_failed = run_shares(shares) };
+    for (int i = 0; i < N_SHARES; i++)
         all = (tally){ all.n_run + shares[i].n_run, all.n_failed + shares[i].n_failed,
                        shares[i].n_skipped };
     printf("%d passed, %d failed, %d skipped\n", all.n_run - all.n_failed, all.n_failed,

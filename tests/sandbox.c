@@ -90,9 +90,10 @@ json_t *read_json(const char *path)
     return kept_json(json);
 }
 
-pid_t start_detcheck(const char *arguments)
+static pid_t start_after(const char *setup, const char *arguments)
 {
-    const char *line = FORMAT("exec '%s' %s >stdout 2>stderr", in_build("detcheck"), arguments);
+    const char *line =
+        FORMAT("%s && exec '%s' >stdout 2>stderr %s", setup, in_build("detcheck"), arguments);
     unlink("out/result.json");
     pid_t pid = fork();
     if (pid == 0) {
@@ -101,6 +102,16 @@ pid_t start_detcheck(const char *arguments)
     }
     ck_assert_int_gt(pid, 0);
     return pid;
+}
+
+pid_t start_detcheck(const char *arguments)
+{
+    return start_after("true", arguments);
+}
+
+command detcheck_after(const char *setup, const char *arguments)
+{
+    return finish_detcheck(start_after(setup, arguments));
 }
 
 command finish_detcheck(pid_t pid)

@@ -34,6 +34,7 @@ typedef struct {
 pid_t start_detcheck(const char *arguments);
 command finish_detcheck(pid_t pid);
 command detcheck(const char *arguments);
+command detcheck_after(const char *setup, const char *arguments); /* such as a ulimit */
 
 /* These write s.yaml and run it with --out out: up to a finding's class, and all the way. */
 command run_scenario(const char *yaml, const char *arguments);
@@ -48,6 +49,7 @@ int count(const json_t *value, const char *list);
 
 /* The start of most scenarios. */
 #define TINY "model: builtin:tiny-llama\n"
+#define AGAIN "vary: {restarts: 2}\n"
 #define SHORT TINY "prompts: [Hello there]\ngenerate: {max_tokens: 4}\n"
 
 /* Saves a builtin as a checkpoint folder, in one file or in `n_files` with an index. */

@@ -25,6 +25,12 @@
     X(serving)        \
     X(tuning)         \
     X(shards)         \
+    X(threads)        \
+    X(limits)         \
+    X(formats)        \
+    X(false_pass)     \
+    X(disk)           \
+    X(spelling)       \
     X(input)          \
     X(golden)         \
     X(process)        \
@@ -40,7 +46,7 @@
 #define DECLARE_SUITE(name) void name##_suite(TCase *tests);
 EACH_SUITE(DECLARE_SUITE)
 
-/* Tests for _i in [first, end). They are dealt out among as many processes as there are cores. */
+/* Tests for _i in [first, end). They are dealt out among several processes. */
 void add_tests(TCase *tests, const TTest *test, int first, int end);
 
 #define ADD(test) add_tests(tests, test, 0, 1)

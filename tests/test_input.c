@@ -1,8 +1,5 @@
-/* What people write: mistakes get one message, and harmless variety gets the same result. */
-#include "base/file.h"
+/* Mistakes in a scenario or on the command line get one message. */
 #include "tests/sandbox.h"
-
-#define AGAIN "vary: {restarts: 2}\n"
 
 static const struct {
     const char *yaml, *arguments, *message;
@@ -95,121 +92,7 @@ START_TEST(a_mistake_gets_one_message_and_no_report)
 }
 END_TEST
 
-START_TEST(an_alias_bomb_is_refused)
-{
-    dc_text yaml = { 0 };
-    dc_text_puts(&yaml, TINY "prompts:\n  - &a0 [x, x]\n");
-    for (int i = 1; i < 60; i++)
-        dc_text_printf(&yaml, "  - &a%d [*a%d, *a%d]\n", i, i - 1, i - 1);
-    command c = run_scenario(kept(yaml.bytes), "");
-    EXITS(c, 2);
-    CONTAINS(c.err, "more than 4000000 values");
-}
-END_TEST
-
-static const char *prompt_ids(command c)
-{
-    EXITS(c, 0);
-    json_t *all = kept_json(json_array());
-    for (int i = 0; i < count(c.result, "prompts"); i++)
-        json_array_append(all,
-                          dc_json_at(item(item(c.result, "runs", 0), "requests", i), "prompt_ids"));
-    return kept(json_dumps(all, JSON_COMPACT));
-}
-
-#define BYTES(text) text, sizeof(text) - 1
-
-/* Each holds the prompts "hi" and "42". */
-static const struct {
-    const char *name, *bytes;
-    size_t size;
-} files[] = {
-    { "p.txt", BYTES("hi\n42") },
-    { "p.TXT", BYTES("\xef\xbb\xbfhi\r\n\r\n42\r\n") },
-    { "p.txt", BYTES("\xff\xfeh\0i\0\n\0"
-                     "4\0"
-                     "2\0") },
-    { "p.jsonl", BYTES("{\"prompt\": \"hi\", \"id\": 7}\n\n{\"input_ids\": [52, 50]}\n") },
-    { "p.jsonl", BYTES("\"hi\"\n[52, 50]") },
-    { "p.json", BYTES("[{\"text\": \"hi\"}, \"42\"]") },
-    { "p.csv", BYTES("104, 105,\n52,50\n") },
-    { "p.csv", BYTES("first;second\r\n104;105\r\n;\r\n52.0;50.0\r\n") },
-    { "with space.tsv", BYTES("104\t105\n\"[52, 50]\"") },
-};
-
-START_TEST(prompt_files_are_read_as_people_save_them)
-{
-    OK(dc_file_write(FORMAT("in/%s", files[_i].name), files[_i].bytes, files[_i].size, &err));
-    write_file("in/s.yaml", FORMAT(TINY "prompts: {file: %s}\ngenerate: {max_tokens: 1}\n" AGAIN,
-                                   files[_i].name));
-    ck_assert_str_eq(prompt_ids(detcheck("run in/s.yaml --out out")), "[[104,105],[52,50]]");
-}
-END_TEST
-
-static const struct {
-    const char *name, *text, *message;
-} bad_files[] = {
-    { "p.csv", "1,2\n3,x\n", "p.csv:2: a token id must be" },
-    { "p.csv", "1,0;2,0\n", "p.csv:1: commas are mixed with another separator" },
-    { "p.csv", "n/a,2,3\n4,5\n", "p.csv:1: a token id must be" },
-    { "p.csv", "1,2\n3,,4\n", "p.csv:2: a cell before the row's last id is empty" },
-    { "p.csv", "only,a,heading\n", "p.csv: the file holds no prompt" },
-    { "p.jsonl", "\"a\"\n{\"prompt\": }\n", "p.jsonl:2: not valid JSON" },
-    { "p.jsonl", "{\"question\": \"a\"}\n", "p.jsonl:1: prompt 0 must be a text" },
-    { "p.xlsx", "a", "must end in .txt" },
-};
-
-START_TEST(a_bad_prompt_file_is_named_with_its_line)
-{
-    write_file(bad_files[_i].name, bad_files[_i].text);
-    command c = run_scenario(FORMAT(TINY "prompts: [{file: %s}]\n" AGAIN, bad_files[_i].name), "");
-    EXITS(c, 2);
-    CONTAINS(c.err, bad_files[_i].message);
-}
-END_TEST
-
-START_TEST(prompts_that_look_like_other_types_are_text)
-{
-    command c = run_scenario(TINY "prompts: [007, no, null, 1e3]\n" AGAIN, "");
-    ck_assert_str_eq(prompt_ids(c), "[[48,48,55],[110,111],[110,117,108,108],[49,101,51]]");
-}
-END_TEST
-
-START_TEST(anchors_are_shared_but_a_set_changes_one_place)
-{
-    command c =
-        diagnose_scenario(TINY "generate: &g {max_tokens: 2}\n"
-                               "prompts: [a, {text: b, generate: *g}, {text: c, generate: {<<: "
-                               "*g, max_tokens: 3}}]\n" AGAIN,
-                          "--set generate.max_tokens=5");
-    EXITS(c, 0);
-    static const int wanted[] = { 5, 2, 3 };
-    for (int i = 0; i < 3; i++)
-        ck_assert_int_eq(count(item(item(c.result, "runs", 0), "requests", i), "output_ids"),
-                         wanted[i]);
-    ck_assert_str_eq(dc_json_string(c.result, "command"),
-                     "detcheck run s.yaml --set generate.max_tokens=5");
-}
-END_TEST
-
-START_TEST(random_prompts_share_the_prefix_that_they_are_given)
-{
-    command c = run_scenario(
-        TINY "prompts: [{random: {length: 9, seed: 3, count: 2, shared_prefix: 6}}]\n" AGAIN, "");
-    const json_t *a = item(item(c.result, "runs", 0), "requests", 0),
-                 *b = item(item(c.result, "runs", 0), "requests", 1);
-    for (int i = 0; i < 9; i++)
-        ck_assert_int_eq(json_equal(item(a, "prompt_ids", i), item(b, "prompt_ids", i)), i < 6);
-}
-END_TEST
-
 void input_suite(TCase *tests)
 {
     ADD_TABLE(a_mistake_gets_one_message_and_no_report, mistakes);
-    ADD(an_alias_bomb_is_refused);
-    ADD_TABLE(prompt_files_are_read_as_people_save_them, files);
-    ADD_TABLE(a_bad_prompt_file_is_named_with_its_line, bad_files);
-    ADD(prompts_that_look_like_other_types_are_text);
-    ADD(anchors_are_shared_but_a_set_changes_one_place);
-    ADD(random_prompts_share_the_prefix_that_they_are_given);
 }

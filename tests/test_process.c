@@ -60,10 +60,13 @@ static const struct {
     { SIGSTOP, true, "--set engine.timeout=5", "finished no step in 5 s" },
     { SIGINT, false, "", "interrupted" },
     { SIGTERM, false, "", "interrupted" },
+    { SIGHUP, false, "", "interrupted" },
+    { SIGILL, true, "", "the engine died of signal 4" },
 };
 
 START_TEST(a_lost_run_is_an_error_and_finished_ones_are_kept)
 {
+    signal(SIGHUP, SIG_DFL); /* should the tests run under nohup */
     write_file("s.yaml", SLOW_SECOND_RUN);
     pid_t parent = start_detcheck(FORMAT("run s.yaml --out out %s", mishaps[_i].arguments));
     pid_t worker = await_worker(parent, "\"max_tokens\":2000");
@@ -91,13 +94,62 @@ START_TEST(a_worker_does_not_outlive_a_killed_parent)
 }
 END_TEST
 
-START_TEST(a_report_that_cannot_be_saved_is_an_error_but_is_still_shown)
+static json_t *result_so_far(void)
 {
-    write_file("out", "a file in the way");
-    command c = run_scenario(SHORT "vary: {restarts: 2}\n", "");
-    EXITS(c, 2);
-    CONTAINS(c.out, "identical");
-    CONTAINS(c.err, "out: cannot make the folder");
+    json_t *result;
+    dc_json_load(&result, "out/result.json", 0, &(dc_error){ "" });
+    return kept_json(result);
+}
+
+START_TEST(a_killed_check_leaves_its_finished_runs_and_no_pass)
+{
+    EXITS(run_scenario(SHORT AGAIN, ""), 0);
+    write_file("s.yaml", SLOW_SECOND_RUN);
+    pid_t parent = start_detcheck("run s.yaml --out out");
+    kill(await_worker(parent, "\"max_tokens\":2000"), SIGSTOP);
+    CONTAINS(read_file("out/junit.xml"), "the check did not finish");
+    while (count(result_so_far(), "runs") < 2)
+        usleep(50000);
+    kill(parent, SIGKILL);
+    command c = finish_detcheck(parent);
+    ck_assert_str_eq(dc_json_string(c.result, "verdict"), "error");
+    ck_assert_int_eq(count(item(c.result, "runs", 0), "requests"), 400);
+    EXITS(detcheck("report out --out again"), 2);
+}
+END_TEST
+
+/* The delays sweep over a whole check, however fast the machine is: the loop ends once the signal
+ * comes too late. Orphans become this process's children, so the last wait would hang on one. */
+START_TEST(a_signal_at_any_moment_leaves_whole_files_and_no_child)
+{
+    ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+    write_file("s.yaml", SHORT AGAIN "golden: g.json\n");
+    EXITS(detcheck("run s.yaml --out out --update-golden"), 0);
+    const char *golden = read_file("g.json");
+    int n_stopped = 0;
+    for (int delay = 2000;; delay += delay / 6, n_stopped++) {
+        pid_t parent = start_detcheck("run s.yaml --out out --update-golden");
+        usleep(delay);
+        kill(parent, _i ? SIGKILL : SIGINT);
+        command c = finish_detcheck(parent); /* which parses any result */
+        while (wait(NULL) > 0)
+            continue;
+        ck_assert(dc_streq(read_file("g.json"), golden));
+        if (c.status != 0) continue;
+        ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "updated");
+        break;
+    }
+    ck_assert_int_gt(n_stopped, 0);
+}
+END_TEST
+
+START_TEST(a_process_that_leaves_its_group_is_ended_too)
+{
+    write_file("stray.sh", "echo $$ >pid.new; mv pid.new pid; exec sleep 600");
+    write_file("engine.sh", "rm -f pid; setsid sh stray.sh & until test -f pid; do sleep 0.01; "
+                            "done; echo '{\"text\": \"a\"}' >$2");
+    EXITS(run_scenario("command: [sh, engine.sh, '${in}', '${out}']\nprompts: [a]\n" AGAIN, ""), 0);
+    ck_assert_int_ne(kill((pid_t)strtol(read_file("pid"), NULL, 10), 0), 0);
 }
 END_TEST
 
@@ -133,6 +185,8 @@ void process_suite(TCase *tests)
 {
     ADD_TABLE(a_lost_run_is_an_error_and_finished_ones_are_kept, mishaps);
     ADD(a_worker_does_not_outlive_a_killed_parent);
-    ADD(a_report_that_cannot_be_saved_is_an_error_but_is_still_shown);
+    ADD(a_killed_check_leaves_its_finished_runs_and_no_pass);
+    ADD_LOOP(a_signal_at_any_moment_leaves_whole_files_and_no_child, 2);
+    ADD(a_process_that_leaves_its_group_is_ended_too);
     ADD(an_axis_is_not_blamed_and_no_golden_is_written_if_the_baseline_cannot_repeat_itself);
 }

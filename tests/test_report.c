@@ -399,17 +399,6 @@ START_TEST(a_run_of_several_scenarios_has_an_index)
 }
 END_TEST
 
-/* The file was written by a release. It is never written again. */
-START_TEST(a_result_of_format_1_opens_whole)
-{
-    const char *path = in_project("tests/formats/result-1.json");
-    EXITS(detcheck(FORMAT("report %s --out out", path)), 0);
-    json_t *stored = read_json(path);
-    ck_assert(json_equal(read_json("out/result.json"), stored));
-    CONTAINS(read_file("out/report.html"), dc_json_string(item(stored, "findings", 0), "tensor"));
-}
-END_TEST
-
 void report_suite(TCase *tests)
 {
     ADD_TABLE(junit_agrees_with_the_exit_status, outcomes);
@@ -424,7 +413,6 @@ void report_suite(TCase *tests)
     ADD_TABLE(a_history_that_cannot_be_read_is_left_alone, bad_histories);
     ADD(writers_side_by_side_lose_nothing);
     ADD(a_run_of_several_scenarios_has_an_index);
-    ADD(a_result_of_format_1_opens_whole);
     ADD(names_in_a_result_reach_no_other_file);
     ADD_TABLE(bad_input_is_an_error_and_writes_nothing, misuses);
 }

@@ -123,6 +123,8 @@ START_TEST(overlap_counts_work_and_not_waiting)
     ck_assert_int_eq(dc_overlap(&(dc_timings){ queued, 3 }), 1);
     ck_assert_int_eq(dc_overlap(&(dc_timings){ together, 3 }), 3);
     ck_assert_int_eq(dc_overlap(&(dc_timings){ overtaken, 2 }), 2);
+    together[1].is_seen_late = together[2].is_seen_late = true;
+    ck_assert_int_eq(dc_overlap(&(dc_timings){ together, 3 }), 1);
 }
 END_TEST
 

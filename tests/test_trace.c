@@ -178,6 +178,26 @@ START_TEST(a_nan_or_another_choice_is_not_rounding)
 }
 END_TEST
 
+/* The other side keeps its tokens and its first tap. */
+START_TEST(a_bug_is_found_at_a_tap_that_only_one_side_has)
+{
+    trace("a", "tiny-llama", "--set 'engine.faults=[{batch-rope: 4}]'");
+    dc_trace t;
+    OK(dc_trace_open(&t, "a/0000.safetensors", &err));
+    dc_stored_tensor tensors[] = {
+        { "tokens", "I32", 1, { t.tokens.n }, t.tokens.at, t.tokens.n * sizeof(int) },
+        *t.taps.at[0].rows
+    };
+    dc_text file = { 0 };
+    dc_safetensors_encode(&file, tensors, 2, t.file.metadata);
+    dc_trace_close(&t);
+    OK(dc_file_write("b.safetensors", kept(file.bytes), file.size, &err));
+    command c = diff("a/0000.safetensors b.safetensors --model builtin:tiny-llama");
+    EXITS(c, 1);
+    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "tensor"), "layers.0.q_rope");
+}
+END_TEST
+
 START_TEST(a_reference_with_gaps_is_no_pass)
 {
     write_file("r.jsonl", "{\"output_ids\": [1, 2, 3], \"logprobs\": [null, -9999, -1]}\n");
@@ -264,6 +284,7 @@ void trace_suite(TCase *tests)
     ADD_TABLE(the_usual_causes_get_a_hint, distortions);
     ADD_TABLE(what_cannot_be_compared_is_an_error, refusals);
     ADD(a_nan_or_another_choice_is_not_rounding);
+    ADD(a_bug_is_found_at_a_tap_that_only_one_side_has);
     ADD(a_reference_with_gaps_is_no_pass);
     ADD(two_results_are_compared_run_by_run);
     ADD(a_scenario_is_held_to_reference_traces_on_their_own_tokens);

@@ -1,7 +1,7 @@
 #include "engine/audit/auditor.h"
 
 #include "engine/audit/hearing.h"
-#include "engine/forward/dispatch.h"
+#include "engine/forward/ranks.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "engine/audit/choice.h"
 
-#include "engine/forward/dispatch.h"
+#include "engine/forward/ranks.h"
 
 #define EACH_ROW(row, h) \
     for (const dc_audited_row *row = (h)->rows; row < (h)->rows + (h)->n_rows; row++)

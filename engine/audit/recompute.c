@@ -96,7 +96,7 @@ static dc_turn turn_of(const dc_rope *rope, int pair, int position)
         double blend = (rope->original_context * plain / (2 * M_PI) - rope->low_factor) / band;
         blend = fmin(fmax(blend, 0), 1);
         frequency = (1 - blend) * plain / rope->factor + blend * plain;
-        error *= 1 + rope->high_factor / band;
+        if (band > 0) error *= 1 + rope->high_factor / band;
     }
     return (dc_turn){ cos(position * frequency), sin(position * frequency),
                       position * error + 0x1p-24 };

@@ -1,6 +1,6 @@
 #include "engine/audit/views.h"
 
-#include "engine/forward/dispatch.h"
+#include "engine/forward/ranks.h"
 #include "engine/forward/record.h"
 
 #include <string.h>

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -74,7 +75,7 @@ static size_t read_header(char *bytes, size_t size, size_t count, void *context)
     line[strcspn(line, "\r\n")] = '\0';
     const char *value = strchr(line, ' ');
     if (value && dc_starts_with(line, "HTTP/"))
-        *reply = (head_reply){ .file.status = strtol(value, NULL, 10) };
+        *reply = (head_reply){ .file.status = strtol(value, NULL, 10), .file.size = -1 };
     if ((value = value_of(line, "x-repo-commit")))
         snprintf(file->commit, sizeof file->commit, "%s", value);
     if ((value = value_of(line, "x-error-code")))
@@ -89,7 +90,8 @@ static size_t read_header(char *bytes, size_t size, size_t count, void *context)
     if (value || (!reply->has_linked_etag && (value = value_of(line, "etag"))))
         snprintf(file->etag, sizeof file->etag, "%s", value);
     if ((value = value_of(line, "x-linked-size"))) reply->has_linked_size = true;
-    if (value || (!reply->has_linked_size && (value = value_of(line, "content-length"))))
+    if (value || (!reply->has_linked_size && file->status == 200 &&
+                  (value = value_of(line, "content-length"))))
         file->size = strtoll(value, NULL, 10);
     free(line);
     return size * count;
@@ -200,14 +202,17 @@ dc_status dc_download_file(const char *path, const char *url, const char *token,
                            const dc_remote_file *remote, const dc_progress *progress, dc_error *err)
 {
     char *partial = dc_format("%s.incomplete", path);
-    transfer t = { .expected = remote->size, .progress = progress };
-    t.label =
-        dc_format("downloading %s (%.0f MB)", strrchr(url, '/') + 1, (double)remote->size / 1e6);
+    transfer t = { .expected = remote->size < 0 ? LLONG_MAX : remote->size, .progress = progress };
+    const char *name = strrchr(url, '/') + 1;
+    t.label = remote->size < 0
+                  ? dc_format("downloading %s", name)
+                  : dc_format("downloading %s (%.0f MB)", name, (double)remote->size / 1e6);
     t.fd = open(partial, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (t.fd < 0) t.write_errno = errno;
 
     dc_status st = DC_ERROR;
     for (int n_tries = 0; st != DC_OK && n_tries < MAX_TRIES && !t.write_errno; n_tries++) {
+        if (remote->size < 0 && ftruncate(t.fd, 0) != 0) t.write_errno = errno; /* cannot resume */
         t.size = lseek(t.fd, 0, SEEK_END);
         if (t.size < t.expected && get_the_rest(&t, url, token, err) != DC_OK) continue;
         st = verify(partial, remote->etag, err);

@@ -11,7 +11,7 @@ typedef struct {
     long status;     /* of HTTP */
     char commit[48]; /* these three are the hub's own word, never its CDN's */
     char etag[72];
-    long long size;
+    long long size; /* or -1 if the hub does not say */
     char error_code[48];
 } dc_remote_file;
 

@@ -140,6 +140,10 @@ static dc_status fetch_blob(repository *repo, const char *url, const dc_remote_f
     DC_TRY(dc_path_make_folders(repo->locks, err));
     int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     dc_status st = DC_OK;
+    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0)
+        dc_progress_say(repo->progress,
+                        keep(repo, dc_format("waiting for another process that downloads %s",
+                                             strrchr(url, '/') + 1)));
     if (lock < 0 || flock(lock, LOCK_EX) != 0)
         st = dc_fail(err, "%s: cannot lock: %s", lock_path, strerror(errno));
     else if (!dc_path_exists(blob))
@@ -159,7 +163,7 @@ static dc_status fetch_file(repository *repo, const char *file, dc_error *err)
         return dc_fail(err, "%s: %s", url, err->message);
     if (remote.status == 404) {
         if (dc_streq(remote.error_code, "EntryNotFound"))
-            DC_TRY(dc_file_write(absence, "", 0, err));
+            dc_file_write(absence, "", 0, err); /* saves a request; the cache may be read-only */
         dc_error_set(err, "%s has no %s", repo->id, file);
         return DC_NOT_FOUND;
     }

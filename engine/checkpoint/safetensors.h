@@ -1,5 +1,5 @@
-/* safetensors.h: reads the safetensors format by mmap. A file that opens has been checked whole:
- * every tensor's size fits its shape, and the tensors cover the data exactly. */
+/* safetensors.h: writes the safetensors format, and reads it by mmap. A file that opens has been
+ * checked whole: every tensor's size fits its shape, and the tensors cover the data exactly. */
 #ifndef DC_SAFETENSORS_H
 #define DC_SAFETENSORS_H
 

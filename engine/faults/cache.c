@@ -36,6 +36,7 @@ void dc_faulty_kv_write(dc_device *device, const dc_kv_write_args *args)
     int *moved = dc_device_clone(device, slots, (args->rows + 1) * sizeof *slots);
     dc_kv_write_args call = *args;
     call.slots = moved;
+    dc_device_join(device); /* the two writes may go to one slot */
     if (!device->failed) d->sound->kv_write(device, &call);
     if (!device->failed && is_padded && dc_is_planted(f, DC_PADDING_WRITE)) {
         call.slots += args->rows;

@@ -34,18 +34,6 @@ static inputs inputs_of(const dc_pass *p, const dc_rank *rank)
                      .paging = { at + rows, at + 3 * rows, at + 4 * rows + p->batch->outputs.n } };
 }
 
-bool dc_dispatch_enlist(const dc_pass *p, const dc_rank *rank)
-{
-    if (p->comm->own.count > 1) dc_device_fork(rank->device);
-    return rank->taps[p->tap].source == rank->index;
-}
-
-void dc_dispatch_join(const dc_pass *p)
-{
-    EACH_RANK (rank, p)
-        dc_device_join(rank->device);
-}
-
 /* Moves on to the model's next tap, makes room for it on every rank, and returns its rows. */
 static int begin(dc_pass *p, dc_tap_kind kind)
 {
@@ -86,14 +74,14 @@ static void gather(float **wholes, dc_pass *p, dc_tap_kind kind, int n_receivers
         shards[r] = shard(rank, kind);
         columns[r] = rank->taps[p->latest[kind]].shard.held;
         wholes[r] = is_whole ? shards[r] : NULL;
-        if (!is_whole && r < (p->sharding.is_pooled ? 1 : n_receivers) && rank->device)
+        if (!is_whole && r < (p->sharding.shares_tensors ? 1 : n_receivers) && rank->device)
             wholes[r] = dc_buffer_reserve(rank->device, &rank->wholes[kind],
                                           sizeof(float) * rows * tap->width);
     }
     if (is_whole) return;
     p->comm->calls->all_gather(p->comm, wholes, shards, columns, rows * tap->n_parts,
                                dc_tap_part_width(tap));
-    for (int r = 1; p->sharding.is_pooled && r < n_receivers; r++)
+    for (int r = 1; p->sharding.shares_tensors && r < n_receivers; r++)
         wholes[r] = wholes[0];
 }
 
@@ -207,7 +195,7 @@ dc_tap_kind dc_dispatch_cache(dc_pass *p, dc_tap_kind k, dc_tap_kind v)
     EACH_MAKER (rank, p)
         DC_RUN(rank->device, kv_write, .kv = rank->kv[layer], .k = shard(rank, k),
                .v = shard(rank, v), .slots = inputs_of(p, rank).slots, .rows = rows);
-    dc_dispatch_join(p);
+    dc_ranks_join(p);
     if (p->recording)
         EACH_MAKER (rank, p)
             DC_RUN(rank->device, kv_read, .out = shard(rank, DC_TAP_KV_CACHE),

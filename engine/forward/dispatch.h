@@ -4,22 +4,7 @@
 #ifndef DC_DISPATCH_H
 #define DC_DISPATCH_H
 
-#include "engine/forward/pass.h"
-
-/* Those that this process computes; and with those of other processes too. */
-#define EACH_RANK(rank, pass)                                     \
-    for (dc_rank *rank = (pass)->ranks + (pass)->comm->own.first; \
-         rank < (pass)->ranks + (pass)->comm->own.first + (pass)->comm->own.count; rank++)
-#define EACH_RANK_ANYWHERE(rank, pass) \
-    for (dc_rank *rank = (pass)->ranks; rank < (pass)->ranks + (pass)->sharding.n_ranks; rank++)
-
-/* Those of EACH_RANK that compute the current tap themselves. Their ops may run side by side, until
- * the tap is recorded. */
-#define EACH_MAKER(rank, pass) \
-    EACH_RANK (rank, pass)     \
-        if (dc_dispatch_enlist(pass, rank))
-bool dc_dispatch_enlist(const dc_pass *p, const dc_rank *rank);
-void dc_dispatch_join(const dc_pass *p);
+#include "engine/forward/ranks.h"
 
 void dc_dispatch_inputs(dc_pass *p); /* uploads the batch */
 

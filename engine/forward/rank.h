@@ -46,8 +46,8 @@ typedef struct {
     int n_pages, n_positions;
 } dc_rank_options;
 
-/* `neighbours` are ranks 0 to index - 1, if they are on the same device, or NULL. They outlive this
- * one. */
+/* `neighbours` are ranks 0 to index - 1, if they are on the same device, or NULL. It borrows from
+ * them. */
 void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbours,
                   const dc_rank_options *options);
 /* All that is known of another process's rank: its shards, and the shape of its cache. */

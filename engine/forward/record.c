@@ -1,6 +1,6 @@
 #include "engine/forward/record.h"
 
-#include "engine/forward/dispatch.h"
+#include "engine/forward/ranks.h"
 #include "kernels/fingerprint.h"
 
 #include <string.h>
@@ -123,14 +123,14 @@ static void fingerprint_part(dc_pass *p, const dc_tap *tap, int index)
                .keys = rank->tables.fingerprint_keys + part.columns.first,
                .rows = dc_record_rows(p, tap), .width = part.columns.count, .stride = part.stride);
     }
-    dc_dispatch_join(p);
+    dc_ranks_join(p);
 }
 
 dc_tap_kind dc_record_tap(dc_pass *p)
 {
     const dc_tap *tap = &p->model->taps.at[p->tap];
     int rows = dc_record_rows(p, tap);
-    dc_dispatch_join(p);
+    dc_ranks_join(p);
     EACH_RANK (rank, p)
         *dc_record_plan(p, rank) = *dc_record_plan(p, &p->ranks[rank->taps[p->tap].source]);
     for (int i = 0; p->recording && i < tap->n_parts; i++)

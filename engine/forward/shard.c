@@ -92,7 +92,7 @@ int dc_shard_owner(const dc_sharding *s, const dc_tap *tap, int column)
 int dc_shard_kv_source(const dc_sharding *s, int rank)
 {
     dc_span own = dc_shard_kv_heads(s, rank);
-    for (int r = 0; s->is_pooled && r < rank; r++) {
+    for (int r = 0; s->shares_tensors && r < rank; r++) {
         dc_span other = dc_shard_kv_heads(s, r);
         if (other.first == own.first && other.count == own.count) return r;
     }
@@ -104,5 +104,5 @@ int dc_shard_source(const dc_sharding *s, const dc_tap *tap, int rank)
     if (is_by_kv_head(tap->kind)) return dc_shard_kv_source(s, rank);
     /* Each rank routes for itself, since engines are known to disagree there. */
     bool routes = tap->kind == DC_TAP_ROUTER_EXPERTS || tap->kind == DC_TAP_ROUTER_WEIGHTS;
-    return s->is_pooled && !routes && dc_shard_of(s, tap, rank).replicated ? 0 : rank;
+    return s->shares_tensors && !routes && dc_shard_of(s, tap, rank).replicated ? 0 : rank;
 }

@@ -4,8 +4,9 @@
  * perhaps none, and every KV head that they read. Under a tuned `allreduce`, the layers that
  * end a block are cut along K instead, and every rank has all of their output.
  *
- * Ranks on one device are pooled if no plan of theirs is tuned. Nothing can then make their copies
- * of a tensor differ, so the first rank that holds it computes it for all. */
+ * Under `invariant`, ranks on one device would repeat each other's work bit for bit, so a tensor
+ * that several hold is computed by the first and shared. Each still routes to experts for itself.
+ */
 #ifndef DC_SHARD_H
 #define DC_SHARD_H
 
@@ -17,7 +18,7 @@ typedef struct {
     const dc_config *config;
     int n_ranks;
     bool row_parallel;
-    bool is_pooled;
+    bool shares_tensors;
 } dc_sharding;
 
 /* Where a tap has several parts, these are the columns in each. */

@@ -266,3 +266,13 @@ int dc_model_tap(const dc_model *model, const char *name)
         if (dc_streq(model->taps.at[i].name, name)) return i;
     return -1;
 }
+
+size_t dc_model_n_weights(const dc_model *model)
+{
+    size_t n = 0;
+    for (int i = 0; i < model->taps.n; i++) {
+        const dc_weights *weight = &model->parameters[i].weight;
+        if (weight->bytes) n += (size_t)weight->n * weight->k;
+    }
+    return n;
+}

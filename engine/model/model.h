@@ -30,6 +30,8 @@ void dc_model_free(dc_model *model); /* accepts NULL */
 /* DC_NOT_FOUND if the checkpoint has none. */
 dc_status dc_model_tokenizer(dc_tokenizer **out, const dc_model *model, dc_error *err);
 
+size_t dc_model_n_weights(const dc_model *model); /* of the matrices and the norms */
+
 int dc_model_tap(const dc_model *model, const char *name); /* -1 if there is none */
 
 #endif

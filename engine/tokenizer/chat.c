@@ -1,6 +1,7 @@
 #include "engine/tokenizer/chat.h"
 
 #include "base/embed.h"
+#include "base/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -52,7 +53,12 @@ dc_status dc_chat_start(dc_chat **out, const char *folder, dc_error *err)
     char *absolute = folder ? realpath(folder, NULL) : dc_strdup("");
     *out = NULL;
     if (!absolute) return dc_fail(err, "%s: %s", folder, strerror(errno));
-    *out = start_with(chosen ? chosen : "python3", absolute);
+    char *here = dc_path_absolute("."); /* the link itself stays, since a venv is known by it */
+    char *python = chosen && strchr(chosen, '/') ? dc_path_resolve(here, chosen)
+                                                 : dc_strdup(chosen ? chosen : "python3");
+    *out = start_with(python, absolute);
+    free(python);
+    free(here);
     if (!*out && !chosen) *out = start_with("/usr/bin/python3", absolute);
     free(absolute);
     return *out ? DC_OK
@@ -78,9 +84,11 @@ dc_status dc_chat_render(dc_text *out, dc_chat *chat, const json_t *messages, dc
     free(dumped);
     json_t *answer = read_answer(chat), *text = dc_json_at(answer, "text");
     dc_status st =
-        text     ? DC_OK
-        : answer ? dc_fail(err, "the chat template failed: %s", dc_json_string(answer, "error"))
-                 : dc_fail(err, "the chat template did not finish in time");
+        text ? DC_OK
+        : answer
+            ? dc_fail(err, "the chat template failed: %s", dc_json_string(answer, "error"))
+            : dc_fail(err,
+                      "the chat template did not finish: it ran for 5 s, or Python was killed");
     dc_text_add(out, json_string_value(text), json_string_length(text));
     json_decref(answer);
     return st;

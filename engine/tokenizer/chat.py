@@ -7,6 +7,7 @@ messages with a line that has either "text" or "error". An empty FOLDER is a bui
 import datetime
 import json
 import pathlib
+import resource
 import signal
 import sys
 from typing import Any, NoReturn
@@ -17,7 +18,9 @@ import jinja2.parser
 import jinja2.sandbox
 
 BUILTIN = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
-SECONDS_FOR_ONE = 20
+CPU_SECONDS_FOR_ONE = 5
+MAX_MEMORY = 2 << 30
+MAX_TEXT = 1 << 26
 # A prompt that held the real date would leave its golden every night.
 TODAY = datetime.datetime(2025, 1, 1)
 
@@ -68,19 +71,22 @@ def load(folder: str) -> jinja2.Template:
 
 
 def main() -> None:
+    limit, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
+    if limit == resource.RLIM_INFINITY or limit > MAX_MEMORY:
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, hard_limit))
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)  # which ends even a loop inside the interpreter
     template = None
     print("{}", flush=True)
     for line in sys.stdin.buffer:
-        signal.alarm(SECONDS_FOR_ONE)
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_FOR_ONE)
         try:
             template = template or load(sys.argv[1])
             text = template.render(
                 messages=json.loads(line), add_generation_prompt=True, tools=None, documents=None
             )
-            answer = {"text": text}
+            answer = {"text": text} if len(text) <= MAX_TEXT else {"error": "its text is too long"}
         except Exception as error:  # a template can raise anything
             answer = {"error": str(error) or type(error).__name__}
-        signal.alarm(0)
         print(json.dumps(answer), flush=True)
 
 

@@ -32,18 +32,6 @@ int dc_character_to_byte(int character)
     return n <= 0x20 ? n : n < 67 ? n - 33 + 0x7f : n == 67 ? 0xad : -1;
 }
 
-void dc_text_add_replaced(dc_text *out, const char *text, size_t size, const char *from,
-                          const char *to)
-{
-    const char *end = text + size;
-    for (const char *at; *from && (at = memmem(text, end - text, from, strlen(from)));) {
-        dc_text_add(out, text, at - text);
-        dc_text_puts(out, to);
-        text = at + strlen(from);
-    }
-    dc_text_add(out, text, end - text);
-}
-
 /* Takes `text` over. */
 static dc_status emit(dc_pieces *out, dc_text text, bool opens_text)
 {
@@ -173,8 +161,9 @@ static dc_status add_pattern(dc_stages *stages, const char *pattern, dc_error *e
     char *source = for_pcre2(pattern);
     int code;
     size_t offset;
-    pcre2_code *compiled = pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED,
-                                         PCRE2_UTF | PCRE2_UCP, &code, &offset, NULL);
+    pcre2_code *compiled =
+        pcre2_compile((PCRE2_SPTR)source, PCRE2_ZERO_TERMINATED,
+                      PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &code, &offset, NULL);
     free(source);
     if (!compiled) return dc_fail(err, "PCRE2 cannot compile the pattern %s", pattern);
     add(stages, isolate, NULL);

@@ -23,9 +23,6 @@ dc_status dc_stages_run(dc_pieces *out, const dc_stages *stages, const char *tex
                         bool opens_text, dc_error *err);
 void dc_pieces_free(dc_pieces *pieces);
 
-void dc_text_add_replaced(dc_text *out, const char *text, size_t size, const char *from,
-                          const char *to);
-
 /* Byte-level BPE spells each byte as a printable character. */
 int dc_byte_to_character(int byte);
 int dc_character_to_byte(int character); /* -1 if it spells none */

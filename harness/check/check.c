@@ -5,6 +5,7 @@
 #include "harness/check/evidence.h"
 #include "harness/check/golden.h"
 #include "harness/check/group.h"
+#include "harness/check/keeper.h"
 #include "harness/check/reference.h"
 #include "harness/check/result.h"
 #include "harness/check/shards.h"
@@ -82,7 +83,7 @@ static void check_groups(dc_session *s, json_t *golden, bool update, const json_
     dc_diagnose_causes(s);
     json_array_extend(dc_json_at(s->result, "findings"), departures);
     json_decref(departures);
-    if (dc_worker_interrupted()) dc_session_error(s, "the check was interrupted");
+    if (dc_is_interrupted()) dc_session_error(s, "the check was interrupted");
     dc_secrets_hide_in_json(golden, &s->scenario->secrets);
     if (update) save_golden(s, golden, all_steady);
     if (all_ran && dc_streq(dc_json_string(s->result, "golden.status"), "unchecked"))
@@ -99,7 +100,7 @@ static void run_session(dc_session *s, bool update)
     if (st == DC_OK && s->scenario->reference)
         st = dc_reference_load(&reference, s->scenario->reference, &err);
     if (st == DC_OK) {
-        dc_worker_catch_interrupts();
+        dc_catch_interrupts();
         check_groups(s, golden, update, reference);
     } else {
         dc_session_error(s, "%s", err.message);
@@ -113,9 +114,11 @@ json_t *dc_check_subject(const dc_scenario *scenario, const dc_subject *subject,
 {
     dc_session s = { scenario, subject, *options,
                      dc_result_new(scenario, subject, options->command), scenario->compare };
-    s.is_compare_settled = options->deadline > 0; /* by the check that this one is a part of */
+    s.is_compare_settled = options->is_nested; /* by the check that this one is a part of */
     if (scenario->audits && !options->is_trial) s.options.audited_ops = ~0U;
-    json_object_set(s.result, "shard", options->deadline > 0 ? NULL : options->shard);
+    json_object_set(s.result, "shard", options->is_nested ? NULL : options->shard);
+    dc_keeper keeper;
+    if (options->keep && !options->is_nested) dc_keeper_start(&keeper, &s);
     run_session(&s, options->update_golden);
     json_object_set_new(s.result, "launches", json_integer(s.n_launches));
     dc_verdict_settle(s.result, scenario->expect);

@@ -57,6 +57,18 @@ static bool are_told_to_end_apart(const dc_session *s, dc_output a, dc_output b)
            memcmp(&x.stop_ids, &y.stop_ids, sizeof x.stop_ids) != 0;
 }
 
+static bool was_told_to_end_sooner(const dc_session *s, dc_output shorter, dc_output longer)
+{
+    static const char *const own_ends[] = { "eos", "eos_token", "stop", NULL };
+    dc_generate x = generate_of(s, shorter), y = generate_of(s, longer);
+    const json_t *request = dc_output_json(s, shorter);
+    bool ended_early = dc_name_index(own_ends, dc_json_string(request, "finish")) >= 0 &&
+                       n_tokens(request) < (size_t)x.max_tokens;
+    return (x.max_tokens < y.max_tokens && !ended_early) || (!x.ignore_eos && y.ignore_eos) ||
+           (x.stop[0] && memcmp(x.stop, y.stop, sizeof x.stop) != 0) ||
+           (x.stop_ids.n && memcmp(&x.stop_ids, &y.stop_ids, sizeof x.stop_ids) != 0);
+}
+
 /* A command's traces are the strongest that it offers. Those that cannot be compared differ. */
 static bool traces_differ(const json_t *a, const json_t *b)
 {
@@ -85,6 +97,9 @@ static bool outputs_differ(const dc_session *s, dc_output a, dc_output b)
     const char *first = dc_json_string(x, "text"), *second = dc_json_string(y, "text");
     if (!dc_request_tokens(x) && !dc_starts_with(first, second) && !dc_starts_with(second, first))
         return true;
+    size_t m = dc_request_tokens(x) ? n_tokens(x) : strlen(first),
+           n = dc_request_tokens(x) ? n_tokens(y) : strlen(second);
+    if (m != n && !was_told_to_end_sooner(s, m < n ? a : b, m < n ? b : a)) return true;
     if (s->compare.on == DC_ON_LOGITS && s->subject->model)
         return dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b),
                             dc_model_tap(s->subject->model, "logits"))
@@ -117,8 +132,11 @@ void dc_contrast_add(dc_contrast *c, const dc_session *s, dc_output a, dc_output
     dc_site site = s->subject->model
                        ? dc_first_difference(dc_output_track(s, a), dc_output_track(s, b))
                        : (dc_site){ -1 };
-    c->n_compared++;
-    if (!outputs_differ(s, a, b)) {
+    const json_t *x = dc_output_json(s, a), *y = dc_output_json(s, b);
+    bool is_void = dc_request_is_empty(x) && dc_request_is_empty(y) && !dc_json_at(x, "trace");
+    bool differ = outputs_differ(s, a, b);
+    c->n_compared += differ || !is_void;
+    if (!differ) {
         if (c->hidden.tap < 0) c->hidden = site;
         return;
     }

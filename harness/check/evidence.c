@@ -161,12 +161,14 @@ void dc_note_idle_settings(dc_session *s)
 bool dc_demand_outputs(dc_session *s, const dc_run *run)
 {
     int weakest = DC_ON_LOGITS, n_missing = 0;
-    bool has_output = false, has_texts = true;
+    bool has_texts = true;
+    size_t n_empty = 0;
     size_t i;
     const json_t *request;
     json_array_foreach (dc_json_at(run->outcome.json, "requests"), i, request) {
-        has_output |= !dc_request_is_empty(request) || dc_json_at(request, "trace");
-        if (dc_request_is_empty(request) && !dc_json_at(request, "trace")) continue;
+        bool is_empty = dc_request_is_empty(request) && !dc_json_at(request, "trace");
+        n_empty += is_empty;
+        if (is_empty) continue;
         weakest = DC_MAX(weakest, (int)dc_request_offers(request));
         n_missing += dc_request_n_missing(request);
         has_texts &= dc_json_at(request, "text") != NULL;
@@ -182,7 +184,7 @@ bool dc_demand_outputs(dc_session *s, const dc_run *run)
     }
     s->is_compare_settled = true;
     bool needs_all = s->compare.on == DC_ON_LOGPROBS && n_missing;
-    if (!has_output)
+    if (n_empty == i)
         dc_session_error(s, "%s: every output is empty, so there is nothing to compare", run->id);
     else if (weakest > s->compare.on || (s->compare.on == DC_ON_TEXT && !has_texts) ||
              (needs_all && s->compare.is_given))
@@ -190,6 +192,10 @@ bool dc_demand_outputs(dc_session *s, const dc_run *run)
             s, "%s: some answers lack their %s, and what is missing is never taken to be equal",
             run->id, dc_compare_names[s->compare.on]);
     else {
+        if (n_empty)
+            dc_session_note(s,
+                            "%s: %zu of the %zu outputs are empty, and two such are no comparison",
+                            run->id, n_empty, i);
         if (needs_all)
             dc_session_note(s, "%s: %d logprobs are missing, so only the tokens are compared there",
                             run->id, n_missing);

@@ -57,12 +57,23 @@ static json_t *tap_digests(const dc_session *s, const dc_recording *recording)
     return digests;
 }
 
+/* Even a damaged one starts with its key. Our other files have that too, but with another value. */
+static bool looks_like_a_golden(const dc_mapping *file, const char *path)
+{
+    static const char key[] = "\"detcheck\"";
+    json_t *json;
+    if (dc_json_load(&json, path, 0, &(dc_error){ "" }) != DC_OK)
+        return memmem(file->bytes, DC_MIN(file->size, 100), key, strlen(key));
+    bool is_golden = dc_streq(dc_json_string(json, "detcheck"), "golden");
+    json_decref(json);
+    return is_golden;
+}
+
 dc_status dc_golden_check_replaceable(const char *path, dc_error *err)
 {
     dc_mapping file;
     dc_status st = dc_file_map(&file, path, err);
-    if (st == DC_OK && file.size &&
-        !memmem(file.bytes, file.size, "\"detcheck\"", strlen("\"detcheck\"")))
+    if (st == DC_OK && file.size && !looks_like_a_golden(&file, path))
         st = dc_fail(err, "%s is not a golden, so it is not replaced; remove it first", path);
     dc_file_unmap(&file);
     return st == DC_NOT_FOUND ? DC_OK : st;
@@ -79,8 +90,9 @@ json_t *dc_golden_new(const dc_session *s)
 
 void dc_golden_add(json_t *golden, const dc_session *s, const dc_run *baseline)
 {
-    static const char *const kept[] = { "output_ids",    "logprobs", "tokens_sha256",
-                                        "logits_sha256", "text",     "pieces" };
+    static const char *const kept[] = { "output_ids",    "logprobs",       "tokens_sha256",
+                                        "logits_sha256", "tensors_sha256", "text",
+                                        "pieces" };
     json_t *requests = json_array();
     for (int prompt = 0; prompt < s->subject->prompts.n; prompt++) {
         dc_hash hash = prompt_hash(s, prompt);

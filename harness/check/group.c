@@ -173,7 +173,7 @@ static void run_and_compare(group *g, dc_run *run, dc_run *against, const dc_run
 {
     dc_session *s = g->s;
     dc_result_add_run(s, run, against ? against->id : NULL, spec->axis);
-    if ((against && !against->outcome.json) || dc_worker_interrupted()) return;
+    if ((against && !against->outcome.json) || dc_is_interrupted()) return;
     dc_error err;
     double start = dc_seconds();
     char *purpose = dc_format("run %d of %d,", (int)(spec - s->scenario->matrix.runs.at) + 1,

@@ -2,9 +2,16 @@
 
 #include <string.h>
 
+/* Some servers send an empty list where they have no tokens to show, beside a text. */
+static const json_t *list_of(const json_t *request, const char *key)
+{
+    const json_t *list = dc_json_at(request, key);
+    return json_array_size(list) || !json_string_length(dc_json_at(request, "text")) ? list : NULL;
+}
+
 const json_t *dc_request_tokens(const json_t *request)
 {
-    return dc_json_at(request, dc_json_at(request, "output_ids") ? "output_ids" : "pieces");
+    return list_of(request, list_of(request, "output_ids") ? "output_ids" : "pieces");
 }
 
 const char *dc_request_hash(const json_t *request)
@@ -55,8 +62,8 @@ static bool are_cut_differently(const json_t *a, const json_t *b)
 /* What both have of their tokens: "output_ids", "pieces", or NULL. */
 static const char *shared_list(const json_t *a, const json_t *b)
 {
-    if (dc_json_at(a, "output_ids") && dc_json_at(b, "output_ids")) return "output_ids";
-    return dc_json_at(a, "pieces") && dc_json_at(b, "pieces") ? "pieces" : NULL;
+    if (list_of(a, "output_ids") && list_of(b, "output_ids")) return "output_ids";
+    return list_of(a, "pieces") && list_of(b, "pieces") ? "pieces" : NULL;
 }
 
 int dc_first_other_token(const json_t *a, const json_t *b)
@@ -87,8 +94,18 @@ int dc_first_other_logprob(const json_t *a, const json_t *b, const char *list, s
     return -1;
 }
 
+/* A trace without logits is stored as one digest. Two that are at hand are compared row by row. */
+static bool stored_tensors_differ(const json_t *a, const json_t *b)
+{
+    const json_t *x = dc_json_at(a, "tensors_sha256"), *y = dc_json_at(b, "tensors_sha256");
+    if (dc_json_at(a, "trace") && dc_json_at(b, "trace")) return false;
+    if (x && y) return !json_equal(x, y);
+    return (x || y) && dc_request_is_empty(a) && dc_request_is_empty(b);
+}
+
 bool dc_outputs_differ(dc_compare compare, const json_t *a, const json_t *b)
 {
+    if (!compare.is_given && stored_tensors_differ(a, b)) return true;
     const char *list = compare.on == DC_ON_TEXT ? NULL : shared_list(a, b);
     if (dc_request_is_empty(a) && dc_request_is_empty(b)) return false;
     if ((int)DC_MAX(dc_request_offers(a), dc_request_offers(b)) > compare.on ||

@@ -132,7 +132,7 @@ static dc_status compare_outputs(bool *differs, json_t *finding, const compariso
     *differs = dc_outputs_differ(compare, theirs, ours);
     dc_outputs_describe(finding, theirs, ours, compare.tolerance);
     json_object_set_new(finding, "missing", json_string("the reference shows no tensors"));
-    json_t *fit = *differs && c->followed.json
+    json_t *fit = *differs && c->followed.json && compare.on == DC_ON_LOGPROBS
                       ? dc_fit_temperature(&c->followed.parcels, prompt,
                                            dc_json_int(ours, "prompt_tokens"), theirs)
                       : NULL;
@@ -146,8 +146,11 @@ static dc_status compare_prompt(json_t **out, const comparison *c, int prompt, d
 {
     const json_t *theirs = json_array_get(c->answers, prompt),
                  *own = dc_output_json(c->s, (dc_output){ c->baseline, 0, prompt });
+    /* Forced tokens are the reference's own, so they serve only where more than tokens is compared.
+     */
+    bool is_followed = c->followed.json && dc_request_offers(theirs) <= DC_ON_LOGPROBS;
     const json_t *ours = json_array_get(
-        dc_json_at(c->followed.json ? c->followed.json : c->baseline->json, "requests"), prompt);
+        dc_json_at(is_followed ? c->followed.json : c->baseline->json, "requests"), prompt);
     char *path = c->scratch ? dc_trace_path(c->scratch, prompt)
                             : dc_strdup(c->s->compare.on == DC_ON_LOGITS || !c->s->compare.is_given
                                             ? dc_json_string(own, "trace")

@@ -14,6 +14,11 @@ typedef struct {
     dc_target *target; /* which dc_check opens */
     json_t *shard;     /* as the result has it, or NULL; dc_check completes it */
 
+    /* Is given the result so far, as an error, now and then: what a kill would leave. May be NULL.
+     */
+    void (*keep)(const json_t *result, const char *folder, const char *scenario_path);
+
+    bool is_nested; /* in the diagnosis of another check */
     /* A trial is a check that a diagnosis makes, and that only locates its differences. */
     bool is_trial;
     unsigned audited_ops; /* in every run; bit 1 << op for each */
@@ -47,6 +52,7 @@ typedef struct dc_run {
     int n_audited_passes;
 } dc_run;
 
+/* Any other run borrows its id from its spec. */
 static inline bool dc_run_is_control(const dc_run *run)
 {
     return run->id != run->spec->id;

@@ -142,6 +142,16 @@ static void examine_gpus(tally *total)
         dc_device_close(gpus[--n_gpus]);
 }
 
+/* Nothing is started: under a cluster's scheduler, mpirun would take an allocation. */
+static void examine_mpi(void)
+{
+    dc_error err;
+    bool is_built = dc_world_check_build(&err) == DC_OK;
+    printf("\nMPI: %s\n", is_built
+                              ? "built in; a run with 'collectives: mpi' needs Open MPI's mpirun"
+                              : err.message);
+}
+
 int dc_command_doctor(int argc, char **argv)
 {
     if (argc > 1 && !dc_streq(argv[1], "--help") && !dc_streq(argv[1], "-h"))
@@ -154,6 +164,7 @@ int dc_command_doctor(int argc, char **argv)
     puts("detcheck " DC_VERSION);
     examine_cpu(&total);
     examine_gpus(&total);
+    examine_mpi();
     printf("\n%d checks passed, %d failed\n", total.n_passed, total.n_failed);
     return total.has_errors ? DC_EXIT_ERROR : total.n_failed ? DC_EXIT_FAILED : DC_EXIT_PASSED;
 }

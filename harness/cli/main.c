@@ -1,7 +1,11 @@
+#include "base/file.h"
 #include "base/version.h"
 #include "harness/cli/cli.h"
 #include "harness/run/member.h"
 #include "harness/run/worker.h"
+
+#include <signal.h>
+#include <string.h>
 
 static const struct {
     const char *name, *summary;
@@ -26,7 +30,7 @@ static void print_usage(FILE *to)
     fputs("\nSee also: detcheck COMMAND --help, detcheck --version\n", to);
 }
 
-int main(int argc, char **argv)
+static int run_command(int argc, char **argv)
 {
     const char *word = argc > 1 ? argv[1] : NULL;
     if (!word || dc_streq(word, "--help") || dc_streq(word, "-h") || dc_streq(word, "help")) {
@@ -47,4 +51,35 @@ int main(int argc, char **argv)
     }
     return dc_cli_error("unknown command '%s'; did you mean '%s'?", word,
                         dc_name_nearest(names, word));
+}
+
+/* A shell leaves the tilde of --out=~/reports alone. */
+static void expand_tildes(dc_strings *expanded, char **arguments)
+{
+    for (; *arguments; arguments++) {
+        const char *value =
+            dc_starts_with(*arguments, "--out=~/") ? strchr(*arguments, '~') : *arguments;
+        if (!dc_starts_with(value, "~/")) continue;
+        char *path = dc_path_resolve(".", value);
+        DC_PUSH(*expanded, dc_format("%.*s%s", (int)(value - *arguments), *arguments, path));
+        *arguments = expanded->at[expanded->n - 1];
+        free(path);
+    }
+}
+
+static void on_file_too_large(int signal)
+{
+    /* The write fails instead, and is reported as on a full disk. */
+}
+
+int main(int argc, char **argv)
+{
+    dc_strings expanded = { 0 };
+    sigaction(SIGXFSZ, &(struct sigaction){ .sa_handler = on_file_too_large }, NULL);
+    expand_tildes(&expanded, argv);
+    int status = run_command(argc, argv);
+    dc_strings_free(&expanded);
+    bool is_told = fflush(stdout) == 0 && !ferror(stdout);
+    return is_told || status != DC_EXIT_PASSED ? status
+                                               : dc_cli_error("cannot write to standard output");
 }

@@ -74,13 +74,32 @@ dc_status dc_cli_save(const json_t *result, const char *folder, const char *scen
                   { "report.html", dc_report_html },
                   { "junit.xml", dc_report_junit },
                   { "summary.md", dc_report_markdown } };
+    DC_TRY(dc_path_make_folders(folder, err));
+    int lock = open(folder, O_RDONLY | O_CLOEXEC); /* so that all four are of one result */
+    if (lock >= 0) flock(lock, LOCK_EX);
     remove_outdated_files(result, folder, scenario_path);
-    for (int i = 0; i < DC_COUNT(files); i++) {
+    dc_status st = DC_OK;
+    for (int i = 0; i < DC_COUNT(files) && st == DC_OK; i++) {
         dc_text text = { 0 };
         files[i].render(&text, result);
-        DC_TRY(save(folder, files[i].name, &text, err));
+        st = save(folder, files[i].name, &text, err);
     }
-    return DC_OK;
+    if (lock >= 0) close(lock);
+    return st;
+}
+
+/* The runs may have taken hours. */
+static void save_elsewhere(const json_t *result, dc_error *err)
+{
+    char *folder = NULL;
+    dc_error ignored;
+    if (dc_path_make_scratch(&folder, &ignored) != DC_OK ||
+        dc_cli_save(result, folder, "", &ignored) != DC_OK) {
+        dc_path_remove_scratch(folder);
+        return;
+    }
+    dc_error_set(err, "%s; the report is in %s instead", err->message, folder);
+    free(folder);
 }
 
 /* The verdict is shown even if it cannot be saved. */
@@ -90,6 +109,7 @@ int dc_cli_publish(const json_t *result, const char *folder, const char *scenari
     dc_text screen = { 0 }, summary = { 0 };
     dc_error err;
     dc_status st = dc_cli_save(result, folder, scenario_path, &err);
+    if (st != DC_OK) save_elsewhere(result, &err);
     dc_report_terminal(&screen, result, st == DC_OK ? html_path : NULL, dc_cli_colour());
     fputs(screen.bytes, stdout);
     fflush(stdout);

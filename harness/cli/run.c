@@ -1,4 +1,5 @@
 #include "harness/check/check.h"
+#include "harness/check/result.h"
 #include "harness/check/shards.h"
 #include "harness/cli/cli.h"
 #include "harness/run/worker.h"
@@ -28,7 +29,7 @@ enum { BISECT_SKIP = 125, BISECT_ABORT = 130 };
 typedef struct {
     const char *out;
     dc_strings sets;
-    bool update_golden;
+    bool update_golden, bisects;
     json_t *shard, *results;
     DC_LIST(dc_scenario *) scenarios;
 } request;
@@ -45,6 +46,21 @@ static char *command_for(const dc_scenario *scenario, const dc_strings *sets)
     return dc_text_take(&line);
 }
 
+/* If that fails, so will the last save, which tells of it. */
+static void keep(const json_t *result, const char *folder, const char *scenario_path)
+{
+    dc_cli_save(result, folder, scenario_path, &(dc_error){ "" });
+}
+
+/* So that an index does not go on showing the scenario's last pass. */
+static json_t *result_of_refusal(const dc_scenario *scenario, const char *command, const char *why)
+{
+    json_t *result = dc_result_blank(scenario->name, command, scenario->compare);
+    dc_json_add_line(dc_json_at(result, "errors"), "%s", why);
+    dc_verdict_settle(result, scenario->expect);
+    return result;
+}
+
 static int run_one(const request *r, dc_scenario *scenario)
 {
     char *command = command_for(scenario, &r->sets);
@@ -53,13 +69,14 @@ static int run_one(const request *r, dc_scenario *scenario)
                        : dc_format("%s/%s", r->out ? r->out : "reports", scenario->name);
     json_t *result, *shard = json_copy(r->shard);
     dc_error err;
-    dc_status st = dc_check(
-        &result, scenario,
-        &(dc_check_options){ r->update_golden, command, folder, dc_cli_progress(), .shard = shard },
-        &err);
+    dc_status st = dc_check(&result, scenario,
+                            &(dc_check_options){ r->update_golden, command, folder,
+                                                 dc_cli_progress(), .shard = shard, .keep = keep },
+                            &err);
     int status = st == DC_OK ? dc_cli_publish(result, folder, scenario->path)
                              : dc_cli_error("%s", err.message);
-    json_array_append_new(r->results, result);
+    json_array_append_new(r->results,
+                          result ? result : result_of_refusal(scenario, command, err.message));
     json_decref(shard);
     free(folder);
     free(command);
@@ -87,7 +104,7 @@ static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err
         case 'o': r->out = optarg; break;
         case 's': DC_PUSH(r->sets, dc_strdup(optarg)); break;
         case 'u': r->update_golden = true; break;
-        case 'b': break; /* looked for apart, since it covers an error in the options too */
+        case 'b': r->bisects = true; break;
         case 'n':
             json_decref(r->shard);
             r->shard = NULL;
@@ -119,13 +136,15 @@ static dc_status load_scenarios(request *r, char **paths, dc_error *err)
 int dc_command_run(int argc, char **argv)
 {
     if (dc_cli_help(argc, argv, usage)) return DC_EXIT_PASSED;
-    request r = { .results = json_array() };
+    /* --bisect covers an error in the options before it, too. */
+    request r = { .results = json_array(),
+                  .bisects = dc_name_index((const char *const *)argv, "--bisect") >= 0 };
     dc_error err;
     dc_status st = read_arguments(&r, argc, argv, &err);
     if (st == DC_OK) st = load_scenarios(&r, argv + optind, &err);
     int worst = st == DC_OK ? DC_EXIT_PASSED : dc_cli_error("%s", err.message);
     for (int i = 0; i < r.scenarios.n; i++) {
-        if (st == DC_OK && !dc_worker_interrupted()) {
+        if (st == DC_OK && !dc_is_interrupted()) {
             if (i > 0) puts("");
             int status = run_one(&r, r.scenarios.at[i]);
             worst = DC_MAX(worst, status);
@@ -140,7 +159,6 @@ int dc_command_run(int argc, char **argv)
     dc_strings_free(&r.sets);
     json_decref(r.shard);
     json_decref(r.results);
-    if (dc_name_index((const char *const *)argv, "--bisect") < 0)
-        return dc_worker_interrupted() ? DC_EXIT_ERROR : worst;
-    return dc_worker_interrupted() ? BISECT_ABORT : worst == DC_EXIT_ERROR ? BISECT_SKIP : worst;
+    if (!r.bisects) return dc_is_interrupted() ? DC_EXIT_ERROR : worst;
+    return dc_is_interrupted() ? BISECT_ABORT : worst == DC_EXIT_ERROR ? BISECT_SKIP : worst;
 }

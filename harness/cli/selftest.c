@@ -100,7 +100,7 @@ static int try_all(const json_t *tests, char **names, const char *folder)
     const json_t *test;
     json_array_foreach (tests, i, test) {
         if (*names && dc_name_index((const char *const *)names, fault_of(test)) < 0) continue;
-        if (dc_worker_interrupted()) return DC_EXIT_ERROR;
+        if (dc_is_interrupted()) return DC_EXIT_ERROR;
         int plain = dc_json_bool(test, "tuned_only") ? DC_EXIT_PASSED
                                                      : try_fault(test, "invariant", folder);
         int noisy = try_fault(test, "tuned", folder), status = DC_MAX(plain, noisy);

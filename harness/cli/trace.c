@@ -12,11 +12,12 @@ static const char usage[] =
     "Runs the scenario's baseline, and writes every tap of each prompt to DIR/NNNN.safetensors,\n"
     "for 'detcheck diff' or for PyTorch. Traces that DIR holds under such names are replaced.\n";
 
-/* Those left over from a scenario with more prompts would be compared along with the new ones. */
-static void remove_leftovers(const char *folder, int first)
+/* Any that stayed, after a failure or with fewer prompts, would be compared along with new ones. */
+static void remove_old_traces(const char *folder, int n_new)
 {
-    for (bool found = true; found; first++) {
-        char *path = dc_trace_path(folder, first);
+    bool found = true;
+    for (int i = 0; found || i <= n_new; i++) {
+        char *path = dc_trace_path(folder, i);
         dc_trace trace;
         found = dc_trace_open(&trace, path, &(dc_error){ "" }) == DC_OK && unlink(path) == 0;
         dc_trace_close(&trace);
@@ -47,11 +48,12 @@ static dc_status write_traces(dc_scenario *scenario, const dc_subject *subject, 
     dc_job job = dc_session_job(&s, &(dc_run){ spec->id, spec, &spec->settings }, 1);
     job.capture.scope = DC_CAPTURE_ALL;
     dc_outcome outcome;
+    dc_catch_interrupts();
     dc_status st = dc_session_run(&outcome, &s, &job, "tracing", spec->id, err);
     dc_progress_show(s.options.progress, NULL, 1);
+    if (st == DC_OK) remove_old_traces(folder, subject->prompts.n);
     if (st == DC_OK)
         st = dc_traces_write(folder, subject, &outcome, spec->settings.engine.dtype, err);
-    if (st == DC_OK) remove_leftovers(folder, subject->prompts.n);
     if (st == DC_OK)
         printf("%d trace%s of %d taps written\n", subject->prompts.n, dc_plural(subject->prompts.n),
                subject->model->taps.n);

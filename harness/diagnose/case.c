@@ -58,7 +58,7 @@ void dc_case_write(dc_text *out, const dc_session *s, const dc_case *c)
 
 bool dc_has_time(const dc_session *s)
 {
-    return dc_seconds() < s->options.deadline && !dc_worker_interrupted();
+    return dc_seconds() < s->options.deadline && !dc_is_interrupted();
 }
 
 static bool all_ran(const json_t *result)
@@ -81,6 +81,7 @@ static json_t *check(const dc_session *s, const dc_case *c, dc_check_options opt
     dc_error invalid;
     json_t *result = NULL;
     options.update_golden = false;
+    options.is_nested = true;
     if (dc_scenario_parse(&scenario, path, &text, NULL, &invalid) == DC_OK &&
         dc_subject_load_like(&subject, scenario, s->subject, &invalid) == DC_OK) {
         scenario->compare = s->compare;

@@ -8,8 +8,8 @@
 /* Settles the lead's class. A bug that explains the difference becomes its place. */
 void dc_judge(dc_session *s, dc_lead *lead);
 
-/* Adds a lead for each op that the run's audit convicted, unless that of `against`, which may be
- * NULL, did too. */
+/* Adds a lead for each op that the run's audit convicted. It names no axis if that of `against`,
+ * which may be NULL, convicted the op too. */
 void dc_judge_add_violations(dc_leads *leads, const dc_session *s, dc_run *run,
                              const dc_run *against);
 

@@ -1,7 +1,7 @@
 /* record.h: the few things in a result that steer more than words: an exit status, and names of
  * files. They come from a file that anybody may have written, so they are checked here. */
-#ifndef DC_RECORD_H
-#define DC_RECORD_H
+#ifndef DC_REPORT_RECORD_H
+#define DC_REPORT_RECORD_H
 
 #include "base/json.h"
 

@@ -25,8 +25,8 @@ typedef enum {
     DC_CAPTURE_NOTHING,
     DC_CAPTURE_STREAM, /* of the focus's request: each choice of experts, and each layer's result at
                           the focus and at every `stride`th position */
-    DC_CAPTURE_LOGITS, /* of the first pass, as is: */
-    DC_CAPTURE_ALL,
+    DC_CAPTURE_LOGITS, /* of the first pass */
+    DC_CAPTURE_ALL,    /* every tap of the first pass */
 } dc_capture_scope;
 
 typedef struct {

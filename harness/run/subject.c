@@ -1,6 +1,8 @@
 #include "harness/run/subject.h"
 
+#include "base/capacity.h"
 #include "engine/checkpoint/hub.h"
+#include "kernels/cuda/cuda.h"
 
 enum { MAX_OUTPUTS = 10000000 };
 
@@ -151,12 +153,31 @@ static dc_status load_workload(dc_subject *out, dc_scenario *scenario, dc_error 
     return DC_OK;
 }
 
+/* Hashing such a model would take minutes, and loading it would get some process killed. A GPU
+ * refuses what does not fit by itself, and other hosts have their own memory. */
+static dc_status check_memory(const dc_model *model, const dc_scenario *scenario, dc_error *err)
+{
+    size_t capacity = dc_memory_capacity(), n_weights = dc_model_n_weights(model);
+    for (int i = 0; i < scenario->matrix.runs.n; i++) {
+        const dc_engine_settings *e = &scenario->matrix.runs.at[i].settings.engine;
+        size_t size = n_weights * dc_dtype_size(e->dtype);
+        if (size <= capacity || e->collectives == DC_COMM_MPI) continue;
+        if (e->backend != DC_BACKEND_CPU && dc_cuda_count(&(int){ 0 }, err) == DC_OK) continue;
+        return dc_node_fail(err, scenario->model,
+                            "the weights take %.1f GiB in %s, and there are %.1f GiB of memory",
+                            (double)size / 0x1p30, dc_dtype_names[e->dtype],
+                            (double)capacity / 0x1p30);
+    }
+    return DC_OK;
+}
+
 dc_status dc_subject_load(dc_subject *out, dc_scenario *scenario, const dc_progress *progress,
                           dc_error *err)
 {
     *out = (dc_subject){ 0 };
     if (scenario->model) DC_TRY(load_model(out, scenario->model, scenario->folder, progress, err));
     DC_TRY(load_workload(out, scenario, err));
+    if (out->model) DC_TRY(check_memory(out->model, scenario, err));
     if (out->model) out->model_hash = dc_checkpoint_hash(out->model->checkpoint);
     return DC_OK;
 }

@@ -1,6 +1,5 @@
 #include "harness/run/worker.h"
 
-#include "base/clock.h"
 #include "harness/run/driver.h"
 
 #include <errno.h>
@@ -15,25 +14,6 @@
 /* The worker has channel c as descriptor FIRST_FD + c. STEPS is a pipe with a double for each step:
  * the fraction that is done. */
 enum { JOB, RESULT, RECORDING, PARCELS, STEPS, N_CHANNELS, FIRST_FD = 3 };
-
-static volatile sig_atomic_t interrupted;
-
-static void on_interrupt(int signal)
-{
-    interrupted = 1;
-}
-
-void dc_worker_catch_interrupts(void)
-{
-    struct sigaction action = { .sa_handler = on_interrupt, .sa_flags = SA_RESETHAND };
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
-
-bool dc_worker_interrupted(void)
-{
-    return interrupted;
-}
 
 static bool write_json(int fd, const json_t *json)
 {
@@ -106,27 +86,20 @@ static void become_worker(const int *fds, pid_t parent)
     _exit(127);
 }
 
-dc_status dc_watch_check(const dc_watch *w, dc_error *err)
-{
-    if (interrupted) return dc_fail(err, "interrupted");
-    return w->deadline > 0 && dc_seconds() > w->deadline ? dc_fail(err, "the time budget ran out")
-                                                         : DC_OK;
-}
-
 /* Follows the worker until it closes its pipe. False if it has to be ended. */
 static bool follow(int steps_fd, int timeout, const dc_watch *w)
 {
-    dc_progress_show(w->progress, w->label, 0);
+    double done = 0;
     for (int idle_seconds = 0;
          idle_seconds < timeout && dc_watch_check(w, &(dc_error){ "" }) == DC_OK;) {
+        dc_progress_show(w->progress, w->label, done);
         int n_ready = poll(&(struct pollfd){ steps_fd, POLLIN, 0 }, 1, 1000);
         idle_seconds = n_ready > 0 ? 0 : idle_seconds + (n_ready == 0);
         if (n_ready <= 0) continue;
         double fractions[64];
         ssize_t size = read(steps_fd, fractions, sizeof fractions);
         if (size == 0) return true;
-        if (size >= (ssize_t)sizeof(double))
-            dc_progress_show(w->progress, w->label, fractions[size / sizeof(double) - 1]);
+        if (size >= (ssize_t)sizeof(double)) done = fractions[size / sizeof(double) - 1];
     }
     return false;
 }
@@ -147,7 +120,7 @@ static dc_status supervise(int *fds, int timeout, const dc_watch *watch, dc_erro
     if (!ended) kill(pid, SIGKILL);
     while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
         continue;
-    if (interrupted || !ended) DC_TRY(dc_watch_check(watch, err));
+    if (dc_is_interrupted() || !ended) DC_TRY(dc_watch_check(watch, err));
     if (!ended)
         return dc_fail(err, "the engine finished no step in %d s (engine.timeout), and was ended",
                        timeout);
@@ -177,7 +150,7 @@ dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
     *out = (dc_outcome){ 0 };
     int fds[N_CHANNELS] = { -1, -1, -1, -1, -1 };
     json_t *json = dc_job_to_json(job);
-    dc_status st = interrupted ? dc_fail(err, "interrupted") : DC_OK;
+    dc_status st = dc_is_interrupted() ? dc_fail(err, "interrupted") : DC_OK;
     for (int c = 0; c < STEPS && st == DC_OK; c++)
         st = dc_file_scratch(&fds[c], err);
     if (st == DC_OK && !write_json(fds[JOB], json))

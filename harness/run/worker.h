@@ -4,24 +4,15 @@
 #ifndef DC_WORKER_H
 #define DC_WORKER_H
 
-#include "base/progress.h"
 #include "harness/run/job.h"
 #include "harness/run/recording.h"
+#include "harness/run/watch.h"
 
 typedef struct {
     json_t *json; /* as dc_drive gives it */
     dc_recording *recording;
     dc_mapping parcels;
 } dc_outcome;
-
-typedef struct {
-    const dc_progress *progress;
-    const char *label;
-    double deadline; /* by dc_seconds, or 0 */
-} dc_watch;
-
-/* Fails if a run has to end: on an interrupt, or past its deadline. */
-dc_status dc_watch_check(const dc_watch *watch, dc_error *err);
 
 /* Starts this same program with the argument "worker". */
 dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
@@ -33,10 +24,5 @@ dc_status dc_outcome_open(dc_outcome *out, int result, int recording, int parcel
 void dc_outcome_release(dc_outcome *outcome); /* accepts a zeroed one */
 
 int dc_worker_main(void); /* the other side; returns the exit status */
-
-/* From now on, SIGINT and SIGTERM end the worker and fail this run and all later ones, and leave
- * this process to report. A second signal ends it too. */
-void dc_worker_catch_interrupts(void);
-bool dc_worker_interrupted(void);
 
 #endif

@@ -17,6 +17,7 @@ void dc_document_release(dc_document *document)
     }
     free(document->nodes.at);
     dc_strings_free(&document->files);
+    *document = (dc_document){ 0 };
 }
 
 const char *dc_document_name(dc_document *document, const char *file)

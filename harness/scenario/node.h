@@ -5,6 +5,8 @@
 
 #include "base/json.h"
 
+enum { DC_MAX_VALUES = 4000000 }; /* in a scenario, or in one row of a prompt file */
+
 typedef enum { DC_NODE_SCALAR, DC_NODE_LIST, DC_NODE_MAP } dc_node_kind;
 
 typedef struct dc_node dc_node;

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "engine/tokenizer/chat.h"
-#include "harness/scenario/prompt_file.h"
+#include "harness/scenario/prompt_file/prompt_file.h"
 
 #include <limits.h>
 #include <string.h>
@@ -94,6 +94,27 @@ static dc_status read_text(reader *r, const dc_node *node, options o, dc_error *
     return st;
 }
 
+/* OpenAI's API allows a content in parts. Templates for text expect one string, and would print the
+ * list; so the parts are joined by line ends, as vLLM joins them. */
+static dc_status join_parts(json_t *message, const dc_node *parts, dc_error *err)
+{
+    dc_text text = { 0 };
+    dc_status st = DC_OK;
+    for (int i = 0; i < parts->items.n && st == DC_OK; i++) {
+        const dc_node *part = dc_node_find(parts->items.at[i], "text");
+        dc_text_puts(&text, i ? "\n" : "");
+        if (part && part->kind == DC_NODE_SCALAR)
+            dc_text_add(&text, part->text, part->size);
+        else
+            st = dc_fail(err, "part %d of a message has no text, and the engine takes nothing else",
+                         i);
+    }
+    json_object_set_new(message, "content",
+                        dc_json_from_bytes(text.size ? text.bytes : "", text.size));
+    free(text.bytes);
+    return st;
+}
+
 static dc_status read_messages(reader *r, const dc_node *node, options o, dc_error *err)
 {
     json_t *messages = json_array();
@@ -107,6 +128,8 @@ static dc_status read_messages(reader *r, const dc_node *node, options o, dc_err
         if (content && content->size &&
             !dc_node_is_null(content)) /* text, even if it looks like a number */
             json_object_set_new(json, "content", dc_json_from_bytes(content->text, content->size));
+        if (st == DC_OK && r->context->config && content && content->kind == DC_NODE_LIST)
+            st = join_parts(json, content, err);
         json_array_append_new(messages, json);
     }
     const dc_prompt_context *c = r->context;
@@ -162,18 +185,27 @@ static dc_status read_random(reader *r, const dc_node *node, options o, dc_error
 
 static dc_status read_entry(reader *r, const dc_node *entry, options o, dc_error *err);
 
+typedef struct {
+    reader *reader;
+    options options;
+} file_entry;
+
+static dc_status take_row(void *context, const dc_node *prompt, dc_error *err)
+{
+    const file_entry *entry = context;
+    return read_entry(entry->reader, prompt, entry->options, err);
+}
+
 static dc_status read_file(reader *r, const dc_node *node, options o, dc_error *err)
 {
     const char *name = "";
     DC_TRY(dc_node_string(&name, node, "file", err));
     char *path = dc_path_resolve(r->context->folder, name);
-    dc_node *rows;
-    dc_status st = dc_prompt_file_read(&rows, r->context->document, r->context->notes, path, err);
+    dc_prompt_sink sink = { take_row, &(file_entry){ r, o }, r->context->document,
+                            r->context->notes };
+    dc_status st = dc_prompt_file_read(&sink, path, err);
     free(path);
-    if (st == DC_NOT_FOUND) return dc_node_fail(err, node, "%s", err->message);
-    for (int i = 0; st == DC_OK && i < rows->items.n; i++)
-        st = read_entry(r, rows->items.at[i], o, err);
-    return st;
+    return st == DC_NOT_FOUND ? dc_node_fail(err, node, "%s", err->message) : st;
 }
 
 static dc_status read_options(options *o, dc_document *document, const dc_node *entry,

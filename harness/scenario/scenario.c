@@ -1,6 +1,7 @@
 #include "harness/scenario/scenario.h"
 
 #include "base/file.h"
+#include "base/text_file.h"
 #include "harness/scenario/foreign.h"
 #include "harness/scenario/yaml.h"
 
@@ -268,7 +269,7 @@ dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings
 {
     dc_text text = { 0 };
     *out = NULL;
-    dc_status st = dc_read_text_file(&text, path, err);
+    dc_status st = dc_text_file_read(&text, path, DC_MAX_TEXT_FILE, err);
     if (st == DC_OK) st = dc_scenario_parse(out, path, &text, sets, err);
     free(text.bytes);
     return st;

@@ -1,54 +1,21 @@
 #include "harness/scenario/yaml.h"
 
-#include "base/file.h"
+#include "base/text_file.h"
 
-#include <iconv.h>
-#include <stdint.h>
-#include <string.h>
 #include <yaml.h>
 
-/* MAX_VALUES counts an alias as all that it stands for, which defuses alias bombs. */
-enum { MAX_FILE_SIZE = 256 << 20, MAX_DEPTH = 32, MAX_KEYS = 1000, MAX_VALUES = 4000000 };
+enum { MAX_DEPTH = 32, MAX_KEYS = 1000 };
 
-static dc_status from_utf16(dc_text *out, dc_text *raw, const char *path, dc_error *err)
-{
-    size_t in_left = raw->size, out_left = 2 * raw->size;
-    char *in = raw->bytes, *buffer = dc_alloc(out_left, 1), *end = buffer;
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    bool opened = (intptr_t)converter != -1;
-    bool converted = opened && iconv(converter, &in, &in_left, &end, &out_left) != (size_t)-1;
-    if (opened) iconv_close(converter);
-    dc_text_add(out, buffer, end - buffer);
-    free(buffer);
-    return converted ? DC_OK : dc_fail(err, "%s: cannot read it as UTF-16; save it as UTF-8", path);
-}
-
-dc_status dc_read_text_file(dc_text *out, const char *path, dc_error *err)
-{
-    dc_text raw = { 0 };
-    dc_status st = dc_file_read(&raw, path, MAX_FILE_SIZE, err);
-    if (st != DC_OK) goto done;
-    if (dc_starts_with(raw.bytes, "\xff\xfe") || dc_starts_with(raw.bytes, "\xfe\xff")) {
-        st = from_utf16(out, &raw, path, err);
-        goto done;
-    }
-    size_t bom = dc_starts_with(raw.bytes, "\xef\xbb\xbf") ? 3 : 0;
-    size_t n_valid = strnlen(raw.bytes, dc_utf8_valid_prefix(raw.bytes, raw.size));
-    int line = 1;
-    for (size_t i = 0; i < n_valid; i++)
-        line += raw.bytes[i] == '\n';
-    if (n_valid < raw.size)
-        st = dc_fail(err, "%s:%d: this is not UTF-8 text; save the file as UTF-8", path, line);
-    dc_text_add(out, raw.bytes + bom, raw.size - bom);
-done:
-    free(raw.bytes);
-    return st;
-}
+/* An alias counts as all that it stands for, which defuses alias bombs. */
+typedef struct {
+    long n_values;
+    size_t n_bytes;
+    int depth;
+} extent;
 
 typedef struct {
-    char *name;
     dc_node *node;
-    long n_values;
+    extent extent;
 } anchor;
 
 typedef struct {
@@ -57,8 +24,9 @@ typedef struct {
     dc_document *document;
     const char *file;
     bool has_lines;
-    long n_values;
+    extent total; /* its depth is the greatest within the current node */
     DC_LIST(anchor) anchors;
+    json_t *anchor_by_name;
     dc_error *err;
 } reader;
 
@@ -129,47 +97,77 @@ static dc_status read_list(dc_node *list, reader *r, int depth)
     return DC_OK;
 }
 
-static dc_status read_alias(dc_node **out, reader *r, const dc_node *at)
+static dc_status check_extent(const reader *r, const dc_node *at)
+{
+    if (r->total.depth > MAX_DEPTH)
+        return dc_node_fail(r->err, at, "nested more than %d deep", MAX_DEPTH);
+    if (r->total.n_values > DC_MAX_VALUES)
+        return dc_node_fail(r->err, at, "more than %d values", DC_MAX_VALUES);
+    if (r->total.n_bytes > DC_MAX_TEXT_FILE)
+        return dc_node_fail(r->err, at, "more than %d MiB, with its aliases",
+                            DC_MAX_TEXT_FILE >> 20);
+    return DC_OK;
+}
+
+static dc_status read_alias(dc_node **out, reader *r, const dc_node *at, int depth)
 {
     const char *name = (const char *)r->event.data.alias.anchor;
-    for (int i = r->anchors.n - 1; i >= 0; i--) {
-        if (!r->anchors.at[i].node || !dc_streq(r->anchors.at[i].name, name)) continue;
-        *out = r->anchors.at[i].node;
-        r->n_values += r->anchors.at[i].n_values;
-        return advance(r);
+    const json_t *index = json_object_get(r->anchor_by_name, name);
+    if (!index || !r->anchors.at)
+        return dc_node_fail(r->err, at, "no anchor &%.60s ends before this alias", name);
+    const anchor *a = &r->anchors.at[json_integer_value(index)];
+    *out = a->node;
+    r->total =
+        (extent){ r->total.n_values + a->extent.n_values, r->total.n_bytes + a->extent.n_bytes,
+                  DC_MAX(r->total.depth, depth + a->extent.depth) };
+    DC_TRY(check_extent(r, at));
+    return advance(r);
+}
+
+static dc_status read_content(dc_node **out, reader *r, const dc_node *at, int depth)
+{
+    const yaml_event_t *e = &r->event;
+    bool is_scalar = e->type == YAML_SCALAR_EVENT, is_map = e->type == YAML_MAPPING_START_EVENT;
+    r->total = (extent){ r->total.n_values + 1,
+                         r->total.n_bytes + (is_scalar ? e->data.scalar.length : 0), depth };
+    DC_TRY(check_extent(r, at));
+    if (is_scalar) {
+        *out = dc_node_scalar(r->document, (const char *)e->data.scalar.value,
+                              e->data.scalar.length, at->file, at->line);
+        (*out)->quoted = !e->data.scalar.plain_implicit;
+        return DC_OK;
     }
-    return dc_node_fail(r->err, at, "no anchor &%.60s ends before this alias", name);
+    *out = dc_node_new(r->document, is_map ? DC_NODE_MAP : DC_NODE_LIST, at->file, at->line);
+    DC_TRY(advance(r));
+    return is_map ? read_map(*out, r, depth + 1) : read_list(*out, r, depth + 1);
+}
+
+static char *copy_anchor_name(const yaml_event_t *e)
+{
+    const yaml_char_t *name = e->type == YAML_SCALAR_EVENT          ? e->data.scalar.anchor
+                              : e->type == YAML_MAPPING_START_EVENT ? e->data.mapping_start.anchor
+                                                                    : e->data.sequence_start.anchor;
+    return name ? dc_strdup((const char *)name) : NULL;
 }
 
 /* Reads the node that starts at the current event, and moves past it. */
 static dc_status read_node(dc_node **out, reader *r, int depth)
 {
-    const yaml_event_t *e = &r->event;
-    dc_node at = place(r, e->start_mark);
-    if (depth > MAX_DEPTH) return dc_node_fail(r->err, &at, "nested more than %d deep", MAX_DEPTH);
-    if (r->n_values > MAX_VALUES)
-        return dc_node_fail(r->err, &at, "more than %d values", MAX_VALUES);
-    if (e->type == YAML_ALIAS_EVENT) return read_alias(out, r, &at);
-
-    bool is_scalar = e->type == YAML_SCALAR_EVENT, is_map = e->type == YAML_MAPPING_START_EVENT;
-    const yaml_char_t *name = is_scalar ? e->data.scalar.anchor
-                              : is_map  ? e->data.mapping_start.anchor
-                                        : e->data.sequence_start.anchor;
-    int slot = name ? r->anchors.n : -1;
-    long before = r->n_values++;
-    if (name) DC_PUSH(r->anchors, (anchor){ dc_strdup((const char *)name) });
-    if (is_scalar) {
-        *out = dc_node_scalar(r->document, (const char *)e->data.scalar.value,
-                              e->data.scalar.length, at.file, at.line);
-        (*out)->quoted = !e->data.scalar.plain_implicit;
-    } else {
-        *out = dc_node_new(r->document, is_map ? DC_NODE_MAP : DC_NODE_LIST, at.file, at.line);
-        DC_TRY(advance(r));
-        DC_TRY(is_map ? read_map(*out, r, depth + 1) : read_list(*out, r, depth + 1));
+    dc_node at = place(r, r->event.start_mark);
+    if (r->event.type == YAML_ALIAS_EVENT) return read_alias(out, r, &at, depth);
+    char *name = copy_anchor_name(&r->event);
+    extent before = r->total;
+    dc_status st = read_content(out, r, &at, depth);
+    if (st == DC_OK && name) {
+        json_object_set_new(r->anchor_by_name, name, json_integer(r->anchors.n));
+        DC_PUSH(r->anchors,
+                (anchor){ *out,
+                          { r->total.n_values - before.n_values, r->total.n_bytes - before.n_bytes,
+                            r->total.depth - depth } });
     }
-    if (slot >= 0)
-        r->anchors.at[slot] = (anchor){ r->anchors.at[slot].name, *out, r->n_values - before };
-    return advance(r);
+    r->total.depth = DC_MAX(r->total.depth, before.depth);
+    free(name);
+    return st == DC_OK ? advance(r) : st;
 }
 
 static dc_status read_stream(dc_node **out, reader *r)
@@ -181,8 +179,6 @@ static dc_status read_stream(dc_node **out, reader *r)
         dc_node *root;
         DC_TRY(advance(r));
         DC_TRY(read_node(&root, r, 0));
-        if (r->n_values > MAX_VALUES)
-            return dc_node_fail(r->err, root, "more than %d values", MAX_VALUES);
         if (!first && !dc_node_is_null(root))
             return dc_node_fail(r->err, root,
                                 "a second YAML document starts here; a file holds one");
@@ -201,9 +197,9 @@ dc_status dc_yaml_parse(dc_node **out, dc_document *document, const char *text, 
                  .err = err };
     if (!yaml_parser_initialize(&r.parser)) return dc_fail(err, "out of memory");
     yaml_parser_set_input_string(&r.parser, (const unsigned char *)text, size);
+    r.anchor_by_name = json_object();
     dc_status st = read_stream(out, &r);
-    for (int i = 0; i < r.anchors.n; i++)
-        free(r.anchors.at[i].name);
+    json_decref(r.anchor_by_name);
     free(r.anchors.at);
     yaml_event_delete(&r.event);
     yaml_parser_delete(&r.parser);

@@ -1,11 +1,8 @@
-/* yaml.h: reads the files that people write. */
+/* yaml.h: YAML text to nodes. */
 #ifndef DC_YAML_H
 #define DC_YAML_H
 
 #include "harness/scenario/node.h"
-
-/* A text file as UTF-8, whether it was saved with a BOM, without one, or as UTF-16. */
-dc_status dc_read_text_file(dc_text *out, const char *path, dc_error *err);
 
 /* One document, with anchors and merge keys. A duplicate key is an error. `name` is for messages,
  * which give lines only if `has_lines`. */

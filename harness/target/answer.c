@@ -1,7 +1,7 @@
 #include "harness/target/answer.h"
 
 #include "base/digest.h"
-#include "harness/scenario/yaml.h"
+#include "base/text_file.h"
 
 #include <limits.h>
 #include <math.h>
@@ -75,6 +75,9 @@ static dc_status fill(json_t *answer, const json_t *given, dc_error *err)
     }
     const json_t *ids = dc_json_at(answer, "output_ids"),
                  *logprobs = dc_json_at(answer, "logprobs");
+    const char *finish = dc_json_string(answer, "finish");
+    if (dc_streq(finish, "abort") || dc_streq(finish, "error"))
+        return dc_fail(err, "the engine gave it up: its finish is '%s'", finish);
     if (!ids && !dc_json_at(answer, "text"))
         return dc_fail(err, "it has neither a text nor token ids");
     if (ids && logprobs && json_array_size(ids) != json_array_size(logprobs))
@@ -104,9 +107,8 @@ void dc_answer_seal(json_t *answer)
 {
     const json_t *text = dc_json_at(answer, "text"), *logprobs = dc_json_at(answer, "logprobs");
     dc_ints ids = dc_json_to_ints(dc_json_at(answer, "output_ids"));
-    dc_hash hash = dc_json_at(answer, "output_ids")
-                       ? dc_sha256(ids.at, ids.n * sizeof(int))
-                       : dc_sha256(json_string_value(text), json_string_length(text));
+    dc_hash hash = ids.n ? dc_sha256(ids.at, ids.n * sizeof(int))
+                         : dc_sha256(json_string_value(text), json_string_length(text));
     json_object_set_new(answer, "tokens_sha256", json_string(hash.hex));
     free(ids.at);
     if (!logprobs) return;
@@ -122,7 +124,7 @@ dc_status dc_jsonl_load(json_t **out, const char *path, dc_error *err)
 {
     dc_text text = { 0 };
     json_t *lines = json_array();
-    dc_status st = dc_read_text_file(&text, path, err);
+    dc_status st = dc_text_file_read(&text, path, DC_MAX_TEXT_FILE, err);
     for (size_t at = 0, number = 1, size; st == DC_OK && at < text.size; at += size + 1, number++) {
         const char *line = text.bytes + at, *end = memchr(line, '\n', text.size - at);
         size = end ? (size_t)(end - line) : text.size - at;

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "engine/serve/sampler.h"
+#include "harness/check/outputs.h"
 #include "harness/run/arrivals.h"
 #include "harness/target/answer.h"
 
@@ -100,8 +101,7 @@ static dc_status add_scoring(dc_asks *a, const dc_job *job, int prompt, dc_error
 {
     const dc_request *r = &job->requests.at[prompt];
     const json_t *scored = scored_by(job, prompt);
-    size_t n = json_array_size(
-        dc_json_at(scored, dc_json_at(scored, "output_ids") ? "output_ids" : "pieces"));
+    size_t n = json_array_size(dc_request_tokens(scored));
     if (is_scored_at_once(job, prompt)) {
         json_t *ask = continued(a, r, scored, n);
         json_object_set_new(ask, "prompt_logprobs", json_true());
@@ -229,9 +229,7 @@ json_t *dc_asks_outcome(json_t *requests, const dc_asks *a, const dc_job *job, c
     json_array_foreach (requests, i, request) {
         longest = DC_MAX(longest, dc_json_long(request, "prompt_tokens"));
         n_cached += dc_json_long(request, "cached_tokens");
-        if (job->scored)
-            n_rescored += (json_int_t)json_array_size(
-                dc_json_at(request, dc_json_at(request, "output_ids") ? "output_ids" : "pieces"));
+        if (job->scored) n_rescored += (json_int_t)json_array_size(dc_request_tokens(request));
     }
     json_t *environment =
         json_pack("{ss ss sb}", "backend", backend, "device",

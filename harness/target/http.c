@@ -18,12 +18,17 @@ struct dc_transfer {
     char cause[CURL_ERROR_SIZE];
 };
 
+/* Seconds between two looks at the sockets. It takes a stall of this process to pass them. */
+static const double LONGEST_GLANCE = 0.05;
+
 struct dc_http {
     CURLM *multi;
     struct curl_slist *headers;
     char *url;
     int timeout, max_reply_mib;
     DC_LIST(struct dc_transfer *) transfers;
+    double last_look;
+    bool was_away; /* before the replies that are now waiting to be read */
 };
 
 dc_http *dc_http_new(const dc_launch *launch, const char *key)
@@ -108,6 +113,7 @@ static dc_exchange *conclude(struct dc_transfer *t, CURLcode code)
 {
     dc_exchange *e = t->exchange;
     e->received = dc_seconds();
+    e->is_seen_late = t->http->was_away;
     e->status = 0;
     if (code == CURLE_OK) curl_easy_getinfo(t->curl, CURLINFO_RESPONSE_CODE, &e->status);
     if (t->is_too_large)
@@ -140,6 +146,9 @@ dc_exchange *dc_http_wait(dc_http *http)
                 dc_seconds() > http->transfers.at[i]->not_before)
                 send_off(http->transfers.at[i]);
         curl_multi_perform(http->multi, &(int){ 0 });
+        double now = dc_seconds();
+        http->was_away |= now - http->last_look > LONGEST_GLANCE;
+        http->last_look = now;
         for (CURLMsg *message; (message = curl_multi_info_read(http->multi, &(int){ 0 }));) {
             int i = 0;
             while (http->transfers.at[i]->curl != message->easy_handle)
@@ -147,6 +156,7 @@ dc_exchange *dc_http_wait(dc_http *http)
             dc_exchange *ended = conclude(http->transfers.at[i], message->data.result);
             if (ended) return ended;
         }
+        http->was_away = false;
     }
     return NULL;
 }

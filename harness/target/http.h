@@ -17,6 +17,7 @@ typedef struct {
     dc_error why;
     dc_text reply;
     double sent, received; /* by dc_seconds, of the last try */
+    bool is_seen_late;     /* we were busy, so it may have come long before `received` */
     int n_retries;
 
     struct dc_transfer *transfer; /* while it is under way */

@@ -161,7 +161,7 @@ bool dc_link_reset(dc_link *link, const dc_watch *watch)
 
 void dc_link_explain(dc_link *link, dc_error *err)
 {
-    if (!dc_worker_interrupted() && has_died(link, 200)) {
+    if (!dc_is_interrupted() && has_died(link, 200)) {
         dc_error end;
         dc_secrets_hide_in_file(link->log.path, &link->scenario->secrets);
         dc_process_explain_end(&end, &link->process, "the server", &link->log);

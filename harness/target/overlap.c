@@ -23,8 +23,8 @@ int dc_overlap(const dc_timings *all)
     for (int i = 0; i < all->n; i++) {
         int n = 1;
         for (int j = 0; j < all->n; j++)
-            n += j != i && starts[j] < all->at[i].received &&
-                 all->at[i].received <= all->at[j].received;
+            n += j != i && !all->at[i].is_seen_late && !all->at[j].is_seen_late &&
+                 starts[j] < all->at[i].received && all->at[i].received <= all->at[j].received;
         most = DC_MAX(most, n);
     }
     free(starts);

@@ -6,9 +6,12 @@
 
 #include "base/mem.h"
 
+#include <stdbool.h>
+
 typedef struct {
     double sent, received;
-    double work; /* seconds that it took at least, without any waiting */
+    double work;       /* seconds that it took at least, without any waiting */
+    bool is_seen_late; /* such replies bunch up, and are no evidence */
 } dc_timing;
 
 typedef DC_LIST(dc_timing) dc_timings;

@@ -37,6 +37,7 @@ static int spawn(char **argv, const dc_launch *launch)
     pid_t pid = fork();
     if (pid == 0) {
         setpgid(0, 0);
+        prctl(PR_SET_PDEATHSIG, SIGTERM); /* should the guardian itself be killed */
         set_signals(SIG_DFL);
         for (int i = 0; i < launch->env.n; i++)
             putenv(launch->env.at[i]);
@@ -70,13 +71,36 @@ static void end_group(pid_t group)
     await_group(group, GRACE_SECONDS);
 }
 
-/* Tells its parent the program's id and, later, its status. The program is left unreaped until the
- * end, so that no stranger can get the id of its group. */
+/* Returns whether there were any. Whoever left the group is the guardian's child by now. */
+static bool signal_children(int signal)
+{
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+    dc_text ids = { 0 };
+    dc_file_read(&ids, "/proc/thread-self/children", 1 << 20, &(dc_error){ "" });
+    long pid;
+    for (char *at = ids.bytes; at && (pid = strtol(at, &at, 10)) > 0;)
+        kill((pid_t)pid, signal);
+    free(ids.bytes);
+    return ids.size > 0;
+}
+
+static void end_strays(void)
+{
+    double start = dc_seconds();
+    for (int signal = SIGTERM; signal_children(signal) && dc_seconds() < start + 2 * GRACE_SECONDS;
+         poll(NULL, 0, POLL_MILLISECONDS))
+        signal = dc_seconds() < start + GRACE_SECONDS ? 0 : SIGKILL;
+}
+
+/* Tells its parent the program's id and, later, its status. The program is left unreaped until it
+ * is to stop, so that no stranger can get the id of its group. */
 _Noreturn static void guard(const dc_launch *launch, int socket, dc_stdio stdio, int log)
 {
     setsid();
     set_signals(SIG_IGN);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_NAME, "guardian"); /* out of the way of `killall -9 detcheck` */
     dup2(stdio.input < 0 ? open("/dev/null", O_RDONLY) : stdio.input, STDIN_FILENO);
     dup2(stdio.output < 0 ? log : stdio.output, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
@@ -103,6 +127,7 @@ _Noreturn static void guard(const dc_launch *launch, int socket, dc_stdio stdio,
                 strerror(-stopper));
     if (stopper > 0 && !await_group(stopper, STOP_SECONDS)) end_group(stopper);
     end_group(pid);
+    end_strays();
     _exit(0);
 }
 

@@ -25,22 +25,22 @@ typedef struct {
     const json_t *route;
 
     double next_time; /* at which an idle client of the traffic sends again */
-} flight;
+} client;
 
 typedef struct {
     server *server;
     dc_link *link;
     const dc_job *job;
     const dc_watch *watch;
-    flight *clients; /* of the traffic; the wave's follow them */
+    client *clients; /* of the traffic; the wave's follow them */
     int n_clients, n_sent;
     dc_random random;
     dc_timings timings;
     int most_overlap, n_retries, salt;
 } run;
 
-static dc_status take_off(run *r, flight *f, const json_t *ask, bool is_warm, int salt,
-                          dc_error *err)
+static dc_status send_request(run *r, client *c, const json_t *ask, bool is_warm, int salt,
+                              dc_error *err)
 {
     json_t *full = json_copy((json_t *)ask), *body;
     dc_json_extend(full, json_pack("{sb so}", "warm", is_warm, "salt",
@@ -49,20 +49,20 @@ static dc_status take_off(run *r, flight *f, const json_t *ask, bool is_warm, in
     dc_status st = dc_api_encode(&body, r->link->api, full, &r->link->launch, err);
     json_decref(full);
     DC_TRY(st);
-    f->route = dc_api_route(r->link->api, ask);
-    f->path = dc_route_path(f->route, &r->link->launch);
+    c->route = dc_api_route(r->link->api, ask);
+    c->path = dc_route_path(c->route, &r->link->launch);
 
-    f->exchange = (dc_exchange){ f->path, json_dumps(body, JSON_COMPACT), .may_retry = true };
+    c->exchange = (dc_exchange){ c->path, json_dumps(body, JSON_COMPACT), .may_retry = true };
     json_decref(body);
-    dc_http_start(r->link->http, &f->exchange);
+    dc_http_start(r->link->http, &c->exchange);
     return DC_OK;
 }
 
-static void ground(run *r, flight *f)
+static void abandon(run *r, client *c)
 {
-    dc_exchange_release(r->link->http, &f->exchange);
-    free(f->path);
-    f->path = NULL;
+    dc_exchange_release(r->link->http, &c->exchange);
+    free(c->path);
+    c->path = NULL;
 }
 
 /* In tokens; or in bytes, on a server that counts none. */
@@ -82,21 +82,22 @@ static double work_of(const dc_link *link, const json_t *answer)
            DC_MIN(1, (double)length_of(answer) / DC_MAX(link->solo_tokens, 1));
 }
 
-static dc_status land(json_t **answer, run *r, flight *f, dc_error *err)
+static dc_status read_reply(json_t **answer, run *r, client *c, dc_error *err)
 {
-    const dc_exchange *e = &f->exchange;
+    const dc_exchange *e = &c->exchange;
     json_t *reply;
     *answer = NULL;
     dc_status st = dc_exchange_json(&reply, e, err);
-    if (st == DC_OK && dc_api_decode(answer, f->route, reply, err) != DC_OK)
-        st = dc_fail(err, "the reply of %s does not fit the api %s: %s: %.200s", f->path,
+    if (st == DC_OK && dc_api_decode(answer, c->route, reply, err) != DC_OK)
+        st = dc_fail(err, "the reply of %s does not fit the api %s: %s: %.200s", c->path,
                      r->link->launch.api, err->message, e->reply.bytes);
     if (st == DC_OK)
-        DC_PUSH(r->timings, (dc_timing){ e->sent, e->received, work_of(r->link, *answer) });
+        DC_PUSH(r->timings,
+                (dc_timing){ e->sent, e->received, work_of(r->link, *answer), e->is_seen_late });
     if (!r->link->version) r->link->version = json_incref(dc_json_at(*answer, "version"));
     r->n_retries += e->n_retries;
     json_decref(reply);
-    ground(r, f);
+    abandon(r, c);
     return st;
 }
 
@@ -104,7 +105,7 @@ static dc_status land(json_t **answer, run *r, flight *f, dc_error *err)
 static dc_status drive_clients(run *r, bool is_wave, dc_error *err)
 {
     const dc_job *job = r->job;
-    for (flight *c = r->clients; c < r->clients + r->n_clients; c++) {
+    for (client *c = r->clients; c < r->clients + r->n_clients; c++) {
         if (c->path ||
             (job->settings.workload.traffic.arrivals == DC_BURSTS ? !is_wave
                                                                   : dc_seconds() < c->next_time))
@@ -113,7 +114,7 @@ static dc_status drive_clients(run *r, bool is_wave, dc_error *err)
                           ? dc_ask_of(&job->background.at[r->n_sent % job->background.n])
                           : dc_ask_filler(job, 1000 + r->n_sent);
         r->n_sent++;
-        dc_status st = take_off(r, c, ask, false, r->server->n_salts++, err);
+        dc_status st = send_request(r, c, ask, false, r->server->n_salts++, err);
         json_decref(ask);
         DC_TRY(st);
     }
@@ -121,28 +122,28 @@ static dc_status drive_clients(run *r, bool is_wave, dc_error *err)
 }
 
 /* Sends asks[first, first + n) together, and appends their answers in that order. */
-static dc_status fly_wave(json_t *answers, run *r, const json_t *asks, size_t first, int n,
-                          bool is_warm, dc_error *err)
+static dc_status send_wave(json_t *answers, run *r, const json_t *asks, size_t first, int n,
+                           bool is_warm, dc_error *err)
 {
-    flight *wave = r->clients + r->job->settings.workload.traffic.concurrency;
+    client *wave = r->clients + r->job->settings.workload.traffic.concurrency;
     size_t start = json_array_size(answers);
     DC_TRY(drive_clients(r, true, err));
     for (int i = 0; i < n; i++) {
         json_array_append_new(answers, json_null());
-        DC_TRY(take_off(r, &wave[i], json_array_get(asks, first + i), is_warm,
-                        r->job->earlier.n ? r->salt : r->server->n_salts++, err));
+        DC_TRY(send_request(r, &wave[i], json_array_get(asks, first + i), is_warm,
+                            r->job->earlier.n ? r->salt : r->server->n_salts++, err));
     }
     while (n > 0) {
         dc_exchange *ended;
         json_t *answer;
         DC_TRY(dc_link_next(&ended, r->link, r->watch, err));
-        flight *f = (flight *)ended;
-        DC_TRY(land(&answer, r, f, err));
-        if (f >= wave) json_array_set(answers, start + (f - wave), answer);
+        client *c = (client *)ended;
+        DC_TRY(read_reply(&answer, r, c, err));
+        if (c >= wave) json_array_set(answers, start + (c - wave), answer);
         json_decref(answer);
-        n -= f >= wave;
+        n -= c >= wave;
         if (r->job->settings.workload.traffic.arrivals == DC_RANDOM_ARRIVALS)
-            f->next_time =
+            c->next_time =
                 dc_seconds() + r->link->solo_seconds * dc_random_int(&r->random, 0, 100) / 200;
         if (n > 0) DC_TRY(drive_clients(r, false, err));
     }
@@ -150,12 +151,12 @@ static dc_status fly_wave(json_t *answers, run *r, const json_t *asks, size_t fi
 }
 
 /* One at a time, and their answers are dropped. */
-static dc_status fly_alone(json_t **last, run *r, const json_t *asks, dc_error *err)
+static dc_status send_alone(json_t **last, run *r, const json_t *asks, dc_error *err)
 {
     json_t *answers = json_array();
     dc_status st = DC_OK;
     for (size_t i = 0; i < json_array_size(asks) && st == DC_OK; i++)
-        st = fly_wave(answers, r, asks, i, 1, false, err);
+        st = send_wave(answers, r, asks, i, 1, false, err);
     if (last) *last = json_incref(json_array_get(answers, json_array_size(answers) - 1));
     json_decref(answers);
     return st;
@@ -166,7 +167,7 @@ static dc_status time_a_filler(run *r, dc_error *err)
 {
     json_t *asks = json_pack("[oo]", dc_ask_filler(r->job, 0), dc_ask_filler(r->job, 0)),
            *answer = NULL;
-    dc_status st = fly_alone(&answer, r, asks, err);
+    dc_status st = send_alone(&answer, r, asks, err);
     const dc_timing *t = r->timings.at;
     if (st == DC_OK && t)
         r->link->solo_seconds =
@@ -196,17 +197,17 @@ static dc_status add_prompt_ids(json_t *answer, run *r, const json_t *ask, dc_er
 }
 
 /* Each pass starts from an empty cache, and then has its history. */
-static dc_status fly_pass(json_t *answers, run *r, const dc_asks *a, int pass, dc_error *err)
+static dc_status send_pass(json_t *answers, run *r, const dc_asks *a, int pass, dc_error *err)
 {
     int batch = r->job->settings.engine.batch;
     size_t n = json_array_size(a->asks);
     r->server->is_reset = dc_link_reset(r->link, r->watch);
     r->salt = r->server->n_salts++;
-    DC_TRY(fly_alone(NULL, r, a->earlier, err));
+    DC_TRY(send_alone(NULL, r, a->earlier, err));
     r->timings.n = 0;
     r->n_clients = r->job->settings.workload.traffic.concurrency;
     for (size_t first = 0; first < n; first += batch) {
-        DC_TRY(fly_wave(answers, r, a->asks, first, batch, r->job->earlier.n > 0, err));
+        DC_TRY(send_wave(answers, r, a->asks, first, batch, r->job->earlier.n > 0, err));
         dc_progress_show(r->watch->progress, r->watch->label,
                          (pass + (double)(first + batch) / (double)n) / r->job->n_passes);
     }
@@ -216,7 +217,7 @@ static dc_status fly_pass(json_t *answers, run *r, const dc_asks *a, int pass, d
         json_t *answer = NULL;
         for (int i = 0; i < r->n_clients && !ended; i++)
             if (r->clients[i].path) DC_TRY(dc_link_next(&ended, r->link, r->watch, err));
-        if (ended) DC_TRY(land(&answer, r, (flight *)ended, err));
+        if (ended) DC_TRY(read_reply(&answer, r, (client *)ended, err));
         json_decref(answer);
     }
     r->n_clients = 0;
@@ -300,7 +301,7 @@ static dc_status play(json_t **out, run *r, const dc_asks *asks, dc_error *err)
     double start = dc_seconds();
     for (int pass = 0; pass < r->job->n_passes && st == DC_OK; pass++) {
         json_t *answers = json_array();
-        st = fly_pass(answers, r, asks, pass, err);
+        st = send_pass(answers, r, asks, pass, err);
         if (st == DC_OK) st = dc_asks_collect(requests, asks, r->job, answers, err);
         json_decref(answers);
     }
@@ -315,18 +316,18 @@ static dc_status run_server(dc_outcome *out, dc_target *target, const dc_job *jo
                             const dc_watch *watch, dc_error *err)
 {
     server *s = (server *)target;
-    int n_flights = job->settings.workload.traffic.concurrency + job->settings.engine.batch;
+    int n_slots = job->settings.workload.traffic.concurrency + job->settings.engine.batch;
     run r = { s,
               &s->link,
               job,
               watch,
-              dc_alloc(n_flights, sizeof(flight)),
+              dc_alloc(n_slots, sizeof(client)),
               .random = { job->settings.workload.traffic.seed } };
     dc_asks asks;
     dc_status st = dc_asks_plan(&asks, job, err);
     if (st == DC_OK) st = play(&out->json, &r, &asks, err);
-    for (int i = 0; i < n_flights; i++)
-        ground(&r, &r.clients[i]);
+    for (int i = 0; i < n_slots; i++)
+        abandon(&r, &r.clients[i]);
     if (st != DC_OK) {
         dc_link_explain(&s->link, err);
         dc_link_drop(&s->link); /* whose state is now anybody's guess */

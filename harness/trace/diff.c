@@ -37,35 +37,44 @@ void dc_diff_settle(json_t *result, double start)
     json_decref(expect);
 }
 
-static const json_t *token_at(const json_t *answer, size_t i)
+/* What tells which request a trace is of. */
+typedef struct {
+    dc_ints tokens;
+    int n_prompt;
+    bool says_prompt; /* or else it may be all output */
+} outline;
+
+static outline *outlines_of(const json_t *answers)
 {
-    size_t n_prompt = json_array_size(dc_json_at(answer, "prompt_ids"));
-    return i < n_prompt ? json_array_get(dc_json_at(answer, "prompt_ids"), i)
-                        : json_array_get(dc_json_at(answer, "output_ids"), i - n_prompt);
+    outline *all = dc_alloc(json_array_size(answers), sizeof *all);
+    size_t i, j;
+    const json_t *answer, *id;
+    json_array_foreach (answers, i, answer) {
+        int n_prompt = dc_json_int(answer, "prompt_tokens");
+        all[i] = (outline){ dc_json_to_ints(dc_json_at(answer, "prompt_ids")), n_prompt,
+                            n_prompt < dc_json_int(answer, "positions") };
+        const json_t *output = dc_json_at(answer, "output_ids");
+        json_array_foreach (output, j, id)
+            DC_PUSH(all[i].tokens, (int)json_integer_value(id));
+    }
+    return all;
 }
 
-/* How many tokens two traces share; 0 if they part inside both prompts, as other requests do. A
- * trace that does not say where its prompt ends may be all output. */
-static int kinship(const json_t *a, const json_t *b)
+/* How many tokens two traces share; 0 if they part inside both prompts, as other requests do. */
+static int kinship(const outline *a, const outline *b)
 {
     int n = 0;
-    while (token_at(a, n) && json_equal(token_at(a, n), token_at(b, n)))
+    while (n < DC_MIN(a->tokens.n, b->tokens.n) && a->tokens.at[n] == b->tokens.at[n])
         n++;
-    bool says_prompt = dc_json_int(a, "prompt_tokens") < dc_json_int(a, "positions") ||
-                       dc_json_int(b, "prompt_tokens") < dc_json_int(b, "positions");
-    return says_prompt &&
-                   n < DC_MIN(dc_json_int(a, "prompt_tokens"), dc_json_int(b, "prompt_tokens"))
-               ? 0
-               : n;
+    return (a->says_prompt || b->says_prompt) && n < DC_MIN(a->n_prompt, b->n_prompt) ? 0 : n;
 }
 
-/* For each of `from`, the closest of `to`, or -1. Among equals, that of its own place wins. */
-static int closest(const json_t *from, size_t place, const json_t *to)
+/* The closest of the n `others` to own[place], or -1. Among equals, that of its own place wins. */
+static int closest(const outline *own, size_t place, const outline *others, size_t n)
 {
-    int best = -1, most = 0, n = (int)json_array_size(to);
-    for (int i = 0; i < n; i++) {
-        int other = (int)((place + i) % n),
-            shared = kinship(json_array_get(from, place), json_array_get(to, other));
+    int best = -1, most = 0;
+    for (size_t i = 0; i < n && most < own[place].tokens.n; i++) {
+        int other = (int)((place + i) % n), shared = kinship(&own[place], &others[other]);
         if (shared > most) best = other;
         most = DC_MAX(most, shared);
     }
@@ -125,28 +134,42 @@ static dc_status compare_pair(differ *d, const json_t *first, const json_t *seco
     return st;
 }
 
-/* Every trace of the larger set is compared with its closest, so several may share one. */
+static dc_status compare_with(differ *d, int side, size_t own, int partner, dc_error *err)
+{
+    return compare_pair(d, json_array_get(d->answers[0], side ? (size_t)partner : own),
+                        json_array_get(d->answers[1], side ? own : (size_t)partner), err);
+}
+
+/* Each trace of the larger set is compared with its closest, so several may share one. Then come
+ * those of the other set that none chose: one that has diverged is the closest of none. */
 static dc_status compare_sets(differ *d, dc_error *err)
 {
-    int side = json_array_size(d->answers[1]) >= json_array_size(d->answers[0]), n_alone = 0;
-    size_t n = json_array_size(d->answers[side]);
-    bool *is_met = dc_alloc(n, sizeof *is_met);
+    size_t sizes[] = { json_array_size(d->answers[0]), json_array_size(d->answers[1]) };
+    outline *outlines[] = { outlines_of(d->answers[0]), outlines_of(d->answers[1]) };
+    int large = sizes[1] >= sizes[0], small = !large, n_alone = 0;
+    bool *is_met = dc_alloc(sizes[small], sizeof *is_met);
     dc_status st = DC_OK;
-    for (size_t i = 0; i < n && st == DC_OK; i++) {
-        dc_progress_show(d->options->progress, "comparing traces", (double)i / (double)n);
-        int partner = closest(d->answers[side], i, d->answers[!side]);
-        const json_t *own = json_array_get(d->answers[side], i),
-                     *other = json_array_get(d->answers[!side], partner);
+    for (size_t i = 0; i < sizes[large] && st == DC_OK; i++) {
+        dc_progress_show(d->options->progress, "comparing traces",
+                         (double)i / (double)sizes[large]);
+        int partner = closest(outlines[large], i, outlines[small], sizes[small]);
         n_alone += partner < 0;
         if (partner >= 0) is_met[partner] = true;
-        if (partner >= 0) st = compare_pair(d, side ? other : own, side ? own : other, err);
+        if (partner >= 0) st = compare_with(d, large, i, partner, err);
     }
-    for (size_t i = 0; i < json_array_size(d->answers[!side]) && st == DC_OK; i++)
-        if (!is_met[i] && closest(d->answers[!side], i, d->answers[side]) < 0)
-            st = dc_fail(err, "no trace of %s has the prompt of %s", d->options->paths[side],
-                         dc_json_string(json_array_get(d->answers[!side], i), "trace"));
-        else
-            n_alone += !is_met[i];
+    for (size_t i = 0; i < sizes[small] && st == DC_OK; i++) {
+        if (is_met[i]) continue;
+        int partner = closest(outlines[small], i, outlines[large], sizes[large]);
+        st = partner >= 0
+                 ? compare_with(d, small, i, partner, err)
+                 : dc_fail(err, "no trace of %s has the prompt of %s", d->options->paths[large],
+                           dc_json_string(json_array_get(d->answers[small], i), "trace"));
+    }
+    for (int side = 0; side < 2; side++) {
+        for (size_t i = 0; i < sizes[side]; i++)
+            free(outlines[side][i].tokens.at);
+        free(outlines[side]);
+    }
     free(is_met);
     if (n_alone)
         json_array_append_new(

@@ -48,7 +48,8 @@ json_t *dc_trace_hints(const dc_trace_tap *first, const dc_trace_tap *second, in
                        int n_positions)
 {
     json_t *hints = json_array();
-    int width = first && second ? first->tap.width : 1;
+    if (!first || !second) return hints;
+    int width = first->tap.width;
     float *a = dc_alloc(4 * (size_t)width, sizeof *a), *b = a + width, *x = b + width,
           *y = x + width;
     double gap = dc_trace_row(a, first, position) && dc_trace_row(b, second, position)

@@ -89,6 +89,10 @@ static bool tokens_part(const dc_scan *scan)
 
 static void note_what_was_left_out(const dc_trace_pair *pair, const dc_scan *scan)
 {
+    if (scan->n_rows_alone)
+        dc_result_note(pair->result,
+                       "some rows are in only one of %s and %s, and were not compared",
+                       pair->names[0], pair->names[1]);
     for (int side = 0; side < 2; side++) {
         const dc_trace *own = scan->traces[side], *other = scan->traces[!side];
         const char *example = NULL;

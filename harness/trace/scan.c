@@ -82,8 +82,12 @@ static void compare_taps(sweep *w, const dc_trace_tap *first, const dc_trace_tap
     int width = first->tap.width, rows_between_drops = DC_MAX(BYTES_BETWEEN_DROPS / 4 / width, 1);
     float *a = dc_alloc(2 * (size_t)width, sizeof *a), *b = a + width, worst = 0;
     for (int position = 0; position < w->scan->n_positions; position++) {
-        if (dc_trace_row(a, first, position) && dc_trace_row(b, second, position))
-            worst = fmaxf(worst, (float)compare_rows(w, first, position, a, b));
+        int n_holders = dc_trace_row(a, first, position) + dc_trace_row(b, second, position);
+        w->scan->n_rows_alone += n_holders == 1;
+        if (n_holders == 2) worst = fmaxf(worst, (float)compare_rows(w, first, position, a, b));
+        if (n_holders == 2 && !w->scan->difference.tap &&
+            dc_trace_integers_differ(first, second, position))
+            w->scan->difference = (dc_place){ first, position };
         w->noise[position] = fmaxf(w->noise[position], worst);
         for (int side = 0; side < 2 && position % rows_between_drops == 0; side++)
             dc_file_drop_pages(&w->scan->traces[side]->file.mapping);

@@ -17,8 +17,9 @@ typedef struct {
     bool (*is_explained)(void *context, const char *tap, int position);
     void *context;
 
-    int n_positions; /* up to which the tokens are equal */
-    long n_rows;     /* that were compared */
+    int n_positions;   /* up to which the tokens are equal */
+    long n_rows;       /* that were compared */
+    long n_rows_alone; /* of shared taps, that one side lacks */
     dc_place difference, jump;
     json_t *growth, *experts; /* as a finding has them; the caller's */
 } dc_scan;

@@ -6,7 +6,8 @@
 #include <limits.h>
 #include <string.h>
 
-dc_status dc_trace_list(dc_strings *out, const char *path, dc_error *err)
+/* `path` itself, or the folder's .safetensors files by name. */
+static dc_status list_traces(dc_strings *out, const char *path, dc_error *err)
 {
     *out = (dc_strings){ 0 };
     if (!dc_path_is_folder(path)) {
@@ -171,9 +172,9 @@ const dc_trace_tap *dc_trace_find(const dc_trace *trace, const char *name)
                : NULL;
 }
 
-bool dc_trace_row(float *out, const dc_trace_tap *tap, int position)
+/* -1 if the tap lacks that position. */
+static int64_t row_of(const dc_trace_tap *tap, int position)
 {
-    if (!tap) return false;
     int64_t row = tap->positions ? 0 : position, n_rows = tap->rows->shape[0];
     for (int64_t end = n_rows; tap->positions && row < end;) {
         int64_t middle = (row + end) / 2;
@@ -182,15 +183,32 @@ bool dc_trace_row(float *out, const dc_trace_tap *tap, int position)
         else
             end = middle;
     }
-    if (row < 0 || row >= n_rows || (tap->positions && integer_at(tap->positions, row) != position))
-        return false;
+    bool is_there = row >= 0 && row < n_rows &&
+                    (!tap->positions || integer_at(tap->positions, row) == position);
+    return is_there ? row : -1;
+}
+
+bool dc_trace_integers_differ(const dc_trace_tap *a, const dc_trace_tap *b, int position)
+{
+    if (a->type >= 0 || b->type >= 0) return false;
+    int64_t width = a->tap.width, x = row_of(a, position) * width, y = row_of(b, position) * width;
+    for (int i = 0; i < width; i++)
+        if (integer_at(a->rows, x + i) != integer_at(b->rows, y + i)) return true;
+    return false;
+}
+
+bool dc_trace_row(float *out, const dc_trace_tap *tap, int position)
+{
+    int64_t row = tap ? row_of(tap, position) : -1;
+    if (row < 0) return false;
     int width = tap->tap.width;
     for (int i = 0; tap->type < 0 && i < width; i++)
         out[i] = (float)integer_at(tap->rows, row * width + i);
     if (tap->type >= 0)
         dc_weights_column(
             out, DC_FP32,
-            &(dc_weights){ tap->rows->bytes, tap->type, (int)n_rows, width, width, 1 }, (int)row);
+            &(dc_weights){ tap->rows->bytes, tap->type, (int)tap->rows->shape[0], width, width, 1 },
+            (int)row);
     return true;
 }
 
@@ -220,6 +238,20 @@ static int prompt_length(const dc_trace *trace, const dc_trace_tap *predicting)
     if (trace->n_prompt) return trace->n_prompt;
     return predicting && predicting->positions ? (int)integer_at(predicting->positions, 0) + 1
                                                : trace->tokens.n;
+}
+
+static dc_hash hash_tensors(const dc_trace *trace)
+{
+    dc_digest *digest = dc_digest_sha256();
+    dc_digest_add(digest, trace->tokens.at, trace->tokens.n * sizeof(int));
+    for (int i = 0; i < trace->taps.n; i++) {
+        const dc_trace_tap *tap = &trace->taps.at[i];
+        dc_digest_add(digest, tap->name, strlen(tap->name) + 1);
+        dc_digest_add(digest, tap->rows->bytes, tap->rows->size);
+        if (tap->positions) dc_digest_add(digest, tap->positions->bytes, tap->positions->size);
+        dc_file_drop_pages(&trace->file.mapping);
+    }
+    return dc_digest_finish(digest);
 }
 
 json_t *dc_trace_answer(const dc_trace *trace)
@@ -253,6 +285,8 @@ json_t *dc_trace_answer(const dc_trace *trace)
     if (json_array_size(logprobs) && json_array_size(logprobs) == json_array_size(ids))
         dc_json_extend(answer, json_pack("{sO sO ss}", "logprobs", logprobs, "margins", margins,
                                          "logits_sha256", hash.hex));
+    else
+        json_object_set_new(answer, "tensors_sha256", json_sprintf("%s", hash_tensors(trace).hex));
     json_decref(logprobs);
     json_decref(margins);
     free(row);
@@ -262,7 +296,7 @@ json_t *dc_trace_answer(const dc_trace *trace)
 dc_status dc_traces_load_answers(json_t **out, const char *path, dc_error *err)
 {
     dc_strings paths;
-    dc_status st = dc_trace_list(&paths, path, err);
+    dc_status st = list_traces(&paths, path, err);
     *out = json_array();
     for (int i = 0; i < paths.n && st == DC_OK; i++) {
         dc_trace trace;

@@ -25,10 +25,6 @@ typedef struct {
     int n_prompt;               /* or 0 if the trace does not say */
 } dc_trace;
 
-/* `path` itself, or the folder's .safetensors files by name. Release `out` whether or not this
- * succeeds. */
-dc_status dc_trace_list(dc_strings *out, const char *path, dc_error *err);
-
 /* A trace that opens has been checked whole. Close `out` whether or not this succeeds. */
 dc_status dc_trace_open(dc_trace *out, const char *path, dc_error *err);
 void dc_trace_close(dc_trace *trace);
@@ -37,6 +33,9 @@ const dc_trace_tap *dc_trace_find(const dc_trace *trace, const char *name); /* o
 
 /* False if the tap, which may be NULL, lacks that row. */
 bool dc_trace_row(float *out, const dc_trace_tap *tap, int position);
+
+/* Above 2^24, integers can differ where their floats do not. Both taps must have that row. */
+bool dc_trace_integers_differ(const dc_trace_tap *a, const dc_trace_tap *b, int position);
 
 /* What it shows of the request's output, as in answer.h, with its path as "trace" and its number of
  * "positions"; and that of each trace at a path. The caller releases *out even after a failure. */

@@ -142,6 +142,5 @@ dc_status dc_check_briefly(dc_device *device, dc_numerics numerics, bool with_ve
         if (c->flags & DC_CASE_QUICK && is_used)
             DC_TRY(try_case(device, c, numerics.dtype, family, err));
     }
-    device->n_shared_calls = 0; /* that is evidence about a run */
     return DC_OK;
 }

@@ -54,7 +54,7 @@ static void cpu_close(dc_device *device)
     dc_device_release(device, cpu->scratch.memory);
     dc_device_release(device, cpu->gathered.memory);
     free(cpu->plain_copies.at);
-    free(cpu->held.at);
+    free(cpu->deferred.at);
     free(cpu);
 }
 
@@ -112,7 +112,7 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
                                         .download = cpu_transfer,
                                         .duplicate = cpu_transfer,
                                         .wait = cpu_wait,
-                                        .join = dc_cpu_run_held,
+                                        .join = dc_cpu_run_deferred,
                                         .close = cpu_close,
                                         .open_vendor = dc_openblas_open,
                                         .vendor_matmul = dc_openblas_matmul };

@@ -10,20 +10,22 @@ typedef struct {
     float *values;
 } dc_plain_copy;
 
+enum { DC_MAX_DEFERRED_CONTEXT = 192 };
+
 /* The last step of an op, put off until the join. */
 typedef struct {
     dc_range_fn *work;
-    _Alignas(max_align_t) char context[192];
+    _Alignas(max_align_t) char context[DC_MAX_DEFERRED_CONTEXT];
     size_t n, item_cost;
     size_t grain, end_piece; /* items in a piece; the pieces of this job and those before it */
-} dc_held_job;
+} dc_deferred_job;
 
 typedef struct {
     dc_device device;
     dc_pool *pool;
     dc_buffer scratch, gathered;         /* for the length of one op */
     DC_LIST(dc_plain_copy) plain_copies; /* for OpenBLAS */
-    DC_LIST(dc_held_job) held;
+    DC_LIST(dc_deferred_job) deferred;
 } dc_cpu;
 
 extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16, dc_ops_neon;
@@ -35,11 +37,14 @@ void dc_cpu_share(dc_device *device, dc_range_fn *work, const void *context, siz
 
 /* The same for an op's last step, which after a fork waits for those of its neighbours: many narrow
  * shards then share the threads as one wide tensor does. `*context` is copied. */
-#define DC_CPU_FINISH(device, work, context, n, item_cost) \
-    dc_cpu_finish(device, work, context, sizeof *(context), n, item_cost)
-void dc_cpu_finish(dc_device *device, dc_range_fn *work, const void *context, size_t context_size,
-                   size_t n, size_t item_cost);
-void dc_cpu_run_held(dc_device *device);
+#define DC_CPU_DEFER(device, work, context, n, item_cost)                                  \
+    do {                                                                                   \
+        _Static_assert(sizeof *(context) <= DC_MAX_DEFERRED_CONTEXT, "it must fit a job"); \
+        dc_cpu_defer(device, work, context, sizeof *(context), n, item_cost);              \
+    } while (0)
+void dc_cpu_defer(dc_device *device, dc_range_fn *work, const void *context, size_t context_size,
+                  size_t n, size_t item_cost);
+void dc_cpu_run_deferred(dc_device *device);
 
 dc_status dc_openblas_open(dc_device *device, dc_error *err);
 void dc_openblas_matmul(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan);

@@ -49,6 +49,7 @@ static const float *plain_copy(dc_device *device, const dc_matrix *w)
         columns[j] = j;
     float *values = dc_device_alloc(device, sizeof *values * w->n * w->k);
     DC_RUN(device, embed, .out = values, .tokens = columns, .table = *w, .rows = w->n);
+    dc_device_join(device);
     free(columns);
     if (values) DC_PUSH(cpu->plain_copies, (dc_plain_copy){ w->data, values });
     return values;

@@ -4,8 +4,8 @@
  * A matrix is [k][stride] on the GPU, with `stride` a multiple of DC_PANEL and zeros in the
  * padding. So neighbouring threads load neighbouring columns, 16 bytes each, and each keeps its own
  * chains; and cuBLAS can read it as a column-major n by k. */
-#ifndef DC_LAUNCH_H
-#define DC_LAUNCH_H
+#ifndef DC_CUDA_LAUNCH_H
+#define DC_CUDA_LAUNCH_H
 
 #include "kernels/ops.h"
 

@@ -36,7 +36,8 @@ typedef struct {
     bool has_failed;
 } clique;
 
-#define EACH_RANK(m, c) for (member *m = (c)->members; m < (c)->members + (c)->comm.own.count; m++)
+#define EACH_MEMBER(m, c) \
+    for (member *m = (c)->members; m < (c)->members + (c)->comm.own.count; m++)
 
 dc_status dc_nccl_version(char out[32], dc_error *err)
 {
@@ -69,7 +70,7 @@ static bool is_healthy(clique *c)
         if (c->comm.devices[r] && c->comm.devices[r]->failed) failed = c->comm.devices[r];
     if (!failed || c->has_failed) return !failed;
     c->has_failed = true;
-    EACH_RANK (m, c) {
+    EACH_MEMBER (m, c) {
         dc_device_fail(&m->gpu->device, "%s", failed->error.message);
         dc_cu.cuCtxSetCurrent(m->gpu->context);
         if (m->comm) nccl.ncclCommAbort(m->comm);
@@ -94,7 +95,7 @@ static bool await(clique *c, bool on_gpu)
     double deadline = dc_seconds() + c->deadline_s;
     while (is_healthy(c)) {
         member *busy = NULL;
-        EACH_RANK (m, c)
+        EACH_MEMBER (m, c)
             if (is_busy(c, m, on_gpu) && !busy) busy = m;
         if (!busy) break;
         if (dc_seconds() > deadline)
@@ -128,7 +129,7 @@ static void nccl_all_gather(dc_comm *comm, float *const *wholes, float *const *s
     for (int r = 0; r < comm->n_ranks; r++)
         widest = DC_MAX(widest, columns[r].count);
     size_t count = (size_t)rows * widest;
-    EACH_RANK (m, c) {
+    EACH_MEMBER (m, c) {
         dc_device *device = &m->gpu->device;
         int n = columns[m->rank].count;
         dc_buffer_reserve(device, &m->received, comm->n_ranks * count * sizeof(float));
@@ -137,11 +138,11 @@ static void nccl_all_gather(dc_comm *comm, float *const *wholes, float *const *s
                .out_stride = widest, .x_stride = n);
     }
     if (!start_group(c)) return;
-    EACH_RANK (m, c)
+    EACH_MEMBER (m, c)
         NCCL(c, ncclAllGather, m->sent.memory, m->received.memory, count, ncclFloat32, m->comm,
              m->gpu->stream);
     if (!end_group(c)) return;
-    EACH_RANK (m, c) {
+    EACH_MEMBER (m, c) {
         for (int from = 0; wholes[m->rank] && from < comm->n_ranks; from++)
             DC_RUN(&m->gpu->device, copy, .out = wholes[m->rank] + columns[from].first,
                    .x = (float *)m->received.memory + from * count, .rows = rows,
@@ -155,16 +156,16 @@ static void nccl_all_reduce(dc_comm *comm, float *const *parts, size_t n, dc_dty
         [DC_FP32] = ncclFloat32, [DC_FP16] = ncclFloat16, [DC_BF16] = ncclBfloat16
     };
     clique *c = (clique *)comm;
-    EACH_RANK (m, c)
+    EACH_MEMBER (m, c)
         dc_gpu_narrow(m->gpu,
                       dc_buffer_reserve(&m->gpu->device, &m->sent, n * dc_dtype_size(dtype)),
                       parts[m->rank], n, dtype);
     if (!start_group(c)) return;
-    EACH_RANK (m, c)
+    EACH_MEMBER (m, c)
         NCCL(c, ncclAllReduce, m->sent.memory, m->sent.memory, n, types[dtype], ncclSum, m->comm,
              m->gpu->stream);
     if (!end_group(c)) return;
-    EACH_RANK (m, c)
+    EACH_MEMBER (m, c)
         dc_gpu_widen(m->gpu,
                      (dc_cast_args){ parts[m->rank], m->sent.memory, .n = n, .dtype = dtype });
 }
@@ -180,11 +181,11 @@ static void nccl_close(dc_comm *comm)
 {
     clique *c = (clique *)comm;
     if (await(c, true) && start_group(c)) {
-        EACH_RANK (m, c)
+        EACH_MEMBER (m, c)
             NCCL(c, ncclCommFinalize, m->comm);
         end_group(c);
     }
-    EACH_RANK (m, c) {
+    EACH_MEMBER (m, c) {
         if (m->comm) nccl.ncclCommDestroy(m->comm);
         m->gpu->comm = NULL;
         dc_device_release(&m->gpu->device, m->sent.memory);
@@ -199,7 +200,7 @@ static void join_ranks(clique *c)
     if (dc_comm_leads(&c->comm)) NCCL(c, ncclGetUniqueId, &id);
     if (c->comm.world && is_healthy(c)) dc_world_share(c->comm.world, 0, &id, sizeof id);
     if (!start_group(c)) return;
-    EACH_RANK (m, c) {
+    EACH_MEMBER (m, c) {
         ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
         config.blocking = 0;
         if (dc_gpu_enter(m->gpu))

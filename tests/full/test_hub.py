@@ -1,6 +1,7 @@
 """Downloads, against a stand-in hub and CDN on the loopback interface."""
 
 import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import tiny
+from conftest import BUILD
 
 COMMIT = "c0ffee" + "0" * 34
 SCENARIO = {"model": "org/tiny", "prompts": [{"ids": [1, 2]}], "generate": {"max_tokens": 2}}
@@ -22,7 +24,8 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, status, headers):
         self.send_response(status)
         for name, value in ({"Content-Length": 0} | headers).items():
-            self.send_header(name, str(value))
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
 
     def do_HEAD(self):
@@ -45,6 +48,8 @@ class Handler(BaseHTTPRequestHandler):
         wanted = self.headers.get("Range") if hub.honours_range else None
         body = data[int(wanted[6:-1]) :] if wanted else data
         headers = {"ETag": f'W/"{etag}"', "X-Repo-Commit": COMMIT, "Content-Length": len(body)}
+        if self.command == "HEAD" and not hub.tells_size:
+            headers["Content-Length"] = None
         self.answer(206 if wanted else 200, headers)
         if self.command == "GET":
             self.wfile.write(hub.damage(body) if at_cdn else body)
@@ -66,7 +71,7 @@ def hub(files, tmp_path):
     env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
     env |= {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": "sesame"}
     hub = SimpleNamespace(files=files, cdn=cdn, env=env, log=[], refusal=None, honours_range=True)
-    hub.damage = lambda body: body
+    hub.damage, hub.tells_size = lambda body: body, True
     hub.cache = tmp_path / "home" / "hub" / "models--org--tiny"
     for server in servers:
         server.hub = hub
@@ -124,6 +129,38 @@ def test_a_corrupt_download_never_enters_the_cache(hub, detcheck):
     assert done.status == 2
     assert "its checksum is" in done.err
     assert not list(hub.cache.glob("snapshots/*/*.safetensors"))
+
+
+def test_a_mirror_need_not_tell_a_files_size(hub, detcheck):
+    hub.tells_size = False
+    assert detcheck(SCENARIO, env=hub.env).requests
+    assert_whole(hub)
+
+
+def test_checks_at_once_download_each_file_once(hub, tmp_path):
+    scenario = tmp_path / "s.yaml"
+    scenario.write_text(json.dumps(SCENARIO | {"vary": {"repeats": 2}}))
+    command = [BUILD / "detcheck", "run", scenario, "--out", tmp_path / "out"]
+    checks = [subprocess.Popen(command, env=hub.env, stdout=subprocess.DEVNULL) for _ in range(4)]
+    assert [check.wait() for check in checks] == [0] * 4
+    assert_whole(hub)
+    fetched = [path for method, path, _ in hub.log if method == "GET"]
+    assert len(fetched) == len(set(fetched))
+
+
+@pytest.mark.parametrize("name", ["../../escaped.safetensors", "/escaped.safetensors"])
+def test_an_index_cannot_name_a_file_outside_the_cache(name, hub, detcheck):
+    index = json.dumps({"weight_map": {"a": name}}).encode()
+    hub.files = hub.files | {"model.safetensors.index.json": index}
+    done = detcheck(SCENARIO, env=hub.env)
+    assert done.status == 2
+    assert "must be in a .safetensors file of the same folder" in done.err
+    assert not any("escaped" in path for _, path, _ in hub.log)
+
+
+def test_a_commit_cannot_lead_outside_the_cache(hub, detcheck):
+    hub.refusal = (200, {"X-Repo-Commit": "../" * 13 + "x"})
+    assert "does not answer like a Hugging Face hub" in detcheck(SCENARIO, env=hub.env).err
 
 
 def test_a_renamed_repository_and_a_revision(hub, detcheck):

@@ -8,7 +8,7 @@ flags_of = $(shell pkg-config $(1) 2>/dev/null)
 EXACT := -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
 	-Wno-unused-parameter -Wno-missing-field-initializers $(if $(WERROR),-Werror)
-SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -DDC_SANITIZED)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. $(CUDA_FLAGS) $(MPI_FLAGS) $(WARNINGS) $(call flags_of,--cflags $(LIBRARIES))
 COMPILE = $(CC) $(LANGUAGE) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(SANITIZERS) -pthread -MMD -MP
 LINK = $(CC) $(SANITIZERS) $(LDFLAGS) -pthread

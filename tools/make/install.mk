@@ -6,7 +6,7 @@ SHARE = $(DESTDIR)$(PREFIX)/share
 
 .PHONY: install uninstall dist deb
 install:
-	@$(SUBMAKE) all
+	+@$(SUBMAKE) all
 	install -Dm755 $(BUILD)/detcheck "$(DESTDIR)$(PREFIX)/bin/detcheck"
 	install -Dm644 packaging/detcheck.1 "$(SHARE)/man/man1/detcheck.1"
 	install -Dm644 packaging/completion.bash "$(SHARE)/bash-completion/completions/detcheck"
@@ -32,5 +32,5 @@ dist:
 deb:
 	@tools/packages.sh install build
 	rm -rf $(BUILD)/deb
-	@$(SUBMAKE) install PREFIX=/usr DESTDIR=$(BUILD)/deb/debian/detcheck
+	+@$(SUBMAKE) install PREFIX=/usr DESTDIR=$(BUILD)/deb/debian/detcheck
 	packaging/deb.sh $(BUILD) $(VERSION)

@@ -192,8 +192,8 @@ void SIMD(attention)(dc_device *device, const dc_attention_args *a)
 {
     if (a->rows == 0) return;
     size_t typical_keys = (size_t)a->paging.positions[a->rows / 2] + DC_PAGE;
-    DC_CPU_FINISH(device, attend_items, a, (size_t)a->rows * a->kv.n_heads,
-                  typical_keys * a->group * a->kv.head_dim);
+    DC_CPU_DEFER(device, attend_items, a, (size_t)a->rows * a->kv.n_heads,
+                 typical_keys * a->group * a->kv.head_dim);
 }
 
 DC_INLINE void write_head_as(const dc_kv_write_args *a, int head, dc_dtype dtype)
@@ -225,7 +225,7 @@ static void write_heads(const void *context, size_t begin, size_t end)
 
 void SIMD(kv_write)(dc_device *device, const dc_kv_write_args *a)
 {
-    DC_CPU_FINISH(device, write_heads, a, a->kv.n_heads, 8 * (size_t)a->rows * a->kv.head_dim);
+    DC_CPU_DEFER(device, write_heads, a, a->kv.n_heads, 8 * (size_t)a->rows * a->kv.head_dim);
 }
 
 DC_INLINE void read_row_as(const dc_kv_read_args *a, int row, dc_dtype dtype)
@@ -258,5 +258,5 @@ static void read_rows(const void *context, size_t begin, size_t end)
 
 void SIMD(kv_read)(dc_device *device, const dc_kv_read_args *a)
 {
-    DC_CPU_FINISH(device, read_rows, a, a->rows, 8 * (size_t)a->kv.n_heads * a->kv.head_dim);
+    DC_CPU_DEFER(device, read_rows, a, a->rows, 8 * (size_t)a->kv.n_heads * a->kv.head_dim);
 }

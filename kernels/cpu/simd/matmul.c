@@ -196,17 +196,17 @@ static void pair_rows(const void *context, size_t begin, size_t end)
     if (tiny) *job->has_tiny = true;
 }
 
-/* The shards of one layer have one x, so a job that is still held may have paired it already. */
+/* The shards of one layer have one x, so a deferred job may have paired it already. */
 static const float *pairs_of(dc_device *device, const dc_matmul_args *a, size_t stride)
 {
     dc_cpu *cpu = (dc_cpu *)device;
-    for (int i = 0; i < cpu->held.n; i++) {
-        const matmul_job *other = (const void *)cpu->held.at[i].context;
-        if (cpu->held.at[i].work == run_blocks && other->format == PAIRED &&
+    for (int i = 0; i < cpu->deferred.n; i++) {
+        const matmul_job *other = (const void *)cpu->deferred.at[i].context;
+        if (cpu->deferred.at[i].work == run_blocks && other->format == PAIRED &&
             other->args.x == a->x && other->args.rows == a->rows && other->args.w.k == a->w.k)
             return other->x;
     }
-    dc_cpu_run_held(device);
+    dc_cpu_run_deferred(device);
     atomic_bool has_tiny = false;
     float *pairs = dc_buffer_reserve(device, &cpu->scratch, a->rows * stride * sizeof *pairs);
     if (pairs)
@@ -236,7 +236,7 @@ static void multiply(dc_device *device, const dc_matmul_args *a)
 #endif
     size_t n_blocks = job.n_tile_columns * DC_CEIL_DIV(a->rows, BLOCK_ROWS);
     size_t n_tiles = DC_CEIL_DIV(DC_MIN(a->rows, BLOCK_ROWS), TILE_ROWS);
-    DC_CPU_FINISH(device, run_blocks, &job, n_blocks, n_tiles * TILE_COLUMNS * a->w.k);
+    DC_CPU_DEFER(device, run_blocks, &job, n_blocks, n_tiles * TILE_COLUMNS * a->w.k);
 }
 
 /* Each expert's rows are brought together, multiplied, and put back. */

@@ -38,7 +38,7 @@ static void norm_rows(const void *context, size_t begin, size_t end)
 
 void SIMD(norm)(dc_device *device, const dc_norm_args *a)
 {
-    DC_CPU_FINISH(device, norm_rows, a, a->rows, 2 * (size_t)a->width);
+    DC_CPU_DEFER(device, norm_rows, a, a->rows, 2 * (size_t)a->width);
 }
 
 static void rope_rows(const void *context, size_t begin, size_t end)
@@ -63,7 +63,7 @@ static void rope_rows(const void *context, size_t begin, size_t end)
 
 void SIMD(rope)(dc_device *device, const dc_rope_args *a)
 {
-    DC_CPU_FINISH(device, rope_rows, a, a->rows, 2 * (size_t)a->n_heads * a->head_dim);
+    DC_CPU_DEFER(device, rope_rows, a, a->rows, 2 * (size_t)a->n_heads * a->head_dim);
 }
 
 DC_INLINE void activate_all(float *out, const float *x, size_t n, dc_activation kind)
@@ -93,7 +93,7 @@ static void activate_strips(const void *context, size_t begin, size_t end)
 
 void SIMD(activate)(dc_device *device, const dc_activate_args *a)
 {
-    DC_CPU_FINISH(device, activate_strips, a, DC_CEIL_DIV(a->n, STRIP), 4 * (size_t)STRIP);
+    DC_CPU_DEFER(device, activate_strips, a, DC_CEIL_DIV(a->n, STRIP), 4 * (size_t)STRIP);
 }
 
 static void add_rounded(float *out, const float *a, const float *b, size_t n, dc_dtype dtype)
@@ -112,7 +112,7 @@ static void add_strips(const void *context, size_t begin, size_t end)
 
 void SIMD(add)(dc_device *device, const dc_add_args *a)
 {
-    DC_CPU_FINISH(device, add_strips, a, DC_CEIL_DIV(a->n, STRIP), STRIP);
+    DC_CPU_DEFER(device, add_strips, a, DC_CEIL_DIV(a->n, STRIP), STRIP);
 }
 
 static void copy_rows(const void *context, size_t begin, size_t end)
@@ -126,7 +126,7 @@ static void copy_rows(const void *context, size_t begin, size_t end)
 
 void SIMD(copy)(dc_device *device, const dc_copy_args *a)
 {
-    DC_CPU_FINISH(device, copy_rows, a, a->rows, a->width);
+    DC_CPU_DEFER(device, copy_rows, a, a->rows, a->width);
 }
 
 static void sum_chunks(const void *context, size_t begin, size_t end)
@@ -148,7 +148,7 @@ static void sum_chunks(const void *context, size_t begin, size_t end)
 
 void SIMD(ring_sum)(dc_device *device, const dc_ring_sum_args *a)
 {
-    DC_CPU_FINISH(device, sum_chunks, a, a->n_ranks, a->n);
+    dc_cpu_share(device, sum_chunks, a, a->n_ranks, a->n);
 }
 
 static dc_top top_of_row(const float *x, int width)
@@ -185,7 +185,7 @@ static void top_rows(const void *context, size_t begin, size_t end)
 
 void SIMD(top)(dc_device *device, const dc_top_args *a)
 {
-    DC_CPU_FINISH(device, top_rows, a, a->rows, 4 * (size_t)a->width);
+    DC_CPU_DEFER(device, top_rows, a, a->rows, 4 * (size_t)a->width);
 }
 
 static void fingerprint_rows(const void *context, size_t begin, size_t end)
@@ -205,5 +205,5 @@ static void fingerprint_rows(const void *context, size_t begin, size_t end)
 
 void SIMD(fingerprint)(dc_device *device, const dc_fingerprint_args *a)
 {
-    DC_CPU_FINISH(device, fingerprint_rows, a, a->rows, a->width);
+    DC_CPU_DEFER(device, fingerprint_rows, a, a->rows, a->width);
 }

@@ -5,7 +5,7 @@
  *
  * Each instruction set has a header that defines:
  *   vec, and VEC_REGISTERS, the number of them that the registers hold;
- *   vec_splat, vec_load, vec_load_fp16, vec_load_bf16, vec_store, vec_add and vec_fma;
+ *   vec_splat, vec_load, vec_load_fp16, vec_load_bf16, vec_store and vec_fma;
  *   vec_max, as dc_max;
  *   vec_bf16_half, the bf16 in the high or the low half of each lane;
  *   vec_through_fp16, which rounds to fp16 and back;

@@ -28,11 +28,6 @@ DC_INLINE void vec_store(float *to, vec x)
     _mm256_storeu_ps(to + 8, x.high);
 }
 
-DC_INLINE vec vec_add(vec a, vec b)
-{
-    return (vec){ _mm256_add_ps(a.low, b.low), _mm256_add_ps(a.high, b.high) };
-}
-
 /* The matmul needs all 16 registers. The empty statement keeps GCC from moving an FMA down to the
  * next link of its chain, which would keep its operands alive and spill the sums. */
 DC_INLINE vec vec_fma(vec a, vec b, vec c)

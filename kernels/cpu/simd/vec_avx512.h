@@ -25,11 +25,6 @@ DC_INLINE void vec_store(float *to, vec x)
     _mm512_storeu_ps(to, x);
 }
 
-DC_INLINE vec vec_add(vec a, vec b)
-{
-    return _mm512_add_ps(a, b);
-}
-
 DC_INLINE vec vec_fma(vec a, vec b, vec c)
 {
     return _mm512_fmadd_ps(a, b, c);

@@ -36,11 +36,6 @@ DC_INLINE void vec_store(float *to, vec x)
     vst1q_f32(to + 12, x.q[3]);
 }
 
-DC_INLINE vec vec_add(vec a, vec b)
-{
-    BY_QUARTERS(vaddq_f32(a.q[i], b.q[i]));
-}
-
 DC_INLINE vec vec_fma(vec a, vec b, vec c)
 {
     BY_QUARTERS(vfmaq_f32(c.q[i], a.q[i], b.q[i]));

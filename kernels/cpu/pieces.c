@@ -1,7 +1,6 @@
 /* How an op's work is cut into pieces for the threads. */
 #include "kernels/cpu/internal.h"
 
-#include <assert.h>
 #include <string.h>
 
 /* Several pieces a thread even out the load; a smallest size keeps them worth the hand-over. */
@@ -26,22 +25,21 @@ void dc_cpu_share(dc_device *device, dc_range_fn *work, const void *context, siz
     dc_pool_run(((dc_cpu *)device)->pool, work, context, n, grain);
 }
 
-void dc_cpu_finish(dc_device *device, dc_range_fn *work, const void *context, size_t context_size,
-                   size_t n, size_t item_cost)
+void dc_cpu_defer(dc_device *device, dc_range_fn *work, const void *context, size_t context_size,
+                  size_t n, size_t item_cost)
 {
-    if (!device->is_abreast) {
+    if (!device->is_forked) {
         dc_cpu_share(device, work, context, n, item_cost);
         return;
     }
-    dc_held_job job = { work, .n = n, .item_cost = DC_MAX(item_cost, 1) };
-    assert(context_size <= sizeof job.context);
+    dc_deferred_job job = { work, .n = n, .item_cost = DC_MAX(item_cost, 1) };
     memcpy(job.context, context, context_size);
-    DC_PUSH(((dc_cpu *)device)->held, job);
+    DC_PUSH(((dc_cpu *)device)->deferred, job);
 }
 
 static void run_pieces(const void *context, size_t begin, size_t end)
 {
-    const dc_held_job *job = context;
+    const dc_deferred_job *job = context;
     for (size_t piece = begin; piece < end; piece++) {
         while (piece >= job->end_piece)
             job++;
@@ -50,17 +48,18 @@ static void run_pieces(const void *context, size_t begin, size_t end)
     }
 }
 
-void dc_cpu_run_held(dc_device *device)
+void dc_cpu_run_deferred(dc_device *device)
 {
     dc_cpu *cpu = (dc_cpu *)device;
     size_t total_cost = 0, n_pieces = 0;
-    for (int i = 0; i < cpu->held.n; i++)
-        total_cost += cpu->held.at[i].n * cpu->held.at[i].item_cost;
-    for (int i = 0; i < cpu->held.n; i++) {
-        dc_held_job *job = &cpu->held.at[i];
+    for (int i = 0; i < cpu->deferred.n; i++)
+        total_cost += cpu->deferred.at[i].n * cpu->deferred.at[i].item_cost;
+    for (int i = 0; i < cpu->deferred.n; i++) {
+        dc_deferred_job *job = &cpu->deferred.at[i];
         job->grain = grain_of(device, job->item_cost, total_cost);
         job->end_piece = n_pieces += DC_CEIL_DIV(job->n, job->grain);
     }
-    if (n_pieces) dc_cpu_share(device, run_pieces, cpu->held.at, n_pieces, total_cost / n_pieces);
-    cpu->held.n = 0;
+    if (n_pieces)
+        dc_cpu_share(device, run_pieces, cpu->deferred.at, n_pieces, total_cost / n_pieces);
+    cpu->deferred.n = 0;
 }

@@ -1,0 +1,28 @@
+/* fuzz.h: what libFuzzer feeds. A target saves its input as the file that a user would have, in the
+ * working directory, and takes it as far into detcheck as it will go. An error is a fine outcome; a
+ * crash, a leak or a hang is a finding. */
+#ifndef DC_FUZZ_H
+#define DC_FUZZ_H
+
+#include "base/file.h"
+#include "base/json.h"
+
+#include <stdint.h>
+
+#define EACH_TARGET(X) \
+    X(scenario)        \
+    X(prompts) X(safetensors) X(trace) X(config) X(tokenizer) X(golden) X(tuning) X(result) X(reply)
+#define DECLARE_TARGET(name) void fuzz_##name(const char *bytes, size_t size);
+EACH_TARGET(DECLARE_TARGET)
+
+extern dc_error ignored;
+
+void save(const char *path, const char *bytes, size_t size);
+void must(dc_status st);           /* of a step that sets the stage; aborts with `ignored` */
+void render(const json_t *result); /* in every form */
+
+size_t LLVMFuzzerMutate(uint8_t *bytes, size_t size, size_t max_size);
+size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t max_size, unsigned seed);
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
+
+#endif

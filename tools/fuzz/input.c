@@ -1,0 +1,46 @@
+/* The files that people write: scenarios and prompts. */
+#include "harness/run/subject.h"
+#include "harness/scenario/launch.h"
+#include "tools/fuzz/fuzz.h"
+
+#include <string.h>
+
+/* Whatever model it names, it gets the builtin, so nothing is fetched. No target is opened. */
+static void load(const char *path)
+{
+    static dc_subject builtin, none;
+    if (!builtin.model) must(dc_subject_load_model(&builtin, "builtin:tiny-llama", NULL, &ignored));
+    dc_scenario *scenario;
+    dc_subject subject;
+    if (dc_scenario_load(&scenario, path, NULL, &ignored) != DC_OK) return;
+    if (dc_subject_load_like(&subject, scenario, scenario->model ? &builtin : &none, &ignored) ==
+        DC_OK) {
+        const dc_run_spec *last = &scenario->matrix.runs.at[scenario->matrix.runs.n - 1];
+        dc_job job = dc_subject_job(&subject, &last->settings, 1);
+        if (scenario->model) json_decref(dc_job_to_json(&job));
+        dc_job_release(&job);
+    }
+    dc_subject_release(&subject);
+    dc_scenario_free(scenario);
+}
+
+void fuzz_scenario(const char *bytes, size_t size)
+{
+    if (memmem(bytes, size, "file", 4)) return; /* which could name any file of this machine */
+    save("s.yaml", bytes, size);
+    load("s.yaml");
+}
+
+/* As another engine's prompts, since messages then need no Python. */
+void fuzz_prompts(const char *bytes, size_t size)
+{
+    static const char *const names[] = { "p.txt", "p.csv", "p.jsonl", "p.json" };
+    for (int i = 0; i < DC_COUNT(names); i++) {
+        char *yaml =
+            dc_format("server: {url: 'http://127.0.0.1:1'}\nprompts: {file: %s}\n", names[i]);
+        save(names[i], bytes, size);
+        save("s.yaml", yaml, strlen(yaml));
+        load("s.yaml");
+        free(yaml);
+    }
+}

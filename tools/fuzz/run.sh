@@ -1,0 +1,50 @@
+#!/bin/sh
+# Usage: run.sh BUILD SECONDS TARGET
+# Fuzzes one target in BUILD/fuzz/TARGET, where its corpus grows from run to run and where the input
+# of a finding is left.
+set -eu
+
+root=$PWD
+build=$(realpath "$1")
+seconds=$2
+target=$3
+formats=$root/tests/formats
+seeds=$root/tools/fuzz/seeds
+mkdir -p "$build/fuzz/$target/corpus"
+cd "$build/fuzz/$target"
+cp "$formats"/* .
+
+# One seed for each line.
+lines_of() { split -l 1 "$seeds/$1" "corpus/$1-"; }
+
+case $target in
+scenario) cp "$root"/scenarios/*.yaml "$root"/harness/cli/starters/*.yaml corpus && lines_of scenarios.txt ;;
+prompts) lines_of prompts.txt && cp "$seeds/prompts.txt" corpus ;;
+safetensors | trace) cp trace-1.safetensors corpus ;;
+config) FUZZ_TARGET=config "$build/fuzz/run-fuzzer" "$formats/result-1.json" 2>log ;;
+tokenizer) lines_of tokenizers.jsonl ;;
+golden) cp golden-1.json corpus ;;
+tuning) # it must name this processor
+    "$build/detcheck" run tuning.yaml --set engine.autotune=true --out out \
+        --set 'engine.tuning={export: corpus/here.json}' >log
+    ;;
+reply) lines_of replies.jsonl ;;
+result)
+    for i in 1 2; do
+        "$build/detcheck" run "$root/scenarios/batch-size.yaml" --set generate.max_tokens=3 \
+            --set diagnose=false --shard "$i/2" --out "shard-$i" >log
+    done
+    cp result-1.json shard-1/result.json corpus
+    ;;
+*) echo "There is no fuzz target '$target'" >&2 && exit 2 ;;
+esac
+
+# Messages would start Python for each input.
+if FUZZ_TARGET=$target DETCHECK_PYTHON=false "$build/fuzz/run-fuzzer" corpus -max_total_time="$seconds" \
+    -timeout=25 -rss_limit_mb=4096 -max_len=65536 -print_final_stats=1 2>log; then
+    echo "$target: $(sed -n 's/^stat::number_of_executed_units: *//p' log) inputs, no finding"
+else
+    grep -v '^#[0-9]' log | tail -n 60 >&2
+    echo "$target: a finding; see $PWD" >&2
+    exit 1
+fi

@@ -1,0 +1,89 @@
+/* What detcheck stored earlier: goldens, tuning files, results and traces. */
+#include "harness/check/check.h"
+#include "harness/check/result.h"
+#include "harness/check/shards.h"
+#include "harness/run/driver.h"
+#include "harness/trace/diff.h"
+#include "tools/fuzz/fuzz.h"
+
+#include <unistd.h>
+
+static dc_subject builtin;
+
+/* A worker's job, in this process, where its coverage counts. */
+static dc_status run_here(dc_outcome *out, dc_target *target, const dc_job *job,
+                          const dc_watch *watch, dc_error *err)
+{
+    FILE *recording = tmpfile(), *parcels = tmpfile();
+    if (!recording || !parcels) abort();
+    dc_status st = dc_drive(&out->json, job, builtin.model, recording, parcels, NULL, err);
+    fflush(recording);
+    if (st == DC_OK)
+        st = dc_recording_open(&out->recording, fileno(recording), &builtin.model->taps, err);
+    fclose(recording);
+    fclose(parcels);
+    return st;
+}
+
+/* run.sh copies the scenarios of tests/formats here. */
+static void check(const char *path)
+{
+    if (!builtin.model) must(dc_subject_load_model(&builtin, "builtin:tiny-llama", NULL, &ignored));
+    dc_scenario *scenario;
+    dc_subject subject;
+    must(dc_scenario_load(&scenario, path, NULL, &ignored));
+    must(dc_subject_load_like(&subject, scenario, &builtin, &ignored));
+    json_t *result = dc_check_subject(
+        scenario, &subject,
+        &(dc_check_options){ .command = "", .folder = ".", .target = &(dc_target){ run_here } });
+    render(result);
+    json_decref(result);
+    dc_subject_release(&subject);
+    dc_scenario_free(scenario);
+}
+
+void fuzz_golden(const char *bytes, size_t size)
+{
+    save("golden-1.json", bytes, size);
+    check("golden.yaml");
+}
+
+void fuzz_tuning(const char *bytes, size_t size)
+{
+    save("tuning-1.json", bytes, size);
+    check("tuning.yaml");
+}
+
+static void diff(dc_status (*compare)(json_t **, const dc_diff_options *, dc_error *),
+                 const char *a, const char *b, const char *model)
+{
+    json_t *result;
+    if (compare(&result, &(dc_diff_options){ { a, b }, model, .command = "" }, &ignored) == DC_OK)
+        render(result);
+    json_decref(result);
+}
+
+/* Alone, against a sound one, and as a shard beside a sound shard. */
+void fuzz_result(const char *bytes, size_t size)
+{
+    json_t *result, *other, *merged;
+    save("result.json", bytes, size);
+    if (dc_result_load(&result, "result.json", &ignored) != DC_OK) return;
+    render(result);
+    diff(dc_diff_results, "result.json", "shard-2/result.json", NULL);
+    must(dc_result_load(&other, "shard-2", &ignored));
+    json_t *both = json_pack("[oo]", result, other);
+    if (dc_shards_merge(&merged, both, &ignored) == DC_OK) render(json_array_get(merged, 0));
+    json_decref(merged);
+    json_decref(both);
+}
+
+/* The audit is slow, so only some inputs get it. */
+void fuzz_trace(const char *bytes, size_t size)
+{
+    save("t.safetensors", bytes, size);
+    const char *paths[] = { "t.safetensors", "trace-1.safetensors" };
+    diff(dc_diff_traces, paths[size % 2], paths[1 - size % 2],
+         size % 7 ? NULL : "builtin:tiny-llama");
+    diff(dc_diff_traces, paths[0], paths[0], NULL);
+}
