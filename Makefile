@@ -1,6 +1,7 @@
 # make            build build/detcheck; installs nothing
 # make demo       install what is missing, build, and find a divergence
-# make test       install what is missing, build, and run the tests that need no download
+# make test       install what is missing, build, and run the tests that need no download.
+#                 THOROUGH=1 adds the long cases
 # make test-full  compare with transformers on real models; installs Python packages.
 #                 QUICK=1 leaves out the slow ones
 # make test-aarch64  cross-build, and hold the NEON kernels to the goldens under qemu-user

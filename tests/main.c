@@ -11,13 +11,33 @@
  * would mostly wait for each other's threads. Many tests sleep, so a core takes two at a time. */
 enum { MAX_CORES = 8, PER_CORE = 2, N_SHARES = 47 };
 
-static int share, n_dealt, n_skipped_in_suite;
+static int share, n_dealt, n_skipped_in_suite, n_left_out;
 static const char *why_skipped;
+
+bool is_dealt_here(void)
+{
+    return n_dealt++ % N_SHARES == share;
+}
 
 void add_tests(TCase *tests, const TTest *test, int first, int end)
 {
     for (int i = first; i < end; i++)
-        if (n_dealt++ % N_SHARES == share) tcase_add_loop_test(tests, test, i, i + 1);
+        if (is_dealt_here()) tcase_add_loop_test(tests, test, i, i + 1);
+}
+
+bool is_thorough(void)
+{
+    return dc_streq(getenv("THOROUGH"), "1");
+}
+
+void add_sample(TCase *tests, const TTest *test, int first, int end, int stride)
+{
+    for (int i = first; i < end; i++) {
+        if (is_thorough() || (i - first) % stride == 0)
+            add_tests(tests, test, i, i + 1);
+        else
+            n_left_out++;
+    }
 }
 
 void skip(int n_tests, const char *why)
@@ -61,6 +81,9 @@ static tally run_share(void)
     tally t = { 0 };
 #define ADD_SUITE(name) t.n_skipped += add_suite(runner, #name, name##_suite);
     EACH_SUITE(ADD_SUITE)
+    if (n_left_out && share == 0)
+        printf("Skipping %d long cases, which THOROUGH=1 runs\n", n_left_out);
+    t.n_skipped += n_left_out;
     fflush(stdout);
     srunner_run_all(runner, getenv("CK_VERBOSITY") ? CK_ENV : CK_SILENT);
     t.n_run = srunner_ntests_run(runner);

@@ -5,6 +5,7 @@
 #include "base/status.h"
 
 #include <check.h>
+#include <stdbool.h>
 #include <string.h>
 
 /* Each adds its tests to `tests`. CK_RUN_SUITE=name runs one alone. */
@@ -49,9 +50,16 @@ EACH_SUITE(DECLARE_SUITE)
 /* Tests for _i in [first, end). They are dealt out among several processes. */
 void add_tests(TCase *tests, const TTest *test, int first, int end);
 
+bool is_dealt_here(void); /* the next test, if Check's own calls add it */
+
 #define ADD(test) add_tests(tests, test, 0, 1)
 #define ADD_LOOP(test, n) add_tests(tests, test, 0, n)
 #define ADD_TABLE(test, table) ADD_LOOP(test, DC_COUNT(table))
+
+/* Long tests of many cases. Without THOROUGH=1, which CI sets, only every `stride`th is run. */
+void add_sample(TCase *tests, const TTest *test, int first, int end, int stride);
+bool is_thorough(void);
+#define ADD_SAMPLE(test, n, stride) add_sample(tests, test, 0, n, stride)
 
 /* Says that `n_tests` cannot run on this machine, and counts them in the summary. */
 void skip(int n_tests, const char *why);

@@ -145,7 +145,7 @@ END_TEST
 
 void engine_suite(TCase *tests)
 {
-    ADD_LOOP(invariant_bits_survive_every_way_of_serving, 3 * DC_COUNT(lengths));
+    ADD_SAMPLE(invariant_bits_survive_every_way_of_serving, 3 * DC_COUNT(lengths), 2);
     ADD_LOOP(invariant_bits_survive_every_batch_up_to_64, 3);
     ADD(pinning_every_op_is_invariant_and_recording_changes_nothing);
     ADD_TABLE(each_tuned_op_diverges_in_fp32_where_its_plans_first_differ, tunings);

@@ -32,7 +32,7 @@ static const char *logits_of(command c, int run)
 START_TEST(kernels_match_the_reference_and_fp64)
 {
     const dc_case *c = &dc_cases[_i];
-    for (int seed = 1; seed <= 3; seed++) {
+    for (int seed = 1; seed <= (is_thorough() ? 3 : 1); seed++) {
         dc_device *gpu;
         setenv("GPUSIM_SEED", FORMAT("%d", seed), 1);
         OK(dc_cuda_open(&gpu, 0, &err));
@@ -176,7 +176,7 @@ END_TEST
 
 START_TEST(doctor_passes)
 {
-    setenv("GPUSIM_DEVICES", "2", 1);
+    setenv("GPUSIM_DEVICES", is_thorough() ? "2" : "1", 1);
     command c = detcheck("doctor");
     EXITS(c, 0);
     CONTAINS(c.out, "GPU 0: ");
@@ -286,7 +286,17 @@ START_TEST(without_a_gpu_auto_says_why_and_cuda_is_an_error)
 }
 END_TEST
 
-static void add_common(TCase *tests, const char *why_not, int n_gpus)
+static void add_unless(const char *why_not, TCase *tests, const TTest *test, int first, int end,
+                       int stride)
+{
+    if (why_not)
+        skip(end - first, why_not);
+    else
+        add_sample(tests, test, first, end, stride);
+}
+
+/* The simulator is slow, so it takes every `stride`th of the long cases. */
+static void add_common(TCase *tests, const char *why_not, int n_gpus, int stride)
 {
     const char *no_cublas = why_not ? why_not : HAS_CUBLAS ? NULL : "the build has no cuBLAS";
     const char *no_nccl = why_not      ? why_not
@@ -296,22 +306,22 @@ static void add_common(TCase *tests, const char *why_not, int n_gpus)
     for (int i = 0; i < dc_n_cases; i++)
         ADD_UNLESS(dc_cases[i].flags & DC_CASE_VENDOR ? no_cublas : why_not,
                    kernels_match_the_reference_and_fp64, i, i + 1);
-    ADD_UNLESS(why_not, the_gpu_matches_the_golden_made_on_a_cpu, 0, 9);
+    add_unless(why_not, tests, the_gpu_matches_the_golden_made_on_a_cpu, 0, 9, stride);
     ADD_UNLESS(why_not, its_tensor_cores_match_the_golden_made_on_a_cpu, 0, 2);
     ADD_UNLESS(why_not, serving_and_tuning_work_on_the_gpu, 0, 1);
-    ADD_UNLESS(why_not, the_back_ends_agree_given_the_same_plans, 0, 3);
+    add_unless(why_not, tests, the_back_ends_agree_given_the_same_plans, 0, 3, stride);
     ADD_UNLESS(why_not, auto_takes_the_gpu_and_says_why, 0, 1);
     ADD_UNLESS(why_not, doctor_passes, 0, 1);
     ADD_UNLESS(no_cublas, cublas_reports_its_plan, 0, 1);
-    ADD_UNLESS(no_nccl, nccl_gathers_exactly_and_reduces_closely, 2,
-               no_nccl ? 5 : DC_MIN(n_gpus, 4) + 1);
+    add_unless(no_nccl, tests, nccl_gathers_exactly_and_reduces_closely, 2,
+               no_nccl ? 5 : DC_MIN(n_gpus, 4) + 1, stride);
 }
 
 void gpu_suite(TCase *tests)
 {
     const char *why_not = why_no_simulator();
     tcase_add_checked_fixture(tests, use_simulator, NULL);
-    add_common(tests, why_not, 4);
+    add_common(tests, why_not, 4, 4);
     ADD_UNLESS(why_not, the_kernels_match_the_reference_on_a_hopper_too, DC_FP16, DC_BF16 + 1);
     ADD_UNLESS(why_not, every_simulated_result_says_so, 0, 1);
     ADD_UNLESS(why_not, more_ranks_than_gpus_share_one_and_say_so, 0, 1);
@@ -326,7 +336,7 @@ void hardware_suite(TCase *tests)
     int n_gpus;
     const char *why_not = why_no_hardware(&n_gpus);
     tcase_add_checked_fixture(tests, use_hardware, NULL);
-    add_common(tests, why_not, n_gpus);
+    add_common(tests, why_not, n_gpus, 1);
 }
 
 void no_gpu_suite(TCase *tests)

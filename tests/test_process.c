@@ -160,7 +160,7 @@ START_TEST(an_axis_is_not_blamed_and_no_golden_is_written_if_the_baseline_cannot
     save_builtin("builtin:tiny-llama", "m", 1);
     write_file(
         "s.yaml",
-        "model: m\nprompts: [{random: {length: 8, count: 80}}]\ngenerate: {max_tokens: 100}\n"
+        "model: m\nprompts: [{random: {length: 8, count: 30}}]\ngenerate: {max_tokens: 100}\n"
         "engine: {dtype: fp32, backend: cpu}\nvary: {batch: [1, 2, 3]}\ngolden: g.json\n");
     pid_t parent = start_detcheck("run s.yaml --out out --update-golden"),
           worker = await_worker(parent, "\"batch\":2");

@@ -215,10 +215,11 @@ END_TEST
 void serving_suite(TCase *tests)
 {
     ADD(a_cached_page_is_known_by_all_that_came_before_it);
-    ADD_TABLE(an_axis_changes_nothing_under_invariant_and_is_located_under_tuned, axes);
+    ADD_SAMPLE(an_axis_changes_nothing_under_invariant_and_is_located_under_tuned, DC_COUNT(axes),
+               2);
     ADD_TABLE(unused_memory_is_never_read, builtins);
     ADD(rescoring_reports_the_models_own_choices);
-    ADD_TABLE(random_schedules_change_no_bit_and_each_can_be_replayed, builtins);
+    ADD_SAMPLE(random_schedules_change_no_bit_and_each_can_be_replayed, DC_COUNT(builtins), 3);
     ADD_LOOP(rounding_is_never_called_a_bug, 3);
     ADD(a_nan_is_a_finding_though_all_runs_agree);
     ADD(ranks_that_disagree_on_a_replicated_tensor_are_seen);

@@ -96,7 +96,7 @@ END_TEST
 
 void shards_suite(TCase *tests)
 {
-    ADD_TABLE(merged_shards_are_one_check, checks);
+    ADD_SAMPLE(merged_shards_are_one_check, DC_COUNT(checks), 2);
     ADD(a_missing_repeated_or_foreign_shard_is_refused);
     ADD(a_baseline_that_differs_between_shards_is_a_finding);
     ADD(bisect_skips_what_could_not_be_checked);

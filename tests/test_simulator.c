@@ -385,7 +385,7 @@ void simulator_suite(TCase *tests)
     ADD_UNLESS(why_not, a_bad_launch_is_caught, 0, 4);
     ADD_UNLESS(why_not, nothing_runs_until_something_waits, 0, 1);
     ADD_UNLESS(why_not, an_instruction_gives_the_manuals_value, 0, DC_COUNT(instructions));
-    if (!why_not)
+    if (!why_not && is_dealt_here())
         tcase_add_test_raise_signal(tests, the_host_cannot_follow_a_device_pointer, SIGSEGV);
 #ifdef DC_HAVE_CUBLAS
     ADD_UNLESS(why_not, the_stand_in_for_cublas_is_strict, 0, DC_COUNT(products));

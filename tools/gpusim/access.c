@@ -24,8 +24,7 @@ static void locate(unsigned char **bytes, const warp *w, const instruction *in, 
     const lanes *base = source(w, in, 0);
     allocation a = { (unsigned char *)l->params, in->space == PARAM ? l->kernel->param_size : 0 };
     uint64_t start = 0;
-    EACH_ENABLED(lane, w)
-    {
+    EACH_ENABLED (lane, w) {
         uint64_t address = wide(base, (int)lane) + in->offset;
         check_alignment(w, in, lane, address, size);
         if (address - start >= a.size || address - start + size > a.size) {
@@ -43,7 +42,8 @@ static void locate(unsigned char **bytes, const warp *w, const instruction *in, 
     }
 }
 
-static shared_word *locate_shared(const warp *w, const instruction *in, uint32_t lane, size_t size)
+static inline shared_word *locate_shared(const warp *w, const instruction *in, uint32_t lane,
+                                         size_t size)
 {
     const kernel *k = w->block->launch->kernel;
     uint32_t address = source(w, in, 0)->low[lane] + (uint32_t)in->offset;
@@ -138,26 +138,60 @@ static void load_uniform(warp *w, const instruction *in, size_t size)
     }
 }
 
+static bool is_one_address(const warp *w, const lanes *addresses)
+{
+    uint32_t difference = 0;
+    EACH_LANE (lane)
+        difference |= addresses->low[lane] ^ addresses->low[0];
+    return w->enabled == UINT32_MAX && !difference;
+}
+
+/* Two lanes show every race that all 32 would. */
+static void load_one_shared(warp *w, const instruction *in, size_t size)
+{
+    shared_word *word = locate_shared(w, in, 0, size * in->n_to);
+    for (int i = 0; i < in->n_to; i++) {
+        lanes *to = &w->registers[in->to[i].row];
+        read_shared(word + i, w, in, 0);
+        uint32_t value = read_shared(word + i, w, in, 1);
+        EACH_LANE (lane)
+            set_lane(to, lane, value);
+    }
+}
+
+static void load_shared(warp *w, const instruction *in, size_t size)
+{
+    EACH_ENABLED (lane, w) {
+        shared_word *word = locate_shared(w, in, lane, size * in->n_to);
+        for (int i = 0; i < in->n_to; i++)
+            set_lane(&w->registers[in->to[i].row], lane, read_shared(word + i, w, in, lane));
+    }
+}
+
+/* Inlined with a constant size, so that the loop has no branch. */
+static inline void load_global(warp *w, const instruction *in, size_t size)
+{
+    unsigned char *bytes[WARP];
+    ptx_type type = { .kind = in->type.kind, .bits = 8 * size };
+    locate(bytes, w, in, size * in->n_to);
+    for (int i = 0; i < in->n_to; i++) {
+        lanes *to = &w->registers[in->to[i].row];
+        EACH_ENABLED (lane, w)
+            set_lane(to, lane, extend(read_bytes(bytes[lane] + i * size, size), type));
+    }
+}
+
 void run_load(warp *w, const instruction *in)
 {
     size_t size = in->type.bits / 8;
-    if (in->space == SHARED) {
-        EACH_ENABLED(lane, w)
-        {
-            shared_word *word = locate_shared(w, in, lane, size * in->n_to);
-            for (int i = 0; i < in->n_to; i++)
-                set_lane(&w->registers[in->to[i].row], lane, read_shared(word + i, w, in, lane));
-        }
-    } else if (in->from[0].constant) {
+    if (in->space == SHARED)
+        (is_one_address(w, source(w, in, 0)) ? load_one_shared : load_shared)(w, in, size);
+    else if (in->from[0].constant)
         load_uniform(w, in, size);
-    } else {
-        unsigned char *bytes[WARP];
-        locate(bytes, w, in, size * in->n_to);
-        for (int i = 0; i < in->n_to; i++)
-            EACH_ENABLED(lane, w)
-        set_lane(&w->registers[in->to[i].row], lane,
-                 extend(read_bytes(bytes[lane] + i * size, size), in->type));
-    }
+    else if (size == 4)
+        load_global(w, in, 4);
+    else
+        load_global(w, in, size);
 }
 
 void run_store(warp *w, const instruction *in)
@@ -165,8 +199,7 @@ void run_store(warp *w, const instruction *in)
     size_t size = in->type.bits / 8, n = in->n_from - 1;
     unsigned char *bytes[WARP];
     if (in->space == GLOBAL) locate(bytes, w, in, size * n);
-    EACH_ENABLED(lane, w)
-    {
+    EACH_ENABLED (lane, w) {
         shared_word *word = in->space == GLOBAL ? NULL : locate_shared(w, in, lane, size * n);
         for (size_t i = 0; i < n; i++) {
             uint64_t x = wide(source(w, in, 1 + (int)i), (int)lane);
@@ -184,8 +217,7 @@ enum { CHUNK_WORDS = 4, CHUNK_SIZE = 16 };
 void run_copy_async(warp *w, const instruction *in)
 {
     warp reading = { w->block, w->index, w->registers };
-    EACH_ENABLED(lane, w)
-    {
+    EACH_ENABLED (lane, w) {
         uint32_t size = source(w, in, 2)->low[lane],
                  n_read = in->n_from > 3 ? source(w, in, 3)->low[lane] : size;
         if (size != CHUNK_SIZE || (n_read && n_read != size))
@@ -196,8 +228,7 @@ void run_copy_async(warp *w, const instruction *in)
     unsigned char *bytes[WARP] = { 0 };
     instruction load = { .from = { in->from[1] }, .spelling = in->spelling, .line = in->line };
     locate(bytes, &reading, &load, CHUNK_SIZE);
-    EACH_ENABLED(lane, w)
-    {
+    EACH_ENABLED (lane, w) {
         shared_word *to = locate_shared(w, in, lane, CHUNK_SIZE);
         for (size_t i = 0; i < CHUNK_WORDS; i++) {
             write_shared(to + i, bytes[lane] ? read_bytes(bytes[lane] + 4 * i, 4) : 0, w, in, lane);
