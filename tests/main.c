@@ -9,7 +9,7 @@
 
 /* Tests are dealt into shares, and each share runs in a process on one core: engines on two cores
  * would mostly wait for each other's threads. Many tests sleep, so a core takes two at a time. */
-enum { MAX_CORES = 8, PER_CORE = 2, N_SHARES = 47 };
+enum { MAX_CORES = 4, PER_CORE = 2, N_SHARES = 47 };
 
 static int share, n_dealt, n_skipped_in_suite, n_left_out;
 static const char *why_skipped;

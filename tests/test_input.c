@@ -33,6 +33,7 @@ static const struct {
     { SHORT AGAIN "---\nname: b\n", "", "a second YAML document" },
     { SHORT "name: &a [*a]\n", "", "s.yaml:4: no anchor &a ends before this alias" },
     { SHORT "vary:\n\trestarts: 2\n", "", "s.yaml:5: not valid YAML: this line has a tab" },
+    { SHORT "name:\xc2\xa0x\n" AGAIN, "", "followed by a no-break space" },
     { SHORT "name: ../up\n", "", "name cannot hold a slash" },
     { SHORT AGAIN "expect: {axes: batch}\n", "",
       "s.yaml:5: unknown key 'axes' in expect; did you mean 'axis'?" },

@@ -220,7 +220,7 @@ void serving_suite(TCase *tests)
     ADD_TABLE(unused_memory_is_never_read, builtins);
     ADD(rescoring_reports_the_models_own_choices);
     ADD_SAMPLE(random_schedules_change_no_bit_and_each_can_be_replayed, DC_COUNT(builtins), 3);
-    ADD_LOOP(rounding_is_never_called_a_bug, 3);
+    ADD_SAMPLE(rounding_is_never_called_a_bug, 3, 3);
     ADD(a_nan_is_a_finding_though_all_runs_agree);
     ADD(ranks_that_disagree_on_a_replicated_tensor_are_seen);
     ADD(messages_go_through_a_template);

@@ -34,6 +34,7 @@ static const struct {
     { "p.jsonl", BYTES("{\"model\": \"m\", \"prompt\": [\"hi\", [52, 50]]}") },
     { "p.json", BYTES("[\n  \"hi\",\n  {\"ids\": [52, 50, ], },\n]\n") },
     { "p.json", BYTES("{\"text\": \"hi\"}\n{\"text\": \"42\"}\n") },
+    { "p.jsonl", BYTES("[\n  \"hi\",\n  \"42\"\n]") },
     { "p.csv", BYTES("token ids\n104 105\n52  50\n") },
     { "with space.tsv", BYTES("104\t105\n\"[52, 50]\"") },
 };
@@ -64,6 +65,7 @@ static const struct {
     { "p.jsonl", "{\"text\": \"a\", \"prompt\": \"b\"}", "and another key that holds a prompt" },
     { "p.jsonl", "[{\"role\": \"user\", \"content\": [{\"type\": \"image_url\"}]}]",
       "part 0 of a message has no text" },
+    { "p.json", "[\"a\", \"\"]", "this prompt is empty (prompt 1 of the file)" },
     { "p.xlsx", "a", "must end in .txt" },
 };
 

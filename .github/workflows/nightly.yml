@@ -60,3 +60,4 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: make test-full
+      - run: make test-threads coverage

@@ -13,7 +13,7 @@ static bool both_recorded(dc_track a, dc_track b, dc_site site)
     return dc_track_cell(a, site).recorded && dc_track_cell(b, site).recorded;
 }
 
-bool dc_cells_differ(dc_track a, dc_track b, dc_site site)
+static bool cells_differ(dc_track a, dc_track b, dc_site site)
 {
     dc_cell x = dc_track_cell(a, site), y = dc_track_cell(b, site);
     return x.recorded && y.recorded && x.fingerprint != y.fingerprint;
@@ -40,7 +40,7 @@ static dc_site first_site(dc_track a, dc_track b, bool (*differ)(dc_track, dc_tr
 
 dc_site dc_first_difference(dc_track a, dc_track b)
 {
-    return first_site(a, b, dc_cells_differ);
+    return first_site(a, b, cells_differ);
 }
 
 dc_plan_pair dc_compare_plans(dc_track a, dc_track b, dc_site site)
@@ -86,7 +86,7 @@ dc_tally dc_tally_tap(dc_track a, dc_track b, int tap)
     int n_positions = dc_shared_positions(a, b);
     for (dc_site at = { tap, 0 }; at.position < n_positions; at.position++) {
         tally.n_compared += both_recorded(a, b, at);
-        tally.n_differing += dc_cells_differ(a, b, at);
+        tally.n_differing += cells_differ(a, b, at);
     }
     return tally;
 }

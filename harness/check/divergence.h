@@ -9,7 +9,6 @@
 #include "harness/run/recording.h"
 
 int dc_shared_positions(dc_track a, dc_track b);
-bool dc_cells_differ(dc_track a, dc_track b, dc_site site); /* false unless both are recorded */
 dc_site dc_first_difference(dc_track a, dc_track b);
 
 typedef struct {

@@ -14,6 +14,7 @@ void must(dc_status st)
 
 void save(const char *path, const char *bytes, size_t size)
 {
+    remove(path); /* some file systems flush a file that is truncated */
     FILE *file = fopen(path, "wbe");
     if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0) abort();
 }

@@ -20,8 +20,10 @@ dc_node *dc_row_prompt(dc_row_reader *r, const char *key, dc_node *content)
 
 dc_status dc_row_deliver(dc_row_reader *r, const dc_node *prompt, dc_error *err)
 {
-    r->n_prompts++;
     dc_status st = r->sink->take(r->sink->context, prompt, err);
+    if (st != DC_OK && !r->at.line)
+        dc_error_set(err, "%s (prompt %d of the file)", err->message, r->n_prompts);
+    r->n_prompts++;
     dc_node *ids = dc_node_find(prompt, "ids");
     if (ids) {
         free(ids->items.at);
@@ -66,9 +68,12 @@ static dc_status read_by_extension(dc_row_reader *r, char *text, dc_error *err)
                   { ".jsonl", dc_read_json_rows },
                   { ".ndjson", dc_read_json_rows } };
     const char *dot = strrchr(r->at.file, '.');
+    const char *start = text + strspn(text, " \t\r\n");
+    bool is_one_array = *start == '[' && strchr("\r\n", start[1]); /* whatever it is called */
+    if (dot && (!strcasecmp(dot, ".json") || (!strcasecmp(dot, ".jsonl") && is_one_array)))
+        return dc_read_json_rows(r, text, err);
     for (int i = 0; dot && i < DC_COUNT(kinds); i++)
         if (!strcasecmp(dot, kinds[i].extension)) return read_rows(r, text, kinds[i].read_row, err);
-    if (dot && !strcasecmp(dot, ".json")) return dc_read_json_rows(r, text, err);
     return dc_node_fail(err, &r->at, "a prompt file must end in .txt, .jsonl, .json, .csv or .tsv");
 }
 
