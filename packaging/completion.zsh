@@ -1,7 +1,9 @@
 #compdef detcheck
 # Options come from the program's own help, so they cannot fall behind it.
 local -a choices
-if ((CURRENT == 2)); then
+if ((CURRENT == 2)) && [[ $PREFIX == -* ]]; then
+    compadd -- --help --version
+elif ((CURRENT == 2)); then
     choices=(${(f)"$($words[1] --help | sed -n 's/^  \([a-z]*\)  */\1:/p')"})
     _describe command choices
 elif [[ $PREFIX == -* ]]; then
