@@ -41,12 +41,15 @@ START_TEST(a_full_disk_is_an_error_and_spoils_no_golden)
     write_file("s.yaml", TINY
                "prompts: [{random: {length: 200}}]\ngenerate: {max_tokens: 2}\ngolden: g/g.json\n");
     write_file("g/g.json", "{\"detcheck\": \"golden\"}");
+    write_file("out/junit.xml", "an earlier pass");
     command c =
         detcheck_after(FORMAT("ulimit -f %d", room[_i]), "run s.yaml --out out --update-golden");
     EXITS(c, 2);
     CONTAINS(c.err, "File too large");
     ck_assert_str_eq(read_file("g/g.json"), "{\"detcheck\": \"golden\"}");
     ck_assert_int_eq(count_files("g"), 1);
+    ck_assert(!dc_path_exists("out/junit.xml") ||
+              strstr(read_file("out/junit.xml"), "File too large"));
 }
 END_TEST
 

@@ -97,6 +97,20 @@ START_TEST(an_unknown_stage_is_refused)
 }
 END_TEST
 
+START_TEST(a_frame_with_a_negative_id_is_refused)
+{
+    dc_tokenizer *tokenizer;
+    dc_error err;
+    write_file("tokenizer.json", tokenizer_json);
+    edit_json(
+        "tokenizer.json", "post_processor",
+        "{\"type\": \"TemplateProcessing\", \"single\": [{\"SpecialToken\": {\"id\": \"s\"}}], "
+        "\"special_tokens\": {\"s\": {\"ids\": [-2147483648]}}}");
+    ck_assert_int_eq(dc_tokenizer_load(&tokenizer, "tokenizer.json", &err), DC_ERROR);
+    CONTAINS(err.message, "adds a token that has no valid id");
+}
+END_TEST
+
 void text_suite(TCase *tests)
 {
     ADD_TABLE(untrusted_bytes_become_harmless_text, texts);
@@ -104,4 +118,5 @@ void text_suite(TCase *tests)
     ADD(templates_repeat_and_escape);
     ADD_TABLE(bpe_merges_by_rank, encodings);
     ADD(an_unknown_stage_is_refused);
+    ADD(a_frame_with_a_negative_id_is_refused);
 }

@@ -26,11 +26,16 @@ struct dc_tokenizer {
     const char *space_marker;
 };
 
+static bool is_id(const json_t *value)
+{
+    return json_is_integer(value) && json_integer_value(value) >= 0 &&
+           json_integer_value(value) < MAX_ID;
+}
+
 static dc_status name_token(dc_tokenizer *t, const char *token, const json_t *id, dc_error *err)
 {
     json_int_t number = json_integer_value(id);
-    if (!json_is_integer(id) || number < 0 || number >= MAX_ID)
-        return dc_fail(err, "token '%s' has no valid id", token);
+    if (!is_id(id)) return dc_fail(err, "token '%s' has no valid id", token);
     while (t->tokens.n <= number)
         DC_PUSH(t->tokens, NULL);
     t->tokens.at[number] = token;
@@ -76,8 +81,11 @@ static dc_status read_post_processor(dc_tokenizer *t, const json_t *spec, dc_err
         const json_t *special = json_object_get(dc_json_at(spec, "special_tokens"),
                                                 dc_json_string(item, "SpecialToken.id"));
         const json_t *ids = dc_json_at(special, "ids");
-        for (size_t j = 0; j < json_array_size(ids); j++)
+        for (size_t j = 0; j < json_array_size(ids); j++) {
+            if (!is_id(json_array_get(ids, j)))
+                return dc_fail(err, "the post-processor adds a token that has no valid id");
             DC_PUSH(*side, (int)json_integer_value(json_array_get(ids, j)));
+        }
     }
     return DC_OK;
 }
@@ -275,7 +283,7 @@ void dc_tokenizer_decode(dc_text *out, const dc_tokenizer *t, const int *ids, in
     dc_text_add(out, "", 0);
     for (int i = 0; i < n_ids; i++) {
         const char *token =
-            ids[i] < t->tokens.n && t->tokens.at[ids[i]] ? t->tokens.at[ids[i]] : "";
+            ids[i] >= 0 && ids[i] < t->tokens.n && t->tokens.at[ids[i]] ? t->tokens.at[ids[i]] : "";
         if (!t->spec)
             dc_text_add(out, &(unsigned char){ ids[i] }, 1);
         else if (t->byte_level)

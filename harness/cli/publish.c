@@ -64,6 +64,14 @@ static void add_result(dc_text *out, const json_t *result)
     free(text);
 }
 
+/* One that could not be replaced would pass for that of the new result. */
+static void remove_rendering(const char *folder, const char *name)
+{
+    char *path = dc_path_resolve(folder, name);
+    unlink(path);
+    free(path);
+}
+
 dc_status dc_cli_save(const json_t *result, const char *folder, const char *scenario_path,
                       dc_error *err)
 {
@@ -79,10 +87,11 @@ dc_status dc_cli_save(const json_t *result, const char *folder, const char *scen
     if (lock >= 0) flock(lock, LOCK_EX);
     remove_outdated_files(result, folder, scenario_path);
     dc_status st = DC_OK;
-    for (int i = 0; i < DC_COUNT(files) && st == DC_OK; i++) {
+    for (int i = 0; i < DC_COUNT(files); i++) {
         dc_text text = { 0 };
-        files[i].render(&text, result);
-        st = save(folder, files[i].name, &text, err);
+        if (st == DC_OK) files[i].render(&text, result);
+        if (st == DC_OK) st = save(folder, files[i].name, &text, err);
+        if (st != DC_OK && i > 0) remove_rendering(folder, files[i].name);
     }
     if (lock >= 0) close(lock);
     return st;

@@ -18,20 +18,40 @@ static bool is_heading(const dc_node *cells)
     return 2 * n_words > cells->items.n;
 }
 
-/* A column with such a name holds numbers that would pass for tokens. */
+static bool is_among(const char *const *names, const dc_node *cell)
+{
+    for (; *names; names++)
+        if (!strcasecmp(*names, cell->text)) return true;
+    return false;
+}
+
+/* The name of a column that the heading shows to hold no tokens, or NULL. pandas gives its index
+ * none. */
+static const char *foreign_column(const dc_node *cells, const char *row)
+{
+    static const char *const numberings[] = { "id", "index",     "idx",        "row",
+                                              "no", "prompt_id", "request_id", NULL };
+    static const char *const lists[] = { "ids",       "input_ids", "prompt_ids",
+                                         "token_ids", "tokens",    NULL };
+    const char *separator = strpbrk(row, ",;\t|");
+    if (separator == row) return "";
+    if (cells->items.n < 2 || !separator || separator > row + cells->items.at[0]->size + 2)
+        return NULL;
+    const dc_node *first = cells->items.at[0], *second = cells->items.at[1];
+    if (!strcasecmp(first->text, second->text)) return NULL;
+    if (is_among(numberings, first) || is_among(lists, second)) return first->text;
+    return is_among(lists, first) ? second->text : NULL;
+}
+
 static dc_status skip_heading(dc_row_reader *r, const dc_node *cells, const char *row,
                               dc_error *err)
 {
-    static const char *const numberings[] = { "id", "index",     "idx",       "row",
-                                              "no", "prompt_id", "request_id" };
-    const char *first = cells->items.at[0]->text;
-    for (int i = 0; cells->items.n > 1 && i < DC_COUNT(numberings); i++)
-        if (!strcasecmp(first, numberings[i]) && strcasecmp(first, cells->items.at[1]->text) != 0 &&
-            strpbrk(row, ",;\t|"))
-            return dc_node_fail(err, cells,
-                                "the column '%s' seems to number the rows, and would be read as a "
-                                "token; remove it, or the heading",
-                                first);
+    const char *foreign = foreign_column(cells, row);
+    if (foreign)
+        return dc_node_fail(
+            err, cells,
+            "the column '%s' would be read as a token; save the ids alone, or remove the heading",
+            foreign);
     if (json_array_size(r->remarks) < MAX_HEADINGS_SHOWN)
         dc_row_remark(r, "line %d was skipped as a heading: %.60s", r->at.line, row);
     else

@@ -1,6 +1,7 @@
 /* Rows of JSON: our own, OpenAI's request bodies and batch lines, and ShareGPT's conversations. */
 #include "harness/scenario/prompt_file/internal.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #define BLANKS " \t\r\n"
@@ -147,14 +148,16 @@ static void drop_trailing_commas(char *text)
     }
 }
 
-/* A file's array is its list of rows, unless that is itself one prompt. */
+/* An array is a list of rows, unless it is itself one prompt. */
 static dc_status read_value(dc_row_reader *r, json_t *value, dc_error *err)
 {
     const json_t *first = json_array_get(value, 0);
     bool is_turn = is_message(first) &&
                    (dc_json_at(first, "content") || dc_json_at(first, "value")) &&
                    !dc_json_at(first, "text") && !dc_json_at(first, "prompt");
-    if (r->at.line || !json_is_array(value) || json_is_number(first) || is_turn)
+    bool has_ids = json_is_number(first) || (r->at.line && json_is_string(first) &&
+                                             isdigit((unsigned char)*json_string_value(first)));
+    if (!json_is_array(value) || has_ids || is_turn || (r->at.line && !first))
         return read_row(r, value, err);
     for (size_t i = 0; i < json_array_size(value); i++)
         DC_TRY(read_row(r, json_array_get(value, i), err));
@@ -178,6 +181,7 @@ dc_status dc_read_json_rows(dc_row_reader *r, char *text, dc_error *err)
         DC_TRY(st);
         for (const char *end = text + cause.position; text < end; text++)
             n_lines += *text == '\n';
+        text += *text == ',';
     }
     return DC_OK;
 }
