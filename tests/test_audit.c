@@ -1,6 +1,7 @@
 /* The audit: correct arithmetic stays within its bounds, and each planted fault does not. */
 #include "base/random.h"
 #include "engine/audit/choice.h"
+#include "engine/audit/ledger.h"
 #include "engine/faults/names.h"
 #include "engine/serve/sampler.h"
 #include "tests/sandbox.h"
@@ -119,8 +120,33 @@ START_TEST(a_rank_that_is_dropped_from_an_all_reduce_is_outside_the_bound)
 }
 END_TEST
 
+START_TEST(what_is_not_finite_is_outside_every_bound)
+{
+    dc_ledger ledger = { 0 };
+    dc_exact wide = { .value = 1, .bound = 1e30 };
+    ck_assert(dc_ledger_admits(&ledger, DC_OP_MATMUL, wide, 2));
+    ck_assert(!dc_ledger_admits(&ledger, DC_OP_MATMUL, wide, NAN));
+    ck_assert(!dc_ledger_admits(&ledger, DC_OP_MATMUL, wide, INFINITY));
+}
+END_TEST
+
+START_TEST(of_two_bugs_in_one_run_the_earlier_explains_the_difference)
+{
+    command c = run_scenario(
+        SHORT "engine: {faults: [{batch-rope: 30}, mixed-step-offset]}\n"
+              "vary: {traffic: [none, {concurrency: 3, prompts: [{random: {length: 40}}]}]}\n",
+        "");
+    ck_assert_int_ge(count(c.result, "findings"), 2);
+    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "kind"), "difference");
+    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "tensor"), "layers.0.q_rope");
+    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 1), "op"), "attention");
+}
+END_TEST
+
 void audit_suite(TCase *tests)
 {
+    ADD(what_is_not_finite_is_outside_every_bound);
+    ADD(of_two_bugs_in_one_run_the_earlier_explains_the_difference);
     ADD_LOOP(selftest_finds_a_fault, DC_N_FAULTS);
     ADD_LOOP(every_element_of_a_sound_engine_is_within_its_bound, 9);
     ADD(an_audit_changes_no_bit);

@@ -1,5 +1,6 @@
 /* Outputs that differ, or show nothing, in ways that could pass for "identical". */
 #include "engine/checkpoint/safetensors.h"
+#include "harness/check/outputs.h"
 #include "tests/sandbox.h"
 
 /* A command whose baseline answers `first`, and whose second run answers `second`. */
@@ -45,6 +46,23 @@ START_TEST(two_empty_outputs_are_no_comparison)
     EXITS(c, 0);
     ck_assert_int_eq(dc_json_int(c.result, "comparisons"), 1);
     CONTAINS(c.out, "1 of the 2 outputs are empty");
+}
+END_TEST
+
+START_TEST(no_tolerance_excuses_a_nan)
+{
+    json_t *number = kept_json(json_pack("{s[i] s[f]}", "output_ids", 1, "logprobs", -1.0)),
+           *nan = kept_json(json_pack("{s[i] s[s]}", "output_ids", 1, "logprobs", "nan"));
+    ck_assert(dc_outputs_differ((dc_compare){ DC_ON_LOGPROBS, 1000 }, number, nan));
+}
+END_TEST
+
+START_TEST(an_error_in_any_shard_is_one_of_the_merged_check)
+{
+    write_file("s.yaml", SHORT "vary: {prefill_chunk: [whole, 2, 500]}\n");
+    EXITS(detcheck("run s.yaml --shard 1/2 --out parts/1"), 0);
+    EXITS(detcheck("run s.yaml --shard 2/2 --out parts/2"), 2);
+    EXITS(detcheck("report parts --out out"), 2);
 }
 END_TEST
 
@@ -128,6 +146,8 @@ void false_pass_suite(TCase *tests)
 {
     ADD_TABLE(a_shorter_output_agrees_only_if_it_was_told_to_stop, answers);
     ADD(two_empty_outputs_are_no_comparison);
+    ADD(no_tolerance_excuses_a_nan);
+    ADD(an_error_in_any_shard_is_one_of_the_merged_check);
     ADD(a_reference_is_not_compared_with_its_own_tokens);
     ADD_LOOP(a_trace_that_diverged_is_found_on_either_side, 2);
     ADD(large_integers_are_compared_exactly);

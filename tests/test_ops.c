@@ -82,8 +82,52 @@ START_TEST(local_collectives_move_and_add)
 }
 END_TEST
 
+/* In bf16, 256 absorbs a 1 but not a 2, so the sum shows where the ring started. */
+START_TEST(a_plan_names_the_rank_at_which_the_ring_starts)
+{
+    const float large[] = { 256, 256, 256 }, small[] = { 1, 1, 1 };
+    float sums[3];
+    dc_device *cpu;
+    OK(dc_cpu_open(&cpu, DC_ISA_SCALAR, 1, &err));
+    DC_RUN(cpu, ring_sum, .out = sums, .parts = { large, small, small }, .n = 3, .n_ranks = 3,
+           .dtype = DC_BF16);
+    dc_plan plan = { .ranks = 3, .rows = 1, .width = 3 };
+    for (int column = 0; column < 3; column++)
+        ck_assert_int_eq(sums[column] == 258, dc_plan_ring_start(&plan, column) == 1);
+    dc_device_close(cpu);
+}
+END_TEST
+
+START_TEST(plans_that_differ_in_one_way_of_summing_are_not_the_same)
+{
+    const dc_plan plan = { 0 },
+                  others[] = { { .dtype = 1 },  { .terms = 1 },   { .segment = 16 },
+                               { .lanes = 32 }, { .partial = 1 }, { .tensor_cores = 1 },
+                               { .order = 1 },  { .ranks = 2 },   { .vendor.splits = 2 } };
+    for (int i = 0; i < DC_COUNT(others); i++)
+        ck_assert_msg(!dc_plan_same(&plan, &others[i]), "plan %d", i);
+    ck_assert(dc_plan_same(&plan, &(dc_plan){ .rows = 9, .row = 3 }));
+}
+END_TEST
+
+START_TEST(a_fingerprint_counts_infinities_and_nans)
+{
+    const float row[] = { INFINITY, 3e38f, -INFINITY, NAN };
+    dc_row_sums sums = { 0 };
+    dc_device *cpu;
+    OK(dc_cpu_open(&cpu, DC_ISA_AUTO, 1, &err));
+    DC_RUN(cpu, fingerprint, .sums = &sums, .x = row, .keys = (uint64_t[4]){ 0 }, .rows = 1,
+           .width = 4);
+    ck_assert_int_eq(sums.n_not_finite, 3);
+    dc_device_close(cpu);
+}
+END_TEST
+
 void ops_suite(TCase *tests)
 {
+    ADD(a_plan_names_the_rank_at_which_the_ring_starts);
+    ADD(plans_that_differ_in_one_way_of_summing_are_not_the_same);
+    ADD(a_fingerprint_counts_infinities_and_nans);
     ADD_LOOP(local_collectives_move_and_add, 8);
     for (dc_isa isa = DC_ISA_SCALAR; dc_isa_names[isa]; isa++) {
         int first = (int)(isa - DC_ISA_SCALAR) * dc_n_cases;

@@ -25,6 +25,8 @@ static const struct {
     { "{'findings': [" BATCH "]}", "{'verdict': 'diverged', 'axis': ['tp', 'batch']}", "diverged",
       0 },
     { "{'findings': [" BATCH "]}", "{'verdict': 'diverged', 'rank': 0}", "diverged", 1 },
+    { "{'findings': [{'excused': true}]}", IDENTICAL, "diverged", 0 },
+    { "{'findings': [{'excused': true}, " BATCH "]}", IDENTICAL, "diverged", 1 },
     { "{'findings': [" BUG "]}", DIVERGED, "diverged", 1 },
     { "{'findings': [" BUG "]}", "{'verdict': 'diverged', 'axis': 'tp'}", "diverged", 1 },
     { "{'findings': [" BUG "]}", "{'verdict': 'diverged', 'class': 'bug'}", "diverged", 0 },

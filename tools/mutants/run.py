@@ -5,9 +5,10 @@ import os
 import shutil
 import signal
 import subprocess
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomllib
 
 ROOT = Path(__file__).resolve().parents[2]
 SECONDS_FOR_A_SUITE = 400
@@ -32,13 +33,24 @@ def copy_project(folder: Path) -> None:
 
 
 def build(folder: Path) -> None:
-    command = ["make", f"-j{os.cpu_count()}", "BUILD=build", "all", "check-kernels", "build/run-tests"]
+    command = [
+        "make",
+        f"-j{os.cpu_count()}",
+        "BUILD=build",
+        "all",
+        "check-kernels",
+        "build/run-tests",
+    ]
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
 
 def passes(folder: Path, choice: dict[str, str]) -> bool:
     tests = subprocess.Popen(
-        ["build/run-tests"], cwd=folder, env=os.environ | choice, stdout=subprocess.DEVNULL, start_new_session=True
+        ["build/run-tests"],
+        cwd=folder,
+        env=os.environ | choice,
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
     )
     try:
         return tests.wait(SECONDS_FOR_A_SUITE) == 0
