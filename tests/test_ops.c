@@ -86,7 +86,7 @@ END_TEST
 START_TEST(a_plan_names_the_rank_at_which_the_ring_starts)
 {
     const float large[] = { 256, 256, 256 }, small[] = { 1, 1, 1 };
-    float sums[3];
+    float sums[3] = { 0 };
     dc_device *cpu;
     OK(dc_cpu_open(&cpu, DC_ISA_SCALAR, 1, &err));
     DC_RUN(cpu, ring_sum, .out = sums, .parts = { large, small, small }, .n = 3, .n_ranks = 3,

@@ -24,7 +24,7 @@ START_TEST(a_pool_covers_each_item_once)
     }
     dc_pool_free(pool);
     for (int i = 0; i < N_ITEMS; i++)
-        ck_assert_int_eq(visits[i], N_ROUNDS / N_ITEMS * (N_ITEMS - i));
+        ck_assert_int_eq(visits[i], N_ROUNDS / N_ITEMS * (long)(N_ITEMS - i));
 }
 END_TEST
 
