@@ -109,6 +109,11 @@ pid_t start_detcheck(const char *arguments)
     return start_after("true", arguments);
 }
 
+void spare_coverage(void)
+{
+    setenv("GCOV_PREFIX", "coverage", 1);
+}
+
 command detcheck_after(const char *setup, const char *arguments)
 {
     return finish_detcheck(start_after(setup, arguments));

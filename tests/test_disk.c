@@ -42,6 +42,7 @@ START_TEST(a_full_disk_is_an_error_and_spoils_no_golden)
                "prompts: [{random: {length: 200}}]\ngenerate: {max_tokens: 2}\ngolden: g/g.json\n");
     write_file("g/g.json", "{\"detcheck\": \"golden\"}");
     write_file("out/junit.xml", "an earlier pass");
+    spare_coverage();
     command c =
         detcheck_after(FORMAT("ulimit -f %d", room[_i]), "run s.yaml --out out --update-golden");
     EXITS(c, 2);

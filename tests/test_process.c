@@ -127,6 +127,7 @@ START_TEST(a_signal_at_any_moment_leaves_whole_files_and_no_child)
     EXITS(detcheck("run s.yaml --out out --update-golden"), 0);
     const char *golden = read_file("g.json");
     int n_stopped = 0;
+    spare_coverage();
     for (int delay = 2000;; delay += delay / 6, n_stopped++) {
         pid_t parent = start_detcheck("run s.yaml --out out --update-golden");
         usleep(delay);
