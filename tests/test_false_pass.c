@@ -57,6 +57,16 @@ START_TEST(no_tolerance_excuses_a_nan)
 }
 END_TEST
 
+START_TEST(traces_that_show_no_output_are_held_to_their_tensors_at_any_level)
+{
+    json_t *was = kept_json(json_pack("{s[] ss}", "output_ids", "tensors_sha256", "1")),
+           *is = kept_json(json_pack("{s[] ss}", "output_ids", "tensors_sha256", "2"));
+    dc_compare tokens = { DC_ON_TOKENS, .is_given = true };
+    ck_assert(dc_outputs_differ(tokens, was, is));
+    ck_assert(!dc_outputs_differ(tokens, was, was));
+}
+END_TEST
+
 START_TEST(an_error_in_any_shard_is_one_of_the_merged_check)
 {
     write_file("s.yaml", SHORT "vary: {prefill_chunk: [whole, 2, 500]}\n");
@@ -147,6 +157,7 @@ void false_pass_suite(TCase *tests)
     ADD_TABLE(a_shorter_output_agrees_only_if_it_was_told_to_stop, answers);
     ADD(two_empty_outputs_are_no_comparison);
     ADD(no_tolerance_excuses_a_nan);
+    ADD(traces_that_show_no_output_are_held_to_their_tensors_at_any_level);
     ADD(an_error_in_any_shard_is_one_of_the_merged_check);
     ADD(a_reference_is_not_compared_with_its_own_tokens);
     ADD_LOOP(a_trace_that_diverged_is_found_on_either_side, 2);

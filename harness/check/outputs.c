@@ -105,9 +105,10 @@ static bool stored_tensors_differ(const json_t *a, const json_t *b)
 
 bool dc_outputs_differ(dc_compare compare, const json_t *a, const json_t *b)
 {
-    if (!compare.is_given && stored_tensors_differ(a, b)) return true;
+    bool are_empty = dc_request_is_empty(a) && dc_request_is_empty(b);
+    if ((are_empty || !compare.is_given) && stored_tensors_differ(a, b)) return true;
     const char *list = compare.on == DC_ON_TEXT ? NULL : shared_list(a, b);
-    if (dc_request_is_empty(a) && dc_request_is_empty(b)) return false;
+    if (are_empty) return false;
     if ((int)DC_MAX(dc_request_offers(a), dc_request_offers(b)) > compare.on ||
         are_cut_differently(a, b))
         return true;
