@@ -29,6 +29,7 @@
     X(threads)        \
     X(limits)         \
     X(formats)        \
+    X(snapshots)      \
     X(false_pass)     \
     X(disk)           \
     X(spelling)       \
