@@ -36,6 +36,7 @@
     X(input)          \
     X(golden)         \
     X(process)        \
+    X(capacity)       \
     X(mpi)            \
     X(server)         \
     X(command)        \

@@ -1,9 +1,9 @@
 #include "kernels/cpu/cpu.h"
 
+#include "base/capacity.h"
 #include "base/text.h"
 #include "kernels/cpu/internal.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -82,9 +82,8 @@ bool dc_cpu_supports(dc_isa isa)
 
 int dc_cpu_default_threads(int n_processes)
 {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
-    return DC_MIN(DC_MAX(CPU_COUNT(&allowed) / n_processes, 1), MAX_DEFAULT_THREADS);
+    int n_each = dc_cpu_capacity() / n_processes;
+    return DC_MIN(DC_MAX(n_each, 1), MAX_DEFAULT_THREADS);
 }
 
 static void read_processor_name(char *out, size_t size)
