@@ -1,8 +1,11 @@
-/* Workers that die, hang or are interrupted, and a model that changes between two of them. */
+/* Starting programs; workers that die, hang or are interrupted, and a model that changes between
+ * two of them. */
 #include "base/file.h"
+#include "base/process.h"
 #include "tests/sandbox.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -182,8 +185,67 @@ START_TEST(an_axis_is_not_blamed_and_no_golden_is_written_if_the_baseline_cannot
 }
 END_TEST
 
+/* These three run a plain program, and then a guarded one. The two files have descriptors that the
+ * program wants for something else. */
+START_TEST(a_program_gets_its_descriptors_folder_and_variables)
+{
+    write_file("sub/input", "in");
+    int a = open("a", O_WRONLY | O_CREAT | O_CLOEXEC, 0666),
+        b = open("b", O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    ck_assert_int_eq(dup2(a, STDIN_FILENO), STDIN_FILENO);
+    char *script = "cat input - >&3; echo $WORD >&4; exit 7";
+    dc_program program = { .argv = (char *[]){ "sh", "-c", script, NULL },
+                           .folder = "sub",
+                           .env = { (char *[]){ "WORD=word" }, 1 },
+                           .n_fds = 5,
+                           .fds = { DC_DEV_NULL, DC_DEV_NULL, DC_DEV_NULL, b, STDIN_FILENO },
+                           .is_guarded = _i };
+    dc_process process;
+    OK(dc_process_start(&process, &program, &err));
+    ck_assert(dc_process_wait(&process, DC_FOREVER));
+    dc_error end;
+    dc_process_explain_end(&end, &process, "sh");
+    dc_process_stop(&process);
+    ck_assert_str_eq(end.message, "sh exited with status 7");
+    ck_assert_str_eq(read_file("a"), "word\n");
+    ck_assert_str_eq(read_file("b"), "in");
+}
+END_TEST
+
+START_TEST(a_program_that_cannot_start_is_an_error_and_leaves_no_child)
+{
+    dc_program program = { .argv = (char *[]){ "./absent", NULL },
+                           .n_fds = DC_MAX_PASSED_FDS,
+                           .is_guarded = _i };
+    dc_process process;
+    dc_error err;
+    ck_assert_int_eq(dc_process_start(&process, &program, &err), DC_ERROR);
+    ck_assert_str_eq(err.message, "cannot start ./absent: No such file or directory");
+    ck_assert_int_eq(wait(NULL), -1);
+}
+END_TEST
+
+START_TEST(a_wait_runs_out_and_a_stop_ends_the_program)
+{
+    dc_program program = { .argv = (char *[]){ "sleep", "600", NULL },
+                           .is_guarded = _i,
+                           .stop = (char *[]){ "touch", "stopped", NULL } };
+    dc_process process;
+    OK(dc_process_start(&process, &program, &err));
+    pid_t pid = process.pid;
+    ck_assert(!dc_process_wait(&process, 30));
+    dc_process_stop(&process);
+    ck_assert_int_ne(kill(pid, 0), 0);
+    ck_assert_int_eq(wait(NULL), -1);
+    ck_assert_int_eq(dc_path_exists("stopped"), _i);
+}
+END_TEST
+
 void process_suite(TCase *tests)
 {
+    ADD_LOOP(a_program_gets_its_descriptors_folder_and_variables, 2);
+    ADD_LOOP(a_program_that_cannot_start_is_an_error_and_leaves_no_child, 2);
+    ADD_LOOP(a_wait_runs_out_and_a_stop_ends_the_program, 2);
     ADD_TABLE(a_lost_run_is_an_error_and_finished_ones_are_kept, mishaps);
     ADD(a_worker_does_not_outlive_a_killed_parent);
     ADD(a_killed_check_leaves_its_finished_runs_and_no_pass);

@@ -2,18 +2,17 @@
 
 #include "base/embed.h"
 #include "base/file.h"
+#include "base/process.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 DC_EMBED(dc_chat_script, "engine/tokenizer/chat.py");
 
 struct dc_chat {
-    pid_t pid;
+    dc_process python;
     FILE *socket; /* read through stdio, and written with send, which raises no SIGPIPE */
 };
 
@@ -27,17 +26,16 @@ static json_t *read_answer(dc_chat *chat)
 }
 
 /* It runs in the root, because Python would import modules from the working directory. */
-static dc_chat *start_with(const char *python, const char *folder)
+static dc_chat *start_with(char *python, char *folder)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return NULL;
-    dc_chat *chat = dc_memdup(&(dc_chat){ fork() }, 1, sizeof *chat);
-    if (chat->pid == 0) {
-        bool is_ready = dup2(ends[1], 0) == 0 && dup2(ends[1], 1) == 1 &&
-                        dup2(open("/dev/null", O_WRONLY), 2) == 2 && chdir("/") == 0;
-        if (is_ready) execlp(python, python, "-c", dc_chat_script, folder, (char *)NULL);
-        _exit(127);
-    }
+    dc_chat *chat = dc_alloc(1, sizeof *chat);
+    dc_program program = { .argv = (char *[]){ python, "-c", (char *)dc_chat_script, folder, NULL },
+                           .folder = "/",
+                           .n_fds = 3,
+                           .fds = { ends[1], ends[1], DC_DEV_NULL } };
+    dc_process_start(&chat->python, &program, &(dc_error){ "" }); /* or no greeting comes */
     close(ends[1]);
     chat->socket = fdopen(ends[0], "r");
     json_t *greeting = read_answer(chat);
@@ -70,7 +68,7 @@ void dc_chat_stop(dc_chat *chat)
 {
     if (!chat) return;
     fclose(chat->socket);
-    if (chat->pid > 0) waitpid(chat->pid, NULL, 0);
+    dc_process_stop(&chat->python);
     free(chat);
 }
 

@@ -1,5 +1,6 @@
 #include "harness/run/worker.h"
 
+#include "base/process.h"
 #include "harness/run/driver.h"
 
 #include <errno.h>
@@ -7,7 +8,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -73,19 +73,6 @@ int dc_worker_main(void)
     return delivered ? 0 : 2;
 }
 
-static void become_worker(const int *fds, pid_t parent)
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent) _exit(2);
-    int moved[N_CHANNELS]; /* out of the way first, in case one is where another must go */
-    for (int c = 0; c < N_CHANNELS; c++)
-        moved[c] = fcntl(fds[c], F_DUPFD_CLOEXEC, FIRST_FD + N_CHANNELS);
-    for (int c = 0; c < N_CHANNELS; c++)
-        if (dup2(moved[c], FIRST_FD + c) < 0) _exit(2);
-    execl("/proc/self/exe", "detcheck", "worker", (char *)NULL);
-    _exit(127);
-}
-
 /* Follows the worker until it closes its pipe. False if it has to be ended. */
 static bool follow(int steps_fd, int timeout, const dc_watch *w)
 {
@@ -106,31 +93,31 @@ static bool follow(int steps_fd, int timeout, const dc_watch *w)
 
 static dc_status supervise(int *fds, int timeout, const dc_watch *watch, dc_error *err)
 {
-    int ends[2], status = 0;
+    int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) return dc_fail(err, "cannot make a pipe: %s", strerror(errno));
-    fds[STEPS] = ends[1];
-    pid_t parent = getpid(), pid = fork();
-    if (pid == 0) become_worker(fds, parent);
-    int cause = errno;
-    close(ends[1]);
     fds[STEPS] = ends[0];
-    if (pid < 0) return dc_fail(err, "cannot start a worker: %s", strerror(cause));
+    dc_program program = { .argv = (char *[]){ "detcheck", "worker", NULL },
+                           .path = "/proc/self/exe",
+                           .n_fds = FIRST_FD + N_CHANNELS,
+                           .fds = { DC_DEV_NULL, STDOUT_FILENO, STDERR_FILENO, fds[JOB],
+                                    fds[RESULT], fds[RECORDING], fds[PARCELS], ends[1] } };
+    dc_process worker;
+    dc_status st = dc_process_start(&worker, &program, err);
+    close(ends[1]);
+    DC_TRY(st);
 
-    bool ended = follow(ends[0], timeout, watch);
-    if (!ended) kill(pid, SIGKILL);
-    while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
-        continue;
+    bool ended = follow(ends[0], timeout, watch) && dc_process_wait(&worker, DC_FOREVER);
+    int status = worker.status;
+    if (status) dc_process_explain_end(err, &worker, "the engine");
+    dc_process_stop(&worker);
     if (dc_is_interrupted() || !ended) DC_TRY(dc_watch_check(watch, err));
     if (!ended)
         return dc_fail(err, "the engine finished no step in %d s (engine.timeout), and was ended",
                        timeout);
     if (WIFSIGNALED(status))
-        return dc_fail(err, "the engine died of signal %d (%s)%s", WTERMSIG(status),
-                       strsignal(WTERMSIG(status)),
+        return dc_fail(err, "%s (%s)%s", err->message, strsignal(WTERMSIG(status)),
                        WTERMSIG(status) == SIGKILL ? ", perhaps for want of memory" : "");
-    return WEXITSTATUS(status)
-               ? dc_fail(err, "the engine exited with status %d", WEXITSTATUS(status))
-               : DC_OK;
+    return status ? DC_ERROR : DC_OK;
 }
 
 dc_status dc_outcome_open(dc_outcome *out, int result, int recording, int parcels,

@@ -4,9 +4,9 @@
 #ifndef DC_WORKER_H
 #define DC_WORKER_H
 
+#include "base/watch.h"
 #include "harness/run/job.h"
 #include "harness/run/recording.h"
-#include "harness/run/watch.h"
 
 typedef struct {
     json_t *json; /* as dc_drive gives it */

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "harness/target/answer.h"
 #include "harness/target/asks.h"
-#include "harness/target/process.h"
+#include "harness/target/logfile.h"
 #include "harness/target/target.h"
 #include "harness/trace/trace.h"
 
@@ -48,7 +48,7 @@ static dc_status execute(int *pid, command *c, const dc_launch *launch, const dc
                          dc_error *err)
 {
     dc_process process;
-    DC_TRY(dc_process_start(&process, launch, &c->log, watch->progress, err));
+    DC_TRY(dc_logfile_start(&process, &c->log, launch, NULL, watch->progress, err));
     dc_status st = DC_OK;
     for (double deadline = dc_seconds() + launch->request_timeout;
          st == DC_OK && !dc_process_wait(&process, 100);) {
@@ -59,7 +59,7 @@ static dc_status execute(int *pid, command *c, const dc_launch *launch, const dc
                  : dc_watch_check(watch, err);
     }
     if (st == DC_OK && process.status) {
-        dc_process_explain_end(err, &process, "the command", &c->log);
+        dc_logfile_explain_end(err, &c->log, &process, "the command");
         st = DC_ERROR;
     }
     *pid = process.pid;

@@ -103,7 +103,8 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const dc_watch *wa
                            "something answers at %s already, and it would be checked in place of "
                            "the server to start",
                            link->launch.url);
-        DC_TRY(dc_process_start(&link->process, &link->launch, &link->log, watch->progress, err));
+        DC_TRY(dc_logfile_start(&link->process, &link->log, &link->launch, NULL, watch->progress,
+                                err));
     }
     DC_TRY(await_health(link, watch, err));
     if (dc_json_at(link->api, "version") &&
@@ -164,7 +165,7 @@ void dc_link_explain(dc_link *link, dc_error *err)
     if (!dc_is_interrupted() && has_died(link, 200)) {
         dc_error end;
         dc_secrets_hide_in_file(link->log.path, &link->scenario->secrets);
-        dc_process_explain_end(&end, &link->process, "the server", &link->log);
+        dc_logfile_explain_end(&end, &link->log, &link->process, "the server");
         dc_error_set(err, "%s; %s", err->message, end.message);
     }
 }

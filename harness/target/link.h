@@ -5,7 +5,7 @@
 
 #include "harness/run/worker.h"
 #include "harness/target/http.h"
-#include "harness/target/process.h"
+#include "harness/target/logfile.h"
 
 typedef struct {
     const dc_scenario *scenario;

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "harness/run/member.h"
 #include "harness/run/wire.h"
-#include "harness/target/process.h"
+#include "harness/target/logfile.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -139,11 +139,9 @@ static dc_status collect(dc_outcome *out, const run *r, const dc_mpirun *m, dc_e
 {
     if (!r->is_complete || r->process.status) {
         char *complaint = first_complaint(&m->log);
-        int status = r->process.status;
-        dc_error_set(err, "mpirun %s %d%s; its log, %s, says%s%.400s",
-                     WIFSIGNALED(status) ? "died of signal" : "exited with status",
-                     WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status),
-                     status ? "" : " but passed no result on", m->log.path,
+        dc_process_explain_end(err, &r->process, "mpirun");
+        dc_error_set(err, "%s%s; its log, %s, says%s%.400s", err->message,
+                     r->process.status ? "" : " but passed no result on", m->log.path,
                      *complaint ? ": " : " nothing", complaint);
         free(complaint);
         return DC_ERROR;
@@ -176,8 +174,8 @@ static dc_status start(run *r, dc_mpirun *m, const dc_launch *launch, const char
     r->answer = ends[0];
     const dc_progress *progress = json_object_get(m->said, line) ? NULL : r->watch->progress;
     json_object_set_nocheck(m->said, line, json_true());
-    dc_status st = dc_process_start_with(&r->process, launch, (dc_stdio){ r->order, ends[1] },
-                                         &m->log, progress, err);
+    dc_status st =
+        dc_logfile_start(&r->process, &m->log, launch, (int[]){ r->order, ends[1] }, progress, err);
     close(ends[1]);
     return st == DC_OK ? DC_OK : dc_fail(err, "collectives is mpi, but %s", err->message);
 }

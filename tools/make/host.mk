@@ -39,7 +39,7 @@ $(BUILD)/detcheck: $(call objects_of,harness/cli/main.c) $(OBJECTS)
 
 $(BUILD)/detcheck-under-qemu: $(call objects_of,harness/cli/main.c tools/aarch64/exec.c) $(OBJECTS)
 	@echo "  LINK  $@"
-	@$(LINK) -Wl,--wrap=execl -o $@ $^ $(LIBS)
+	@$(LINK) -Wl,--wrap=execvp -o $@ $^ $(LIBS)
 
 $(BUILD)/run-tests: $(call objects_of,$(TEST_SOURCES)) $(OBJECTS)
 	@echo "  LINK  $@"

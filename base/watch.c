@@ -1,4 +1,4 @@
-#include "harness/run/watch.h"
+#include "base/watch.h"
 
 #include "base/clock.h"
 
