@@ -20,6 +20,8 @@
     X(verdict)        \
     X(run)            \
     X(report)         \
+    X(nightly)        \
+    X(overrides)      \
     X(audit)          \
     X(diagnosis)      \
     X(sampler)        \

@@ -83,17 +83,20 @@ static const struct {
     { TINY "prompts: [caf\xe9]\n", "", "s.yaml:2: this is not UTF-8 text" },
 };
 
-START_TEST(a_mistake_gets_one_message_and_no_report)
+START_TEST(a_mistake_gets_one_message_and_no_run)
 {
     command c = run_scenario(mistakes[_i].yaml, mistakes[_i].arguments);
     EXITS(c, 2);
     CONTAINS(c.err, mistakes[_i].message);
     ck_assert_str_eq(strchr(c.err, '\n'), "\n");
-    ck_assert(!*c.out && !c.result);
+    ck_assert_str_eq(c.out, "");
+    bool is_understood = !dc_starts_with(mistakes[_i].message, "unknown option");
+    ck_assert_str_eq(dc_json_string(c.result, "verdict"), is_understood ? "error" : "");
+    ck_assert_int_eq(count(c.result, "runs"), 0);
 }
 END_TEST
 
 void input_suite(TCase *tests)
 {
-    ADD_TABLE(a_mistake_gets_one_message_and_no_report, mistakes);
+    ADD_TABLE(a_mistake_gets_one_message_and_no_run, mistakes);
 }

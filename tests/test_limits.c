@@ -17,7 +17,8 @@ static void refused_after(const char *limits, const char *yaml, const char *mess
     command c = detcheck_after(limits, "run s.yaml --out out");
     EXITS(c, 2);
     CONTAINS(c.err, message);
-    ck_assert_ptr_null(c.result);
+    ck_assert_str_eq(dc_json_string(c.result, "verdict"), "error");
+    ck_assert_int_eq(count(c.result, "runs"), 0);
 }
 
 static void refused(const char *yaml, const char *message)

@@ -307,11 +307,6 @@ START_TEST(a_history_is_bounded_and_keeps_the_onset)
     dc_history_add(history, night("a", 1, 0, "old"));
     dc_history_add(history, night("a", 9, 1, "new"));
     ck_assert(json_equal(history, before));
-
-    for (int i = 0; i < 200; i++)
-        dc_history_add(history, parsed(FORMAT("{\"scenario\": \"%d\", \"started\": \"2027\"}", i)));
-    ck_assert_int_eq(json_object_size(dc_json_at(history, "scenarios")), 200);
-    ck_assert_ptr_null(dc_json_at(history, "scenarios.a"));
 }
 END_TEST
 

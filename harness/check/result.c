@@ -73,6 +73,8 @@ static json_t *describe_prompt(const dc_subject *subject, const dc_prompt *p)
 json_t *dc_result_new(const dc_scenario *scenario, const dc_subject *subject, const char *command)
 {
     json_t *result = dc_result_blank(scenario->name, command, scenario->compare);
+    for (int i = 0; i < scenario->notes.n; i++)
+        dc_json_add_line(dc_json_at(result, "notes"), "%s", scenario->notes.at[i]);
     for (int i = 0; i < subject->notes.n; i++)
         json_array_append_new(dc_json_at(result, "notes"),
                               dc_json_from_string(subject->notes.at[i]));

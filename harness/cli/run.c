@@ -1,8 +1,10 @@
+#include "base/file.h"
+#include "base/watch.h"
 #include "harness/check/check.h"
 #include "harness/check/result.h"
 #include "harness/check/shards.h"
 #include "harness/cli/cli.h"
-#include "harness/run/worker.h"
+#include "harness/report/record.h"
 
 #include <getopt.h>
 #include <string.h>
@@ -26,19 +28,29 @@ static const char usage[] =
 
 enum { BISECT_SKIP = 125, BISECT_ABORT = 130 };
 
+/* A scenario of the command line. */
 typedef struct {
-    const char *out;
+    const char *path;
+    dc_scenario *scenario; /* NULL if it cannot be loaded */
+    char *name, *folder, *command;
+    json_t *result; /* NULL until it is checked or refused */
+} entry;
+
+typedef struct {
+    const char *out, *shard_text;
     dc_strings sets;
     bool update_golden, bisects;
-    json_t *shard, *results;
-    DC_LIST(dc_scenario *) scenarios;
+    bool has_refusal; /* a scenario did not load */
+    json_t *shard;
+    entry *entries;
+    int n_entries;
 } request;
 
-static char *command_for(const dc_scenario *scenario, const dc_strings *sets)
+static char *command_for(const char *path, const dc_strings *sets)
 {
     dc_text line = { 0 };
     dc_text_puts(&line, "detcheck run");
-    dc_text_add_shell_word(&line, scenario->path);
+    dc_text_add_shell_word(&line, path);
     for (int i = 0; i < sets->n; i++) {
         dc_text_puts(&line, " --set");
         dc_text_add_shell_word(&line, sets->at[i]);
@@ -52,43 +64,75 @@ static void keep(const json_t *result, const char *folder, const char *scenario_
     dc_cli_save(result, folder, scenario_path, &(dc_error){ "" });
 }
 
-/* So that an index does not go on showing the scenario's last pass. */
-static json_t *result_of_refusal(const dc_scenario *scenario, const char *command, const char *why)
+/* A scenario that did not load cannot tell which values are secrets. So if there is one, all count
+ * that a --set could give to a server or a command. */
+static void hide_secrets(json_t *text, const request *r, const entry *e)
 {
-    json_t *result = dc_result_blank(scenario->name, command, scenario->compare);
+    dc_strings guessed = { 0 };
+    for (int i = 0; r->has_refusal && i < r->sets.n; i++) {
+        const char *set = r->sets.at[i], *equals = strchr(set, '=');
+        if (equals && (dc_starts_with(set, "server") || dc_starts_with(set, "command") ||
+                       dc_starts_with(set, "vars")))
+            dc_secrets_add(&guessed, equals + 1);
+    }
+    dc_secrets_hide_in_json(text, &guessed);
+    if (e->scenario) dc_secrets_hide_in_json(text, &e->scenario->secrets);
+    dc_strings_free(&guessed);
+}
+
+/* A mistyped path gets no folder and no line in the index, where it would stay for good. */
+static bool has_report(const request *r, const entry *e)
+{
+    return dc_path_exists(e->path) || dc_path_exists(e->folder) || (r->out && r->n_entries == 1);
+}
+
+/* Replaces the scenario's report by an error, so that an earlier pass does not stand for this
+ * check. The caller owns the result. */
+static json_t *save_error(const request *r, const entry *e, const char *why)
+{
+    json_t *result = dc_result_blank(e->name, e->command,
+                                     e->scenario ? e->scenario->compare : (dc_compare){ 0 }),
+           *expect = e->scenario ? json_incref(e->scenario->expect)
+                                 : json_pack("{ss}", "verdict", "identical");
     dc_json_add_line(dc_json_at(result, "errors"), "%s", why);
-    dc_verdict_settle(result, scenario->expect);
+    dc_verdict_settle(result, expect);
+    json_decref(expect);
+    hide_secrets(dc_json_at(result, "errors"), r, e);
+    hide_secrets(dc_json_at(result, "command"), r, e);
+    if (has_report(r, e)) keep(result, e->folder, e->path);
     return result;
 }
 
-static int run_one(const request *r, dc_scenario *scenario)
+static int run_one(const request *r, entry *e)
 {
-    char *command = command_for(scenario, &r->sets);
-    char *folder = r->out && r->scenarios.n == 1
-                       ? dc_strdup(r->out)
-                       : dc_format("%s/%s", r->out ? r->out : "reports", scenario->name);
-    json_t *result, *shard = json_copy(r->shard);
+    json_t *shard = json_copy(r->shard);
     dc_error err;
-    dc_status st = dc_check(&result, scenario,
-                            &(dc_check_options){ r->update_golden, command, folder,
+    dc_status st = dc_check(&e->result, e->scenario,
+                            &(dc_check_options){ r->update_golden, e->command, e->folder,
                                                  dc_cli_progress(), .shard = shard, .keep = keep },
                             &err);
-    int status = st == DC_OK ? dc_cli_publish(result, folder, scenario->path)
-                             : dc_cli_error("%s", err.message);
-    json_array_append_new(r->results,
-                          result ? result : result_of_refusal(scenario, command, err.message));
     json_decref(shard);
-    free(folder);
-    free(command);
-    return status;
+    if (st == DC_OK) return dc_cli_publish(e->result, e->folder, e->path);
+    e->result = save_error(r, e, err.message);
+    return dc_cli_error("%s", err.message);
+}
+
+static const char *out_folder(const request *r)
+{
+    return r->out ? r->out : "reports";
 }
 
 static int write_index(const request *r)
 {
-    const char *folder = r->out ? r->out : "reports";
+    json_t *results = json_array();
+    for (int i = 0; i < r->n_entries; i++)
+        if (has_report(r, &r->entries[i])) json_array_append(results, r->entries[i].result);
+    bool is_empty = !json_array_size(results);
     dc_error err;
-    if (dc_cli_index(r->results, folder, &err) != DC_OK) return dc_cli_error("%s", err.message);
-    printf("\nAll scenarios: %s/index.html\n", folder);
+    dc_status st = is_empty ? DC_OK : dc_cli_index(results, out_folder(r), &err);
+    json_decref(results);
+    if (st != DC_OK) return dc_cli_error("%s", err.message);
+    if (!is_empty) printf("\nAll scenarios: %s/index.html\n", out_folder(r));
     return DC_EXIT_PASSED;
 }
 
@@ -105,11 +149,7 @@ static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err
         case 's': DC_PUSH(r->sets, dc_strdup(optarg)); break;
         case 'u': r->update_golden = true; break;
         case 'b': r->bisects = true; break;
-        case 'n':
-            json_decref(r->shard);
-            r->shard = NULL;
-            DC_TRY(dc_shard_parse(&r->shard, optarg, err));
-            break;
+        case 'n': r->shard_text = optarg; break;
         default: return dc_cli_bad_option(option, argv, "run", err);
         }
     }
@@ -117,48 +157,111 @@ static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err
     return optind < argc ? DC_OK : dc_fail(err, "which scenario? See 'detcheck run --help'");
 }
 
-/* All are read before any runs, so that a typing error in the last does not cost an hour. */
-static dc_status load_scenarios(request *r, char **paths, dc_error *err)
+/* The name in the latest report that the file at `path` left; or NULL. The caller frees it. */
+static char *name_in_reports(const request *r, const char *path)
 {
-    for (; *paths; paths++) {
-        dc_scenario *scenario;
-        DC_TRY(dc_scenario_load(&scenario, *paths, &r->sets, err));
-        DC_PUSH(r->scenarios, scenario);
-        for (int i = 0; i < r->scenarios.n - 1; i++)
-            if (dc_streq(r->scenarios.at[i]->name, scenario->name))
-                return dc_fail(
-                    err, "%s and %s are both named '%s', so one report would replace the other",
-                    r->scenarios.at[i]->path, scenario->path, scenario->name);
+    dc_strings folders = { 0 };
+    DC_PUSH(folders, dc_strdup(out_folder(r)));
+    dc_path_list(&folders, out_folder(r), "", &(dc_error){ "" });
+    char *plain = command_for(path, &(dc_strings){ 0 }), *with_sets = dc_format("%s --set ", plain);
+    json_t *latest = NULL, *result;
+    for (int i = 0; i < folders.n; i++) {
+        if (!dc_path_is_folder(folders.at[i]) ||
+            dc_result_load(&result, folders.at[i], &(dc_error){ "" }) != DC_OK)
+            continue;
+        const char *command = dc_json_string(result, "command");
+        bool is_it =
+            (dc_streq(command, plain) || dc_starts_with(command, with_sets)) &&
+            strcmp(dc_json_string(result, "started"), dc_json_string(latest, "started")) > 0;
+        json_decref(is_it ? latest : result);
+        if (is_it) latest = result;
     }
-    return DC_OK;
+    char *name = latest ? dc_strdup(dc_json_string(latest, "scenario")) : NULL;
+    json_decref(latest);
+    free(with_sets);
+    free(plain);
+    dc_strings_free(&folders);
+    return name;
+}
+
+/* The entry gets its name and its folder even if this fails. */
+static dc_status load_entry(entry *e, const request *r, const char *path, dc_error *err)
+{
+    *e = (entry){ .path = path, .command = command_for(path, &r->sets) };
+    dc_status st = dc_scenario_load(&e->scenario, path, &r->sets, err);
+    e->name = st == DC_OK ? dc_strdup(e->scenario->name) : dc_scenario_peek_name(path, &r->sets);
+    if (!e->name) e->name = name_in_reports(r, path);
+    if (!e->name) e->name = dc_path_stem(path);
+    char *folder = st == DC_OK ? dc_strdup(e->name) : dc_record_folder(e->name);
+    e->folder =
+        r->out && r->n_entries == 1 ? dc_strdup(r->out) : dc_format("%s/%s", out_folder(r), folder);
+    free(folder);
+    for (const entry *other = r->entries; st == DC_OK && other < e; other++)
+        if (dc_streq(other->name, e->name))
+            st =
+                dc_fail(err, "%s and %s are both named '%s', so one report would replace the other",
+                        other->path, path, e->name);
+    return st;
+}
+
+/* All are read before any runs, so that a typing error in the last does not cost an hour. `err`
+ * gets the first error. */
+static dc_status load_entries(request *r, char **paths, dc_error *err)
+{
+    dc_status st = r->shard_text ? dc_shard_parse(&r->shard, r->shard_text, err) : DC_OK;
+    r->entries = dc_alloc(r->n_entries, sizeof *r->entries);
+    for (int i = 0; i < r->n_entries; i++) {
+        entry *e = &r->entries[i];
+        dc_error own;
+        if (load_entry(e, r, paths[i], &own) == DC_OK) continue;
+        r->has_refusal = true;
+        e->result = save_error(r, e, own.message);
+        if (st == DC_OK) st = dc_fail(err, "%s", own.message);
+    }
+    return st;
+}
+
+static int run_all(request *r, char **paths)
+{
+    dc_error err;
+    dc_status st = load_entries(r, paths, &err);
+    int worst = st == DC_OK ? DC_EXIT_PASSED : dc_cli_error("%s", err.message);
+    entry *end = r->entries + r->n_entries;
+    for (entry *e = r->entries; st == DC_OK && e < end; e++)
+        json_decref(
+            save_error(r, e, "the check did not finish: detcheck was killed, or is still running"));
+    for (entry *e = r->entries; st == DC_OK && e < end && !dc_is_interrupted(); e++) {
+        if (e > r->entries) puts("");
+        int status = run_one(r, e);
+        worst = DC_MAX(worst, status);
+    }
+    dc_error_set(&err, "this scenario was not run: %s",
+                 st == DC_OK ? "detcheck was interrupted" : err.message);
+    for (entry *e = r->entries; e < end; e++)
+        if (!e->result) e->result = save_error(r, e, err.message);
+    int status = r->n_entries > 1 && !r->shard_text ? write_index(r) : DC_EXIT_PASSED;
+    return DC_MAX(worst, status);
 }
 
 int dc_command_run(int argc, char **argv)
 {
     if (dc_cli_help(argc, argv, usage)) return DC_EXIT_PASSED;
     /* --bisect covers an error in the options before it, too. */
-    request r = { .results = json_array(),
-                  .bisects = dc_name_index((const char *const *)argv, "--bisect") >= 0 };
+    request r = { .bisects = dc_name_index((const char *const *)argv, "--bisect") >= 0 };
     dc_error err;
-    dc_status st = read_arguments(&r, argc, argv, &err);
-    if (st == DC_OK) st = load_scenarios(&r, argv + optind, &err);
-    int worst = st == DC_OK ? DC_EXIT_PASSED : dc_cli_error("%s", err.message);
-    for (int i = 0; i < r.scenarios.n; i++) {
-        if (st == DC_OK && !dc_is_interrupted()) {
-            if (i > 0) puts("");
-            int status = run_one(&r, r.scenarios.at[i]);
-            worst = DC_MAX(worst, status);
-        }
-        dc_scenario_free(r.scenarios.at[i]);
+    if (read_arguments(&r, argc, argv, &err) == DC_OK) r.n_entries = argc - optind;
+    int worst = r.n_entries ? run_all(&r, argv + optind) : dc_cli_error("%s", err.message);
+    for (int i = 0; i < r.n_entries; i++) {
+        entry *e = &r.entries[i];
+        dc_scenario_free(e->scenario);
+        json_decref(e->result);
+        free(e->name);
+        free(e->folder);
+        free(e->command);
     }
-    if (st == DC_OK && r.scenarios.n > 1 && !r.shard) {
-        int status = write_index(&r);
-        worst = DC_MAX(worst, status);
-    }
-    free(r.scenarios.at);
+    free(r.entries);
     dc_strings_free(&r.sets);
     json_decref(r.shard);
-    json_decref(r.results);
     if (!r.bisects) return dc_is_interrupted() ? DC_EXIT_ERROR : worst;
     return dc_is_interrupted() ? BISECT_ABORT : worst == DC_EXIT_ERROR ? BISECT_SKIP : worst;
 }

@@ -89,6 +89,8 @@ int dc_command_trace(int argc, char **argv)
         st =
             dc_fail(&err, "%s: only detcheck's own engine can be traced from here; see the tracers",
                     scenario->path);
+    for (int i = 0; st == DC_OK && i < scenario->notes.n; i++)
+        dc_cli_error("note: %s", scenario->notes.at[i]);
     if (st == DC_OK) st = dc_subject_load(&subject, scenario, dc_cli_progress(), &err);
     if (st == DC_OK) st = write_traces(scenario, &subject, out, &err);
     dc_subject_release(&subject);

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-enum { FORMAT = 1, MAX_SCENARIOS = 200, MAX_ENTRIES = 90, MAX_FACTS = 48, MAX_TEXT = 200 };
+enum { FORMAT = 1, MAX_ENTRIES = 90, MAX_FACTS = 48, MAX_TEXT = 200 };
 
 static bool is_entry(const json_t *entry)
 {
@@ -126,19 +126,6 @@ static void drop_oldest_entry(json_t *entries)
     json_array_remove(entries, oldest);
 }
 
-static void drop_stalest_scenario(json_t *scenarios)
-{
-    const char *name, *stalest = NULL, *earliest = NULL;
-    const json_t *entries;
-    json_object_foreach (scenarios, name, entries) {
-        const char *time = time_at(entries, json_array_size(entries) - 1);
-        if (earliest && strcmp(time, earliest) > 0) continue;
-        stalest = name;
-        earliest = time;
-    }
-    json_object_del(scenarios, stalest);
-}
-
 static void insert(json_t *entries, json_t *entry)
 {
     size_t place = 0;
@@ -160,8 +147,6 @@ void dc_history_add(json_t *history, const json_t *result)
     insert(entries, entry);
     while (json_array_size(entries) > MAX_ENTRIES)
         drop_oldest_entry(entries);
-    while (json_object_size(scenarios) > MAX_SCENARIOS)
-        drop_stalest_scenario(scenarios);
     json_decref(key);
     json_decref(entry);
 }

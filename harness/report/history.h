@@ -7,7 +7,8 @@
 /* An empty history if there is no such file. One that is damaged, or newer, is an error. */
 dc_status dc_history_load(json_t **out, const char *path, dc_error *err);
 
-/* In the order of `started`. A result that is already there changes nothing. */
+/* In the order of `started`. A result that is already there changes nothing. A scenario
+ * loses its oldest entries, but is never dropped itself. */
 void dc_history_add(json_t *history, const json_t *result);
 
 /* Indices into a scenario's entries; -1 for none. */

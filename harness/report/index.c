@@ -11,7 +11,7 @@
 
 #include <string.h>
 
-enum { MAX_MARKS = 30, MAX_TURNS = 8, MAX_VALUE_BYTES = 600 };
+enum { MAX_MARKS = 30, MAX_TURNS = 8, MAX_MARKDOWN_ROWS = 200, MAX_VALUE_BYTES = 600 };
 
 /* "2026-03-01T02:00:07Z" reads "2026-03-01 02:00". */
 static json_t *time_view(const json_t *entry)
@@ -119,7 +119,12 @@ void dc_report_index_html(dc_text *out, const json_t *history, const char *folde
 
 void dc_report_index_markdown(dc_text *out, const json_t *history)
 {
-    json_t *view = index_view(history, NULL);
+    json_t *view = index_view(history, NULL), *rows = dc_json_at(view, "scenarios");
+    size_t n = json_array_size(rows), n_kept = n; /* only passes are cut, and those come last */
+    while (n_kept > MAX_MARKDOWN_ROWS &&
+           dc_streq(dc_json_string(json_array_get(rows, n_kept - 1), "grade"), "passed"))
+        json_array_remove(rows, --n_kept);
+    json_object_set_new(view, "more_passes", dc_view_cut(n, n_kept));
     dc_template_fill(out, dc_asset("index.md"), view, dc_escape_markdown, MAX_VALUE_BYTES);
     json_decref(view);
 }

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text_file.h"
 #include "harness/scenario/foreign.h"
+#include "harness/scenario/overrides.h"
 #include "harness/scenario/yaml.h"
 
 #include <string.h>
@@ -10,38 +11,6 @@
 const char *const dc_compare_names[] = { "logits", "logprobs", "tokens", "text", NULL };
 
 const char *const dc_target_names[] = { "engine", "server", "command", NULL };
-
-/* A copy of `map` with one dotted key changed. Anchors may share the original, so it stays. */
-static dc_node *with_key(dc_document *document, const dc_node *map, const char *path,
-                         dc_node *value, bool is_axis)
-{
-    bool is_map = map && map->kind == DC_NODE_MAP;
-    dc_node *copy = dc_node_new(document, DC_NODE_MAP, is_map ? map->file : value->file,
-                                is_map ? map->line : 0);
-    for (int i = 0; is_map && i < map->keys.n; i++)
-        dc_node_put(copy, map->keys.at[i], map->items.at[i]);
-    size_t size = is_axis ? strlen(path) : strcspn(path, "."); /* an axis has dots of its own */
-    dc_node *key = dc_node_scalar(document, path, size, value->file, 0);
-    if (path[size])
-        value = with_key(document, dc_node_get(copy, key->text), path + size + 1, value,
-                         dc_streq(key->text, "vary") || dc_streq(key->text, "each"));
-    dc_node_put(copy, key, value);
-    return copy;
-}
-
-static dc_status apply_set(dc_node **root, dc_document *document, const char *set, dc_error *err)
-{
-    const char *equals = strchr(set, '=');
-    if (!equals || equals == set) return dc_fail(err, "--set %s: expected KEY=VALUE", set);
-    char *name = dc_format("--set %.200s", set), *key = dc_strndup(set, equals - set);
-    dc_node *value;
-    dc_status st =
-        dc_yaml_parse(&value, document, equals + 1, strlen(equals + 1), name, false, err);
-    if (st == DC_OK) *root = with_key(document, *root, key, value, false);
-    free(key);
-    free(name);
-    return st;
-}
 
 static dc_status read_root(dc_node **root, dc_scenario *s, const dc_text *text,
                            const dc_strings *sets, dc_error *err)
@@ -54,7 +23,7 @@ static dc_status read_root(dc_node **root, dc_scenario *s, const dc_text *text,
     if (dc_node_is_null(*root)) return dc_fail(err, "%s: the file is empty", s->path);
     DC_TRY(dc_node_check_keys(*root, "a scenario", keys, err));
     for (int i = 0; sets && i < sets->n; i++)
-        DC_TRY(apply_set(root, &s->document, sets->at[i], err));
+        DC_TRY(dc_override_apply(root, &s->document, sets->at[i], err));
     return dc_node_check_keys(*root, "a scenario", keys, err);
 }
 
@@ -163,17 +132,14 @@ static void settle_backend(dc_scenario *s)
             runs[i].settings.engine.backend = DC_BACKEND_CPU;
 }
 
-/* Vars reach these keys once, with the values under `vars`, and a server or a command in each run.
- */
 static dc_status substitute_vars(dc_node **root, dc_document *document, const dc_vars *vars,
                                  dc_error *err)
 {
-    static const char *const keys[] = { "model", "engine", "golden", "reference" },
-                             *const kept[] = { "report", NULL };
-    for (int i = 0; vars->n && i < DC_COUNT(keys); i++) {
+    static const char *const kept[] = { "report", NULL };
+    for (const char *const *key = dc_keys_with_vars; vars->n && *key; key++) {
         dc_node *value;
-        DC_TRY(dc_vars_substitute(&value, document, dc_node_get(*root, keys[i]), vars, kept, err));
-        if (value) *root = with_key(document, *root, keys[i], value, false);
+        DC_TRY(dc_vars_substitute(&value, document, dc_node_get(*root, *key), vars, kept, err));
+        if (value) *root = dc_override_key(document, *root, *key, value);
     }
     return DC_OK;
 }
@@ -225,6 +191,7 @@ static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_str
     DC_TRY(read_root(&root, s, text, sets, err));
     DC_TRY(read_name(s, dc_node_get(root, "name"), err));
     DC_TRY(dc_vars_read(&base.vars, dc_node_get(root, "vars"), err));
+    dc_override_note_unused(&s->notes, root);
     DC_TRY(substitute_vars(&root, &s->document, &base.vars, err));
     s->root = root;
     DC_TRY(read_target(s, root, err));
@@ -275,6 +242,24 @@ dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings
     return st;
 }
 
+char *dc_scenario_peek_name(const char *path, const dc_strings *sets)
+{
+    dc_scenario s = { .path = path };
+    dc_text text = { 0 };
+    dc_node *root = NULL;
+    dc_error ignored;
+    bool is_readable =
+        dc_text_file_read(&text, path, DC_MAX_TEXT_FILE, &ignored) == DC_OK &&
+        dc_yaml_parse(&root, &s.document, text.bytes, text.size, path, true, &ignored) == DC_OK;
+    if (!is_readable) root = NULL;
+    for (int i = 0; i < sets->n; i++)
+        dc_override_apply(&root, &s.document, sets->at[i], &ignored);
+    if (dc_node_get(root, "name")) read_name(&s, dc_node_get(root, "name"), &ignored);
+    dc_document_release(&s.document);
+    free(text.bytes);
+    return s.name;
+}
+
 void dc_scenario_free(dc_scenario *s)
 {
     if (!s) return;
@@ -284,6 +269,7 @@ void dc_scenario_free(dc_scenario *s)
     free(s->golden);
     free(s->reference);
     dc_strings_free(&s->secrets);
+    dc_strings_free(&s->notes);
     free(s->name);
     free(s->folder);
     free(s);

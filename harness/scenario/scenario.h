@@ -44,7 +44,8 @@ typedef struct {
     char *golden;    /* a path, or NULL */
     char *reference; /* the same */
     bool reference_may_round;
-    json_t *expect; /* always a mapping, with a verdict */
+    json_t *expect;   /* always a mapping, with a verdict */
+    dc_strings notes; /* for the result: each --set that has no effect */
 } dc_scenario;
 
 /* Each of `sets` is KEY=VALUE. */
@@ -55,6 +56,10 @@ dc_status dc_scenario_load(dc_scenario **out, const char *path, const dc_strings
 dc_status dc_scenario_parse(dc_scenario **out, const char *path, const dc_text *text,
                             const dc_strings *sets, dc_error *err);
 void dc_scenario_free(dc_scenario *scenario); /* accepts NULL */
+
+/* The `name` that a scenario gives itself, even if it cannot be loaded; or NULL. The caller frees
+ * it. */
+char *dc_scenario_peek_name(const char *path, const dc_strings *sets);
 
 bool dc_scenario_varies(const dc_scenario *scenario, const char *axis);
 
