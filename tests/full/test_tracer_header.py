@@ -31,12 +31,31 @@ CASES = "\n".join(f"case {i}: detcheck_trace_{call}; break;" for i, call in enum
 PROGRAM = r"""
 #include "detcheck_trace.h"
 
+/* "late" has no row at the first position. */
+static int write_in_order(const char *path, const char *own_order)
+{
+    detcheck_trace t = DETCHECK_TRACE_INIT;
+    const float x = 1;
+    if (own_order) detcheck_trace_metadata(&t, "order", own_order);
+    for (int p = 0; p < 2; p++) {
+        detcheck_trace_token(&t, p);
+        detcheck_trace_row(&t, 2, "z", p, DETCHECK_F32, &x, 1);
+        if (p) detcheck_trace_row(&t, 2, "late", p, DETCHECK_F32, &x, 1);
+        detcheck_trace_row(&t, 10, "a", p, DETCHECK_F32, &x, 1);
+        detcheck_trace_row(&t, DETCHECK_NO_LAYER, "head", p, DETCHECK_F32, &x, 1);
+    }
+    bool saved = detcheck_trace_save(&t, path);
+    detcheck_trace_free(&t);
+    return saved ? 0 : 3;
+}
+
 int main(int argc, char **argv)
 {
     detcheck_trace t = DETCHECK_TRACE_INIT;
     const float f32[] = { 0.5f, -0.0f, 1.5f, 2, 2.5f, 3 };
     const uint16_t one_in_f16 = 0x3c00, two_in_bf16 = 0x4000;
     const int32_t chosen = 7;
+    if (argc > 2 && argv[2][0] == 'o') return write_in_order(argv[1], argv[3]);
     detcheck_trace_metadata(&t, "engine", "a \"b\"\\\n caf\xc3\xa9");
     detcheck_trace_metadata(&t, "dtype", "bf16");
     for (int p = 0; p < 3; p++) {
@@ -73,6 +92,7 @@ def test_rows_come_back(write, tmp_path):
 
     trace = read(path)
     assert trace.tokens == [10, 11, 12]
+    assert trace.order is None  # since layer 1 came after layer 39
     assert trace.metadata == {"detcheck_trace": "1", "engine": 'a "b"\\\n café', "dtype": "bf16"}
     want = {f"layers.{i}.q": torch.tensor([[0.5, -0.0], [1.5, 2], [2.5, 3]]) for i in range(40)}
     want["embed"] = torch.ones(3, 1, dtype=torch.float16)
@@ -87,6 +107,17 @@ def test_rows_come_back(write, tmp_path):
     assert "embed.positions" not in header
     wide = [entry for entry in header.values() if entry["dtype"] in ("F32", "I32")]
     assert all((8 + size + entry["data_offsets"][0]) % 4 == 0 for entry in wide)
+
+
+def test_the_order_is_that_of_the_calls_unless_one_is_given(write, tmp_path):
+    path, order = (
+        tmp_path / "0000.safetensors",
+        ["layers.2.z", "layers.2.late", "layers.10.a", "head"],
+    )
+    assert write(path, "order").returncode == 0
+    assert read(path).order == order
+    assert write(path, "order", json.dumps(order[::-1])).returncode == 0
+    assert read(path).order == order[::-1]
 
 
 def test_a_mistake_is_reported_and_leaves_the_old_file(write, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from gguf_file import write_gguf
-from test_tracer_support import assert_close, build, read_all
+from test_tracer_support import assert_close, assert_order_is_causal, build, read_all
 
 PROMPT = [(37 * i + 5) % 301 for i in range(41)]
 
@@ -67,6 +67,7 @@ def test_tiny_model(family, weights, options, dtype, kv_dtype, tolerance, conver
     assert trace.metadata["prompt_tokens"] == "41"
     assert trace.metadata["engine"].startswith("llama.cpp")
 
+    assert_order_is_causal(trace)
     chosen = trace.taps["token"].flatten().tolist()
     assert chosen == trace.taps["logits"].argmax(-1).tolist()
     assert trace.tokens == PROMPT + chosen[:-1]

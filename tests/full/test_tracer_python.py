@@ -7,7 +7,14 @@ import detcheck
 import pytest
 import torch
 import transformers
-from test_tracer_support import FAMILIES, assert_close, build, forward_in_fp64, read_all
+from test_tracer_support import (
+    FAMILIES,
+    assert_close,
+    assert_order_is_causal,
+    build,
+    forward_in_fp64,
+    read_all,
+)
 
 PROMPTS = [[5, 17, 42, 8, 99, 250, 3, 3, 71, 120, 9], [200, 31, 7], [64, 65, 66, 12, 13, 14, 2]]
 GREEDY = {"do_sample": False, "max_new_tokens": 6, "pad_token_id": 0}
@@ -35,6 +42,7 @@ def padded(side):
 def assert_rows_are_right(model, trace):
     want = forward_in_fp64(model, trace.tokens)
     assert set(trace.taps) - {"scores", "token"} == set(want)
+    assert_order_is_causal(trace)
     for tap, rows in want.items():
         assert_close(trace.taps[tap], rows[trace.positions[tap]], 1e-4, tap)
 
@@ -246,7 +254,7 @@ def test_a_planted_bug_shows_first_at_its_own_tap(plant, tap, traced, monkeypatc
 @pytest.mark.parametrize(
     ("model_type", "kinds"),
     [
-        ("gemma2", "attn_norm q k v q_rope k_rope kv_cache attn attn_out gate up act mlp_out out"),
+        ("gemma", "attn_norm q k v q_rope k_rope kv_cache attn attn_out gate up act mlp_out out"),
         ("phi3", "attn_norm q_rope k_rope kv_cache attn attn_out act mlp_out out"),
         ("opt", "q k v kv_cache attn attn_out out"),
         ("bloom", "attn_norm mlp_out out"),
@@ -260,6 +268,81 @@ def test_other_families_get_the_taps_that_are_certain(model_type, kinds, traced)
     assert_close(trace.taps["embed"], want.hidden_states[0][0], 1e-4, "embed")
     assert_close(trace.taps["layers.0.out"], want.hidden_states[1][0], 1e-4, "out")
     assert_close(trace.taps["logits"], want.logits[0, -6:], 1e-4, "logits")
+
+
+SANDWICHES = ["gemma2", "gemma3_text", "olmo2", "olmo3"]
+
+
+@pytest.mark.parametrize("n_tokens", [6, 11])  # as many as the heads, and not
+@pytest.mark.parametrize("model_type", SANDWICHES)
+def test_each_tap_around_a_post_norm_follows_from_those_before(model_type, n_tokens, traced):
+    model = build(model_type)
+    _, [trace] = traced(model, lambda: model(torch.tensor([PROMPTS[0][:n_tokens]])))
+    assert_order_is_causal(trace)
+    layer, stream = model.model.layers[1], trace.taps["layers.0.out"]
+    t = {tap[9:]: rows for tap, rows in trace.taps.items() if tap.startswith("layers.1.")}
+    want = {
+        "attn_post_norm": layer.post_attention_layernorm(t["attn_out"]),
+        "attn_residual": stream + t["attn_post_norm"],
+        "mlp_out": layer.mlp(t.get("mlp_norm", t["attn_residual"])),
+        "mlp_post_norm": layer.post_feedforward_layernorm(t["mlp_out"]),
+        "out": t["attn_residual"] + t["mlp_post_norm"],
+    }
+    if model_type.startswith("gemma"):
+        want["attn_norm"] = layer.input_layernorm(stream)
+        want["mlp_norm"] = layer.pre_feedforward_layernorm(t["attn_residual"])
+    for kind in "qk" if model_type != "gemma2" else "":
+        norm = getattr(layer.self_attn, f"{kind}_norm")
+        want[f"{kind}_norm"] = norm(t[kind].unflatten(1, (-1, len(norm.weight)))).flatten(1)
+    others = [
+        "q",
+        "k",
+        "v",
+        "q_rope",
+        "k_rope",
+        "kv_cache",
+        "attn",
+        "attn_out",
+        "gate",
+        "up",
+        "act",
+    ]
+    assert set(t) == {*want, *others}
+    for kind, rows in want.items():
+        assert_close(t[kind], rows.detach(), 1e-5, kind)
+
+
+@pytest.mark.parametrize(
+    ("module", "kind"),
+    [
+        ("post_attention_layernorm", "attn_post_norm"),
+        ("post_feedforward_layernorm", "mlp_post_norm"),
+    ],
+)
+@pytest.mark.parametrize("model_type", SANDWICHES)
+def test_a_fault_in_a_post_norm_shows_first_there(model_type, module, kind, traced):
+    model, ids = build(model_type), torch.tensor(PROMPTS[:1])
+    _, [good] = traced(model, lambda: model(ids))
+    getattr(model.model.layers[1], module).weight.data[3] += 0.5
+    _, [bad] = traced(model, lambda: model(ids))
+    first = next(tap for tap in bad.order if not torch.equal(good.taps[tap], bad.taps[tap]))
+    assert first == f"layers.1.{kind}"
+
+
+def test_the_order_is_that_of_execution_even_for_a_tap_that_only_a_later_call_has(traced):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.last, self.decode, self.first = (torch.nn.Identity() for _ in range(3))
+
+        def forward(self, ids):
+            x = self.first(ids[..., None].float())
+            return self.last(self.decode(x) if ids.shape[1] == 1 else x)
+
+    model, names = Model(), {"last": "a", "decode": "b", "first": "c"}
+    calls = [torch.tensor([[1, 2]]), torch.tensor([[3]])]
+    _, [trace] = traced(model, lambda: list(map(model, calls)), names=names, incremental=True)
+    assert trace.order == ["c", "b", "a"]
 
 
 def test_filter_and_names_beside_the_built_in_ones(traced):

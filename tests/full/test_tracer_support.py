@@ -1,5 +1,7 @@
 """For the tracers' tests: tiny models, a reader of traces, and every tap computed afresh."""
 
+import itertools
+import json
 from dataclasses import dataclass
 
 import tiny
@@ -48,7 +50,8 @@ class Trace:
     tokens: list[int]
     taps: dict[str, torch.Tensor]
     positions: dict[str, list[int]]
-    metadata: dict[str, str]
+    metadata: dict[str, str]  # without the order
+    order: list[str] | None = None
 
 
 def read(path):
@@ -65,6 +68,9 @@ def read(path):
             assert positions.tolist() == sorted(set(positions.tolist()) & set(every.tolist()))
             assert rows.dim() == 2 and len(rows) == len(positions)
             trace.taps[name], trace.positions[name] = rows, positions.tolist()
+    if "order" in trace.metadata:
+        trace.order = json.loads(trace.metadata.pop("order"))
+        assert sorted(trace.order) == sorted(trace.taps)
     return trace
 
 
@@ -72,6 +78,47 @@ def read_all(folder):
     paths = sorted(folder.iterdir())
     assert [path.name for path in paths] == [f"{i:04}.safetensors" for i in range(len(paths))]
     return [read(path) for path in paths]
+
+
+# Each tap of a layer, and those that it is computed from.
+INPUTS = {
+    "q k v": "attn_norm",
+    "q_norm q_rope": "q",
+    "k_norm k_rope": "k",
+    "q_rope": "q_norm",
+    "k_rope": "k_norm",
+    "kv_cache": "k k_rope v",
+    "attn": "q q_rope k k_rope v kv_cache",
+    "attn_out": "attn",
+    "attn_post_norm": "attn_out",
+    "attn_residual": "attn_out attn_post_norm",
+    "mlp_norm": "attn_residual",
+    "gate up router_logits shared_gate": "attn_residual mlp_norm",
+    "act": "gate up",
+    "router_experts router_weights": "router_logits",
+    "expert_gate expert_up": "router_experts",
+    "expert_act": "expert_gate expert_up",
+    "expert_out": "expert_act",
+    "experts": "expert_out router_weights",
+    "shared_out": "act",
+    "shared_expert": "shared_out shared_gate",
+    "mlp_out": "act experts shared_expert",
+    "mlp_post_norm": "mlp_out",
+    "out": "attn_out mlp_out mlp_post_norm",
+}
+
+
+def assert_order_is_causal(trace):
+    """In a trace of all the taps of two layers, each comes after its inputs."""
+    place = {tap: i for i, tap in enumerate(trace.order)}
+    ends = [tap for tap in ("final_norm", "logits", "scores", "token") if tap in place]
+    assert trace.order[0] == "embed" and trace.order[-len(ends) :] == ends
+    layers = [tap.split(".")[1] for tap in trace.order[1 : -len(ends)]]
+    assert layers == sorted(layers)
+    for outputs, inputs in INPUTS.items():
+        for layer, output, source in itertools.product("01", outputs.split(), inputs.split()):
+            before, after = (place.get(f"layers.{layer}.{kind}") for kind in (source, output))
+            assert None in (before, after) or before < after, (source, output)
 
 
 def assert_close(got, want, tolerance, tap):

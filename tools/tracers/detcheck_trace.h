@@ -47,12 +47,17 @@ typedef struct {
 static inline bool detcheck_trace_token(detcheck_trace *trace, int32_t id);
 
 /* Adds `width` elements as a row of layers.<layer>.<name>, or with DETCHECK_NO_LAYER of <name>.
- * A tap keeps its type and width. Its positions must ascend, and may have gaps. */
+ * A tap keeps its type and width. Its positions must ascend, and may have gaps.
+ *
+ * Add rows in the order in which they are computed: the trace states that order, and `detcheck
+ * diff` looks for the first difference along it. If a layer's taps come after a later layer's, the
+ * calls cannot be in that order, and the trace states none. */
 static inline bool detcheck_trace_row(detcheck_trace *trace, int layer, const char *name,
                                       int32_t position, detcheck_type type, const void *row,
                                       size_t width);
 
-/* Sets a key, once, to a UTF-8 string: "engine", "dtype", "kv_dtype" or "prompt_tokens". */
+/* Sets a key, once, to a UTF-8 string: "engine", "dtype", "kv_dtype" or "prompt_tokens".
+ * "order", a JSON array of the taps' names, replaces the order of the calls. */
 static inline bool detcheck_trace_metadata(detcheck_trace *trace, const char *key,
                                            const char *value);
 
@@ -66,6 +71,7 @@ static inline void detcheck_trace_free(detcheck_trace *trace);
 
 typedef struct {
     char name[64];
+    int layer;
     detcheck_type type;
     size_t width;
     int32_t last_position;
@@ -129,8 +135,8 @@ static inline bool detcheck_is_word_(const char *text)
            !text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_")];
 }
 
-/* Returns the tap with the name of `blank`, which is added if there is none. An engine visits its
- * taps in the same order each time, so the search starts at the last one found. */
+/* Returns the tap with the name of `blank`. An engine visits its taps in the same order each time,
+ * so the search starts at the last one found, and a new tap goes right after that one. */
 static inline detcheck_tap_ *detcheck_find_(detcheck_trace *trace, const detcheck_tap_ *blank)
 {
     size_t n_taps;
@@ -140,8 +146,11 @@ static inline detcheck_tap_ *detcheck_find_(detcheck_trace *trace, const detchec
         trace->recent_tap = (trace->recent_tap + 1) % n_taps;
     }
     if (!detcheck_append_(trace, &trace->taps, blank, sizeof *blank)) return NULL;
-    trace->recent_tap = n_taps;
-    return detcheck_taps_(trace, &n_taps) + trace->recent_tap;
+    if (n_taps) trace->recent_tap++;
+    detcheck_tap_ *tap = detcheck_taps_(trace, &n_taps) + trace->recent_tap;
+    memmove(tap + 1, tap, (n_taps - 1 - trace->recent_tap) * sizeof *tap);
+    *tap = *blank;
+    return tap;
 }
 
 static inline bool detcheck_trace_token(detcheck_trace *trace, int32_t id)
@@ -154,7 +163,7 @@ static inline bool detcheck_trace_row(detcheck_trace *trace, int layer, const ch
                                       int32_t position, detcheck_type type, const void *row,
                                       size_t width)
 {
-    detcheck_tap_ blank = { "", type, width, -1, { NULL, 0, 0 }, { NULL, 0, 0 } };
+    detcheck_tap_ blank = { "", layer, type, width, -1, { NULL, 0, 0 }, { NULL, 0, 0 } };
     int length = layer < 0 ? snprintf(blank.name, sizeof blank.name, "%s", name)
                            : snprintf(blank.name, sizeof blank.name, "layers.%d.%s", layer, name);
     if (!detcheck_is_word_(name) || length >= (int)sizeof blank.name || !strcmp(name, "tokens"))
@@ -223,6 +232,26 @@ static inline void detcheck_place_(detcheck_trace *trace, detcheck_layout_ *layo
     layout->data_size += data->size;
 }
 
+static inline void detcheck_place_order_(detcheck_trace *trace, detcheck_buffer_ *header)
+{
+    size_t n_taps;
+    const detcheck_tap_ *taps = detcheck_taps_(trace, &n_taps);
+    if (trace->metadata.bytes && strstr(trace->metadata.bytes, ",\"order\":\"")) return;
+    int layer = 0;
+    for (size_t i = 0; i < n_taps; i++) {
+        if (taps[i].layer < 0) continue;
+        if (taps[i].layer < layer) return;
+        layer = taps[i].layer;
+    }
+    detcheck_append_text_(trace, header, ",\"order\":\"[");
+    for (size_t i = 0; i < n_taps; i++) {
+        detcheck_append_text_(trace, header, i ? ",\\\"" : "\\\"");
+        detcheck_append_text_(trace, header, taps[i].name);
+        detcheck_append_text_(trace, header, "\\\"");
+    }
+    detcheck_append_text_(trace, header, "]\"");
+}
+
 /* The header is padded, and wide elements go before narrow ones, so that all are aligned. */
 static inline bool detcheck_lay_out_(detcheck_trace *trace, detcheck_layout_ *layout)
 {
@@ -232,6 +261,7 @@ static inline bool detcheck_lay_out_(detcheck_trace *trace, detcheck_layout_ *la
 
     detcheck_append_text_(trace, &layout->header, "{\"__metadata__\":{\"detcheck_trace\":\"1\"");
     detcheck_append_(trace, &layout->header, trace->metadata.bytes, trace->metadata.size);
+    detcheck_place_order_(trace, &layout->header);
     detcheck_append_text_(trace, &layout->header, "}");
     detcheck_place_(trace, layout, "tokens", "", DETCHECK_I32, 0, &trace->tokens);
     for (size_t i = 0; i < n_taps; i++) {

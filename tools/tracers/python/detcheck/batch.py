@@ -90,6 +90,7 @@ class Step:
         self.batch.ids, self.batch.mask = self.all_ids, self.mask
         for row, sequence in enumerate(self.batch.sequences):
             sequence.tokens += self.ids[row, self.is_new[row]].tolist()
+            sequence.note_order(self.taps)
             for tap, tensor in self.taps.items():
                 columns = slice(self.ids.shape[1] - tensor.shape[1], None)
                 keep = self.is_new[row, columns]

@@ -1,6 +1,8 @@
 """The trace format: a safetensors file for each sequence."""
 
+import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +20,15 @@ class Sequence:
     tokens: list[int] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
     taps: dict[str, list[tuple[torch.Tensor, torch.Tensor]]] = field(default_factory=dict)
+    order: list[str] = field(default_factory=list)  # of execution, of the forward calls' taps
+
+    def note_order(self, taps: Iterable[str]) -> None:
+        """Takes the taps of one call. One that earlier calls lacked goes after its predecessor."""
+        known, previous = set(self.order), None
+        for tap in taps:
+            if tap not in known:
+                self.order.insert(self.order.index(previous) + 1 if previous else 0, tap)
+            previous = tap
 
     def add(self, tap: str, positions: torch.Tensor, rows: torch.Tensor) -> None:
         """Positions ascend, also from one call to the next."""
@@ -25,6 +36,8 @@ class Sequence:
             self.taps.setdefault(tap, []).append((positions, rows))
 
     def save(self, path: Path, metadata: dict[str, str]) -> None:
+        order = [tap for tap in dict.fromkeys([*self.order, *self.taps]) if tap in self.taps]
+        metadata = metadata | {"order": json.dumps(order)}
         tensors = {"tokens": torch.tensor(self.tokens, dtype=torch.int32, device="cpu")}
         while self.taps:  # emptied on the way, so that the rows are not held twice
             tap, pieces = self.taps.popitem()

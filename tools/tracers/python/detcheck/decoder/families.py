@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from transformers import PretrainedConfig
 
 from ..names import Fused, Names
@@ -23,6 +24,10 @@ def family_of(config: PretrainedConfig, path: str) -> Family:
             return Family(_names(path, _neox(config), "final_layer_norm"), has_rope=True)
         case "llama" | "mistral" | "qwen2" | "qwen3":
             return Family(_names(path, _LLAMA, "norm"), has_rope=True)
+        case "gemma2" | "gemma3_text":
+            return Family(_names(path, _GEMMA, "norm"), has_rope=True)
+        case "olmo2" | "olmo3":
+            return Family(_names(path, _OLMO, "norm"), has_rope=True)
         case "mixtral" | "qwen2_moe" | "qwen3_moe":
             return Family(_names(path, _LLAMA | _MOE, "norm"), has_rope=True, has_experts=True)
     has_rope = getattr(config, "rope_parameters", None) is not None
@@ -71,6 +76,38 @@ _LLAMA = _USUAL | {
     "self_attn.k_norm": "k_norm",
     "post_attention_layernorm:input": "attn_residual",
     "post_attention_layernorm": "mlp_norm",
+}
+
+_POST_NORMS = {
+    "post_attention_layernorm": "attn_post_norm",
+    "post_feedforward_layernorm": "mlp_post_norm",
+}
+
+
+class _HeadsFirst(Fused):
+    """One tap, from a tensor that is [batch, heads, columns, head size]."""
+
+    def split(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        return [tensor.transpose(1, 2)]
+
+
+# Each branch has a norm before it and a norm after it.
+_GEMMA: Names = {
+    **_USUAL,
+    **_POST_NORMS,
+    "self_attn.q_norm": _HeadsFirst({"layers.*.q_norm": 1}),
+    "self_attn.k_norm": _HeadsFirst({"layers.*.k_norm": 1}),
+    "pre_feedforward_layernorm:input": "attn_residual",
+    "pre_feedforward_layernorm": "mlp_norm",
+}
+
+# Each branch reads the stream itself, and has only a norm after it.
+_OLMO = {
+    **_USUAL,
+    **_POST_NORMS,
+    "self_attn.q_norm": "q_norm",
+    "self_attn.k_norm": "k_norm",
+    "mlp:input": "attn_residual",
 }
 
 _MOE = {
