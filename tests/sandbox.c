@@ -6,6 +6,7 @@
 
 #include <ftw.h>
 #include <limits.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -42,8 +43,28 @@ void enter_sandbox(void)
     hide_gpus();
 }
 
+static double cpu_seconds(int who)
+{
+    struct rusage usage;
+    getrusage(who, &usage);
+    return (double)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) +
+           1e-6 * (double)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
+}
+
+/* Each test has a process of its own, so these are its times and those of what it started. */
+static void log_time(const char *path)
+{
+    FILE *file = fopen(path[0] == '/' ? path : in_project(path), "a");
+    ck_assert_msg(file, "cannot append to %s", path);
+    fprintf(file, "%.2f %s\n", cpu_seconds(RUSAGE_SELF) + cpu_seconds(RUSAGE_CHILDREN),
+            tcase_name());
+    fclose(file);
+}
+
 void leave_sandbox(void)
 {
+    const char *times = getenv("TEST_TIMES");
+    if (times) log_time(times);
     dc_strings_free(&strings);
     while (values.n)
         json_decref(values.at[--values.n]);
@@ -146,16 +167,81 @@ command diagnose_scenario(const char *yaml, const char *arguments)
     return detcheck(FORMAT("run s.yaml --out out %s", arguments));
 }
 
-json_t *item(const json_t *value, const char *list, int i)
+/* NULL if only the path's last key is absent. */
+static json_t *look_up(const json_t *value, const char *path)
 {
-    json_t *found = json_array_get(dc_json_at(value, list), i);
-    ck_assert_msg(found, "%s has no item %d", list, i);
-    return found;
+    for (const char *key = path;;) {
+        size_t n = strcspn(key, ".");
+        ck_assert_msg(json_is_object(value), "there is no object that could hold %s", path);
+        json_t *member = json_object_getn(value, key, n);
+        if (!key[n]) return member;
+        value = member;
+        key += n + 1;
+    }
+}
+
+bool has_field(const json_t *value, const char *path)
+{
+    return look_up(value, path) != NULL;
+}
+
+bool is_null_at(const json_t *value, const char *path)
+{
+    const json_t *found = look_up(value, path);
+    ck_assert_msg(found, "%s is absent", path);
+    return json_is_null(found);
+}
+
+json_t *field_at(const json_t *value, const char *path)
+{
+    ck_assert_msg(!is_null_at(value, path), "%s is null", path);
+    return look_up(value, path);
+}
+
+const char *string_at(const json_t *value, const char *path)
+{
+    const json_t *found = field_at(value, path);
+    ck_assert_msg(json_is_string(found), "%s is not a string", path);
+    return json_string_value(found);
+}
+
+const char *string_or_null_at(const json_t *value, const char *path)
+{
+    return is_null_at(value, path) ? "null" : string_at(value, path);
+}
+
+long long int_at(const json_t *value, const char *path)
+{
+    const json_t *found = field_at(value, path);
+    ck_assert_msg(json_is_integer(found), "%s is not an integer", path);
+    return json_integer_value(found);
+}
+
+double number_at(const json_t *value, const char *path)
+{
+    const json_t *found = field_at(value, path);
+    ck_assert_msg(json_is_number(found), "%s is not a number", path);
+    return json_number_value(found);
+}
+
+bool bool_at(const json_t *value, const char *path)
+{
+    const json_t *found = field_at(value, path);
+    ck_assert_msg(json_is_boolean(found), "%s is not true or false", path);
+    return json_is_true(found);
 }
 
 int count(const json_t *value, const char *list)
 {
-    return (int)json_array_size(dc_json_at(value, list));
+    const json_t *found = field_at(value, list);
+    ck_assert_msg(json_is_array(found), "%s is not a list", list);
+    return (int)json_array_size(found);
+}
+
+json_t *item(const json_t *value, const char *list, int i)
+{
+    ck_assert_msg(i >= 0 && i < count(value, list), "%s has no item %d", list, i);
+    return json_array_get(field_at(value, list), i);
 }
 
 void save_builtin(const char *name, const char *folder, int n_files)

@@ -41,12 +41,29 @@ command detcheck_after(const char *setup, const char *arguments); /* such as a u
 command run_scenario(const char *yaml, const char *arguments);
 command diagnose_scenario(const char *yaml, const char *arguments);
 
-#define EXITS(c, wanted)                                                                   \
-    ck_assert_msg((c).status == (wanted), "exit status %d:\n%.2000s\n%.1000s", (c).status, \
-                  (c).out, (c).err)
+#define EXITS(c, wanted)                                                                     \
+    do {                                                                                     \
+        const command c_ = (c);                                                              \
+        ck_assert_msg(c_.status == (wanted), "exit status %d:\n%.2000s\n%.1000s", c_.status, \
+                      c_.out, c_.err);                                                       \
+    } while (0)
 
-json_t *item(const json_t *value, const char *list, int i); /* which must exist */
+/* The field at a dotted path. The test fails if it is absent, null or of another type, where
+ * dc_json_string() and its like would give "", 0 or false. */
+json_t *field_at(const json_t *value, const char *path); /* of any type but null */
+const char *string_at(const json_t *value, const char *path);
+long long int_at(const json_t *value, const char *path);
+double number_at(const json_t *value, const char *path);
+bool bool_at(const json_t *value, const char *path);
 int count(const json_t *value, const char *list);
+json_t *item(const json_t *value, const char *list, int i);
+
+/* The test fails if the field is absent. */
+bool is_null_at(const json_t *value, const char *path);
+const char *string_or_null_at(const json_t *value, const char *path); /* "null" for null */
+
+/* For a field that is optional. The test fails if the object that would hold it is absent. */
+bool has_field(const json_t *value, const char *path);
 
 /* The start of most scenarios. */
 #define TINY "model: builtin:tiny-llama\n"

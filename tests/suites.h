@@ -80,7 +80,11 @@ void skip(int n_tests, const char *why);
         ck_assert_msg(status_ == DC_OK, "%s: %s", #call, err.message); \
     } while (0)
 
-#define CONTAINS(text, part) \
-    ck_assert_msg(strstr(text, part), "expected \"%s\" in:\n%.3000s", part, text)
+#define CONTAINS(text, part)                                                                \
+    do {                                                                                    \
+        const char *text_ = (text), *part_ = (part);                                        \
+        ck_assert_msg(*part_ &&strstr(text_, part_), "expected \"%s\" in:\n%.3000s", part_, \
+                      text_);                                                               \
+    } while (0)
 
 #endif

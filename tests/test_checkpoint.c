@@ -24,9 +24,9 @@ START_TEST(a_saved_builtin_is_the_same_model_however_it_is_sharded)
     EXITS(folder, 0);
     const json_t *a = item(item(folder.result, "runs", 0), "requests", 0),
                  *b = item(item(builtin.result, "runs", 0), "requests", 0);
-    ck_assert_str_eq(dc_json_string(a, "logits_sha256"), dc_json_string(b, "logits_sha256"));
-    ck_assert_str_eq(dc_json_string(folder.result, "model.sha256"),
-                     dc_json_string(builtin.result, "model.sha256"));
+    ck_assert_str_eq(string_at(a, "logits_sha256"), string_at(b, "logits_sha256"));
+    ck_assert_str_eq(string_at(folder.result, "model.sha256"),
+                     string_at(builtin.result, "model.sha256"));
     ck_assert(json_is_null(json_object_get(a, "text")));
 }
 END_TEST
@@ -51,7 +51,7 @@ START_TEST(generation_ends_at_eos_unless_told_otherwise)
     command c = run_scenario(FROM_FOLDER, "--set 'vary={generate.ignore_eos: [false, true]}'");
     EXITS(c, 0);
     const json_t *stopped = item(item(c.result, "runs", 0), "requests", 0);
-    ck_assert_str_eq(dc_json_string(stopped, "finish"), "eos");
+    ck_assert_str_eq(string_at(stopped, "finish"), "eos");
     ck_assert_int_eq(count(stopped, "output_ids"), 1);
     ck_assert_int_eq(count(item(item(c.result, "runs", 1), "requests", 0), "output_ids"), 4);
 }

@@ -15,7 +15,7 @@ START_TEST(answers_go_by_their_ids_and_a_threshold_is_found)
                                      "history: [cold, warm], restarts: 2, batch: [1, 6]}\n");
     EXITS(c, 1);
     ck_assert_int_eq(count(c.result, "findings"), 1);
-    ck_assert_int_eq(dc_json_int(item(c.result, "findings", 0), "threshold.bad"), 3);
+    ck_assert_int_eq(int_at(item(c.result, "findings", 0), "threshold.bad"), 3);
     ck_assert_int_eq(count(item(item(c.result, "runs", 0), "requests", 1), "prompt_ids"), 2);
     write_file("elsewhere/r.yaml", read_file("out/repro.yaml"));
     EXITS(detcheck("run elsewhere/r.yaml --set diagnose=false"), 1);
@@ -39,10 +39,10 @@ START_TEST(traces_give_the_first_tensor)
 {
     command c = run_program("traces", "prompts: [Hello]\nvary: {batch: [1, 4]}\ndiagnose: false\n");
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(c.result, "compared"), "logits");
-    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "first_difference.tensor"),
+    ck_assert_str_eq(string_at(c.result, "compared"), "logits");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "first_difference.tensor"),
                      "layers.1.out");
-    ck_assert_int_eq(dc_json_int(item(c.result, "findings", 0), "first_difference.position"), 1);
+    ck_assert_int_eq(int_at(item(c.result, "findings", 0), "first_difference.position"), 1);
     CONTAINS(c.out, "taken on trust");
 }
 END_TEST
@@ -83,8 +83,8 @@ START_TEST(vars_reach_our_own_engine)
                              "2}\nprompts: ['${m}']\nvary: {repeats: 2}\n",
                              "");
     EXITS(c, 0);
-    ck_assert_int_eq(dc_json_int(item(c.result, "runs", 0), "observed.ranks"), 2);
-    ck_assert_str_eq(dc_json_string(item(c.result, "prompts", 0), "text"), "${m}");
+    ck_assert_int_eq(int_at(item(c.result, "runs", 0), "observed.ranks"), 2);
+    ck_assert_str_eq(string_at(item(c.result, "prompts", 0), "text"), "${m}");
 }
 END_TEST
 

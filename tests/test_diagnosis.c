@@ -21,17 +21,17 @@ START_TEST(the_fix_is_enough_and_each_of_its_pins_is_needed)
 {
     static const char scenario[] = TUNED "vary: {batch: [1, 4, 9], generate.max_tokens: [24]}\n";
     command c = run_scenario(scenario, "--set diagnose.fix=true");
-    const json_t *f = only_finding(c), *fix = dc_json_at(f, "fix");
+    const json_t *f = only_finding(c), *fix = field_at(f, "fix");
     ck_assert_int_eq(count(f, "runs"), 2);
     ck_assert_int_eq(count(fix, "runs"), 2);
     ck_assert_int_ge(count(f, "causes"), 2);
-    ck_assert(dc_json_number(fix, "cost.ratio") > 0);
+    ck_assert(number_at(fix, "cost.ratio") > 0);
     CONTAINS(c.out, "the matmul went from 2 K-splits added in fp32 to one pass when the step grew "
                     "from 11 rows to 78");
     EXITS(run_scenario(scenario, kept(dc_words_fix(fix))), 0);
     for (int i = 0; i < count(fix, "pin"); i++) {
         json_t *fewer = kept_json(json_deep_copy(fix));
-        json_array_remove(dc_json_at(fewer, "pin"), i);
+        json_array_remove(field_at(fewer, "pin"), i);
         EXITS(run_scenario(scenario, kept(dc_words_fix(fewer))), 1);
     }
 }
@@ -41,7 +41,7 @@ START_TEST(a_fix_replaces_what_each_would_put_over_it)
 {
     static const char scenario[] = TUNED "vary: {batch: [1, 4]}\neach: {pin: [[norm]]}\n";
     const json_t *fix =
-        dc_json_at(only_finding(run_scenario(scenario, "--set diagnose.fix=true")), "fix");
+        field_at(only_finding(run_scenario(scenario, "--set diagnose.fix=true")), "fix");
     EXITS(run_scenario(scenario, kept(dc_words_fix(fix))), 0);
 }
 END_TEST
@@ -62,7 +62,7 @@ START_TEST(a_fix_that_leaves_other_plans_apart_says_so)
     command c = run_scenario(
         SHORT "engine: {numerics: tuned, backend: cpu, dtype: bf16}\nvary: {batch: [1, 30]}\n",
         "--set diagnose.fix=true");
-    ck_assert_str_eq(dc_json_string(only_finding(c), "fix.still_varies"), "norm");
+    ck_assert_str_eq(string_at(only_finding(c), "fix.still_varies"), "norm");
     CONTAINS(c.out, "the plans of norm still differ");
 }
 END_TEST
@@ -72,9 +72,9 @@ START_TEST(restarts_are_fixed_by_a_tuning_file)
     static const char scenario[] =
         TUNED "vary: {restarts: 3, autotune: [true], tuning: [{clock: 1}]}\n";
     const json_t *f = only_finding(run_scenario(scenario, "--set diagnose.fix=true"));
-    CONTAINS(dc_json_string(f, "cause"), "timed at start-up");
-    ck_assert_int_eq(dc_json_int(f, "flaky.of"), 3);
-    EXITS(run_scenario(scenario, kept(dc_words_fix(dc_json_at(f, "fix")))), 0);
+    CONTAINS(string_at(f, "cause"), "timed at start-up");
+    ck_assert_int_eq(int_at(f, "flaky.of"), 3);
+    EXITS(run_scenario(scenario, kept(dc_words_fix(field_at(f, "fix")))), 0);
     ck_assert(dc_path_exists("out/fix-tuning.json"));
 }
 END_TEST
@@ -86,9 +86,9 @@ START_TEST(a_pin_avoids_a_bug_and_does_not_clear_it)
              "engine: {numerics: tuned, faults: [lse-layout]}\nvary: {batch: [1, 4]}\n",
         "--set diagnose.fix=true");
     const json_t *f = only_finding(c);
-    ck_assert_str_eq(dc_json_string(f, "class"), "bug");
-    ck_assert_str_eq(dc_json_string(f, "side"), "run");
-    ck_assert_str_eq(dc_json_string(f, "first_difference.op"), "matmul");
+    ck_assert_str_eq(string_at(f, "class"), "bug");
+    ck_assert_str_eq(string_at(f, "side"), "run");
+    ck_assert_str_eq(string_at(f, "first_difference.op"), "matmul");
     CONTAINS(c.out, "by harmless rounding");
     CONTAINS(c.out,
              "--set 'engine.pin=[attention]', confirmed by a run; the kernel still has its bug");
@@ -108,10 +108,10 @@ START_TEST(a_threshold_is_found_from_either_side)
 {
     const json_t *f = only_finding(run_scenario(
         FORMAT(LONG_PREFILL "vary: {%s}\n", boundaries[_i].vary), "--set diagnose.threshold=true"));
-    ck_assert_str_eq(dc_json_string(f, "side"), boundaries[_i].side);
-    ck_assert_int_eq(dc_json_int(f, "threshold.good"), boundaries[_i].good);
-    ck_assert_int_eq(dc_json_int(f, "threshold.bad"), boundaries[_i].bad);
-    ck_assert(dc_json_bool(f, "threshold.monotonic") && dc_json_bool(f, "threshold.exact"));
+    ck_assert_str_eq(string_at(f, "side"), boundaries[_i].side);
+    ck_assert_int_eq(int_at(f, "threshold.good"), boundaries[_i].good);
+    ck_assert_int_eq(int_at(f, "threshold.bad"), boundaries[_i].bad);
+    ck_assert(bool_at(f, "threshold.monotonic") && bool_at(f, "threshold.exact"));
 }
 END_TEST
 
@@ -124,12 +124,12 @@ START_TEST(a_boundary_that_is_not_monotonic_is_said_to_be_so)
         "engine: {faults: [padding-write], batch: 2}\ngenerate: {max_tokens: 1}\n"
         "prompts: [{random: {length: 21}}, {random: {length: 64}}]\nvary: {kv_blocks: [9, 6]}\n",
         "--set diagnose.threshold=true");
-    ck_assert_int_eq(dc_json_int(only_finding(c), "threshold.good"), 7);
+    ck_assert_int_eq(int_at(only_finding(c), "threshold.good"), 7);
     c = run_scenario(TINY "engine: {numerics: tuned, pin: [attention], dtype: fp32}\ngenerate: "
                           "{max_tokens: 1}\nprompts: [{random: {length: 72}}]\n"
                           "vary: {prefill_chunk: [4, 23]}\n",
                      "--set diagnose.threshold=true");
-    ck_assert(!dc_json_bool(only_finding(c), "threshold.monotonic"));
+    ck_assert(!bool_at(only_finding(c), "threshold.monotonic"));
     CONTAINS(c.out, "not monotonic");
 }
 END_TEST
@@ -143,15 +143,18 @@ START_TEST(a_repro_is_smaller_and_runs_from_anywhere)
                                   "neighbours.csv}}], tp: [2]}\n",
                                   "--set 'model=a model' --set generate.temperature=0.1");
     const json_t *f = only_finding(c);
-    ck_assert(dc_json_bool(f, "repro.verified"));
-    ck_assert_int_eq(dc_json_int(f, "repro.prompt_tokens"), 38);
+    ck_assert(bool_at(f, "repro.verified"));
+    ck_assert_int_eq(int_at(f, "repro.prompt_tokens"), 38);
     const char *repro = read_file("out/repro.yaml");
-    ck_assert(!strstr(repro, "traffic") && !strstr(repro, "tp:"));
     write_file("far/away/r.yaml", repro);
     c = detcheck("run far/away/r.yaml --out out --set diagnose.shrink=false");
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(only_finding(c), "tensor"), "layers.0.kv_cache");
-    ck_assert(dc_json_number(item(c.result, "runs", 0), "settings.generate.temperature") == 0.1);
+    ck_assert_str_eq(string_at(only_finding(c), "tensor"), "layers.0.kv_cache");
+    ck_assert(number_at(item(c.result, "runs", 0), "settings.generate.temperature") == 0.1);
+    for (int i = 0; i < count(c.result, "runs"); i++) { /* without the neighbours and the ranks */
+        ck_assert_int_eq(int_at(item(c.result, "runs", i), "observed.max_batch"), 1);
+        ck_assert_int_eq(int_at(item(c.result, "runs", i), "observed.ranks"), 1);
+    }
 
     EXITS(detcheck("run far/away/r.yaml --out later"), 1);
     ck_assert(dc_path_exists("later/repro.yaml") && dc_path_exists("later/op.safetensors"));
@@ -164,9 +167,9 @@ START_TEST(a_repro_keeps_strings_that_look_like_something_else)
 {
     command c = diagnose_scenario(
         TUNED "vary: {tp: [1, 2], generate.stop: [['null', '1', 'a: b', \"\\e\"]]}\n", "");
-    const json_t *stop = dc_json_at(item(c.result, "runs", 0), "settings.generate.stop");
+    const json_t *stop = field_at(item(c.result, "runs", 0), "settings.generate.stop");
     c = detcheck("run out/repro.yaml --out out --set diagnose=false");
-    ck_assert(json_equal(dc_json_at(item(c.result, "runs", 0), "settings.generate.stop"), stop));
+    ck_assert(json_equal(field_at(item(c.result, "runs", 0), "settings.generate.stop"), stop));
     ck_assert(dc_path_exists("out/repro.yaml"));
 }
 END_TEST
@@ -177,10 +180,10 @@ START_TEST(a_flaky_bug_is_located_without_a_replay)
                                   "[{rare-flip: 10}]}\nvary: {repeats: 250}\n",
                              "");
     const json_t *f = only_finding(c);
-    ck_assert_str_eq(dc_json_string(f, "tensor"), "layers.0.act");
-    ck_assert_str_eq(dc_json_string(f, "class"), "bug");
-    ck_assert_int_eq(dc_json_int(f, "flaky.of"), 250);
-    ck_assert_int_lt(dc_json_int(f, "flaky.differing"), 100);
+    ck_assert_str_eq(string_at(f, "tensor"), "layers.0.act");
+    ck_assert_str_eq(string_at(f, "class"), "bug");
+    ck_assert_int_eq(int_at(f, "flaky.of"), 250);
+    ck_assert_int_lt(int_at(f, "flaky.differing"), 100);
     ck_assert_int_ge(count(f, "flaky.groups"), 2);
     CONTAINS(c.out, " of 250 repeats leave the commonest output");
 }
@@ -190,7 +193,7 @@ START_TEST(a_clean_result_says_what_it_could_have_missed)
 {
     command c = run_scenario(SHORT "vary: {repeats: 101}\n", "");
     EXITS(c, 0);
-    ck_assert_double_eq_tol(pow(1 - dc_json_number(c.result, "detection.rate"), 100), 0.05, 1e-3);
+    ck_assert_double_eq_tol(pow(1 - number_at(c.result, "detection.rate"), 100), 0.05, 1e-3);
     CONTAINS(c.out, "strikes under 2.9% of outputs could have been missed");
 }
 END_TEST
@@ -200,19 +203,19 @@ START_TEST(past_its_budget_a_diagnosis_reports_what_is_known)
     command c = diagnose_scenario(TUNED "vary: {batch: [1, 4]}\ndiagnose: {budget: 0.001}\n", "");
     EXITS(c, 1);
     const json_t *f = only_finding(c);
-    ck_assert_str_eq(dc_json_string(f, "tensor"), "layers.0.q");
-    ck_assert_str_eq(dc_json_string(f, "class"), "unknown");
-    CONTAINS(dc_json_string(f, "missing"), "the time budget ran out");
-    ck_assert(!dc_json_at(f, "fix") && !dc_json_bool(f, "repro.verified") &&
-              !dc_json_bool(c.result, "diagnosis.complete"));
+    ck_assert_str_eq(string_at(f, "tensor"), "layers.0.q");
+    ck_assert_str_eq(string_at(f, "class"), "unknown");
+    CONTAINS(string_at(f, "missing"), "the time budget ran out");
+    ck_assert(is_null_at(f, "fix") && !bool_at(f, "repro.verified") &&
+              !bool_at(c.result, "diagnosis.complete"));
 }
 END_TEST
 
 START_TEST(locating_takes_no_run_but_the_control)
 {
     command c = diagnose_scenario(TUNED "vary: {batch: [1, 4]}\ndiagnose: false\n", "");
-    ck_assert_str_eq(dc_json_string(only_finding(c), "tensor"), "layers.0.q");
-    ck_assert_int_eq(dc_json_int(c.result, "launches"), 3);
+    ck_assert_str_eq(string_at(only_finding(c), "tensor"), "layers.0.q");
+    ck_assert_int_eq(int_at(c.result, "launches"), 3);
     CONTAINS(c.out, "unknown: the scenario turns the audit off");
 }
 END_TEST
@@ -228,8 +231,8 @@ START_TEST(the_error_starts_in_the_layer_and_at_the_position_of_its_cause)
     ck_assert_int_eq(count(f, "growth.positions"), 22 + 47);
     ck_assert(json_real_value(item(f, "growth.by_layer", 2)) >
               json_real_value(item(f, "growth.by_layer", 0)));
-    ck_assert(json_real_value(
-                  json_array_get(item(f, "growth.cells", 0), dc_json_int(f, "position"))) > 0);
+    ck_assert(json_real_value(json_array_get(item(f, "growth.cells", 0), int_at(f, "position"))) >
+              0);
     ck_assert(!json_equal(item(f, "experts.ids", 0), item(f, "experts.ids", 1)));
 }
 END_TEST

@@ -44,7 +44,7 @@ START_TEST(two_empty_outputs_are_no_comparison)
     command c = answered("{\"text\": \"\"}\n{\"text\": \"ab\"}",
                          "{\"text\": \"\"}\n{\"text\": \"abc\"}", "prompts: [a, b]\n");
     EXITS(c, 0);
-    ck_assert_int_eq(dc_json_int(c.result, "comparisons"), 1);
+    ck_assert_int_eq(int_at(c.result, "comparisons"), 1);
     CONTAINS(c.out, "1 of the 2 outputs are empty");
 }
 END_TEST
@@ -147,8 +147,8 @@ START_TEST(an_index_does_not_keep_the_pass_of_a_scenario_that_cannot_start)
     write_file("a.yaml", SHORT AGAIN);
     write_file("b.yaml", TINY "prompts: {file: absent.txt}\n" AGAIN);
     EXITS(detcheck("run a.yaml b.yaml --out out"), 2);
-    ck_assert_int_eq(
-        dc_json_int(item(read_json("out/history.json"), "scenarios.b", 0), "exit_status"), 2);
+    ck_assert_int_eq(int_at(item(read_json("out/history.json"), "scenarios.b", 0), "exit_status"),
+                     2);
 }
 END_TEST
 

@@ -10,7 +10,7 @@ static void make_golden(void)
 {
     command c = run_scenario(HELD, "--update-golden");
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "updated");
+    ck_assert_str_eq(string_at(c.result, "golden.status"), "updated");
     ck_assert_int_eq(count(c.result, "controls"), 1);
 }
 
@@ -19,7 +19,7 @@ START_TEST(a_golden_is_written_only_on_request_and_then_matches)
     command c = run_scenario(HELD, "");
     EXITS(c, 2);
     CONTAINS(c.err, "g/g.json: the golden is missing; --update-golden writes it");
-    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "missing");
+    ck_assert_str_eq(string_at(c.result, "golden.status"), "missing");
     ck_assert(!dc_path_exists("g"));
 
     make_golden();
@@ -27,7 +27,7 @@ START_TEST(a_golden_is_written_only_on_request_and_then_matches)
     ck_assert_uint_lt(strlen(first), 8000);
     c = run_scenario(HELD, "--set engine.batch=7 --set engine.tp=3");
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "match");
+    ck_assert_str_eq(string_at(c.result, "golden.status"), "match");
     make_golden();
     ck_assert(dc_streq(read_file("g/g.json"), first));
 }
@@ -49,15 +49,15 @@ START_TEST(a_mismatch_names_the_first_tap_and_the_changed_settings)
     const char *before = read_file("g/g.json");
     command c = run_scenario(HELD, changes[_i].arguments);
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "mismatch");
-    ck_assert_str_eq(dc_json_string(c.result, "golden.tensor"), changes[_i].tensor);
+    ck_assert_str_eq(string_at(c.result, "golden.status"), "mismatch");
+    ck_assert_str_eq(string_at(c.result, "golden.tensor"), changes[_i].tensor);
     CONTAINS(c.out, "numerics was invariant and is now tuned");
     const json_t *stored = item(read_json("g/g.json"), "baselines", 0),
                  *run = item(c.result, "runs", 0);
     bool same_tokens = true;
     for (int i = 0; i < 2; i++)
-        same_tokens &= json_equal(dc_json_at(item(stored, "requests", i), "output_ids"),
-                                  dc_json_at(item(run, "requests", i), "output_ids"));
+        same_tokens &= json_equal(field_at(item(stored, "requests", i), "output_ids"),
+                                  field_at(item(run, "requests", i), "output_ids"));
     ck_assert(!same_tokens);
     ck_assert(dc_streq(read_file("g/g.json"), before));
 }

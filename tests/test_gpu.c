@@ -25,7 +25,7 @@
 
 static const char *logits_of(command c, int run)
 {
-    return dc_json_string(item(item(c.result, "runs", run), "requests", 0), "logits_sha256");
+    return string_at(item(item(c.result, "runs", run), "requests", 0), "logits_sha256");
 }
 
 /* The simulator shuffles blocks, warps and atomics anew for each dtype and each seed. */
@@ -54,12 +54,11 @@ START_TEST(the_gpu_matches_the_golden_made_on_a_cpu)
         "run '%s' --out out --set engine.backend=cuda --set each.dtype=%s --set 'vary=%s'",
         in_project(FORMAT("scenarios/%s.yaml", names[_i / 3])), dc_dtype_names[_i % 3], vary));
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "match");
+    ck_assert_str_eq(string_at(c.result, "golden.status"), "match");
     const json_t *golden = read_json(in_project(FORMAT("golden/%s.json", names[_i / 3])));
-    ck_assert_str_eq(dc_json_string(item(golden, "baselines", _i % 3), "environment.backend"),
-                     "cpu");
+    ck_assert_str_eq(string_at(item(golden, "baselines", _i % 3), "environment.backend"), "cpu");
     for (int run = 0; run < count(c.result, "runs"); run++)
-        ck_assert_str_eq(dc_json_string(item(c.result, "runs", run), "observed.backend"), "cuda");
+        ck_assert_str_eq(string_at(item(c.result, "runs", run), "observed.backend"), "cuda");
 }
 END_TEST
 
@@ -82,9 +81,9 @@ START_TEST(its_tensor_cores_match_the_golden_made_on_a_cpu)
                "--set each.dtype=%s --set vary=null --set engine.batch=2 --set engine.tp=%d",
                in_project("scenarios/tensor-cores.yaml"), family, _i ? "bf16" : "fp16", 1 + _i));
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "match");
-    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 0), "observed.backend"), "cuda");
-    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 0), "observed.tensor_cores"), family);
+    ck_assert_str_eq(string_at(c.result, "golden.status"), "match");
+    ck_assert_str_eq(string_at(item(c.result, "runs", 0), "observed.backend"), "cuda");
+    ck_assert_str_eq(string_at(item(c.result, "runs", 0), "observed.tensor_cores"), family);
 }
 END_TEST
 
@@ -146,9 +145,9 @@ START_TEST(cublas_reports_its_plan)
         "");
     EXITS(c, 0);
     const json_t *plan = item(item(c.result, "findings", 0), "plans", 1);
-    ck_assert_str_eq(dc_json_string(plan, "vendor.library"), "cublaslt");
-    CONTAINS(dc_json_string(c.result, "environment.matmul_library"), "cuBLASLt 1");
-    if (dc_json_bool(c.result, "environment.simulated"))
+    ck_assert_str_eq(string_at(plan, "vendor.library"), "cublaslt");
+    CONTAINS(string_at(c.result, "environment.matmul_library"), "cuBLASLt 1");
+    if (bool_at(c.result, "environment.simulated"))
         CONTAINS(c.out, "algorithm 6, tile 64x64, 3 splits added in the output's type");
 
     /* A wrong layout would differ too, so the answer must also be close. */
@@ -163,7 +162,7 @@ START_TEST(nccl_gathers_exactly_and_reduces_closely)
     command c = run_scenario(ON_GPU "vary: {collectives: [local, nccl]}\n",
                              FORMAT("--set engine.tp=%d", _i));
     EXITS(c, 0);
-    ck_assert_int_eq(dc_json_int(item(c.result, "runs", 1), "observed.devices"), _i);
+    ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.devices"), _i);
     c = run_scenario(TUNED_ON_GPU "compare: {tolerance: 0.0001}\n",
                      FORMAT("--set engine.dtype=fp32 --set vary.tp=[1,%d]", _i));
     EXITS(c, 0);
@@ -188,13 +187,13 @@ START_TEST(every_simulated_result_says_so)
 {
     command c = run_scenario(SHORT "vary: {backend: [cpu, cuda]}\n", "");
     EXITS(c, 0);
-    ck_assert(dc_json_bool(c.result, "environment.simulated"));
-    ck_assert(!dc_json_bool(item(c.result, "runs", 0), "observed.simulated"));
-    ck_assert(dc_json_bool(item(c.result, "runs", 1), "observed.simulated"));
+    ck_assert(bool_at(c.result, "environment.simulated"));
+    ck_assert(!bool_at(item(c.result, "runs", 0), "observed.simulated"));
+    ck_assert(bool_at(item(c.result, "runs", 1), "observed.simulated"));
     CONTAINS(c.out, "SIMULATED");
     CONTAINS(read_file("out/report.html"), "SIMULATED");
     EXITS(run_scenario(ON_GPU "golden: g.json\n", "--update-golden"), 0);
-    ck_assert(dc_json_bool(item(read_json("g.json"), "baselines", 0), "environment.simulated"));
+    ck_assert(bool_at(item(read_json("g.json"), "baselines", 0), "environment.simulated"));
 }
 END_TEST
 
@@ -204,7 +203,7 @@ START_TEST(more_ranks_than_gpus_share_one_and_say_so)
     command c = run_scenario(ON_GPU "vary: {tp: [1, 8]}\n", "");
     EXITS(c, 0);
     CONTAINS(c.out, "8 ranks share one GPU, on local collectives");
-    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 1), "observed.collectives"), "local");
+    ck_assert_str_eq(string_at(item(c.result, "runs", 1), "observed.collectives"), "local");
 }
 END_TEST
 

@@ -17,12 +17,12 @@
 
 static const json_t *observed(command c, int run)
 {
-    return dc_json_at(item(c.result, "runs", run), "observed");
+    return field_at(item(c.result, "runs", run), "observed");
 }
 
 static const char *text_of(const json_t *value, const char *path)
 {
-    return kept(json_dumps(dc_json_at(value, path), JSON_COMPACT | JSON_ENCODE_ANY));
+    return kept(json_dumps(field_at(value, path), JSON_COMPACT | JSON_ENCODE_ANY));
 }
 
 static void write_script(const char *path, const char *body)
@@ -38,12 +38,12 @@ static command match_golden(const char *name, const char *dtype, const char *arg
                                 "'vary={}' --set 'each={dtype: [%s]}' %s",
                                 in_project("scenarios"), name, dtype, arguments));
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(c.result, "golden.status"), "match");
+    ck_assert_str_eq(string_at(c.result, "golden.status"), "match");
     const json_t *seen = observed(c, 0);
-    ck_assert_int_eq(dc_json_int(seen, "ranks"), 4);
+    ck_assert_int_eq(int_at(seen, "ranks"), 4);
     ck_assert_int_eq(count(seen, "processes"), 4);
     for (int r = 1; r < 4; r++)
-        ck_assert_int_ne(dc_json_int(item(seen, "processes", r), "pid"), dc_json_int(seen, "pid"));
+        ck_assert_int_ne(int_at(item(seen, "processes", r), "pid"), int_at(seen, "pid"));
     return c;
 }
 
@@ -55,9 +55,9 @@ START_TEST(four_ranks_match_the_goldens)
 {
     use_one_host();
     command c = match_golden(goldens[_i][0], goldens[_i][1], "");
-    ck_assert_str_eq(dc_json_string(observed(c, 0), "collectives"), "mpi");
+    ck_assert_str_eq(string_at(observed(c, 0), "collectives"), "mpi");
     CONTAINS(c.err, "starting mpirun -n 4 ");
-    CONTAINS(dc_json_string(c.result, "environment.collectives_library"), "Open MPI");
+    CONTAINS(string_at(c.result, "environment.collectives_library"), "Open MPI");
 }
 END_TEST
 
@@ -102,7 +102,7 @@ START_TEST(the_audit_sees_the_same_as_in_one_process)
                              "");
     EXITS(c, 0);
     const json_t *local = item(c.result, "runs", 0), *mpi = item(c.result, "runs", 1);
-    ck_assert_ptr_nonnull(dc_json_at(local, "audit"));
+    ck_assert_ptr_nonnull(field_at(local, "audit"));
     ck_assert_str_eq(text_of(mpi, "audit"), text_of(local, "audit"));
 }
 END_TEST
@@ -118,7 +118,7 @@ START_TEST(traces_are_the_same_as_in_one_process)
     CONTAINS(spread.err, "starting mpirun");
     command c = detcheck("diff alone spread --out out");
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(c.result, "verdict"), "identical");
+    ck_assert_str_eq(string_at(c.result, "verdict"), "identical");
 }
 END_TEST
 
@@ -135,12 +135,12 @@ START_TEST(its_all_reduce_is_a_reordering_with_a_fix_and_a_repro)
         "");
     EXITS(c, 1);
     const json_t *finding = item(c.result, "findings", 0);
-    ck_assert_str_eq(dc_json_string(finding, "class"), "reordering");
-    ck_assert_str_eq(dc_json_string(finding, "op"), "allreduce");
+    ck_assert_str_eq(string_at(finding, "class"), "reordering");
+    ck_assert_str_eq(string_at(finding, "op"), "allreduce");
     ck_assert_str_eq(text_of(finding, "fix.pin"), "[\"allreduce\"]");
-    ck_assert(dc_json_bool(finding, "fix.confirmed"));
-    ck_assert_str_eq(dc_json_string(item(finding, "plans", 1), "reduction"), "mpi");
-    ck_assert(dc_json_bool(item(finding, "plans", 1), "hidden"));
+    ck_assert(bool_at(finding, "fix.confirmed"));
+    ck_assert_str_eq(string_at(item(finding, "plans", 1), "reduction"), "mpi");
+    ck_assert(bool_at(item(finding, "plans", 1), "hidden"));
     CONTAINS(read_file("out/repro.yaml"), "collectives: mpi");
     CONTAINS(read_file("out/repro.yaml"), "coll_tuned_allreduce_algorithm");
 }
@@ -175,8 +175,8 @@ START_TEST(ranks_that_disagree_are_a_bug)
                              ON_MPI);
     EXITS(c, 1);
     const json_t *finding = item(c.result, "findings", 0);
-    ck_assert_str_eq(dc_json_string(finding, "class"), "bug");
-    ck_assert_str_eq(dc_json_string(finding, "op"), "router");
+    ck_assert_str_eq(string_at(finding, "class"), "bug");
+    ck_assert_str_eq(string_at(finding, "op"), "router");
     CONTAINS(text_of(c.result, "findings"), "ranks_disagree");
 }
 END_TEST
@@ -197,8 +197,8 @@ START_TEST(simulated_gpus_match_the_cpu)
                                   "engine: {tp: 2}\nvary: {backend: [cuda, cpu]}\n",
                              ON_MPI);
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(observed(c, 0), "collectives"), platforms[_i].collectives);
-    ck_assert_int_eq(dc_json_int(observed(c, 0), "devices"), platforms[_i].n_devices);
+    ck_assert_str_eq(string_at(observed(c, 0), "collectives"), platforms[_i].collectives);
+    ck_assert_int_eq(int_at(observed(c, 0), "devices"), platforms[_i].n_devices);
     CONTAINS(read_file("out/result.json"), platforms[_i].words);
 }
 END_TEST

@@ -11,7 +11,7 @@
 static void is_error(const char *folder, const char *message)
 {
     json_t *result = read_json(FORMAT("%s/result.json", folder));
-    ck_assert_str_eq(dc_json_string(result, "verdict"), "error");
+    ck_assert_str_eq(string_at(result, "verdict"), "error");
     CONTAINS(json_string_value(item(result, "errors", 0)), message);
     CONTAINS(read_file(FORMAT("%s/junit.xml", folder)), "errors=\"1\"");
 }
@@ -51,7 +51,7 @@ START_TEST(a_refusal_replaces_the_last_pass)
     c = detcheck(FORMAT("run b.yaml --out alone %s", refusals[_i].arguments));
     EXITS(c, 2);
     is_error("alone", refusals[_i].message);
-    ck_assert_str_eq(dc_json_string(read_json("alone/result.json"), "scenario"), "named");
+    ck_assert_str_eq(string_at(read_json("alone/result.json"), "scenario"), "named");
 }
 END_TEST
 
@@ -70,7 +70,7 @@ START_TEST(a_refusal_keeps_a_key_out_of_the_report)
 {
     command c = run_scenario("nonsense: 1\n", "--set server.env.API_KEY=hunter2hunter2");
     EXITS(c, 2);
-    CONTAINS(dc_json_string(c.result, "command"), "--set server.env.API_KEY=xxxxxxxxxxxxxx");
+    CONTAINS(string_at(c.result, "command"), "--set server.env.API_KEY=xxxxxxxxxxxxxx");
 }
 END_TEST
 
@@ -115,7 +115,7 @@ START_TEST(an_index_of_many_scenarios_counts_all_and_lists_every_failure)
     CONTAINS(summary, FORMAT("And %d more that passed", N - DC_MAX(n_failed, 200)));
     for (int i = 0; i < n_failed; i++)
         CONTAINS(summary, FORMAT("| s%03d | **failed** |", i));
-    ck_assert_int_eq(json_object_size(dc_json_at(read_json("site/history.json"), "scenarios")), N);
+    ck_assert_int_eq(json_object_size(field_at(read_json("site/history.json"), "scenarios")), N);
 }
 END_TEST
 

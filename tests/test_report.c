@@ -128,8 +128,7 @@ START_TEST(hostile_text_stays_text)
     check_bytes_are_harmless(page);
     check_bytes_are_harmless(c.out);
     CONTAINS(c.out, "out\\x1b\\xff/report.html");
-    ck_assert_str_eq(dc_json_string(read_json("out\033\377/result.json"), "scenario"),
-                     "<i>\033[2J");
+    ck_assert_str_eq(string_at(read_json("out\033\377/result.json"), "scenario"), "<i>\033[2J");
     ck_assert_str_eq(read_junit("out\033\377/junit.xml"), "1 0 0 0; verdict system-out");
 }
 END_TEST
@@ -176,6 +175,7 @@ START_TEST(hostile_text_in_every_field_stays_text)
     }
     for (int i = 0; i < DC_COUNT(others); i++) {
         check_bytes_are_harmless(others[i]);
+        CONTAINS(others[i], i < 2 ? "\\\\n\\# k" : "\\n# k");
         ck_assert(!strstr(others[i], "\n# k"));
     }
     CONTAINS(others[0], "\\[a\\](b) \\*c\\* \\_d\\_ \\`e\\` \\| \\@f www\\.g.h i\\://j\\\\n\\# k");
@@ -343,7 +343,7 @@ START_TEST(writers_side_by_side_lose_nothing)
     for (int i = 0; i < DC_COUNT(writers); i++)
         ck_assert_int_eq(finish_detcheck(writers[i]).status, 0);
     ck_assert_int_eq(count(read_json("site/history.json"), "scenarios.a"), 12);
-    CONTAINS(dc_json_string(read_json("site/a/result.json"), "started"), "01-12");
+    CONTAINS(string_at(read_json("site/a/result.json"), "started"), "01-12");
 }
 END_TEST
 

@@ -10,8 +10,8 @@ static const char *run_ids(const json_t *result)
     dc_text ids = { 0 };
     for (int i = 0; i < count(result, "runs"); i++) {
         const json_t *run = item(result, "runs", i);
-        dc_text_printf(&ids, "%s%s<%s", i ? " " : "", dc_json_string(run, "id"),
-                       dc_json_string(run, "against"));
+        dc_text_printf(&ids, "%s%s<%s", i ? " " : "", string_at(run, "id"),
+                       is_null_at(run, "against") ? "" : string_at(run, "against"));
     }
     return kept(dc_text_take(&ids));
 }
@@ -44,22 +44,21 @@ START_TEST(a_finding_names_the_tensor_the_plans_and_the_elements)
 
     const json_t *finding = item(c.result, "findings", 0),
                  *element = item(finding, "elements.first", 0);
-    ck_assert_str_eq(dc_json_string(finding, "against"), "baseline");
-    ck_assert_str_eq(dc_json_string(item(finding, "plans", 1), "tactic"), "one-pass");
+    ck_assert_str_eq(string_at(finding, "against"), "baseline");
+    ck_assert_str_eq(string_at(item(finding, "plans", 1), "tactic"), "one-pass");
     ck_assert(!json_equal(item(element, "bits", 0), item(element, "bits", 1)));
-    ck_assert_int_eq(dc_json_int(element, "ulps"),
+    ck_assert_int_eq(int_at(element, "ulps"),
                      labs(strtol(json_string_value(item(element, "bits", 0)), NULL, 16) -
                           strtol(json_string_value(item(element, "bits", 1)), NULL, 16)));
-    ck_assert_str_eq(dc_json_string(item(c.result, "controls", 0), "status"), "identical");
+    ck_assert_str_eq(string_at(item(c.result, "controls", 0), "status"), "identical");
 
-    int index = dc_json_int(finding, "token.index");
+    int index = int_at(finding, "token.index");
     for (int side = 0; side < 2; side++) {
         const json_t *request = item(item(c.result, "runs", side), "requests", 0);
         ck_assert(json_equal(item(request, "output_ids", index), item(finding, "token.ids", side)));
     }
-    ck_assert_int_ge(dc_json_int(finding, "forced.differing"), 1);
-    ck_assert_int_lt(dc_json_int(finding, "forced.differing"),
-                     8); /* of 32: the texts stay in step */
+    ck_assert_int_ge(int_at(finding, "forced.differing"), 1);
+    ck_assert_int_lt(int_at(finding, "forced.differing"), 8); /* of 32: the texts stay in step */
 }
 END_TEST
 
@@ -73,11 +72,11 @@ START_TEST(tuned_batch_and_tp_diverge_at_an_op_whose_plans_differ)
     ck_assert_int_eq(count(c.result, "findings"), 2);
     for (int i = 0; i < 2; i++) {
         const json_t *finding = item(c.result, "findings", i);
-        ck_assert_str_eq(dc_json_string(finding, "axis"), i ? "tp" : "batch");
-        ck_assert(dc_json_bool(finding, "plans_differ"));
+        ck_assert_str_eq(string_at(finding, "axis"), i ? "tp" : "batch");
+        ck_assert(bool_at(finding, "plans_differ"));
         if (_i == 0)
-            ck_assert_str_eq(dc_json_string(finding, "tensor"),
-                             dc_json_string(finding, "first_plan_difference.tensor"));
+            ck_assert_str_eq(string_at(finding, "tensor"),
+                             string_at(finding, "first_plan_difference.tensor"));
     }
 }
 END_TEST
@@ -90,7 +89,7 @@ START_TEST(the_vendor_tactic_is_openblas_on_a_cpu)
         TUNED "vary: {matmul: [own, vendor]}\nexpect: {op: matmul, class: reordering}\n", "");
     EXITS(c, 0);
     CONTAINS(c.out, "by OpenBLAS sgemm");
-    CONTAINS(dc_json_string(c.result, "environment.matmul_library"), "OpenBLAS 0.");
+    CONTAINS(string_at(c.result, "environment.matmul_library"), "OpenBLAS 0.");
 }
 END_TEST
 
@@ -108,16 +107,16 @@ START_TEST(every_axis_leaves_evidence)
                                           "observed.threads", "observed.max_chunk" };
     static const int wanted[] = { 5, 3, 3, 7 };
     for (int i = 0; i < 4; i++)
-        ck_assert_int_eq(dc_json_int(item(c.result, "runs", i + 1), fields[i]), wanted[i]);
-    ck_assert_int_ne(dc_json_int(item(c.result, "runs", 0), "observed.pid"),
-                     dc_json_int(item(c.result, "runs", 5), "observed.pid"));
-    ck_assert_int_eq(dc_json_int(c.result, "comparisons"), 5 + 6 * 2);
+        ck_assert_int_eq(int_at(item(c.result, "runs", i + 1), fields[i]), wanted[i]);
+    ck_assert_int_ne(int_at(item(c.result, "runs", 0), "observed.pid"),
+                     int_at(item(c.result, "runs", 5), "observed.pid"));
+    ck_assert_int_eq(int_at(c.result, "comparisons"), 5 + 6 * 2);
 
     const json_t *request = item(item(c.result, "runs", 0), "requests", 0);
     ck_assert_int_eq(count(item(request, "repeats", 0), "passes"), 3);
-    dc_ints ids = dc_json_to_ints(dc_json_at(request, "output_ids"));
+    dc_ints ids = dc_json_to_ints(field_at(request, "output_ids"));
     dc_hash hash = dc_sha256(ids.at, ids.n * sizeof(int));
-    ck_assert_str_eq(dc_json_string(request, "tokens_sha256"), hash.hex);
+    ck_assert_str_eq(string_at(request, "tokens_sha256"), hash.hex);
     free(ids.at);
 }
 END_TEST
@@ -133,7 +132,7 @@ START_TEST(combine_and_each_pair_each_run_with_its_neighbour)
     ck_assert_str_eq(run_ids(c.result),
                      "dtype=fp32/baseline< dtype=fp32/batch=2<dtype=fp32/baseline "
                      "dtype=bf16/baseline< dtype=bf16/batch=2<dtype=bf16/baseline");
-    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 3), "settings.dtype"), "bf16");
+    ck_assert_str_eq(string_at(item(c.result, "runs", 3), "settings.dtype"), "bf16");
 }
 END_TEST
 
@@ -158,7 +157,7 @@ START_TEST(a_variation_that_did_not_happen_is_no_pass)
     command c = run_scenario(FORMAT(SHORT "%s\n", idle_axes[_i]), "");
     EXITS(c, 2);
     CONTAINS(c.err, "the variation did not take place");
-    ck_assert_str_eq(dc_json_string(c.result, "verdict"), "error");
+    ck_assert_str_eq(string_at(c.result, "verdict"), "error");
 }
 END_TEST
 
@@ -201,11 +200,11 @@ START_TEST(copies_are_compared_with_each_other)
              "engine: {batch: 2, tp: 4, backend: cpu}\n";
     command c = run_scenario(scenario, "");
     EXITS(c, 0);
-    ck_assert_int_eq(dc_json_int(c.result, "comparisons"), 8);
+    ck_assert_int_eq(int_at(c.result, "comparisons"), 8);
     c = run_scenario(scenario, "--set engine.numerics=tuned");
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "axis"), "copies");
-    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "op"), "allreduce");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "axis"), "copies");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "op"), "allreduce");
 }
 END_TEST
 
@@ -225,8 +224,8 @@ START_TEST(rescoring_follows_the_other_axes)
     command c = run_scenario(
         SHORT "vary: {decode_vs_prefill: true, generate.max_tokens: [4, 9]}\ncombine: all\n", "");
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 2), "against"), "generate.max_tokens=9");
-    ck_assert_int_eq(dc_json_int(item(c.result, "runs", 2), "observed.rescored_rows"), 8);
+    ck_assert_str_eq(string_at(item(c.result, "runs", 2), "against"), "generate.max_tokens=9");
+    ck_assert_int_eq(int_at(item(c.result, "runs", 2), "observed.rescored_rows"), 8);
 }
 END_TEST
 
@@ -236,8 +235,8 @@ START_TEST(several_scenarios_get_a_folder_each_and_the_worst_status)
     write_file("b.yaml", SHORT "vary: {batch: [1, 4]}\n");
     command c = detcheck("run a.yaml b.yaml");
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(read_json("reports/a/result.json"), "verdict"), "diverged");
-    ck_assert_str_eq(dc_json_string(read_json("reports/b/result.json"), "verdict"), "identical");
+    ck_assert_str_eq(string_at(read_json("reports/a/result.json"), "verdict"), "diverged");
+    ck_assert_str_eq(string_at(read_json("reports/b/result.json"), "verdict"), "identical");
     CONTAINS(read_file("reports/a/report.html"), "K=128 in one pass");
 }
 END_TEST

@@ -45,15 +45,18 @@ START_TEST(each_api_is_sent_what_it_takes_and_starts_cold)
                                   "vary: {order: [given, reversed], history: [cold, warm]}\n"),
                              "");
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(c.result, "compared"), "logprobs");
+    ck_assert_str_eq(string_at(c.result, "compared"), "logprobs");
     ck_assert_int_eq(count(c.result, "findings"), 1);
     const json_t *finding = item(c.result, "findings", 0), *run = item(c.result, "runs", 0),
                  *request = item(run, "requests", 0);
-    ck_assert_str_eq(dc_json_string(finding, "axis"), "history");
-    ck_assert_double_eq_tol(dc_json_number(finding, "logprobs.max_gap"), 1e-3, 1e-9);
-    ck_assert_str_eq(dc_json_string(run, "observed.cache"), apis[_i].cache);
-    ck_assert_int_eq(strlen(dc_json_string(request, "text")), 4);
-    ck_assert_int_eq(count(request, "output_ids"), apis[_i].has_ids ? 4 : 0);
+    ck_assert_str_eq(string_at(finding, "axis"), "history");
+    ck_assert_double_eq_tol(number_at(finding, "logprobs.max_gap"), 1e-3, 1e-9);
+    ck_assert_str_eq(string_at(run, "observed.cache"), apis[_i].cache);
+    ck_assert_int_eq(strlen(string_at(request, "text")), 4);
+    if (apis[_i].has_ids)
+        ck_assert_int_eq(count(request, "output_ids"), 4);
+    else
+        ck_assert(is_null_at(request, "output_ids"));
     if (apis[_i].has_margins) ck_assert(json_real_value(item(request, "margins", 0)) == 0.25);
     CONTAINS(c.err, "starting python3 -B ");
     ck_assert_int_eq(count_survivors(), 0);
@@ -83,10 +86,10 @@ START_TEST(a_batch_finding_has_its_token_its_threshold_and_the_launch_that_remov
                                   "--set diagnose.shrink=false");
     EXITS(c, 1);
     const json_t *f = item(c.result, "findings", 0);
-    ck_assert_int_eq(dc_json_int(item(c.result, "runs", 1), "observed.max_batch"), 4);
-    ck_assert_int_eq(dc_json_int(f, "position"), 11);
-    ck_assert_int_eq(dc_json_int(f, "token.index"), 2);
-    ck_assert_int_eq(dc_json_int(f, "threshold.bad"), 3);
+    ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.max_batch"), 4);
+    ck_assert_int_eq(int_at(f, "position"), 11);
+    ck_assert_int_eq(int_at(f, "token.index"), 2);
+    ck_assert_int_eq(int_at(f, "threshold.bad"), 3);
     CONTAINS(c.out, "its lead over the next was 0.25");
     CONTAINS(c.out, "--set 'each.vars.flags=[[\"--slots\", 8]]', confirmed by a run");
 }
@@ -133,10 +136,10 @@ START_TEST(a_length_threshold_comes_from_prompt_logprobs_and_its_repro_runs)
     command c = diagnose_scenario(
         mock("vllm", "--length-drifts-from, 41", IDS "vary: {length: {from: 10, to: 60}}\n"), "");
     EXITS(c, 1);
-    ck_assert_int_eq(dc_json_int(item(c.result, "findings", 0), "threshold.bad"), 41);
-    ck_assert(dc_json_bool(item(c.result, "findings", 0), "repro.verified"));
+    ck_assert_int_eq(int_at(item(c.result, "findings", 0), "threshold.bad"), 41);
+    ck_assert(bool_at(item(c.result, "findings", 0), "repro.verified"));
     c = detcheck("run out/repro.yaml --out out --set diagnose=false");
-    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "run"), "length=41");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "run"), "length=41");
 }
 END_TEST
 
@@ -149,12 +152,12 @@ START_TEST(outputs_are_scored_again_in_the_best_way_on_offer)
     const char *rest = FORMAT("%svary: {decode_vs_prefill: true}\n", prompts[_i]);
     command c = run_scenario(mock(dialects[_i], "", rest), "");
     EXITS(c, 0);
-    ck_assert_int_eq(dc_json_int(item(c.result, "runs", 1), "observed.requests"), _i ? 4 : 1);
+    ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.requests"), _i ? 4 : 1);
     c = run_scenario(
         mock(dialects[_i], _i == 1 ? "--length-drifts-from, 62" : "--length-drifts-from, 13", rest),
         "");
     EXITS(c, 1);
-    ck_assert_int_eq(dc_json_int(item(c.result, "findings", 0), "logprobs.index"), _i ? 2 : 0);
+    ck_assert_int_eq(int_at(item(c.result, "findings", 0), "logprobs.index"), _i ? 2 : 0);
 }
 END_TEST
 
@@ -199,10 +202,10 @@ START_TEST(a_token_without_an_entry_leaves_a_gap)
         mock("llama.cpp", "", "prompts: [Hello]\ngenerate: {max_tokens: 80}\nvary: {repeats: 2}\n"),
         "");
     const json_t *request = item(item(c.result, "runs", 0), "requests", 0);
-    CONTAINS(dc_json_string(request, "text"), "q");
+    CONTAINS(string_at(request, "text"), "q");
     for (int i = 0; i < 80; i++)
         ck_assert(json_is_null(item(request, "logprobs", i)) ==
-                  (dc_json_string(request, "text")[i] == 'q'));
+                  (string_at(request, "text")[i] == 'q'));
 }
 END_TEST
 
@@ -275,6 +278,10 @@ START_TEST(secrets_reach_no_file_however_they_are_passed)
              "prompts: [H]\ngenerate: {max_tokens: 1}\nvary: {history: [cold, warm]}\n"),
         "--update-golden");
     EXITS(c, 1);
+    CONTAINS(c.err, "--api-key xxxxxxxxxxxxx");
+    CONTAINS(string_at(c.result, "environment.arguments"), "--api-key xxxxxxxxxxxxx");
+    CONTAINS(read_file("g.json"), "--api-key xxxxxxxxxxxxx");
+    CONTAINS(read_file("out/repro.yaml"), "xxxxxxxxxxxxx");
     static const char *const files[] = { "stdout",          "stderr",         "g.json",
                                          "out/result.json", "out/repro.yaml", "out/server.log" };
     for (int i = 0; i < DC_COUNT(files); i++)

@@ -17,7 +17,7 @@ static const char *summary(const json_t *result, const char *list, const char *c
     json_t *rows = kept_json(json_array());
     for (int i = 0; i < count(result, list); i++)
         for (const char *const *key = keys; *key; key++)
-            json_array_append(rows, dc_json_at(item(result, list, i), *key));
+            json_array_append(rows, field_at(item(result, list, i), *key));
     return kept(json_dumps(rows, 0));
 }
 
@@ -38,23 +38,21 @@ START_TEST(merged_shards_are_one_check)
     run_shards(checks[_i], 3);
     command merged = detcheck("report parts/3 parts/1 parts/2 --out out");
     EXITS(merged, whole.status);
-    ck_assert_str_eq(dc_json_string(merged.result, "verdict"),
-                     dc_json_string(whole.result, "verdict"));
+    ck_assert_str_eq(string_at(merged.result, "verdict"), string_at(whole.result, "verdict"));
     ck_assert(
         dc_streq(summary(merged.result, "runs", of_runs), summary(whole.result, "runs", of_runs)));
     ck_assert(dc_streq(summary(merged.result, "findings", of_findings),
                        summary(whole.result, "findings", of_findings)));
     if (_i == 2)
-        ck_assert_int_eq(dc_json_int(merged.result, "comparisons"),
-                         dc_json_int(whole.result, "comparisons"));
+        ck_assert_int_eq(int_at(merged.result, "comparisons"), int_at(whole.result, "comparisons"));
     if (_i < 3)
         ck_assert_int_lt(count(read_json("parts/1/result.json"), "runs"),
                          count(whole.result, "runs"));
     for (int i = 0; i < count(merged.result, "findings"); i++)
-        CONTAINS(read_file(FORMAT("out/%s",
-                                  dc_json_string(item(merged.result, "findings", i), "tensors"))) +
-                     8,
-                 dc_json_string(item(merged.result, "findings", i), "tensor"));
+        CONTAINS(
+            read_file(FORMAT("out/%s", string_at(item(merged.result, "findings", i), "tensors"))) +
+                8,
+            string_at(item(merged.result, "findings", i), "tensor"));
 }
 END_TEST
 

@@ -8,7 +8,7 @@ static const char *prompt_ids(command c)
     json_t *all = kept_json(json_array());
     for (int i = 0; i < count(c.result, "prompts"); i++)
         json_array_append(all,
-                          dc_json_at(item(item(c.result, "runs", 0), "requests", i), "prompt_ids"));
+                          field_at(item(item(c.result, "runs", 0), "requests", i), "prompt_ids"));
     return kept(json_dumps(all, JSON_COMPACT));
 }
 
@@ -110,7 +110,7 @@ START_TEST(anchors_are_shared_but_a_set_changes_one_place)
     for (int i = 0; i < 3; i++)
         ck_assert_int_eq(count(item(item(c.result, "runs", 0), "requests", i), "output_ids"),
                          wanted[i]);
-    ck_assert_str_eq(dc_json_string(c.result, "command"),
+    ck_assert_str_eq(string_at(c.result, "command"),
                      "detcheck run s.yaml --set generate.max_tokens=5");
 }
 END_TEST
@@ -165,9 +165,9 @@ START_TEST(each_way_to_store_a_chat_gives_one_prompt)
     command c = run_file(chats[_i].name, chats[_i].text);
     EXITS(c, 0);
     ck_assert_int_eq(count(c.result, "prompts"), 1);
-    ck_assert_str_eq(dc_json_string(item(c.result, "prompts", 0), "text"),
+    ck_assert_str_eq(string_at(item(c.result, "prompts", 0), "text"),
                      "system: s\nuser: u\nassistant:");
-    CONTAINS(kept(json_dumps(dc_json_at(c.result, "notes"), 0)), chats[_i].note);
+    CONTAINS(kept(json_dumps(field_at(c.result, "notes"), 0)), chats[_i].note);
 }
 END_TEST
 
@@ -190,7 +190,7 @@ static const char *logits_of(const char *arguments)
 {
     command c = detcheck(FORMAT("run %s --out out", arguments));
     EXITS(c, 0);
-    return dc_json_string(item(item(c.result, "runs", 0), "requests", 0), "logits_sha256");
+    return string_at(item(item(c.result, "runs", 0), "requests", 0), "logits_sha256");
 }
 
 #define CLEAN \

@@ -142,9 +142,9 @@ START_TEST(moving_to_tensor_cores_is_a_reordering)
     EXITS(c, 0);
     CONTAINS(c.out, "added by hopper tensor cores instead of chains of FMAs");
     const json_t *finding = item(c.result, "findings", 0);
-    ck_assert_ptr_null(dc_json_at(item(finding, "plans", 0), "tensor_cores"));
-    ck_assert_str_eq(dc_json_string(item(finding, "plans", 1), "tensor_cores"), "hopper");
-    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 1), "observed.tensor_cores"), "hopper");
+    ck_assert(!has_field(item(finding, "plans", 0), "tensor_cores"));
+    ck_assert_str_eq(string_at(item(finding, "plans", 1), "tensor_cores"), "hopper");
+    ck_assert_str_eq(string_at(item(c.result, "runs", 1), "observed.tensor_cores"), "hopper");
 }
 END_TEST
 

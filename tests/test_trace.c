@@ -29,8 +29,8 @@ START_TEST(equal_traces_are_identical_and_carry_the_runs_hashes)
         item(item(run_scenario("model: builtin:tiny-moe\n" TWO "vary: {repeats: 2}\n", "").result,
                   "runs", 0),
              "requests", 1);
-    ck_assert_str_eq(dc_json_string(traced, "logits_sha256"), dc_json_string(run, "logits_sha256"));
-    ck_assert_str_eq(dc_json_string(traced, "tokens_sha256"), dc_json_string(run, "tokens_sha256"));
+    ck_assert_str_eq(string_at(traced, "logits_sha256"), string_at(run, "logits_sha256"));
+    ck_assert_str_eq(string_at(traced, "tokens_sha256"), string_at(run, "tokens_sha256"));
 }
 END_TEST
 
@@ -42,11 +42,11 @@ START_TEST(another_dtype_is_rounding)
     trace("b", builtins[_i], "--set 'engine={dtype: bf16, numerics: tuned, tp: 4}'");
     command c = diff(FORMAT("a b --model builtin:%s", builtins[_i]));
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "class"), "reordering");
-    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "tensor"), "embed");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "class"), "reordering");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "tensor"), "embed");
     c = diff("a b --allow-rounding");
     EXITS(c, 0);
-    ck_assert_str_eq(dc_json_string(c.result, "verdict"), "diverged");
+    ck_assert_str_eq(string_at(c.result, "verdict"), "diverged");
 }
 END_TEST
 
@@ -59,11 +59,11 @@ START_TEST(a_bug_behind_rounding_is_a_jump_and_with_the_model_a_bug)
             diff(FORMAT("a b --allow-rounding %s", has_model ? "--model builtin:tiny-llama" : ""));
         EXITS(c, 1);
         const json_t *f = item(c.result, "findings", 0);
-        ck_assert_str_eq(dc_json_string(f, "class"), has_model ? "bug" : "unknown");
-        ck_assert_str_eq(dc_json_string(f, "side"), has_model ? "run" : "");
-        ck_assert_str_eq(dc_json_string(f, "tensor"), "layers.0.q_rope");
-        ck_assert_int_eq(dc_json_int(f, "position"), 23);
-        ck_assert_str_eq(dc_json_string(f, "first_difference.tensor"), "embed");
+        ck_assert_str_eq(string_at(f, "class"), has_model ? "bug" : "unknown");
+        ck_assert_str_eq(string_or_null_at(f, "side"), has_model ? "run" : "null");
+        ck_assert_str_eq(string_at(f, "tensor"), "layers.0.q_rope");
+        ck_assert_int_eq(int_at(f, "position"), 23);
+        ck_assert_str_eq(string_at(f, "first_difference.tensor"), "embed");
     }
 }
 END_TEST
@@ -166,7 +166,7 @@ START_TEST(a_nan_or_another_choice_is_not_rounding)
     save("a.safetensors", not_a_number, V1);
     command c = diff("a.safetensors a.safetensors --allow-rounding");
     EXITS(c, 1);
-    ck_assert_int_eq(dc_json_int(item(c.result, "findings", 0), "position"), 4);
+    ck_assert_int_eq(int_at(item(c.result, "findings", 0), "position"), 4);
     trace("greedy", "tiny-llama", "");
     trace("sampled", "tiny-llama", "--set generate.temperature=3");
     EXITS(diff("greedy sampled --allow-rounding"), 1);
@@ -194,7 +194,7 @@ START_TEST(a_bug_is_found_at_a_tap_that_only_one_side_has)
     OK(dc_file_write("b.safetensors", kept(file.bytes), file.size, &err));
     command c = diff("a/0000.safetensors b.safetensors --model builtin:tiny-llama");
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "tensor"), "layers.0.q_rope");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "tensor"), "layers.0.q_rope");
 }
 END_TEST
 
@@ -229,10 +229,10 @@ START_TEST(a_scenario_is_held_to_reference_traces_on_their_own_tokens)
     trace("theirs", "tiny-llama", "--set generate.temperature=2");
     command c = run_scenario(TINY TWO "reference: theirs\n", "--set generate.temperature=2");
     EXITS(c, 0);
-    ck_assert_int_eq(dc_json_int(c.result, "comparisons"), 2);
+    ck_assert_int_eq(int_at(c.result, "comparisons"), 2);
     c = run_scenario(TINY TWO "reference: theirs\nengine: {dtype: fp32}\n", "");
     EXITS(c, 1);
-    ck_assert_str_eq(dc_json_string(item(c.result, "findings", 0), "class"), "reordering");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "class"), "reordering");
     ck_assert_int_eq(count(item(c.result, "findings", 0), "growth.positions"), 22 + 4);
     static const char lenient[] =
         TINY TWO "reference: {path: theirs, allow_rounding: true}\nengine: {dtype: fp32}\n";
@@ -251,7 +251,7 @@ static void save_rollout(const char *tap)
     float row[256];
     for (int i = 0; dc_trace_row(row, dc_trace_find(&t, tap), 21 + i); i++)
         json_array_set_new(
-            dc_json_at(answer, "logprobs"), i,
+            field_at(answer, "logprobs"), i,
             json_real(
                 dc_logprob(row, 256, (int)json_integer_value(item(answer, "output_ids", i)), 1)));
     write_file("r.jsonl", kept(json_dumps(answer, 0)));
@@ -272,7 +272,8 @@ START_TEST(a_temperature_that_explains_a_reference_is_named)
     save_rollout("logits");
     c = run_scenario(scenario, "--set engine.dtype=fp32");
     EXITS(c, 1);
-    ck_assert_ptr_null(dc_json_at(item(c.result, "findings", 0), "temperature"));
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "axis"), "reference");
+    ck_assert(!dc_json_at(item(c.result, "findings", 0), "temperature"));
 }
 END_TEST
 

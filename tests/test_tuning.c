@@ -12,8 +12,8 @@ START_TEST(restarts_choose_other_tactics_and_no_other_axis_is_blamed)
                              "");
     EXITS(c, 0);
     CONTAINS(c.out, "scripted clock");
-    ck_assert_str_eq(dc_json_string(item(c.result, "runs", 3), "status"), "inconclusive");
-    ck_assert_int_gt(dc_json_int(item(c.result, "findings", 0), "elements.differing"),
+    ck_assert_str_eq(string_at(item(c.result, "runs", 3), "status"), "inconclusive");
+    ck_assert_int_gt(int_at(item(c.result, "findings", 0), "elements.differing"),
                      0); /* replayed with its tactics */
 }
 END_TEST
@@ -48,8 +48,8 @@ START_TEST(an_imported_file_gives_every_rank_the_exporters_bits)
         AUTOTUNED "vary: {tuning: [{clock: 1, export: t.json}, {import: t.json}]}\n", "");
     EXITS(c, 0);
     const json_t *file = read_json("t.json");
-    ck_assert(!json_equal(dc_json_at(item(file, "ranks", 0), "n=64 k=128"),
-                          dc_json_at(item(file, "ranks", 1), "n=64 k=128")));
+    ck_assert(!json_equal(field_at(item(file, "ranks", 0), "n=64 k=128"),
+                          field_at(item(file, "ranks", 1), "n=64 k=128")));
     EXITS(run_scenario(AUTOTUNED "vary: {restarts: 3}\n", "--set engine.tuning.import=t.json"), 0);
 }
 END_TEST
@@ -59,7 +59,7 @@ START_TEST(a_real_clock_gives_a_file_that_can_be_imported)
     EXITS(run_scenario(AUTOTUNED "vary: {tuning: [{export: t.json}, {import: t.json}]}\n",
                        "--set engine.matmul=vendor"),
           0);
-    CONTAINS(dc_json_string(read_json("t.json"), "library"), "OpenBLAS");
+    CONTAINS(string_at(read_json("t.json"), "library"), "OpenBLAS");
 }
 END_TEST
 

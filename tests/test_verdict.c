@@ -53,8 +53,8 @@ static json_t *settled(const char *fields, const char *expect)
 START_TEST(the_exit_status_follows_the_rules)
 {
     json_t *result = settled(cases[_i].result, cases[_i].expect);
-    ck_assert_str_eq(dc_json_string(result, "verdict"), cases[_i].verdict);
-    ck_assert_int_eq(dc_json_int(result, "exit_status"), cases[_i].status);
+    ck_assert_str_eq(string_at(result, "verdict"), cases[_i].verdict);
+    ck_assert_int_eq(int_at(result, "exit_status"), cases[_i].status);
 }
 END_TEST
 
@@ -62,7 +62,7 @@ START_TEST(bugs_come_first)
 {
     json_t *result = settled("{'findings': [" BATCH ", " BUG "]}", DIVERGED);
     ck_assert_int_eq(count(result, "findings"), 2);
-    ck_assert_str_eq(dc_json_string(item(result, "findings", 0), "class"), "bug");
+    ck_assert_str_eq(string_at(item(result, "findings", 0), "class"), "bug");
 }
 END_TEST
 

@@ -2,18 +2,18 @@
 
 import json
 import os
-import struct
 import sys
 from itertools import chain
 
 import model
+import traces
 
 requests_path, out, batch, mode = sys.argv[1:]
 drift = 1e-3 * (int(batch) >= 3)
 
 
 def write_trace(path, prompt, ids):
-    """The format in ten lines. A drift changes `layers.1.out` from position 1 on."""
+    """A drift changes `layers.1.out` from position 1 on."""
     tokens = prompt + ids[:-1]
     rows = [[p + 1.0, t + drift * (p > 0)] for p, t in enumerate(tokens)]
     logits = [[(i == chosen) * (1 + drift) for i in range(128)] for chosen in ids]
@@ -24,17 +24,18 @@ def write_trace(path, prompt, ids):
         "logits": ("F32", [len(ids), 128], list(chain(*logits))),
         "logits.positions": ("I32", [len(ids)], range(len(prompt) - 1, len(tokens))),
     }
-    header, data = {"__metadata__": {"detcheck_trace": "1"}}, b""
-    for name, (dtype, shape, values) in tensors.items():
-        packed = struct.pack(f"<{len(values)}{dtype[0].lower()}", *values)
-        header[name] = {
-            "dtype": dtype,
-            "shape": shape,
-            "data_offsets": [len(data), len(data + packed)],
-        }
-        data += packed
-    with open(path, "wb") as file:
-        file.write(struct.pack("<Q", len(json.dumps(header))) + json.dumps(header).encode() + data)
+    traces.save(path, tensors)
+
+
+def write_own_taps(path, prompt, ids):
+    """No logits, and names that sort otherwise as text than as numbers or as standard taps."""
+    tokens = prompt + ids[:-1]
+    names = ["blocks.2", "blocks.10", "logprob", "next_token", "finish", "layers.0.out", "aux"]
+    tensors = {
+        name: ("F32", [len(tokens), 1], [t + i + drift for t in tokens])
+        for i, name in enumerate(names)
+    }
+    traces.save(path, {"tokens": ("I32", [len(tokens)], tokens)} | tensors)
 
 
 answers = []
@@ -53,9 +54,10 @@ with open(requests_path) as file:
         )
         if request.get("prompt_logprobs"):
             answers[-1]["prompt_logprobs"] = model.score_prompt(prompt, 1e-3 * (len(prompt) > 37))
-        if mode == "traces":
+        if mode in ("traces", "own-taps"):
             os.makedirs(out, exist_ok=True)
-            write_trace(f"{out}/{request['id']}.safetensors", prompt, ids)
+            write = write_trace if mode == "traces" else write_own_taps
+            write(f"{out}/{request['id']}.safetensors", prompt, ids)
 
 if mode == "fail":
     sys.exit("no such device")
