@@ -20,7 +20,7 @@ else
 fi
 "$venv/bin/ruff" check --quiet
 "$venv/bin/ruff" format --quiet --diff
-"$venv/bin/mypy" tools engine
+"$venv/bin/mypy" tools engine probes
 
 # Includes point one way: harness, engine, kernels, base.
 forbid() { # FOLDER, then the folders that it may not include from

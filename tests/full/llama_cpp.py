@@ -26,11 +26,11 @@ def install():
 
 @functools.cache
 def tracer():
-    """Compiles tools/tracers/llama_cpp.c, and returns the program."""
+    """Compiles probes/llama_cpp.c, and returns the program."""
     prefix = install()
     program = ROOT / "build" / "trace-llama-cpp"
     compiler = [os.environ.get("CC", "cc"), "-O2", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
-    source = [ROOT / "tools/tracers/llama_cpp.c", f"-I{prefix}/include"]
+    source = [ROOT / "probes/llama_cpp.c", f"-I{prefix}/include"]
     libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama", "-lggml", "-lggml-base"]
     subprocess.run([*compiler, "-o", program, *source, *libraries], check=True)
     return program

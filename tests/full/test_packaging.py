@@ -39,8 +39,18 @@ def test_uninstall_removes_every_file_that_install_made(tmp_path):
     places = [f"BUILD={BUILD.relative_to(ROOT)}", f"DESTDIR={tmp_path}/a b", "PREFIX=/opt/x"]
     output("make", "-s", "install", *places, cwd=ROOT)
     assert output(tmp_path / "a b/opt/x/bin/detcheck", "--version").startswith("detcheck ")
+    header = (tmp_path / "a b/opt/x/include/detcheck_trace.h").read_text()
+    assert header == (ROOT / "probes/detcheck_trace.h").read_text()
     output("make", "-s", "uninstall", *places, cwd=ROOT)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+@pytest.mark.parametrize("name", ["detcheck_trace.h", "llama_cpp.c", "python/pyproject.toml"])
+def test_the_source_archive_has_the_tracers_where_release_0_1_had_them(name, tmp_path):
+    output("make", "-s", "dist", f"BUILD={tmp_path}", cwd=ROOT)
+    (archive,) = tmp_path.glob("detcheck-*.tar.gz")
+    output("tar", "-xf", archive, "--strip-components=1", cwd=tmp_path)
+    assert (tmp_path / "tools/tracers" / name).samefile(tmp_path / "probes" / name)
 
 
 def test_the_man_page_has_every_command_and_option():

@@ -8,7 +8,7 @@ import pytest
 import torch
 from test_tracer_support import read
 
-TRACERS = Path(__file__).resolve().parents[2] / "tools/tracers"
+PROBES = Path(__file__).resolve().parents[2] / "probes"
 
 # Each mistake is made after the good calls, and then the trace is saved all the same.
 MISTAKES = {
@@ -79,7 +79,7 @@ int main(int argc, char **argv)
 def write(request, tmp_path_factory):
     program = tmp_path_factory.mktemp("header") / "write"
     strict = ["-O1", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"]
-    command = [*request.param.split(), *strict, f"-I{TRACERS}", "-o", program, "-"]
+    command = [*request.param.split(), *strict, f"-I{PROBES}", "-o", program, "-"]
     subprocess.run(command, input=PROGRAM, text=True, check=True)
     return lambda *arguments: subprocess.run([program, *arguments], capture_output=True, text=True)
 

@@ -11,7 +11,7 @@ import torch
 from test_tracer_support import read_all
 from torch import nn
 
-PACKAGE = Path(__file__).resolve().parents[2] / "tools/tracers/python"
+PACKAGE = Path(__file__).resolve().parents[2] / "probes/python"
 IDS = torch.tensor([[5, 17, 42, 8], [9, 8, 7, 6], [1, 2, 3, 4]])
 
 

@@ -83,7 +83,7 @@ $(BUILD)/obj/engine/tokenizer/chat.o: engine/tokenizer/chat.py
 TIDY_STATES ?= 50000
 TIDY := clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STATES))
 .PHONY: tidy
-tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES) tools/tracers/%,$(call sources_in,base kernels engine harness tests tools))) \
+tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(call sources_in,base kernels engine harness tests tools))) \
 	$(addprefix tidy-simd/,$(SIMD_SOURCES))
 tidy/%:
 	@$(TIDY) $* -- $(LANGUAGE) -fno-caret-diagnostics

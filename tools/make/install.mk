@@ -17,7 +17,7 @@ install:
 	install -Dm644 -t "$(SHARE)/detcheck/golden" golden/*
 	install -Dm644 -t "$(SHARE)/doc/detcheck" README.md
 	install -Dm644 -t "$(SHARE)/doc/detcheck/docs" docs/*
-	install -Dm644 -t "$(DESTDIR)$(PREFIX)/include" tools/tracers/detcheck_trace.h
+	install -Dm644 -t "$(DESTDIR)$(PREFIX)/include" probes/detcheck_trace.h
 
 uninstall:
 	rm -f "$(DESTDIR)$(PREFIX)/bin/detcheck" "$(DESTDIR)$(PREFIX)/include/detcheck_trace.h" \

@@ -27,8 +27,13 @@ def copy_project(folder: Path) -> None:
     command = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
     for name in subprocess.check_output(command, cwd=ROOT, text=True).splitlines():
         source, copy = ROOT / name, folder / name
-        if source.exists() and not (copy.exists() and copy.read_bytes() == source.read_bytes()):
-            copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink():
+            if copy.is_dir() and not copy.is_symlink():
+                shutil.rmtree(copy)
+            copy.unlink(missing_ok=True)
+            copy.symlink_to(source.readlink())
+        elif source.exists() and not (copy.exists() and copy.read_bytes() == source.read_bytes()):
             shutil.copy(source, copy)
 
 
