@@ -1,11 +1,13 @@
 #include "engine/engine.h"
 
-#include "engine/faults/faults.h"
+#include "engine/debug/faults/faults.h"
+#include "engine/exec/record.h"
 #include "engine/serve/sampler.h"
 
 #include <string.h>
 
 struct dc_engine {
+    const dc_model *model;
     dc_placement placement;
     dc_scheduler scheduler;
     dc_batch batch;
@@ -15,6 +17,7 @@ struct dc_engine {
     dc_faults *faults; /* or NULL, as is the auditor */
     dc_auditor *auditor;
     float *logits, *scores; /* one row each */
+    int scores_tap;
 };
 
 static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error *err)
@@ -24,24 +27,22 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     DC_TRY(dc_placement_open(&e->placement, s, err));
     p->comm = e->placement.comm;
     p->vendor_matmul = e->placement.vendor_matmul;
-    p->sharding.shares_tensors = !p->numerics.tuned_ops && dc_comm_is_local(p->comm);
-    dc_rank_options load = { p->model, p->sharding, s->dtype, options->n_pages,
-                             options->n_positions };
+    dc_rank_options load = { p->graph, e->model->checkpoint, p->sharding,
+                             p->types, options->n_pages,     options->n_positions };
     for (int r = 0; r < s->tp; r++) {
         dc_device *device = p->comm->devices[r];
-        if (!device) {
-            dc_rank_outline(&p->ranks[r], r, &load);
-            continue;
+        if (device) {
+            device->fills = options->fills;
+            device->fill_byte = options->fill_byte;
         }
-        device->fills = options->fills;
-        device->fill_byte = options->fill_byte;
         dc_rank_load(&p->ranks[r], r, device, r && device == p->ranks[0].device ? p->ranks : NULL,
                      &load);
     }
     DC_TRY(p->comm->calls->wait(p->comm, err));
     e->faults =
         dc_faults_plant(&s->faults, p, &e->scheduler, options->n_pages, options->n_positions);
-    if (options->audit) e->auditor = dc_auditor_new(options->audit, p, options->n_pages);
+    if (options->audit)
+        e->auditor = dc_auditor_new(options->audit, p, options->n_pages, e->tokenizer);
     bool tunes =
         dc_is_tuned(p->numerics, DC_OP_MATMUL) && (s->autotune || options->tuning.imported);
     if (tunes) DC_TRY(dc_tune(&e->tuning, p, &options->tuning, err));
@@ -57,16 +58,19 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
     dc_engine *e = dc_alloc(1, sizeof *e);
     e->scheduler = (dc_scheduler){ s->batch, s->prefill_chunk, s->prefix_cache,
                                    dc_kv_pool_new(options->n_pages) };
+    e->model = model;
     e->tokenizer = options->tokenizer;
     e->logits = dc_alloc(model->config.vocab, sizeof(float));
     e->scores = dc_alloc(model->config.vocab, sizeof(float));
-    e->pass = (dc_pass){ .model = model,
-                         .sharding = dc_sharding_of(&model->config, s->tp, dc_engine_numerics(s)),
+    e->scores_tap = dc_graph_find_role(&model->graph, DC_ROLE_SAMPLER);
+    e->pass = (dc_pass){ .graph = &model->graph,
+                         .sharding = dc_sharding_of(s->tp, dc_engine_numerics(s)),
                          .numerics = dc_engine_numerics(s),
+                         .types = dc_engine_types(s),
                          .ranks = dc_alloc(s->tp, sizeof(dc_rank)),
                          .recording = !options->unrecorded,
                          .observer = options->observer,
-                         .plans = dc_alloc((size_t)model->taps.n * s->tp, sizeof(dc_plan)) };
+                         .plans = dc_alloc((size_t)model->graph.taps.n * s->tp, sizeof(dc_plan)) };
     dc_status st = start(e, options, err);
     if (st != DC_OK) dc_engine_free(e);
     *out = st == DC_OK ? e : NULL;
@@ -76,20 +80,13 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
 void dc_engine_free(dc_engine *e)
 {
     if (!e) return;
-    dc_pass *p = &e->pass;
     dc_auditor_free(e->auditor);
     dc_faults_free(e->faults);
-    for (int r = 0; r < p->sharding.n_ranks; r++)
-        dc_rank_release(&p->ranks[r], p->model);
+    dc_pass_release(&e->pass);
     dc_placement_release(&e->placement);
     dc_scheduler_release(&e->scheduler);
     json_decref(e->tuning);
-    void *owned[] = { p->ranks,
-                      p->plans,
-                      p->fingerprints,
-                      p->tops,
-                      p->anomalies.at,
-                      e->scores,
+    void *owned[] = { e->scores,
                       e->logits,
                       e->batch.tokens.at,
                       e->batch.positions.at,
@@ -141,7 +138,7 @@ static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
 
 static dc_choice sample(dc_engine *e, const dc_sequence *s, const dc_sequence *penalised_as)
 {
-    int vocab = e->pass.model->config.vocab, position = dc_sequence_frontier(s) + 1;
+    int vocab = e->pass.vocab, position = dc_sequence_frontier(s) + 1;
     memcpy(e->scores, e->logits, vocab * sizeof(float));
     dc_sampler_penalise(e->scores, vocab, penalised_as);
     dc_sampler_heat(e->scores, vocab, &s->generate);
@@ -150,24 +147,54 @@ static dc_choice sample(dc_engine *e, const dc_sequence *s, const dc_sequence *p
                                        : position);
 }
 
-/* Plain greedy decoding needs only what the device found. All else is done on the host. */
+/* Plain greedy decoding needs only what the device found. All else is done on the host. Which of
+ * the two it is never depends on who is looking. */
 static dc_choice choose(dc_engine *e, const dc_sequence *s, int output)
 {
-    int vocab = e->pass.model->config.vocab;
+    const dc_sequence *penalised_as = e->faults ? dc_faults_penalised_as(e->faults, s) : s;
     dc_top top = e->pass.tops[output];
     dc_choice choice = { .token = top.token, .margin = top.margin, .n_ties = top.n_ties };
     bool is_plain =
-        dc_sampler_is_plain(&s->generate) && !e->faults && !dc_pass_wants_scores(&e->pass);
+        dc_sampler_is_plain(&s->generate) && dc_sampler_is_plain(&penalised_as->generate);
     if (s->logits_digest || s->forced.n || !is_plain)
         dc_pass_read_logits(e->logits, &e->pass, output);
-    if (s->logits_digest) dc_digest_add(s->logits_digest, e->logits, vocab * sizeof(float));
-    if (!is_plain) choice = sample(e, s, e->faults ? dc_faults_penalised_as(e->faults, s) : s);
+    if (s->logits_digest) dc_digest_add(s->logits_digest, e->logits, e->pass.vocab * sizeof(float));
+    if (!is_plain) choice = sample(e, s, penalised_as);
     int next = s->forced.n ? s->forced.at[s->choices.n] : choice.token;
     choice.logprob =
         (next == top.token ? 0.0f : e->logits[next] - e->logits[top.token]) - top.log_sum;
-    dc_pass_record_choice(&e->pass, output, is_plain ? NULL : e->scores, choice.token);
-    if (e->auditor) dc_auditor_judge_choice(e->auditor, output, e->scores, choice.token);
+    dc_record_host_row(&e->pass, e->scores_tap, output, is_plain ? NULL : e->scores);
     return choice;
+}
+
+/* What a sequence holds for the row at `position`; -1 where it holds nothing. */
+static float outcome_of(const dc_sequence *s, int position, dc_op op)
+{
+    int index = position + 1 - s->n_prompt;
+    if (op == DC_OP_STOP) return (float)(index + 1 < s->choices.n ? DC_UNFINISHED : s->finish);
+    if (op == DC_OP_APPEND)
+        return position + 1 < s->tokens.n ? (float)s->tokens.at[position + 1] : -1;
+    if (index >= s->choices.n) return -1;
+    const dc_choice *choice = &s->choices.at[index];
+    return op == DC_OP_SAMPLE ? (float)choice->token : dc_round(choice->logprob, DC_FP32);
+}
+
+/* The taps after `scores` are read from the sequences when nothing is left to do, so that they show
+ * whatever happened to a token after it was chosen. */
+static void record_outcomes(dc_engine *e)
+{
+    const dc_graph *graph = e->pass.graph;
+    const dc_slice *slice = e->scheduler.step.at;
+    for (int output = 0, first_row = 0; output < e->batch.outputs.n; output++) {
+        int row = e->batch.outputs.at[output];
+        while (row >= first_row + slice->n_rows)
+            first_row += slice++->n_rows;
+        for (int tap = e->scores_tap + 1; tap < graph->taps.n; tap++) {
+            float value =
+                outcome_of(slice->sequence, slice->first + row - first_row, graph->taps.at[tap].op);
+            dc_record_host_row(&e->pass, tap, output, &value);
+        }
+    }
 }
 
 dc_status dc_engine_step(dc_engine *e, dc_error *err)
@@ -182,9 +209,10 @@ dc_status dc_engine_step(dc_engine *e, dc_error *err)
         dc_slice slice = scheduler->step.at[i];
         while (dc_sequence_frontier(slice.sequence) < slice.first + slice.n_rows)
             dc_sequence_append(slice.sequence, choose(e, slice.sequence, output++),
-                               &e->pass.model->config.eos, e->tokenizer);
+                               &e->model->config.eos, e->tokenizer);
     }
     dc_scheduler_advance(scheduler);
+    record_outcomes(e);
     return e->pass.comm->calls->wait(e->pass.comm, err);
 }
 

@@ -3,10 +3,11 @@
 #ifndef DC_ENGINE_H
 #define DC_ENGINE_H
 
-#include "engine/audit/auditor.h"
+#include "engine/debug/auditor.h"
+#include "engine/exec/tuning.h"
+#include "engine/model/model.h"
 #include "engine/placement.h"
 #include "engine/serve/scheduler.h"
-#include "engine/tuning.h"
 
 typedef struct {
     dc_engine_settings settings;

@@ -3,7 +3,7 @@
 #ifndef DC_ENGINE_SETTINGS_H
 #define DC_ENGINE_SETTINGS_H
 
-#include "engine/faults/names.h"
+#include "engine/debug/faults/names.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/mpi/world.h"
 
@@ -34,6 +34,14 @@ static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)
 {
     return (dc_numerics){ settings->tuned ? ~settings->pin : 0, (dc_dtype)settings->dtype,
                           (dc_tensor_cores)settings->tensor_cores };
+}
+
+/* The kernels round a matmul's result to the type of its weights, and attention's to that of the
+ * cache, so one setting gives all three. */
+static inline dc_types dc_engine_types(const dc_engine_settings *settings)
+{
+    dc_dtype dtype = (dc_dtype)settings->dtype;
+    return (dc_types){ .weights = dtype, .activations = dtype, .cache = dtype };
 }
 
 #endif

@@ -1,5 +1,7 @@
 #include "kernels/oracle.h"
 
+#include "kernels/formats.h"
+
 /* One fp32 rounding changes a normal number by at most U times its size. */
 static const double U = 0x1p-24;
 
@@ -9,14 +11,8 @@ static const double EXP_FLOOR = 0x1p-125;
 /* What `x` becomes when it is rounded to `dtype` once more. */
 static dc_exact rounded(dc_exact x, dc_dtype dtype)
 {
-    static const double relative[] = {
-        [DC_FP32] = 0x1p-24, [DC_FP16] = 0x1p-11, [DC_BF16] = 0x1p-8
-    };
-    static const double subnormal[] = {
-        [DC_FP32] = 0x1p-150, [DC_FP16] = 0x1p-25, [DC_BF16] = 0x1p-134
-    };
-    double error = (fabs(x.value) + x.bound) * relative[dtype];
-    x.bound += DC_MAX(subnormal[dtype], error);
+    double error = (fabs(x.value) + x.bound) * dc_formats[dtype].unit;
+    x.bound += DC_MAX(dc_formats[dtype].floor, error);
     return x;
 }
 

@@ -4,7 +4,8 @@
 
 const char *const dc_op_names[] = { "matmul", "attention", "norm",     "allreduce",  "moe",
                                     "embed",  "rope",      "kv_write", "activation", "add",
-                                    "router", "scores",    "sample",   NULL };
+                                    "router", "scores",    "sample",   "logprob",    "append",
+                                    "stop",   "opaque",    NULL };
 const char *const dc_pinnable_names[] = { "matmul", "attention", "norm", "allreduce", "moe", NULL };
 
 enum { INVARIANT_SEGMENT = 256 };

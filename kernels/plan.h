@@ -22,6 +22,10 @@ typedef enum {
     DC_OP_ROUTER,
     DC_OP_SCORES,
     DC_OP_SAMPLE,
+    DC_OP_LOGPROB,
+    DC_OP_APPEND,
+    DC_OP_STOP,
+    DC_OP_OPAQUE, /* of another engine, and not one that we can recompute */
     DC_N_OPS,
 } dc_op;
 

@@ -1,19 +1,6 @@
 #include "kernels/weights.h"
 
 #include <string.h>
-#include <strings.h>
-
-const char *const dc_dtype_names[] = { "fp32", "fp16", "bf16", NULL };
-
-int dc_dtype_by_name(const char *name)
-{
-    static const char *const names[] = { "fp32", "fp16", "bf16", "float32", "float16", "bfloat16",
-                                         "f32",  "f16",  "bf16", "float",   "half",    NULL };
-    if (strncmp(name, "torch.", strlen("torch.")) == 0) name += strlen("torch.");
-    for (int i = 0; names[i]; i++)
-        if (strcasecmp(name, names[i]) == 0) return i % 3;
-    return -1;
-}
 
 dc_weights dc_weights_join(const dc_weights *parts, int n_parts, int part_width)
 {
@@ -64,4 +51,15 @@ void dc_weights_column(void *out, dc_dtype dtype, const dc_weights *weights, int
         convert(out, dtype, in, DC_BF16, stride, weights->k);
     else
         convert(out, dtype, in, DC_FP16, stride, weights->k);
+}
+
+float dc_weights_element(const dc_weights *vector, int i)
+{
+    if (vector->parts) {
+        int at = vector->first + i;
+        i = at % vector->part_width;
+        vector = &vector->parts[at / vector->part_width];
+    }
+    const dc_number_format *format = &dc_formats[vector->dtype];
+    return format->decode((const char *)vector->bytes + i * vector->n_stride * format->size);
 }

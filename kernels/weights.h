@@ -3,9 +3,7 @@
 #ifndef DC_WEIGHTS_H
 #define DC_WEIGHTS_H
 
-#include "kernels/dtype.h"
-
-int dc_dtype_by_name(const char *name); /* also as PyTorch and others spell it; or -1 */
+#include "kernels/formats.h"
 
 typedef struct dc_weights {
     const void *bytes; /* borrowed; need not be aligned */
@@ -26,5 +24,8 @@ dc_weights dc_weights_slice(dc_weights whole, int first_n, int n, int first_k, i
 
 /* Writes the k elements of one column to `out`, converted to `dtype`. */
 void dc_weights_column(void *out, dc_dtype dtype, const dc_weights *weights, int column);
+
+/* Element `i` of a vector, which has k = 1. */
+float dc_weights_element(const dc_weights *vector, int i);
 
 #endif

@@ -17,14 +17,14 @@ static bool wants_all(void *context, int tap)
 static void keep_rows(void *context, int tap, const float *rows, int first, int n_rows)
 {
     capture *c = context;
-    const dc_tap *t = &c->model->taps.at[tap];
+    const dc_tap *t = &c->model->graph.taps.at[tap];
     dc_step step = dc_engine_last_step(c->engine);
     if (step.slices[0].sequence->tag != 0) return; /* it arrives first, so it leads every step */
-    bool is_output = dc_tap_is_output(t->kind);
+    bool is_output = dc_tap_is_output(t);
     for (int i = 0; i < n_rows; i++) {
         int row = is_output ? step.batch->outputs.at[first + i] : i;
         if (row >= step.slices[0].n_rows) return;
-        c->rows[step.batch->positions.at[row] * c->model->taps.n + tap] =
+        c->rows[step.batch->positions.at[row] * c->model->graph.taps.n + tap] =
             dc_memdup(rows + (size_t)i * t->width, t->width, sizeof(float));
     }
 }
@@ -45,7 +45,7 @@ capture *run_workload(const dc_model *model, const workload *w)
 {
     capture *c = dc_alloc(1, sizeof *c);
     *c = (capture){ model, .n_positions = w->lengths[0] + w->max_tokens };
-    c->rows = dc_alloc((size_t)c->n_positions * model->taps.n, sizeof *c->rows);
+    c->rows = dc_alloc((size_t)c->n_positions * model->graph.taps.n, sizeof *c->rows);
     dc_engine_options options = { w->settings, .n_pages = 512, .n_positions = 1024,
                                   .unrecorded = w->unrecorded };
     if (w->keeps_rows) options.observer = (dc_observer){ wants_all, keep_rows, c };
@@ -56,7 +56,7 @@ capture *run_workload(const dc_model *model, const workload *w)
         dc_engine_submit(c->engine, sequences[i]);
     }
     FILE *file = tmpfile();
-    dc_recorder recorder = { file, &model->taps, w->settings.tp, w->settings.prefix_cache };
+    dc_recorder recorder = { file, &model->graph, w->settings.tp, w->settings.prefix_cache };
     while (dc_engine_n_unfinished(c->engine)) {
         OK(dc_engine_step(c->engine, &err));
         dc_step step = dc_engine_last_step(c->engine);
@@ -64,7 +64,7 @@ capture *run_workload(const dc_model *model, const workload *w)
         if (!w->unrecorded) OK(dc_recorder_add(&recorder, &step, &err));
     }
     fflush(file);
-    OK(dc_recording_open(&c->recording, fileno(file), &model->taps, &err));
+    OK(dc_recording_open(&c->recording, fileno(file), &model->graph, &err));
     fclose(file);
 
     c->logits = dc_digest_finish(sequences[0]->logits_digest);
@@ -80,12 +80,12 @@ capture *run_workload(const dc_model *model, const workload *w)
 
 const float *captured_row(const capture *c, int position, int tap)
 {
-    return c->rows[position * c->model->taps.n + tap];
+    return c->rows[position * c->model->graph.taps.n + tap];
 }
 
 void free_capture(capture *c)
 {
-    for (int i = 0; i < c->n_positions * c->model->taps.n; i++)
+    for (int i = 0; i < c->n_positions * c->model->graph.taps.n; i++)
         free(c->rows[i]);
     dc_recording_free(c->recording);
     free(c->rows);

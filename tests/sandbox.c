@@ -1,6 +1,6 @@
 #include "tests/sandbox.h"
 
-#include "engine/checkpoint/checkpoint.h"
+#include "engine/load/checkpoint.h"
 
 #include "tests/platform.h"
 

@@ -15,6 +15,8 @@
     X(tensor_cores)   \
     X(text)           \
     X(checkpoint)     \
+    X(layers)         \
+    X(graph)          \
     X(engine)         \
     X(divergence)     \
     X(verdict)        \

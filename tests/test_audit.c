@@ -1,8 +1,8 @@
 /* The audit: correct arithmetic stays within its bounds, and each planted fault does not. */
+#include "audit/choice.h"
+#include "audit/stats.h"
 #include "base/random.h"
-#include "engine/audit/choice.h"
-#include "engine/audit/ledger.h"
-#include "engine/faults/names.h"
+#include "engine/debug/faults/names.h"
 #include "engine/serve/sampler.h"
 #include "tests/sandbox.h"
 
@@ -91,17 +91,19 @@ START_TEST(a_draw_has_one_right_token)
     enum { VOCAB = 50 };
     dc_random random = { _i };
     int n_open = 0;
-    dc_sequence s = {
-        .generate = { .temperature = 1, .top_k = _i % 2 * 7, .top_p = _i > 1 ? 0.8 : 0, .seed = _i }
+    dc_generate generate = {
+        .temperature = 1, .top_k = _i % 2 * 7, .top_p = _i > 1 ? 0.8 : 0, .seed = _i
     };
-    for (s.n_prompt = 1; s.n_prompt < 500; s.n_prompt++) {
+    dc_request_facts request = { .generate = &generate };
+    for (int position = 1; position < 500; position++) {
         float scores[VOCAB];
         for (int id = 0; id < VOCAB; id++)
             scores[id] = (float)dc_random_int(&random, -20, 20) / 8;
-        int token = dc_sampler_choose(scores, VOCAB, &s.generate, s.n_prompt).token;
-        ck_assert_int_eq(dc_recompute_token(scores, VOCAB, &s, token), token);
+        int token = dc_sampler_choose(scores, VOCAB, &generate, position).token;
+        dc_operands row = { &request, position - 1, { scores } };
+        ck_assert_int_eq(dc_recompute_token(&row, VOCAB, (float)token), token);
         for (int other = 0; other < VOCAB; other++)
-            n_open += other != token && dc_recompute_token(scores, VOCAB, &s, other) == other;
+            n_open += other != token && dc_recompute_token(&row, VOCAB, (float)other) == other;
     }
     ck_assert_int_le(n_open, 2); /* a draw within 1e-5 of a boundary admits both neighbours */
 }
@@ -122,11 +124,11 @@ END_TEST
 
 START_TEST(what_is_not_finite_is_outside_every_bound)
 {
-    dc_ledger ledger = { 0 };
+    dc_audit_stats ledger = { 0 };
     dc_exact wide = { .value = 1, .bound = 1e30 };
-    ck_assert(dc_ledger_admits(&ledger, DC_OP_MATMUL, wide, 2));
-    ck_assert(!dc_ledger_admits(&ledger, DC_OP_MATMUL, wide, NAN));
-    ck_assert(!dc_ledger_admits(&ledger, DC_OP_MATMUL, wide, INFINITY));
+    ck_assert(dc_audit_admits(&ledger, DC_OP_MATMUL, wide, 2));
+    ck_assert(!dc_audit_admits(&ledger, DC_OP_MATMUL, wide, NAN));
+    ck_assert(!dc_audit_admits(&ledger, DC_OP_MATMUL, wide, INFINITY));
 }
 END_TEST
 

@@ -6,14 +6,14 @@
 static bool rows_differ(const capture *a, const capture *b, int position, int tap)
 {
     const float *x = captured_row(a, position, tap), *y = captured_row(b, position, tap);
-    for (int i = 0; x && y && i < a->model->taps.at[tap].width; i++)
+    for (int i = 0; x && y && i < a->model->graph.taps.at[tap].width; i++)
         if (dc_bits(x[i]) != dc_bits(y[i])) return true;
     return false;
 }
 
 static dc_site by_brute_force(const capture *a, const capture *b)
 {
-    for (int tap = 0; tap < a->model->taps.n; tap++)
+    for (int tap = 0; tap < a->model->graph.taps.n; tap++)
         for (int p = 0; p < a->tokens.n - 1 && a->tokens.at[p] == b->tokens.at[p]; p++)
             if (rows_differ(a, b, p, tap)) return (dc_site){ tap, p };
     return (dc_site){ -1, 0 };
@@ -22,16 +22,17 @@ static dc_site by_brute_force(const capture *a, const capture *b)
 /* The layer's output, which is computed from the differing row, is equal again. */
 static bool heals(const capture *a, const capture *b, dc_site site)
 {
-    int layer = a->model->taps.at[site.tap].layer;
-    return layer >= 0 && !rows_differ(a, b, site.position,
-                                      dc_model_tap(a->model, FORMAT("layers.%d.out", layer)));
+    int layer = a->model->graph.taps.at[site.tap].layer;
+    return layer >= 0 &&
+           !rows_differ(a, b, site.position,
+                        dc_graph_find(&a->model->graph, FORMAT("layers.%d.out", layer)));
 }
 
 /* An earlier position differs too, but only at a later tap. */
 static bool is_preceded(const capture *a, const capture *b, dc_site site)
 {
     for (int p = 0; p < site.position; p++)
-        for (int tap = site.tap; tap < a->model->taps.n; tap++)
+        for (int tap = site.tap; tap < a->model->graph.taps.n; tap++)
             if (rows_differ(a, b, p, tap)) return true;
     return false;
 }

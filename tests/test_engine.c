@@ -16,7 +16,7 @@ static void expect_same_bits(const capture *baseline, const workload *w, const c
     dc_track a = { baseline->recording, 0 }, b = { c->recording, 0 };
     dc_site site = dc_first_difference(a, b);
     ck_assert_msg(site.tap < 0, "%s: %s differs at position %d", what,
-                  c->model->taps.at[site.tap].name, site.position);
+                  c->model->graph.taps.at[site.tap].name, site.position);
     ck_assert_int_eq(dc_shared_positions(a, b), w->lengths[0] + w->max_tokens - 1);
     ck_assert_str_eq(c->logits.hex, baseline->logits.hex);
     ck_assert_int_eq(c->max_batch, w->settings.batch);
@@ -110,7 +110,7 @@ START_TEST(each_tuned_op_diverges_in_fp32_where_its_plans_first_differ)
     capture *second = run_workload(model, &w);
     dc_track a = { first->recording, 0 }, b = { second->recording, 0 };
     dc_site site = dc_first_difference(a, b);
-    ck_assert_int_eq(site.tap, dc_model_tap(model, tunings[_i].tensor));
+    ck_assert_int_eq(site.tap, dc_graph_find(&model->graph, tunings[_i].tensor));
     ck_assert_int_eq(dc_first_plan_difference(a, b).tap, site.tap);
     ck_assert(dc_compare_plans(a, b, site).differ);
     free_capture(first);
@@ -128,16 +128,17 @@ START_TEST(the_shards_fingerprints_add_up_to_that_of_the_row)
     capture *c = run_workload(model, &w);
     int n_rows = 0;
     for (int position = 0; position < 6; position++) {
-        for (int tap = 0; tap < model->taps.n; tap++) {
+        for (int tap = 0; tap < model->graph.taps.n; tap++) {
             const float *row = captured_row(c, position, tap);
             dc_cell cell = dc_track_cell((dc_track){ c->recording, 0 }, (dc_site){ tap, position });
             ck_assert_int_eq(cell.recorded, row != NULL);
             if (row)
-                ck_assert_uint_eq(cell.fingerprint, dc_fingerprint(row, model->taps.at[tap].width));
+                ck_assert_uint_eq(cell.fingerprint,
+                                  dc_fingerprint(row, model->graph.taps.at[tap].width));
             n_rows += row != NULL;
         }
     }
-    ck_assert_int_eq(n_rows, 6 * model->taps.n - 4 * 3); /* four positions predict no token */
+    ck_assert_int_eq(n_rows, 6 * model->graph.taps.n - 4 * 6); /* four positions predict no token */
     free_capture(c);
     dc_model_free(model);
 }

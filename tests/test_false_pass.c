@@ -1,5 +1,5 @@
 /* Outputs that differ, or show nothing, in ways that could pass for "identical". */
-#include "engine/checkpoint/safetensors.h"
+#include "base/safetensors.h"
 #include "harness/check/outputs.h"
 #include "tests/sandbox.h"
 

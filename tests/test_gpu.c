@@ -267,7 +267,7 @@ START_TEST(a_step_waits_a_few_times_however_many_ops_it_has)
         used[i] = (struct counts){ count_calls().launches - before.launches,
                                    count_calls().waits - before.waits };
     }
-    ck_assert_int_gt((used[1].launches - used[0].launches) / 10, 2L * model->taps.n);
+    ck_assert_int_gt((used[1].launches - used[0].launches) / 10, 2L * model->graph.taps.n);
     ck_assert_int_le((used[1].waits - used[0].waits) / 10, 6);
     dc_model_free(model);
 }

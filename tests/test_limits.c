@@ -1,5 +1,5 @@
 /* Files that ask for too much are refused, in little memory and with little work. */
-#include "engine/checkpoint/safetensors.h"
+#include "base/safetensors.h"
 #include "tests/sandbox.h"
 
 #include <unistd.h>

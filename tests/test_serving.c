@@ -1,6 +1,6 @@
 /* Caches, traffic, history and schedules: harmless under invariant numerics, and located under
  * tuned. */
-#include "engine/checkpoint/checkpoint.h"
+#include "engine/load/checkpoint.h"
 #include "engine/serve/kv_pool.h"
 #include "tests/capture.h"
 
@@ -186,8 +186,8 @@ START_TEST(ranks_that_disagree_on_a_replicated_tensor_are_seen)
     OK(dc_engine_step(engine, &err));
     dc_step step = dc_engine_last_step(engine);
     ck_assert_int_eq(step.n_anomalies, 1);
-    dc_anomaly want = { DC_RANKS_DISAGREE, dc_model_tap(model, "layers.0.attn_residual"), .rank = 2,
-                        .row = 1 };
+    dc_anomaly want = { DC_RANKS_DISAGREE, dc_graph_find(&model->graph, "layers.0.attn_residual"),
+                        .rank = 2, .row = 1 };
     ck_assert(memcmp(step.anomalies, &want, sizeof want) == 0);
     dc_engine_free(engine);
     dc_sequence_free(s);

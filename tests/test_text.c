@@ -1,5 +1,5 @@
 /* Text on its way in and out: tokenizing, escaping and templates. */
-#include "engine/tokenizer/tokenizer.h"
+#include "engine/load/tokenizer/tokenizer.h"
 #include "harness/report/template.h"
 #include "tests/sandbox.h"
 

@@ -21,15 +21,4 @@ fi
 "$venv/bin/ruff" check --quiet
 "$venv/bin/ruff" format --quiet --diff
 "$venv/bin/mypy" tools engine probes
-
-# Includes point one way: harness, engine, kernels, base.
-forbid() { # FOLDER, then the folders that it may not include from
-    if git grep --untracked -nE "#include \"($2)/" -- "$1"; then
-        echo "$1/ may not include from $2" >&2
-        exit 1
-    fi
-}
-forbid base 'kernels|engine|harness|tools|tests'
-forbid kernels 'engine|harness|tools|tests'
-forbid engine 'harness|tools|tests'
-forbid harness 'tools|tests'
+tools/check-layers.sh

@@ -160,12 +160,13 @@ static void read_eos(dc_config *c, dc_keys *keys, const json_t *generation)
 
 static void read_dtype(dc_config *c, dc_keys *keys, const dc_checkpoint *checkpoint)
 {
-    static const char *const in_config[] = { "float32", "float16", "bfloat16", NULL };
-    static const char *const in_files[] = { "F32", "F16", "BF16", NULL };
+    const char *in_config[DC_N_DTYPES + 1] = { NULL };
+    for (int i = 0; i < DC_N_DTYPES; i++)
+        in_config[i] = dc_formats[i].torch_name;
     const dc_stored_tensor *largest = checkpoint->tensors.at;
     for (int i = 0; i < checkpoint->tensors.n; i++)
         if (checkpoint->tensors.at[i].size > largest->size) largest = &checkpoint->tensors.at[i];
-    int stored = dc_name_index(in_files, largest->type);
+    int stored = dc_dtype_by_stored_name(largest->type);
     c->dtype = dc_keys_choice(keys, "dtype torch_dtype", in_config, DC_MAX(stored, 0));
 }
 

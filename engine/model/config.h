@@ -2,17 +2,16 @@
 #ifndef DC_CONFIG_H
 #define DC_CONFIG_H
 
-#include "engine/checkpoint/checkpoint.h"
+#include "engine/load/checkpoint.h"
 #include "engine/model/family.h"
-#include "engine/model/rope.h"
-#include "kernels/arith.h"
+#include "graph/graph.h"
 
 typedef struct {
     int window; /* or 0 */
     bool is_sparse;
 } dc_layer;
 
-struct dc_config {
+typedef struct {
     const dc_family *family;
     dc_dtype dtype; /* the checkpoint's own */
     int vocab, context, n_layers, hidden, mlp_width;
@@ -26,7 +25,7 @@ struct dc_config {
     bool among_chosen;
     dc_layer *layers; /* the caller frees this and eos.at */
     dc_ints eos;
-};
+} dc_config;
 
 /* An option that would change the arithmetic, and that we lack, is an error. Keys that mean nothing
  * to transformers' own model either are listed in a note. */

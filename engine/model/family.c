@@ -1,53 +1,56 @@
 #include "engine/model/family.h"
 
-#include "base/status.h"
+#include "base/text.h"
 
 /* clang-format off */
 #define JSON(...) #__VA_ARGS__
 
-static const char *const gpt2_names[DC_N_TAP_KINDS] = {
-    [DC_TAP_EMBED]      = "wte",
-    [DC_TAP_ATTN_NORM]  = "h.%d.ln_1",
-    [DC_TAP_Q]          = "h.%d.attn.c_attn",
-    [DC_TAP_K]          = "h.%d.attn.c_attn",
-    [DC_TAP_V]          = "h.%d.attn.c_attn",
-    [DC_TAP_ATTN_OUT]   = "h.%d.attn.c_proj",
-    [DC_TAP_MLP_NORM]   = "h.%d.ln_2",
-    [DC_TAP_UP]         = "h.%d.mlp.c_fc",
-    [DC_TAP_MLP_OUT]    = "h.%d.mlp.c_proj",
-    [DC_TAP_FINAL_NORM] = "ln_f",
-    [DC_TAP_LOGITS]     = "lm_head",
+static const dc_module gpt2_modules[] = {
+    { "embed",      "wte" },
+    { "attn_norm",  "h.%d.ln_1" },
+    { "q",          "h.%d.attn.c_attn" },
+    { "k",          "h.%d.attn.c_attn" },
+    { "v",          "h.%d.attn.c_attn" },
+    { "attn_out",   "h.%d.attn.c_proj" },
+    { "mlp_norm",   "h.%d.ln_2" },
+    { "up",         "h.%d.mlp.c_fc" },
+    { "mlp_out",    "h.%d.mlp.c_proj" },
+    { "final_norm", "ln_f" },
+    { "logits",     "lm_head" },
+    { NULL },
 };
 
-static const char *const llama_names[DC_N_TAP_KINDS] = {
-    [DC_TAP_EMBED]      = "embed_tokens",
-    [DC_TAP_ATTN_NORM]  = "layers.%d.input_layernorm",
-    [DC_TAP_Q]          = "layers.%d.self_attn.q_proj",
-    [DC_TAP_K]          = "layers.%d.self_attn.k_proj",
-    [DC_TAP_V]          = "layers.%d.self_attn.v_proj",
-    [DC_TAP_Q_NORM]     = "layers.%d.self_attn.q_norm",
-    [DC_TAP_K_NORM]     = "layers.%d.self_attn.k_norm",
-    [DC_TAP_ATTN_OUT]   = "layers.%d.self_attn.o_proj",
-    [DC_TAP_MLP_NORM]   = "layers.%d.post_attention_layernorm",
-    [DC_TAP_GATE]       = "layers.%d.mlp.gate_proj",
-    [DC_TAP_UP]         = "layers.%d.mlp.up_proj",
-    [DC_TAP_MLP_OUT]    = "layers.%d.mlp.down_proj",
-    [DC_TAP_FINAL_NORM] = "norm",
-    [DC_TAP_LOGITS]     = "lm_head",
+static const dc_module llama_modules[] = {
+    { "embed",      "embed_tokens" },
+    { "attn_norm",  "layers.%d.input_layernorm" },
+    { "q",          "layers.%d.self_attn.q_proj" },
+    { "k",          "layers.%d.self_attn.k_proj" },
+    { "v",          "layers.%d.self_attn.v_proj" },
+    { "q_norm",     "layers.%d.self_attn.q_norm" },
+    { "k_norm",     "layers.%d.self_attn.k_norm" },
+    { "attn_out",   "layers.%d.self_attn.o_proj" },
+    { "mlp_norm",   "layers.%d.post_attention_layernorm" },
+    { "gate",       "layers.%d.mlp.gate_proj" },
+    { "up",         "layers.%d.mlp.up_proj" },
+    { "mlp_out",    "layers.%d.mlp.down_proj" },
+    { "final_norm", "norm" },
+    { "logits",     "lm_head" },
+    { NULL },
 };
 
-static const char *const neox_names[DC_N_TAP_KINDS] = {
-    [DC_TAP_EMBED]      = "embed_in",
-    [DC_TAP_ATTN_NORM]  = "layers.%d.input_layernorm",
-    [DC_TAP_Q]          = "layers.%d.attention.query_key_value",
-    [DC_TAP_K]          = "layers.%d.attention.query_key_value",
-    [DC_TAP_V]          = "layers.%d.attention.query_key_value",
-    [DC_TAP_ATTN_OUT]   = "layers.%d.attention.dense",
-    [DC_TAP_MLP_NORM]   = "layers.%d.post_attention_layernorm",
-    [DC_TAP_UP]         = "layers.%d.mlp.dense_h_to_4h",
-    [DC_TAP_MLP_OUT]    = "layers.%d.mlp.dense_4h_to_h",
-    [DC_TAP_FINAL_NORM] = "final_layer_norm",
-    [DC_TAP_LOGITS]     = "embed_out",
+static const dc_module neox_modules[] = {
+    { "embed",      "embed_in" },
+    { "attn_norm",  "layers.%d.input_layernorm" },
+    { "q",          "layers.%d.attention.query_key_value" },
+    { "k",          "layers.%d.attention.query_key_value" },
+    { "v",          "layers.%d.attention.query_key_value" },
+    { "attn_out",   "layers.%d.attention.dense" },
+    { "mlp_norm",   "layers.%d.post_attention_layernorm" },
+    { "up",         "layers.%d.mlp.dense_h_to_4h" },
+    { "mlp_out",    "layers.%d.mlp.dense_4h_to_h" },
+    { "final_norm", "final_layer_norm" },
+    { "logits",     "embed_out" },
+    { NULL },
 };
 
 static const dc_expert_names mixtral_experts = {
@@ -63,8 +66,9 @@ const dc_family dc_families[] = {
         JSON({"vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
               "n_inner": null, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5,
               "tie_word_embeddings": true, "eos_token_id": 50256}),
-        "transformer.", gpt2_names, .position_table = "wpe", .qkv = DC_QKV_STACKED,
-        .transposed = true, .layer_norm = true, .qkv_bias = true, .out_bias = true, .mlp_bias = true,
+        dc_build_decoder, "transformer.", gpt2_modules, .position_table = "wpe",
+        .qkv = DC_QKV_STACKED, .transposed = true, .layer_norm = true,
+        .qkv_bias = true, .out_bias = true, .mlp_bias = true,
     },
     {
         "llama", "LlamaForCausalLM",
@@ -73,7 +77,7 @@ const dc_family dc_families[] = {
               "num_key_value_heads": null, "head_dim": null, "hidden_act": "silu",
               "rms_norm_eps": 1e-6, "rope_theta": 10000, "attention_bias": false, "mlp_bias": false,
               "tie_word_embeddings": false, "eos_token_id": 2}),
-        "model.", llama_names,
+        dc_build_decoder, "model.", llama_modules,
     },
     {
         "mistral", "MistralForCausalLM",
@@ -82,7 +86,7 @@ const dc_family dc_families[] = {
               "num_key_value_heads": 8, "head_dim": null, "hidden_act": "silu", "rms_norm_eps": 1e-6,
               "rope_theta": 10000, "sliding_window": 4096, "tie_word_embeddings": false,
               "eos_token_id": 2}),
-        "model.", llama_names,
+        dc_build_decoder, "model.", llama_modules,
     },
     {
         "qwen2", "Qwen2ForCausalLM",
@@ -92,7 +96,7 @@ const dc_family dc_families[] = {
               "rms_norm_eps": 1e-6, "rope_theta": 10000, "use_sliding_window": false,
               "sliding_window": 4096, "max_window_layers": 28, "layer_types": null,
               "tie_word_embeddings": false, "eos_token_id": null}),
-        "model.", llama_names, .windows = DC_WINDOW_LATE, .qkv_bias = true,
+        dc_build_decoder, "model.", llama_modules, .windows = DC_WINDOW_LATE, .qkv_bias = true,
     },
     {
         "qwen3", "Qwen3ForCausalLM",
@@ -102,7 +106,7 @@ const dc_family dc_families[] = {
               "rope_theta": 10000, "attention_bias": false, "use_sliding_window": false,
               "sliding_window": 4096, "max_window_layers": 28, "layer_types": null,
               "tie_word_embeddings": false, "eos_token_id": null}),
-        "model.", llama_names, .windows = DC_WINDOW_LATE, .qk_norm = true,
+        dc_build_decoder, "model.", llama_modules, .windows = DC_WINDOW_LATE, .qk_norm = true,
     },
     {
         "mixtral", "MixtralForCausalLM",
@@ -111,7 +115,7 @@ const dc_family dc_families[] = {
               "num_key_value_heads": 8, "head_dim": null, "hidden_act": "silu", "rms_norm_eps": 1e-5,
               "rope_theta": 1000000, "sliding_window": null, "num_local_experts": 8,
               "num_experts_per_tok": 2, "tie_word_embeddings": false, "eos_token_id": 2}),
-        "model.", llama_names, .experts = &mixtral_experts,
+        dc_build_decoder, "model.", llama_modules, .experts = &mixtral_experts,
     },
     {
         "qwen2_moe", "Qwen2MoeForCausalLM",
@@ -124,7 +128,8 @@ const dc_family dc_families[] = {
               "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632,
               "norm_topk_prob": false, "decoder_sparse_step": 1, "mlp_only_layers": null,
               "tie_word_embeddings": false, "eos_token_id": null}),
-        "model.", llama_names, .experts = &qwen_experts, .windows = DC_WINDOW_EARLY_EVEN,
+        dc_build_decoder, "model.", llama_modules, .experts = &qwen_experts,
+        .windows = DC_WINDOW_EARLY_EVEN,
     },
     {
         "gpt_neox", "GPTNeoXForCausalLM",
@@ -134,9 +139,17 @@ const dc_family dc_families[] = {
               "rope_theta": 10000, "rotary_pct": 0.25, "partial_rotary_factor": 0.25,
               "attention_bias": true, "use_parallel_residual": true, "tie_word_embeddings": false,
               "eos_token_id": 2}),
-        "gpt_neox.", neox_names, .qkv = DC_QKV_BY_HEAD, .layer_norm = true, .mlp_bias = true,
+        dc_build_decoder, "gpt_neox.", neox_modules, .qkv = DC_QKV_BY_HEAD,
+        .layer_norm = true, .mlp_bias = true,
     },
 };
 /* clang-format on */
 
 const int dc_n_families = DC_COUNT(dc_families);
+
+const char *dc_module_of(const dc_module *modules, const char *tap)
+{
+    while (modules->tap && !dc_streq(modules->tap, tap))
+        modules++;
+    return modules->module;
+}

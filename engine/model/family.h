@@ -2,7 +2,20 @@
 #ifndef DC_FAMILY_H
 #define DC_FAMILY_H
 
-#include "engine/model/taps.h"
+#include <stdbool.h>
+
+typedef struct dc_builder dc_builder;
+
+/* The module that holds the weight and bias of the taps of one name; %d is the layer. A list of
+ * these ends with a NULL. */
+typedef struct {
+    const char *tap, *module;
+} dc_module;
+
+const char *dc_module_of(const dc_module *modules, const char *tap); /* or NULL */
+
+/* The builders. Each makes a family's whole graph, in the words of builder.h. */
+void dc_build_decoder(dc_builder *b);
 
 typedef enum {
     DC_QKV_APART,
@@ -28,10 +41,10 @@ typedef struct {
     /* A JSON object: each key of config.json that the family has, with transformers' default. */
     const char *defaults;
 
-    /* The module that holds the weight and bias behind each tap; %d is the layer. A checkpoint may
-     * leave out `prefix`, and the head never has it. */
-    const char *prefix;
-    const char *const *names;   /* by dc_tap_kind */
+    void (*build)(dc_builder *b);
+
+    const char *prefix; /* of modules; a checkpoint may leave it out, and the head never has it */
+    const dc_module *modules;
     const char *position_table; /* learned positions, in place of RoPE */
 
     const dc_expert_names *experts; /* or NULL */
@@ -41,6 +54,7 @@ typedef struct {
     bool transposed; /* linear layers are stored [in, out] */
     bool layer_norm; /* not RMS norm */
     bool qk_norm;
+    bool post_norms; /* a block's result is normalised before it joins the stream */
     bool qkv_bias, out_bias, mlp_bias; /* unless config.json has a key for it */
 } dc_family;
 

@@ -4,27 +4,10 @@
 #define DC_SEQUENCE_H
 
 #include "base/digest.h"
-#include "engine/tokenizer/tokenizer.h"
+#include "engine/load/tokenizer/tokenizer.h"
+#include "graph/generate.h"
 
 #include <stdint.h>
-
-enum { DC_MAX_STOP_BYTES = 256, DC_MAX_STOP_IDS = 16 };
-
-typedef struct {
-    int n, at[DC_MAX_STOP_IDS];
-} dc_stop_ids;
-
-/* Zeroed, apart from max_tokens, it is plain greedy decoding. */
-typedef struct {
-    int max_tokens;
-    bool ignore_eos;
-    double temperature; /* negative if it was not given: then 1 with top_k or top_p, and else 0 */
-    int top_k;          /* 0 for none, as are top_p and the penalties */
-    double top_p, presence_penalty, frequency_penalty, repetition_penalty;
-    long long seed;
-    char stop[DC_MAX_STOP_BYTES]; /* strings, one after another; an empty one ends them */
-    dc_stop_ids stop_ids;
-} dc_generate;
 
 typedef struct {
     int token;     /* as the model chose it */
@@ -32,14 +15,6 @@ typedef struct {
     float margin;  /* of the highest score over the next */
     int n_ties;    /* tokens that share the highest score */
 } dc_choice;
-
-typedef enum {
-    DC_UNFINISHED,
-    DC_FINISHED_LENGTH,
-    DC_FINISHED_EOS,
-    DC_FINISHED_STOP,
-    DC_CANCELLED
-} dc_finish;
 
 typedef struct {
     int tag; /* the caller's */

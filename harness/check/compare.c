@@ -40,7 +40,7 @@ static bool prompts_differ(const dc_session *s, dc_output a, dc_output b)
         return dc_first_other_logprob(dc_output_json(s, a), dc_output_json(s, b), "prompt_logprobs",
                                       SIZE_MAX, s->compare.tolerance) >= 0;
     return dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b),
-                        dc_model_tap(s->subject->model, "final_norm"))
+                        dc_graph_find(&s->subject->model->graph, "final_norm"))
         .n_differing;
 }
 
@@ -102,7 +102,7 @@ static bool outputs_differ(const dc_session *s, dc_output a, dc_output b)
     if (m != n && !was_told_to_end_sooner(s, m < n ? a : b, m < n ? b : a)) return true;
     if (s->compare.on == DC_ON_LOGITS && s->subject->model)
         return dc_tally_tap(dc_output_track(s, a), dc_output_track(s, b),
-                            dc_model_tap(s->subject->model, "logits"))
+                            dc_graph_find(&s->subject->model->graph, "logits"))
             .n_differing;
     return s->compare.on <= DC_ON_LOGPROBS &&
            dc_first_other_logprob(x, y, "logprobs", SIZE_MAX, s->compare.tolerance) >= 0;

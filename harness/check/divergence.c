@@ -23,7 +23,7 @@ static bool cells_differ(dc_track a, dc_track b, dc_site site)
 static dc_site first_site(dc_track a, dc_track b, bool (*differ)(dc_track, dc_track, dc_site))
 {
     dc_site first = { -1, 0 };
-    int n_positions = dc_shared_positions(a, b), n_taps = dc_track_taps(a)->n;
+    int n_positions = dc_shared_positions(a, b), n_taps = dc_track_taps(a)->taps.n;
     for (dc_site at = { 0, 0 }; at.position < n_positions; at.position++) {
         int n_versions =
             DC_MAX(dc_track_n_versions(a, at.position), dc_track_n_versions(b, at.position));

@@ -36,7 +36,7 @@ static void locate(json_t *out, const dc_session *s, dc_output first, dc_output 
     char *cause =
         pair.differ ? dc_plan_explain(&x, &y, has_timed_tactics(first) || has_timed_tactics(second))
                     : NULL;
-    dc_finding_place(out, &dc_track_taps(a)->at[site.tap], site.position,
+    dc_finding_place(out, &dc_track_taps(a)->taps.at[site.tap], site.position,
                      dc_op_names[op_of(&x, &y)]);
     dc_json_extend(out,
                    json_pack("{s[oo] sb ss?}", "plans", dc_plan_to_json(&x), dc_plan_to_json(&y),
@@ -50,12 +50,12 @@ static void locate(json_t *out, const dc_session *s, dc_output first, dc_output 
  * it but other settings for the sampler, or inputs that were revised. */
 static const char *classify(const dc_session *s, const dc_contrast *c, const json_t *finding)
 {
-    dc_tap_kind kind = s->subject->model->taps.at[c->site.tap].kind;
-    if (kind > DC_TAP_LOGITS) return dc_settings_differ(s, c->a, c->b) ? "sampling" : "bug";
+    const dc_tap *tap = &s->subject->model->graph.taps.at[c->site.tap];
+    if (tap->roles & DC_ROLE_SAMPLER) return dc_settings_differ(s, c->a, c->b) ? "sampling" : "bug";
     bool is_hidden = dc_json_bool(json_array_get(dc_json_at(finding, "plans"), 0), "hidden");
     /* Ranks that share a KV head compute a copy each, and only one is recorded. Ours are equal by
      * construction; a vendor's need not be. */
-    for (int side = 0; kind == DC_TAP_ATTN && side < 2; side++) {
+    for (int side = 0; tap->op == DC_OP_ATTENTION && side < 2; side++) {
         const json_t *observed = dc_json_at((side ? c->b : c->a).run->json, "observed");
         is_hidden |= dc_streq(dc_json_string(observed, "matmul"), "vendor") &&
                      dc_json_int(observed, "ranks") > 1;
@@ -97,10 +97,10 @@ static json_t *texts(const dc_session *s, const dc_contrast *c)
 /* How many of the shared positions differ at the end of each layer. */
 static json_t *spread(dc_track a, dc_track b)
 {
-    const dc_taps *taps = dc_track_taps(a);
+    const dc_graph *taps = dc_track_taps(a);
     json_t *counts = json_array();
-    for (int tap = 0; tap < taps->n; tap++)
-        if (taps->at[tap].kind == DC_TAP_OUT)
+    for (int tap = 0; tap < taps->taps.n; tap++)
+        if (taps->taps.at[tap].roles & DC_ROLE_STREAM)
             json_array_append_new(counts, json_integer(dc_tally_tap(a, b, tap).n_differing));
     return json_pack("{si so}", "positions", dc_shared_positions(a, b), "differing_by_layer",
                      counts);

@@ -36,12 +36,13 @@ static const char *model_name(const dc_session *s)
     return s->subject->model ? s->scenario->model->text : dc_target_names[s->scenario->target];
 }
 
-/* For each tap, SHA-256 of its rows' fingerprints in the first pass, by prompt and position. */
+/* For each tap up to `token`, SHA-256 of its rows' fingerprints in the first pass, by prompt and
+ * position. */
 static json_t *tap_digests(const dc_session *s, const dc_recording *recording)
 {
-    const dc_taps *taps = recording ? &s->subject->model->taps : NULL;
+    const dc_graph *taps = recording ? &s->subject->model->graph : NULL;
     json_t *digests = json_object();
-    for (int tap = 0; taps && tap < taps->n; tap++) {
+    for (int tap = 0; taps && tap <= dc_graph_find_role(taps, DC_ROLE_CHOICE); tap++) {
         dc_digest *digest = dc_digest_sha256();
         for (dc_track track = { recording, 0 }; track.request < s->subject->prompts.n;
              track.request++) {
@@ -52,7 +53,8 @@ static json_t *tap_digests(const dc_session *s, const dc_recording *recording)
             }
         }
         dc_hash hash = dc_digest_finish(digest);
-        json_object_set_new(digests, taps->at[tap].name, json_stringn(hash.hex, DIGEST_DIGITS));
+        json_object_set_new(digests, taps->taps.at[tap].name,
+                            json_stringn(hash.hex, DIGEST_DIGITS));
     }
     return digests;
 }
@@ -211,12 +213,12 @@ static const dc_tap *first_changed_tap(dc_session *s, const json_t *entry, const
         }
     }
     json_t *digests = tap_digests(s, same_tokens ? baseline->outcome.recording : replay.recording);
-    const dc_taps *taps = &s->subject->model->taps;
+    const dc_graph *taps = &s->subject->model->graph;
     const dc_tap *first = NULL;
-    for (int i = taps->n - 1; i >= 0; i--) {
-        const json_t *stored = json_object_get(dc_json_at(entry, "taps"), taps->at[i].name);
-        if (stored && !json_equal(stored, json_object_get(digests, taps->at[i].name)))
-            first = &taps->at[i];
+    for (int i = taps->taps.n - 1; i >= 0; i--) {
+        const json_t *stored = json_object_get(dc_json_at(entry, "taps"), taps->taps.at[i].name);
+        if (stored && !json_equal(stored, json_object_get(digests, taps->taps.at[i].name)))
+            first = &taps->taps.at[i];
     }
     json_decref(digests);
     dc_outcome_release(&replay);

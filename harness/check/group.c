@@ -62,7 +62,7 @@ static bool conclude(group *g, dc_contrast *c, const dc_run *run, const char *ax
     if (c->n_differing && axis) add_lead(g, dc_finding_new(s, c, axis), c->a, c->b, c->site);
     if (!c->n_differing && s->subject->model && c->hidden.tap >= 0)
         dc_session_note(s, "%s: tensors differ, first %s at position %d, but the %s agree", run->id,
-                        s->subject->model->taps.at[c->hidden.tap].name, c->hidden.position,
+                        s->subject->model->graph.taps.at[c->hidden.tap].name, c->hidden.position,
                         dc_json_string(s->result, "compared"));
     free(c->prompts.at);
     return c->n_differing > 0;

@@ -56,7 +56,7 @@ void dc_result_set_model(json_t *result, const char *name, const dc_subject *sub
                         json_pack("{so ss ss si si}", "name", dc_json_from_string(name), "sha256",
                                   subject->model_hash.hex, "family",
                                   model->config.family->model_type, "layers",
-                                  model->config.n_layers, "taps", model->taps.n));
+                                  model->config.n_layers, "taps", model->graph.taps.n));
 }
 
 static json_t *describe_prompt(const dc_subject *subject, const dc_prompt *p)

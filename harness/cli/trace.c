@@ -56,7 +56,7 @@ static dc_status write_traces(dc_scenario *scenario, const dc_subject *subject, 
         st = dc_traces_write(folder, subject, &outcome, spec->settings.engine.dtype, err);
     if (st == DC_OK)
         printf("%d trace%s of %d taps written\n", subject->prompts.n, dc_plural(subject->prompts.n),
-               subject->model->taps.n);
+               dc_graph_find_role(&subject->model->graph, DC_ROLE_CHOICE) + 1);
     dc_outcome_release(&outcome);
     s.options.target->close(s.options.target);
     return st;

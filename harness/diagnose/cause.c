@@ -47,7 +47,8 @@ static bool explains(const dc_session *s, const json_t *known, const dc_lead *le
     bool is_anomaly =
         s->subject->model && !lead->runs[0] && !dc_json_at(lead->finding, "violation");
     return is_anomaly && dc_json_at(known, "violation") && lists(known, lead->runs[1]->id) &&
-           dc_model_tap(s->subject->model, dc_json_string(known, "tensor")) <= lead->site.tap;
+           dc_graph_find(&s->subject->model->graph, dc_json_string(known, "tensor")) <=
+               lead->site.tap;
 }
 
 static bool hash_alike(const json_t *a, const json_t *b)

@@ -16,18 +16,17 @@ static const float **cell(const grid *g, int position, int layer)
     return &g->rows[((size_t)position * g->n_layers + layer) * 2];
 }
 
-static grid collect(const dc_model *model, const dc_replay *replays, dc_tap_kind kind,
-                    int n_positions)
+static grid collect(const dc_model *model, const dc_replay *replays, unsigned role, int n_positions)
 {
     int n_layers = model->config.n_layers;
     grid g = { dc_alloc((size_t)n_positions * n_layers * 2, sizeof(float *)), n_positions,
                n_layers };
     for (int side = 0; side < 2; side++) {
         EACH_PARCEL (parcel, &replays[side].outcome->parcels) {
-            if (parcel->tap < 0 || model->taps.at[parcel->tap].kind != kind ||
+            if (parcel->tap < 0 || !(model->graph.taps.at[parcel->tap].roles & role) ||
                 parcel->position >= n_positions)
                 continue;
-            cell(&g, parcel->position, model->taps.at[parcel->tap].layer)[side] =
+            cell(&g, parcel->position, model->graph.taps.at[parcel->tap].layer)[side] =
                 dc_parcel_elements(parcel);
             g.width = parcel->width;
         }
@@ -91,8 +90,8 @@ void dc_consequences_add(const dc_session *s, const dc_lead *lead, const dc_repl
         tracks[side] = (dc_track){ replays[side].outcome->recording,
                                    dc_output_track(s, dc_lead_output(lead, side)).request };
     int n_positions = dc_shared_positions(tracks[0], tracks[1]);
-    grid stream = collect(model, replays, DC_TAP_OUT, n_positions),
-         experts = collect(model, replays, DC_TAP_ROUTER_EXPERTS, n_positions);
+    grid stream = collect(model, replays, DC_ROLE_STREAM, n_positions),
+         experts = collect(model, replays, DC_ROLE_ROUTING, n_positions);
     dc_json_extend(lead->finding,
                    json_pack("{so so* so*}", "growth", describe_growth(&stream), "experts",
                              model->config.n_experts ? first_rerouting(&experts) : NULL, "tied",

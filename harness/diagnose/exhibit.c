@@ -1,6 +1,5 @@
 #include "harness/diagnose/exhibit.h"
 
-#include "engine/audit/recompute.h"
 #include "harness/run/parcels.h"
 
 enum { MAX_WEIGHTS = 1 << 26 }; /* elements */
@@ -47,15 +46,15 @@ static void add_weights(bundle *b, const char *name, const dc_weights *w, const 
 static void add_parameters(bundle *b, const dc_model *model, int index, const dc_mapping *parcels,
                            const char *subject, dc_dtype dtype)
 {
-    const dc_tap *tap = &model->taps.at[index];
+    const dc_tap *tap = &model->graph.taps.at[index];
     if (tap->op != DC_OP_MATMUL && tap->op != DC_OP_NORM) return;
     const dc_parcel *experts =
-        dc_tap_is_routed(tap->kind)
-            ? dc_parcel_find(parcels, subject, model->taps.at[tap->inputs[1]].name)
+        dc_tap_is_routed(tap)
+            ? dc_parcel_find(parcels, subject, model->graph.taps.at[tap->inputs[1]].name)
             : NULL;
-    add_weights(b, "weight", dc_call_weights(&(dc_call){ model, index }), tap,
-                experts ? dc_parcel_elements(experts) : NULL, dtype);
-    add_weights(b, "bias", &model->parameters[index].bias, tap, NULL, dtype);
+    add_weights(b, "weight", &tap->weight, tap, experts ? dc_parcel_elements(experts) : NULL,
+                dtype);
+    add_weights(b, "bias", &tap->bias, tap, NULL, dtype);
 }
 
 void dc_exhibit_encode(dc_text *out, const dc_session *s, const json_t *finding, const dc_run *run,
@@ -74,7 +73,8 @@ void dc_exhibit_encode(dc_text *out, const dc_session *s, const json_t *finding,
     }
     dc_dtype dtype = run->settings->engine.dtype;
     const char *tensor = dc_json_string(finding, "tensor");
-    add_parameters(&b, model, dc_model_tap(model, tensor), &outcome->parcels, subject, dtype);
+    add_parameters(&b, model, dc_graph_find(&model->graph, tensor), &outcome->parcels, subject,
+                   dtype);
     json_t *metadata =
         json_pack("{ss ss so ss ss}", "tensor", tensor, "op", dc_json_string(finding, "op"),
                   "position", json_sprintf("%d", dc_json_int(finding, "position")), "dtype",

@@ -29,8 +29,8 @@ static void move_to(json_t *finding, const dc_session *s, const dc_run *run, con
     json_object_update(details, (json_t *)violation);
     json_object_del(details, "tap");
     json_object_del(details, "request");
-    dc_finding_place(finding, &s->subject->model->taps.at[dc_json_int(violation, "tap")], position,
-                     op);
+    dc_finding_place(finding, &s->subject->model->graph.taps.at[dc_json_int(violation, "tap")],
+                     position, op);
     dc_json_extend(finding, json_pack("{ss si si sb sn so}", "class", "bug", "prompt",
                                       output.prompt, "rank", dc_json_int(violation, "rank"),
                                       "in_prompt", position < dc_output_prompt_length(s, output),
@@ -101,15 +101,14 @@ static bool is_row_sound(const dc_replay *replay)
 static void add_elements(const dc_session *s, const dc_lead *lead, const dc_replay *replays)
 {
     const dc_model *model = s->subject->model;
-    const dc_tap *tap = &model->taps.at[lead->site.tap];
+    const dc_tap *tap = &model->graph.taps.at[lead->site.tap];
     const dc_engine_settings *first = &lead->runs[0]->settings->engine,
                              *second = &lead->runs[1]->settings->engine;
-    bool is_narrow = first->dtype == second->dtype && tap->kind <= DC_TAP_LOGITS &&
-                     tap->kind != DC_TAP_ROUTER_EXPERTS;
+    bool is_narrow = first->dtype == second->dtype && tap->dtype < 0;
     json_t *elements = dc_elements_to_json(replays[0].row, replays[1].row, tap->width,
                                            is_narrow ? first->dtype : DC_FP32);
     int column = dc_json_int(json_array_get(dc_json_at(elements, "first"), 0), "index");
-    dc_sharding sharding = dc_sharding_of(&model->config, second->tp, dc_engine_numerics(second));
+    dc_sharding sharding = dc_sharding_of(second->tp, dc_engine_numerics(second));
     json_object_set_new(lead->finding, "elements", elements);
     if (!dc_shard_of(&sharding, tap, 0).replicated || !dc_json_at(lead->finding, "rank"))
         json_object_set_new(lead->finding, "rank",

@@ -10,11 +10,11 @@ enum { MAX_CAPTURED_POSITIONS = 128 };
 static json_t *describe_forced(dc_track track, const dc_ints *forced)
 {
     int n_other = 0, first = dc_track_length(track) - forced->n;
+    int token = dc_graph_find_role(dc_track_taps(track), DC_ROLE_CHOICE);
     for (int i = 0; i < forced->n; i++) {
         float given = (float)forced->at[i];
-        n_other +=
-            dc_track_cell(track, (dc_site){ dc_track_taps(track)->n - 1, first + i }).fingerprint !=
-            dc_fingerprint(&given, 1);
+        n_other += dc_track_cell(track, (dc_site){ token, first + i }).fingerprint !=
+                   dc_fingerprint(&given, 1);
     }
     return json_pack("{si si}", "tokens", forced->n, "differing", n_other);
 }
@@ -48,9 +48,9 @@ void dc_replay_side(dc_replay *out, dc_session *s, const dc_lead *lead, int side
     bool audits = run->n_audited_passes < n_passes;
     dc_job job = dc_session_job(s, run, n_passes);
     job.audit.ops = audits ? ~0U : 0;
-    job.audit.focus =
-        (dc_spot){ lead->site.tap,         request, lead->site.position, 0, lead->cells[side].step,
-                   lead->cells[side].place };
+    job.audit.focus = (dc_row_id){ lead->site.tap,         request,
+                                   lead->site.position,    0,
+                                   lead->cells[side].step, lead->cells[side].place };
     job.capture = (dc_capture_order){ DC_CAPTURE_STREAM,
                                       DC_CEIL_DIV(length_of(s, first), MAX_CAPTURED_POSITIONS) };
     dc_ints forced = { 0 };

@@ -150,7 +150,7 @@ dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE 
     driver d = { job,
                  model,
                  progress,
-                 { recording, &model->taps, settings->tp, settings->prefix_cache },
+                 { recording, &model->graph, settings->tp, settings->prefix_cache },
                  .observed.has_experts = model->config.n_experts > 0,
                  .requests = json_array(),
                  .anomalies = json_object() };

@@ -18,7 +18,7 @@ static int request_of(void *context, const dc_sequence *sequence, int position)
     return -1;
 }
 
-static void keep_exhibit(void *context, const dc_exhibit *exhibit)
+static void keep_exhibit(void *context, const dc_op_dump *exhibit)
 {
     dc_parcel parcel = { .tap = -1,
                          .rows = exhibit->rows,
@@ -32,35 +32,34 @@ static void keep_exhibit(void *context, const dc_exhibit *exhibit)
 static bool wants_tap(void *context, int tap)
 {
     const dc_inspection *in = context;
-    dc_tap_kind kind = in->model->taps.at[tap].kind;
-    if (in->job->capture.scope == DC_CAPTURE_LOGITS) return kind == DC_TAP_LOGITS;
-    return in->job->capture.scope == DC_CAPTURE_ALL || kind == DC_TAP_OUT ||
-           kind == DC_TAP_ROUTER_EXPERTS;
+    unsigned roles = in->model->graph.taps.at[tap].roles;
+    if (in->job->capture.scope == DC_CAPTURE_LOGITS) return roles & DC_ROLE_LOGITS;
+    return in->job->capture.scope == DC_CAPTURE_ALL || roles & (DC_ROLE_STREAM | DC_ROLE_ROUTING);
 }
 
-static bool wants_row(const dc_job *job, dc_tap_kind kind, int request, int position)
+static bool wants_row(const dc_job *job, unsigned roles, int request, int position)
 {
     if (job->capture.scope != DC_CAPTURE_STREAM) return request >= 0 && request < job->requests.n;
     return request == job->audit.focus.request &&
-           (kind != DC_TAP_OUT || position % job->capture.stride == 0 ||
+           (!(roles & DC_ROLE_STREAM) || position % job->capture.stride == 0 ||
             position == job->audit.focus.position);
 }
 
 static void keep_rows(void *context, int tap, const float *rows, int first, int n_rows)
 {
     const dc_inspection *in = context;
-    const dc_tap *t = &in->model->taps.at[tap];
+    const dc_tap *t = &in->model->graph.taps.at[tap];
     dc_step step = dc_engine_last_step(*in->engine);
     const dc_slice *slice = step.slices;
     for (int i = 0, start = 0; i < n_rows; i++) {
-        int row = dc_tap_is_output(t->kind) ? step.batch->outputs.at[first + i] : i;
+        int row = dc_tap_is_output(t) ? step.batch->outputs.at[first + i] : i;
         while (row >= start + slice->n_rows)
             start += slice++->n_rows;
         dc_parcel parcel = {
             "", "",       tap,          slice->sequence->tag, slice->first + row - start,
             1,  t->width, sizeof(float)
         };
-        if (wants_row(in->job, t->kind, parcel.request, parcel.position))
+        if (wants_row(in->job, t->roles, parcel.request, parcel.position))
             dc_parcel_write(in->parcels, &parcel, rows + (size_t)i * t->width);
     }
 }
@@ -74,7 +73,7 @@ static void choose_shares(double *shares, const dc_job *job, const dc_model *mod
         n_outputs += (double)r->generate.max_tokens * job->n_passes;
         n_keys += length * length / 2 * job->n_passes;
     }
-    dc_audit_shares(shares, model, n_rows, n_outputs, n_keys);
+    dc_audit_shares(shares, &model->graph, n_rows, n_outputs, n_keys);
     for (int work = 0; job->audit.coverage > 0 && work < DC_N_WORKS; work++)
         shares[work] = job->audit.coverage;
 }
@@ -91,15 +90,15 @@ void dc_inspection_attach(dc_inspection *in, dc_engine_options *options)
 
 json_t *dc_violation_to_json(const dc_violation *v)
 {
-    return json_pack("{si si si si si so sf sf sI sb so}", "tap", v->spot.tap, "request",
-                     v->spot.request, "position", v->spot.position, "rank", v->spot.rank, "column",
+    return json_pack("{si si si si si so sf sf sI sb so}", "tap", v->at.tap, "request",
+                     v->at.request, "position", v->at.position, "rank", v->at.rank, "column",
                      v->column, "value", dc_json_from_float(v->value), "exact",
                      isfinite(v->exact.value) ? v->exact.value : 0, "bound", v->exact.bound,
                      "elements", (json_int_t)v->n_elements, "foreign_prefix", v->is_foreign, "plan",
                      dc_plan_to_json(&v->plan));
 }
 
-json_t *dc_ledger_to_json(const dc_ledger *ledger)
+json_t *dc_ledger_to_json(const dc_audit_stats *ledger)
 {
     json_t *computed = json_object(), *judged = json_object(), *violations = json_object();
     for (int work = 0; work < DC_N_WORKS; work++) {
@@ -118,7 +117,7 @@ json_t *dc_inspection_to_json(const dc_inspection *in)
 {
     const dc_auditor *auditor = dc_engine_auditor(*in->engine);
     if (!auditor) return NULL;
-    json_t *json = dc_ledger_to_json(dc_auditor_ledger(auditor));
+    json_t *json = dc_ledger_to_json(dc_auditor_stats(auditor));
     json_object_set_new(json, "focus", dc_ledger_to_json(dc_auditor_focus(auditor)));
     return json;
 }

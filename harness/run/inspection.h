@@ -20,7 +20,7 @@ void dc_inspection_attach(dc_inspection *inspection, dc_engine_options *options)
  * "violations" by op; and the same of the "focus". */
 json_t *dc_inspection_to_json(const dc_inspection *inspection);
 
-json_t *dc_ledger_to_json(const dc_ledger *ledger);
+json_t *dc_ledger_to_json(const dc_audit_stats *ledger);
 json_t *dc_violation_to_json(const dc_violation *violation);
 
 #endif

@@ -20,7 +20,7 @@ json_t *dc_job_to_json(const dc_job *job)
     settings.tuning = (dc_tuning_files){ 0 };
     settings.cluster = (dc_cluster){ 0 };
     settings.workload.traffic.prompts = settings.workload.history.after = NULL;
-    const dc_spot *focus = &job->audit.focus;
+    const dc_row_id *focus = &job->audit.focus;
     json_t *json = json_pack(
         "{so so so so so so sO* sI si}", "model", dc_json_from_string(job->model), "engine",
         dc_settings_to_json(&settings, "engine"), "workload",
@@ -28,12 +28,11 @@ json_t *dc_job_to_json(const dc_job *job)
         "background", requests_to_json(&job->background), "earlier",
         requests_to_json(&job->earlier), "tuning", job->tuning.imported, "script",
         (json_int_t)job->tuning.script, "passes", job->n_passes);
-    dc_json_extend(json,
-                   json_pack("{sI sf s{si si si si si} si si}", "ops", (json_int_t)job->audit.ops,
-                             "coverage", job->audit.coverage, "focus", "tap", focus->tap, "request",
-                             focus->request, "position", focus->position, "step", focus->step,
-                             "place", focus->place, "capture", job->capture.scope, "stride",
-                             job->capture.stride));
+    dc_json_extend(
+        json, json_pack("{sI sf s{si si si si si} si si}", "ops", (json_int_t)job->audit.ops,
+                        "coverage", job->audit.coverage, "focus", "tap", focus->tap, "request",
+                        focus->request, "position", focus->position, "step", focus->step, "place",
+                        focus->row, "capture", job->capture.scope, "stride", job->capture.stride));
     return json;
 }
 
@@ -72,7 +71,7 @@ dc_status dc_job_from_json(dc_job *out, const json_t *json, dc_error *err)
                    dc_json_number(json, "coverage"),
                    { dc_json_int(json, "focus.tap"), dc_json_int(json, "focus.request"),
                      dc_json_int(json, "focus.position"), .step = dc_json_int(json, "focus.step"),
-                     .place = dc_json_int(json, "focus.place") } },
+                     .row = dc_json_int(json, "focus.place") } },
         .capture = { dc_json_int(json, "capture"), dc_json_int(json, "stride") }
     };
     DC_TRY(read_section(&out->settings, json, "engine", err));

@@ -17,7 +17,7 @@ typedef DC_LIST(dc_request) dc_requests;
 typedef struct {
     unsigned ops;    /* bit 1 << op for each; with none, and no focus, there is no audit */
     double coverage; /* the share of each op's work, or 0 to choose by the size of the run */
-    dc_spot focus;   /* its tap is -1 for none */
+    dc_row_id focus; /* its tap is -1 for none */
 } dc_audit_order;
 
 /* Which rows to bring back whole. */

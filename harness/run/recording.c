@@ -53,7 +53,7 @@ static void write_head(FILE *file, step_header header, const dc_plan *plans, int
 static void write_rows(const dc_recorder *r, const dc_step *step)
 {
     const dc_batch *batch = step->batch;
-    stored_row *out = dc_alloc(1, row_size(r->taps->n));
+    stored_row *out = dc_alloc(1, row_size(r->taps->taps.n));
     for (int i = 0, row = 0, n_outputs = 0; i < step->n_slices; i++) {
         for (int end = row + step->slices[i].n_rows; row < end; row++) {
             bool predicts = n_outputs < batch->outputs.n && batch->outputs.at[n_outputs] == row;
@@ -64,12 +64,12 @@ static void write_rows(const dc_recorder *r, const dc_step *step)
                                  row,
                                  predicts ? n_outputs++ : -1 };
             if (out->request < 0 && !r->keeps_all) continue;
-            for (int tap = 0; tap < r->taps->n; tap++) {
-                int at = dc_tap_is_output(r->taps->at[tap].kind) ? out->output : row;
+            for (int tap = 0; tap < r->taps->taps.n; tap++) {
+                int at = dc_tap_is_output(&r->taps->taps.at[tap]) ? out->output : row;
                 out->fingerprints[tap] =
                     at < 0 ? 0 : step->fingerprints[(size_t)tap * step->n_rows + at];
             }
-            fwrite(out, 1, row_size(r->taps->n), r->file);
+            fwrite(out, 1, row_size(r->taps->taps.n), r->file);
         }
     }
     free(out);
@@ -90,7 +90,7 @@ dc_status dc_recorder_add(dc_recorder *r, const dc_step *step, dc_error *err)
     }
     header.n_hits = hits.n;
     if (header.n_rows) {
-        write_head(r->file, header, step->plans, r->taps->n);
+        write_head(r->file, header, step->plans, r->taps->taps.n);
         if (hits.n) fwrite(hits.at, sizeof *hits.at, hits.n, r->file);
         write_rows(r, step);
     }
@@ -110,7 +110,7 @@ typedef DC_LIST(entry) entries;
 
 struct dc_recording {
     dc_mapping mapping;
-    const dc_taps *taps;
+    const dc_graph *taps;
     int n_ranks;
     DC_LIST(entries) requests; /* each by position */
     entries later;
@@ -140,14 +140,15 @@ static void add_version(dc_recording *r, int request, int position, entry e)
 /* `slots` has the row that was last written to each slot of the KV cache. */
 static void index_step(dc_recording *r, const step_header *step, entries *slots)
 {
-    const stored_hit *hits = (const stored_hit *)((const char *)step + head_size(step, r->taps->n));
+    const stored_hit *hits =
+        (const stored_hit *)((const char *)step + head_size(step, r->taps->taps.n));
     for (const stored_hit *hit = hits; hit < hits + step->n_hits; hit++)
         for (int i = 0; i < DC_PAGE; i++)
             add_version(r, hit->request, hit->position + i,
                         *entry_for(slots, hit->page * DC_PAGE + i));
     for (int i = 0; i < step->n_rows; i++) {
         entry e = { (const stored_row *)((const char *)(hits + step->n_hits) +
-                                         i * row_size(r->taps->n)),
+                                         i * row_size(r->taps->taps.n)),
                     step };
         *entry_for(slots, e.row->slot) = e;
         if (e.row->request >= 0) add_version(r, e.row->request, e.row->position, e);
@@ -155,7 +156,7 @@ static void index_step(dc_recording *r, const step_header *step, entries *slots)
     r->n_ranks = step->n_ranks;
 }
 
-dc_status dc_recording_open(dc_recording **out, int fd, const dc_taps *taps, dc_error *err)
+dc_status dc_recording_open(dc_recording **out, int fd, const dc_graph *taps, dc_error *err)
 {
     dc_mapping mapping;
     *out = NULL;
@@ -166,8 +167,8 @@ dc_status dc_recording_open(dc_recording **out, int fd, const dc_taps *taps, dc_
     size_t at = 0;
     while (at + sizeof(step_header) <= mapping.size) {
         const step_header *step = (const step_header *)(mapping.bytes + at);
-        at += head_size(step, taps->n) + step->n_hits * sizeof(stored_hit) +
-              step->n_rows * row_size(taps->n);
+        at += head_size(step, taps->taps.n) + step->n_hits * sizeof(stored_hit) +
+              step->n_rows * row_size(taps->taps.n);
         if (at <= mapping.size) index_step(r, step, &slots);
     }
     free(slots.at);
@@ -225,7 +226,7 @@ int dc_track_n_ranks(dc_track track)
     return track.recording->n_ranks;
 }
 
-const dc_taps *dc_track_taps(dc_track track)
+const dc_graph *dc_track_taps(dc_track track)
 {
     return track.recording->taps;
 }
@@ -234,7 +235,7 @@ const dc_taps *dc_track_taps(dc_track track)
 dc_cell dc_track_cell(dc_track track, dc_site site)
 {
     entry e = entry_at(track, site.position, site.version);
-    bool is_output = dc_tap_is_output(track.recording->taps->at[site.tap].kind);
+    bool is_output = dc_tap_is_output(&track.recording->taps->taps.at[site.tap]);
     if (!e.row || (is_output && (e.row->output < 0 || e.row->request != track.request)))
         return (dc_cell){ false };
     return (dc_cell){ true, e.row->fingerprints[site.tap], e.step->number,

@@ -13,7 +13,7 @@
 
 typedef struct {
     FILE *file;
-    const dc_taps *taps;
+    const dc_graph *taps;
     int n_ranks;
     bool keeps_all; /* rows of any sequence may be inherited later */
     int n_steps;
@@ -25,7 +25,7 @@ dc_status dc_recorder_add(dc_recorder *recorder, const dc_step *step, dc_error *
 typedef struct dc_recording dc_recording;
 
 /* `taps` must outlive it; `fd` need not. */
-dc_status dc_recording_open(dc_recording **out, int fd, const dc_taps *taps, dc_error *err);
+dc_status dc_recording_open(dc_recording **out, int fd, const dc_graph *taps, dc_error *err);
 void dc_recording_free(dc_recording *recording); /* accepts NULL */
 
 /* One request of a recording. */
@@ -50,7 +50,7 @@ int dc_track_length(dc_track track); /* in positions */
 int dc_track_token(dc_track track, int position);
 int dc_track_n_versions(dc_track track, int position);
 int dc_track_n_ranks(dc_track track);
-const dc_taps *dc_track_taps(dc_track track);
+const dc_graph *dc_track_taps(dc_track track);
 dc_cell dc_track_cell(dc_track track, dc_site site);
 dc_plan dc_track_plan(dc_track track, dc_site site, int rank); /* of a recorded cell */
 

@@ -1,7 +1,7 @@
 #include "harness/run/subject.h"
 
 #include "base/capacity.h"
-#include "engine/checkpoint/hub.h"
+#include "engine/load/hub.h"
 #include "kernels/cuda/cuda.h"
 
 enum { MAX_OUTPUTS = 10000000 };

@@ -121,7 +121,7 @@ static dc_status supervise(int *fds, int timeout, const dc_watch *watch, dc_erro
 }
 
 dc_status dc_outcome_open(dc_outcome *out, int result, int recording, int parcels,
-                          const dc_taps *taps, dc_error *err)
+                          const dc_graph *taps, dc_error *err)
 {
     out->json = read_json(result);
     if (!out->json) return dc_fail(err, "the engine left no result");
@@ -131,7 +131,7 @@ dc_status dc_outcome_open(dc_outcome *out, int result, int recording, int parcel
     return dc_recording_open(&out->recording, recording, taps, err);
 }
 
-dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
+dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_graph *taps,
                         const dc_watch *watch, dc_error *err)
 {
     *out = (dc_outcome){ 0 };

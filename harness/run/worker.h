@@ -15,12 +15,12 @@ typedef struct {
 } dc_outcome;
 
 /* Starts this same program with the argument "worker". */
-dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_taps *taps,
+dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_graph *taps,
                         const dc_watch *watch, dc_error *err);
 
 /* From the descriptors of three files. Release `out` whether or not this succeeds. */
 dc_status dc_outcome_open(dc_outcome *out, int result, int recording, int parcels,
-                          const dc_taps *taps, dc_error *err);
+                          const dc_graph *taps, dc_error *err);
 void dc_outcome_release(dc_outcome *outcome); /* accepts a zeroed one */
 
 int dc_worker_main(void); /* the other side; returns the exit status */

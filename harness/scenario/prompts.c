@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/random.h"
-#include "engine/tokenizer/chat.h"
+#include "engine/load/tokenizer/chat.h"
 #include "harness/scenario/prompt_file/prompt_file.h"
 
 #include <limits.h>

@@ -2,7 +2,7 @@
 #ifndef DC_PROMPTS_H
 #define DC_PROMPTS_H
 
-#include "engine/tokenizer/tokenizer.h"
+#include "engine/load/tokenizer/tokenizer.h"
 #include "harness/scenario/settings.h"
 
 typedef struct {

@@ -147,7 +147,7 @@ static dc_status collect(dc_outcome *out, const run *r, const dc_mpirun *m, dc_e
         return DC_ERROR;
     }
     return dc_outcome_open(out, r->streams[DC_WIRE_RESULT], r->streams[DC_WIRE_RECORDING],
-                           r->streams[DC_WIRE_PARCELS], &m->subject->model->taps, err);
+                           r->streams[DC_WIRE_PARCELS], &m->subject->model->graph, err);
 }
 
 static dc_status write_order(run *r, const dc_mpirun *m, const dc_job *job, dc_error *err)

@@ -4,7 +4,7 @@
 
 typedef struct {
     dc_target target;
-    const dc_taps *taps;
+    const dc_graph *taps;
     dc_mpirun *mpirun; /* NULL unless some run needs it */
 } engine_target;
 
@@ -30,7 +30,7 @@ dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_
     if (scenario->target == DC_TARGET_SERVER)
         return dc_server_open(out, scenario, subject, folder, err);
     if (scenario->target == DC_TARGET_COMMAND) return dc_program_open(out, scenario, folder, err);
-    engine_target engine = { { run_engine, close_engine, true }, &subject->model->taps };
+    engine_target engine = { { run_engine, close_engine, true }, &subject->model->graph };
     for (int i = 0; i < scenario->matrix.runs.n && !engine.mpirun; i++)
         if (scenario->matrix.runs.at[i].settings.engine.collectives == DC_COMM_MPI)
             DC_TRY(dc_mpirun_new(&engine.mpirun, scenario, subject, folder, err));

@@ -3,14 +3,14 @@
 #ifndef DC_TRACE_AUDIT_H
 #define DC_TRACE_AUDIT_H
 
-#include "engine/audit/ledger.h"
+#include "audit/stats.h"
 #include "engine/model/model.h"
 #include "harness/trace/trace.h"
 
 typedef struct {
     const dc_trace *trace;
     const dc_model *model;
-    dc_ledger ledger;
+    dc_audit_stats ledger;
     dc_violation first; /* its n_elements is 0 if there is none */
 } dc_trace_audit;
 

@@ -59,11 +59,11 @@ static void convict(json_t *finding, const dc_scan *scan, const dc_trace_pair *p
 {
     assert(pair->model); /* or there was no audit */
     const dc_violation *v[] = { &audits[0].first, &audits[1].first };
-    int side = v[1]->n_elements && (!v[0]->n_elements || v[1]->spot.tap <= v[0]->spot.tap);
-    const dc_tap *tap = &pair->model->taps.at[v[side]->spot.tap];
+    int side = v[1]->n_elements && (!v[0]->n_elements || v[1]->at.tap <= v[0]->at.tap);
+    const dc_tap *tap = &pair->model->graph.taps.at[v[side]->at.tap];
     point_beyond_rounding(finding, scan, dc_trace_find(scan->traces[side], tap->name),
-                          v[side]->spot.position);
-    bool is_shared = v[!side]->n_elements && v[!side]->spot.tap == v[side]->spot.tap;
+                          v[side]->at.position);
+    bool is_shared = v[!side]->n_elements && v[!side]->at.tap == v[side]->at.tap;
     if (is_shared)
         json_array_append_new(
             dc_json_at(finding, "hints"),
@@ -122,7 +122,7 @@ static void conclude(json_t *finding, const dc_scan *scan, const dc_trace_pair *
     bool is_judged =
         first.tap && pair->model && is_sound_on_both_sides(audits, first.tap->name, first.position);
     bool is_bug = audits[0].first.n_elements || audits[1].first.n_elements;
-    bool is_in_sampler = first.tap && first.tap->is_known && first.tap->tap.kind > DC_TAP_LOGITS;
+    bool is_in_sampler = first.tap && first.tap->is_known && first.tap->tap.roles & DC_ROLE_SAMPLER;
     const char *missing = NULL;
     dc_json_extend(finding, json_pack("{sO sO* sn}", "growth", scan->growth, "experts",
                                       scan->experts, "beyond_rounding"));
@@ -163,8 +163,6 @@ static dc_status compare(bool *is_found, json_t *finding, const dc_trace_pair *p
     for (int side = 0; pair->model && side < 2; side++) {
         DC_TRY(dc_trace_audit_run(&audits[side], pair->coverage, err));
         json_t *ledger = dc_ledger_to_json(&audits[side].ledger);
-        if (audits[side].first.n_elements)
-            json_object_set_new(dc_json_at(ledger, "violations"), "first", json_true());
         if (pair->result) dc_result_add_audit(pair->result, NULL, ledger);
         json_decref(ledger);
     }

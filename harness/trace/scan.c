@@ -1,6 +1,6 @@
 #include "harness/trace/scan.h"
 
-#include "engine/audit/envelope.h"
+#include "audit/envelope.h"
 #include "harness/check/growth.h"
 
 #include <string.h>
@@ -32,9 +32,8 @@ static double noise_at(const sweep *w, int position)
 
 static bool can_jump(const sweep *w, const dc_tap *tap, int position)
 {
-    bool goes_by_slot = tap->kind >= DC_TAP_ROUTER_WEIGHTS && tap->kind <= DC_TAP_EXPERT_OUT;
-    bool is_discrete = tap->kind == DC_TAP_ROUTER_EXPERTS || tap->kind == DC_TAP_SCORES ||
-                       tap->kind == DC_TAP_TOKEN;
+    bool goes_by_slot = tap->roles & DC_ROLE_BY_SLOT;
+    bool is_discrete = tap->roles & (DC_ROLE_ROUTING | DC_ROLE_SAMPLER);
     return tap->width > 1 && !is_discrete && !(goes_by_slot && w->routes[position]);
 }
 
@@ -62,13 +61,13 @@ static double compare_rows(sweep *w, const dc_trace_tap *t, int position, const 
     dc_place here = { t, position, dc_gap_relative(gap), noise_at(w, position) };
     scan->n_rows++;
     if (!scan->difference.tap && memcmp(a, b, tap->width * sizeof *a) != 0) scan->difference = here;
-    if (tap->kind == DC_TAP_OUT && position % w->stride == 0)
+    if (tap->roles & DC_ROLE_STREAM && position % w->stride == 0)
         w->cells[(size_t)(position / w->stride) * w->n_layers + tap->layer] = gap;
-    if (tap->kind == DC_TAP_ROUTER_EXPERTS && tap->width <= DC_MAX_EXPERTS)
+    if (tap->roles & DC_ROLE_ROUTING && tap->width <= DC_MAX_EXPERTS)
         follow_route(w, tap, position, a, b);
     if (!can_jump(w, tap, position)) return 0;
     bool skips_layers = tap->layer >= 0 ? tap->layer > w->latest_layer + 1
-                                        : tap->kind != DC_TAP_EMBED && w->latest_layer < 0;
+                                        : tap->op != DC_OP_EMBED && w->latest_layer < 0;
     bool jumps = !(here.error <= (skips_layers ? JUMP_OVER_LAYERS : JUMP) * here.before) &&
                  w->routes[position] != REROUTED;
     if (jumps && !scan->jump.tap &&
@@ -93,7 +92,7 @@ static void compare_taps(sweep *w, const dc_trace_tap *first, const dc_trace_tap
             dc_file_drop_pages(&w->scan->traces[side]->file.mapping);
     }
     w->latest_layer = DC_MAX(w->latest_layer, first->tap.layer);
-    if (first->tap.kind == DC_TAP_ROUTER_LOGITS) w->layer_of_router = first->tap.layer;
+    if (first->tap.roles & DC_ROLE_ROUTER_SCORES) w->layer_of_router = first->tap.layer;
     free(a);
 }
 

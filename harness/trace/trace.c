@@ -73,12 +73,11 @@ static dc_status check_positions(const dc_trace_tap *tap, int n_tokens, dc_error
 
 static dc_status read_tap(dc_trace *trace, const dc_stored_tensor *t, dc_error *err)
 {
-    static const char *const types[] = { "F32", "F16", "BF16", NULL };
     dc_trace_tap tap = { t->name, .rows = t,
                          .positions = tensor_named(trace, t->name, ".positions"),
-                         .type = dc_name_index(types, t->type) };
-    tap.is_known = dc_tap_parse(&tap.tap, t->name);
-    if (!tap.is_known) tap.tap = (dc_tap){ .kind = DC_N_TAP_KINDS, .layer = -1 };
+                         .type = dc_dtype_by_stored_name(t->type) };
+    tap.is_known = dc_tap_of_name(&tap.tap, t->name);
+    if (!tap.is_known) tap.tap.layer = -1;
     if (tap.type < 0 && !is_integer(t))
         return dc_fail(err, "is %s; it can be F32, F16, BF16, I32 or I64", t->type);
     double width = 1;
@@ -92,17 +91,10 @@ static dc_status read_tap(dc_trace *trace, const dc_stored_tensor *t, dc_error *
     return DC_OK;
 }
 
-static long place_of(const dc_tap *tap)
-{
-    long layer = tap->kind == DC_TAP_EMBED ? -1 : tap->layer < 0 ? INT16_MAX : tap->layer;
-    return layer * (DC_N_TAP_KINDS + 1) + tap->kind;
-}
-
 static int by_execution(const void *left, const void *right)
 {
     const dc_trace_tap *a = left, *b = right;
-    long order = place_of(&a->tap) - place_of(&b->tap);
-    return order ? (order > 0) - (order < 0) : strcmp(a->name, b->name);
+    return dc_tap_names_compare_format_1(a->name, b->name);
 }
 
 static dc_status read_metadata(dc_trace *trace, dc_error *err)
@@ -142,7 +134,7 @@ static dc_status read_all(dc_trace *trace, dc_error *err)
         return dc_fail(err, "its prompt_tokens are more than its %d tokens", trace->tokens.n);
     for (int i = 0; i < trace->taps.n;
          i++) /* it cannot have computed in a wider type than it stores */
-        if (trace->taps.at[i].tap.kind != DC_TAP_KV_CACHE)
+        if (!(trace->taps.at[i].tap.roles & DC_ROLE_CACHE))
             trace->dtype = DC_MAX((int)trace->dtype, trace->taps.at[i].type);
     return DC_OK;
 }
@@ -165,8 +157,6 @@ void dc_trace_close(dc_trace *trace)
 const dc_trace_tap *dc_trace_find(const dc_trace *trace, const char *name)
 {
     dc_trace_tap wanted = { name };
-    if (!dc_tap_parse(&wanted.tap, name))
-        wanted.tap = (dc_tap){ .kind = DC_N_TAP_KINDS, .layer = -1 };
     return trace->taps.n
                ? bsearch(&wanted, trace->taps.at, trace->taps.n, sizeof wanted, by_execution)
                : NULL;

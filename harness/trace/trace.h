@@ -3,8 +3,8 @@
 #ifndef DC_TRACE_H
 #define DC_TRACE_H
 
-#include "engine/checkpoint/safetensors.h"
-#include "engine/model/taps.h"
+#include "base/safetensors.h"
+#include "graph/names.h"
 
 enum { DC_TRACE_FORMAT = 1 };
 

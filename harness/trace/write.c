@@ -12,7 +12,7 @@ char *dc_trace_path(const char *folder, int request)
 typedef DC_LIST(const dc_parcel *) parcels;
 
 typedef struct {
-    const dc_taps *taps;
+    const dc_graph *taps;
     dc_dtype dtype;
     dc_ints tokens;
     const float **rows; /* [tap][position]; of one that was computed again, the first version */
@@ -20,10 +20,8 @@ typedef struct {
 
 static int type_of(const contents *c, int tap)
 {
-    dc_tap_kind kind = c->taps->at[tap].kind;
-    return kind == DC_TAP_TOKEN || kind == DC_TAP_ROUTER_EXPERTS ? -1
-           : kind == DC_TAP_SCORES                               ? DC_FP32
-                                                                 : (int)c->dtype;
+    const dc_tap *t = &c->taps->taps.at[tap];
+    return t->roles & DC_ROLE_INTEGER ? -1 : t->dtype >= 0 ? t->dtype : (int)c->dtype;
 }
 
 static dc_ints positions_of(const contents *c, int tap)
@@ -47,8 +45,8 @@ static void write_header(FILE *file, const contents *c, int n_prompt)
         tensors,
         (dc_stored_tensor){
             dc_strdup("tokens"), "I32", 1, { c->tokens.n }, .size = c->tokens.n * sizeof(int) });
-    for (int tap = 0; tap < c->taps->n; tap++) {
-        const dc_tap *t = &c->taps->at[tap];
+    for (int tap = 0; tap <= dc_graph_find_role(c->taps, DC_ROLE_CHOICE); tap++) {
+        const dc_tap *t = &c->taps->taps.at[tap];
         dc_ints positions = positions_of(c, tap);
         size_t n = positions.n;
         DC_PUSH(tensors,
@@ -81,7 +79,7 @@ static void write_header(FILE *file, const contents *c, int n_prompt)
 
 static void write_tap(FILE *file, const contents *c, int tap)
 {
-    int width = c->taps->at[tap].width, type = type_of(c, tap);
+    int width = c->taps->taps.at[tap].width, type = type_of(c, tap);
     int32_t *stored = dc_alloc(width, sizeof *stored);
     dc_ints positions = positions_of(c, tap);
     for (int i = 0; i < positions.n; i++) {
@@ -104,13 +102,13 @@ static dc_status write_trace(const char *path, contents *c, const parcels *own, 
 {
     dc_draft draft;
     DC_TRY(dc_draft_begin(&draft, path, err));
-    c->rows = dc_alloc((size_t)c->taps->n * c->tokens.n, sizeof *c->rows);
+    c->rows = dc_alloc((size_t)c->taps->taps.n * c->tokens.n, sizeof *c->rows);
     for (int i = own->n - 1; i >= 0; i--)
         c->rows[(size_t)own->at[i]->tap * c->tokens.n + own->at[i]->position] =
             dc_parcel_elements(own->at[i]);
     write_header(draft.file, c, n_prompt);
     fwrite(c->tokens.at, sizeof(int), c->tokens.n, draft.file);
-    for (int tap = 0; tap < c->taps->n; tap++)
+    for (int tap = 0; tap <= dc_graph_find_role(c->taps, DC_ROLE_CHOICE); tap++)
         write_tap(draft.file, c, tap);
     free(c->rows);
     return dc_draft_commit(&draft, err);
@@ -125,7 +123,7 @@ dc_status dc_traces_write(const char *folder, const dc_subject *subject, const d
     dc_status st = DC_OK;
     for (dc_track track = { outcome->recording, 0 }; track.request < subject->prompts.n;
          track.request++) {
-        contents c = { &subject->model->taps, dtype };
+        contents c = { &subject->model->graph, dtype };
         do
             DC_PUSH(c.tokens, dc_track_token(track, c.tokens.n));
         while (c.tokens.n < dc_track_length(track));

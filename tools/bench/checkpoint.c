@@ -2,7 +2,7 @@
  * that cannot download one. Usage: bench-checkpoint FOLDER LAYERS [DIVISOR of the widths] */
 #include "base/json.h"
 #include "base/random.h"
-#include "engine/checkpoint/safetensors.h"
+#include "base/safetensors.h"
 #include "kernels/dtype.h"
 
 typedef struct {

@@ -31,11 +31,9 @@ typedef struct {
 static bool corrupt(void *context, int index)
 {
     experiment *e = context;
-    const dc_tap *tap = &e->model->taps.at[index];
-    if (tap->width == 1 || tap->kind == DC_TAP_ROUTER_EXPERTS || tap->kind > DC_TAP_LOGITS)
-        return false;
-    dc_sharding sharding =
-        dc_sharding_of(&e->model->config, e->settings.tp, dc_engine_numerics(&e->settings));
+    const dc_tap *tap = &e->model->graph.taps.at[index];
+    if (tap->width == 1 || tap->roles & (DC_ROLE_ROUTING | DC_ROLE_SAMPLER)) return false;
+    dc_sharding sharding = dc_sharding_of(e->settings.tp, dc_engine_numerics(&e->settings));
     for (size_t r = 0; r < (size_t)latest.rows; r++) {
         float *row = (float *)latest.x + r * latest.stride;
         double squares = 0;
@@ -55,7 +53,7 @@ static int the_only_request(void *context, const dc_sequence *sequence, int posi
     return 0;
 }
 
-static void ignore(void *context, const dc_exhibit *exhibit)
+static void ignore(void *context, const dc_op_dump *exhibit)
 {
 }
 
@@ -80,7 +78,7 @@ static dc_status run(bool *missed, bool *met, experiment *e, dc_error *err)
     dc_engine_submit(engine, sequence);
     dc_status st = dc_engine_step(engine, err);
     for (int op = 0; op < DC_N_OPS; op++) {
-        missed[op] |= dc_auditor_ledger(dc_engine_auditor(engine))->violations[op].n_elements <
+        missed[op] |= dc_auditor_stats(dc_engine_auditor(engine))->violations[op].n_elements <
                       e->n_corrupted[op];
         met[op] |= e->n_corrupted[op] > 0;
     }

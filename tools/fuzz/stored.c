@@ -19,7 +19,7 @@ static dc_status run_here(dc_outcome *out, dc_target *target, const dc_job *job,
     dc_status st = dc_drive(&out->json, job, builtin.model, recording, parcels, NULL, err);
     fflush(recording);
     if (st == DC_OK)
-        st = dc_recording_open(&out->recording, fileno(recording), &builtin.model->taps, err);
+        st = dc_recording_open(&out->recording, fileno(recording), &builtin.model->graph, err);
     fclose(recording);
     fclose(parcels);
     return st;

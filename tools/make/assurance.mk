@@ -34,7 +34,7 @@ coverage:
 	@tools/venv.sh $(VENV) tools/coverage-requirements.txt
 	@! test -d $(BUILD)/coverage || find $(BUILD)/coverage -name '*.gcda' -delete
 	+@$(SUBMAKE) test BUILD=$(BUILD)/coverage CC=gcc CFLAGS='-O1 --coverage' LDFLAGS=--coverage
-	$(VENV)/bin/gcovr $(BUILD)/coverage $(addprefix --filter ,base/ kernels/ engine/ harness/) \
+	$(VENV)/bin/gcovr $(BUILD)/coverage $(addprefix --filter ,base/ kernels/ graph/ audit/ engine/ harness/) \
 		--merge-mode-functions merge-use-line-min --gcov-ignore-parse-errors all \
 		--fail-under-line $(MIN_COVERAGE) --print-summary --txt $(BUILD)/coverage/lines.txt
 

@@ -24,7 +24,7 @@ FLAGS_avx512bf16 := $(FLAGS_avx512) -mavx512bf16
 sources_in = $(filter-out $(WITHOUT),$(sort $(shell find $(1) -name '*.c')))
 objects_of = $(1:%.c=$(BUILD)/obj/%.o)
 SIMD_SOURCES := $(call sources_in,kernels/cpu/simd)
-SOURCES := $(filter-out $(SIMD_SOURCES) harness/cli/main.c,$(call sources_in,base kernels engine harness))
+SOURCES := $(filter-out $(SIMD_SOURCES) harness/cli/main.c,$(call sources_in,base kernels graph audit engine harness))
 TEST_SOURCES := $(call sources_in,tests)
 OBJECTS := $(call objects_of,$(SOURCES)) \
 	$(foreach isa,$(ISAS),$(SIMD_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
@@ -74,7 +74,7 @@ $(BUILD)/obj/harness/report/assets.o: $(wildcard harness/report/assets/*)
 $(BUILD)/obj/harness/target/api.o: harness/target/apis.yaml
 $(BUILD)/obj/harness/cli/init.o: $(wildcard harness/cli/starters/*) packaging/scenario.schema.json
 $(BUILD)/obj/harness/cli/selftest.o: harness/cli/selftest.yaml
-$(BUILD)/obj/engine/tokenizer/chat.o: engine/tokenizer/chat.py
+$(BUILD)/obj/engine/load/tokenizer/chat.o: engine/load/tokenizer/chat.py
 
 .SECONDARY:
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
@@ -83,7 +83,7 @@ $(BUILD)/obj/engine/tokenizer/chat.o: engine/tokenizer/chat.py
 TIDY_STATES ?= 50000
 TIDY := clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STATES))
 .PHONY: tidy
-tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(call sources_in,base kernels engine harness tests tools))) \
+tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(call sources_in,base kernels graph audit engine harness tests tools))) \
 	$(addprefix tidy-simd/,$(SIMD_SOURCES))
 tidy/%:
 	@$(TIDY) $* -- $(LANGUAGE) -fno-caret-diagnostics

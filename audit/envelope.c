@@ -1,0 +1,162 @@
+#include "audit/envelope.h"
+
+/* In fp32, four roundings' worth, since libraries approximate their functions. */
+double dc_rounding_unit(dc_dtype dtype)
+{
+    return dc_formats[dtype].unit * (dtype == DC_FP32 ? 4 : 1);
+}
+
+/* fp32 and bf16 may flush subnormals to zero. */
+dc_envelope dc_envelope_of(dc_dtype dtype, int kv_dtype)
+{
+    dc_dtype cache = kv_dtype < 0 ? dtype : (dc_dtype)kv_dtype;
+    double floor = 2 * fmax(dc_formats[dtype].floor, dc_formats[cache].floor);
+    return (dc_envelope){ .unit = dc_rounding_unit(dtype),
+                          .kv_unit = fmax(dc_rounding_unit(dtype), dc_rounding_unit(cache)),
+                          .floor = fmax(floor, 0x1p-126),
+                          .sums_narrow = cache == DC_FP16 };
+}
+
+dc_call dc_envelope_call(const dc_graph *graph, int tap)
+{
+    return dc_call_of(graph, tap,
+                      (dc_plan){ .op = graph->taps.at[tap].op, .dtype = DC_FP32, .lanes = 1 },
+                      DC_FP32);
+}
+
+/* A sum of products, with what is needed to bound the effect of rounding each. */
+typedef struct {
+    double sum, sizes, squares;
+} terms;
+
+static terms terms_of(const float *x, const float *y, int n)
+{
+    terms t = { 0, 0, 0 };
+    for (int i = 0; i < n; i++) {
+        double product = (double)x[i] * y[i];
+        t = (terms){ t.sum + product, t.sizes + fabs(product), t.squares + product * product };
+    }
+    return t;
+}
+
+/* Both factors of each product rounded by `unit`, and n additions in fp32. By Hoeffding's
+ * inequality, independent errors of at most e each pass 8 * sqrt(sum of e^2) once in 4e13. */
+static double spread_of(terms t, int n, double unit)
+{
+    return unit * fmin(2 * t.sizes, 8 * sqrt(2 * t.squares)) +
+           0x1p-23 * t.sizes * fmin(n, 8 * sqrt(n));
+}
+
+/* Partial sums, of splits or of ranks, may be rounded too, and so may the bias and the result. */
+dc_exact dc_envelope_product(const dc_envelope *e, dc_factors f, int n_terms)
+{
+    terms t = terms_of(f.x, f.weights, n_terms);
+    double partials = fabs(t.sum) + sqrt(t.squares) + fabs((double)f.bias);
+    return (dc_exact){ t.sum + f.bias, spread_of(t, n_terms, e->unit) + 4 * e->unit * partials +
+                                           e->floor * n_terms };
+}
+
+/* If score j errs by d, its weight p becomes p * exp(d), and the output moves by the sum of
+ * p * (exp(d) - 1) * (value - output), over the new sum of weights. Scores may be rounded twice,
+ * weights and values once each, and a narrow running sum once a key. */
+void dc_envelope_attention(dc_exact *out, const dc_envelope *e, const dc_head *head)
+{
+    int n = head->n_keys;
+    dc_exact *weights = dc_alloc(n, sizeof *weights);
+    double max = -INFINITY, sum = 0, least_sum = 0;
+    for (int j = 0; j < n; j++) {
+        terms t = terms_of(head->q, head->keys + j * head->stride, head->head_dim);
+        weights[j] = (dc_exact){ t.sum * head->scale, (spread_of(t, head->head_dim, e->kv_unit) +
+                                                       2 * e->unit * fabs(t.sum)) *
+                                                          head->scale };
+        max = fmax(max, weights[j].value);
+    }
+    for (int j = 0; j < n; j++) {
+        double p = exp(weights[j].value - max);
+        sum += p;
+        least_sum += exp(weights[j].value - max - weights[j].bound);
+        weights[j] = (dc_exact){ p, exp(weights[j].value - max + weights[j].bound) - p };
+    }
+    double relative = e->kv_unit * (4 + (e->sums_narrow ? 4 * sqrt(n) : 0)) + 0x1p-23 * n;
+    for (int d = 0; d < head->head_dim; d++) {
+        double mean = 0, sizes = 0, moved = 0, farthest = 0, largest = 0;
+        for (int j = 0; j < n; j++)
+            mean += weights[j].value / sum * head->values[j * head->stride + d];
+        for (int j = 0; j < n; j++) {
+            double value = head->values[j * head->stride + d], distance = fabs(value - mean);
+            sizes += weights[j].value / sum * fabs(value);
+            moved += weights[j].bound * distance;
+            farthest = DC_MAX(farthest, distance);
+            largest = DC_MAX(largest, fabs(value));
+        }
+        out[d] = (dc_exact){ mean, fmin(moved / least_sum, farthest) + relative * sizes +
+                                       e->floor * (1 + n * largest) };
+    }
+    free(weights);
+}
+
+/* A softmax in a narrow type can tie experts whose logits are this close. */
+static void admit_near_ties(dc_exact *out, const dc_envelope *e, const dc_tap *tap,
+                            const float *logits, const float *result)
+{
+    for (int slot = 0; slot < tap->width; slot++) {
+        bool is_new = result[slot] >= 0 && result[slot] < (float)tap->router.n_experts;
+        for (int earlier = 0; earlier < slot; earlier++)
+            is_new &= result[earlier] != result[slot];
+        double best = logits[(int)out[slot].value];
+        if (is_new && fabs(logits[(int)result[slot]] - best) <= 4 * e->unit * (1 + fabs(best)))
+            out[slot].value = result[slot];
+    }
+}
+
+static double largest_of(const dc_exact *row, int n)
+{
+    double largest = 0;
+    for (int i = 0; i < n; i++)
+        largest = fmax(largest, fabs(row[i].value));
+    return largest;
+}
+
+/* The size of what the op may round on its way to element i, besides that element. */
+static double size_of_intermediates(const dc_call *call, const dc_operands *row, int i)
+{
+    const dc_tap *tap = call->tap;
+    const float *a = row->inputs[0], *b = row->inputs[1];
+    if (tap->op == DC_OP_NORM && tap->bias.bytes)
+        return fabsf(dc_weights_element(&tap->bias, i % tap->bias.n));
+    if (tap->op == DC_OP_ACTIVATION) return fabsf(a[i] * (b ? b[i] : 1)); /* 1 + tanh cancels */
+    if (tap->op == DC_OP_ADD) return fabsf(a[i]);
+    if (tap->op == DC_OP_ROPE) {
+        int in_head = i % tap->heads.dim, n = tap->rope.n_pairs;
+        return in_head < 2 * n ? fabsf(a[i]) + fabsf(a[in_head < n ? i + n : i - n]) : 0;
+    }
+    if (tap->op != DC_OP_MOE || tap->moe.logistic) return 0;
+    int n = call->graph->taps.at[tap->inputs[0]].n_parts;
+    float size = 0;
+    for (int slot = 0; slot < n; slot++)
+        size += fabsf(a[slot * tap->width + i] * b[slot]) * (float)n / 2;
+    return size;
+}
+
+/* The logits may be summed one by one in fp32, and the logarithm taken before the subtraction. */
+static double logprob_slack(const dc_call *call, const dc_operands *row)
+{
+    int vocab = call->graph->taps.at[call->tap->inputs[0]].width;
+    double logit = fabsf(row->inputs[0][row->next_token]);
+    return 0x1p-24 * vocab + 4 * dc_rounding_unit(DC_FP32) * logit;
+}
+
+void dc_envelope_widen(dc_exact *exact, const dc_envelope *e, const dc_call *call,
+                       const dc_operands *row, const float *result)
+{
+    const dc_tap *tap = call->tap;
+    if (tap->roles & DC_ROLE_ROUTING) admit_near_ties(exact, e, tap, row->inputs[0], result);
+    if (tap->roles & DC_ROLE_INTEGER) return;
+    double unit = tap->op == DC_OP_KV_WRITE ? e->kv_unit : e->unit, slack = 4 * e->floor;
+    if (tap->op == DC_OP_EMBED && tap->embed.n_positions)
+        slack += 4 * unit * largest_of(exact, tap->width);
+    if (tap->op == DC_OP_LOGPROB) slack += logprob_slack(call, row);
+    for (int i = 0; i < tap->width; i++)
+        exact[i].bound = 2 * exact[i].bound + slack +
+                         4 * unit * (fabs(exact[i].value) + size_of_intermediates(call, row, i));
+}

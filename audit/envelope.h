@@ -1,0 +1,31 @@
+/* envelope.h: the audit's bounds, widened for an engine whose plans we cannot know. It may round
+ * weights and intermediates to its dtype, keep a narrow KV cache, and sum in any order. Where many
+ * roundings add up, the bound is statistical. docs/engines.md lists the envelopes. */
+#ifndef DC_ENVELOPE_H
+#define DC_ENVELOPE_H
+
+#include "audit/recompute.h"
+
+typedef struct {
+    double unit;      /* of one rounding, in the narrowest type that the engine's ops use */
+    double kv_unit;   /* the same inside attention */
+    double floor;     /* the most that a rounding moves a subnormal */
+    bool sums_narrow; /* attention in fp16 may keep its running sum in that type too */
+} dc_envelope;
+
+dc_envelope dc_envelope_of(dc_dtype dtype, int kv_dtype); /* -1 if the engine names none */
+
+/* The call that an envelope widens: in fp32, so that weights are as the checkpoint has them, and in
+ * one lane, the worst order. */
+dc_call dc_envelope_call(const dc_graph *graph, int tap);
+
+/* Widens what dc_recompute_row gave. Experts that nearly tie may come in any order, so that op
+ * needs its `result`. */
+void dc_envelope_widen(dc_exact *exact, const dc_envelope *e, const dc_call *call,
+                       const dc_operands *row, const float *result);
+dc_exact dc_envelope_product(const dc_envelope *e, dc_factors factors, int n_terms);
+void dc_envelope_attention(dc_exact *out, const dc_envelope *e, const dc_head *head);
+
+double dc_rounding_unit(dc_dtype dtype);
+
+#endif

@@ -1,0 +1,244 @@
+#include "audit/recompute.h"
+
+#include "audit/choice.h"
+
+dc_call dc_call_of(const dc_graph *graph, int tap, dc_plan plan, dc_dtype weights)
+{
+    const dc_tap *t = &graph->taps.at[tap];
+    return (dc_call){ graph, t, plan, weights, .mixing = DC_FP32, .terms = { 0, t->weight.k } };
+}
+
+static const dc_tap *input_of(const dc_call *call, int i)
+{
+    return &call->graph->taps.at[call->tap->inputs[i]];
+}
+
+bool dc_operands_are_sound(const dc_call *call, const dc_operands *row)
+{
+    bool sound = true;
+    for (int i = 0; i < DC_MAX_INPUTS && row->inputs[i]; i++) {
+        const dc_tap *input = input_of(call, i);
+        const float *x = row->inputs[i];
+        for (int j = 0; j < input->width; j++)
+            sound &= dc_is_finite(x[j]);
+        float limit = input->roles & DC_ROLE_ROUTING ? (float)input->router.n_experts : 0x1p30f;
+        for (int j = 0; input->roles & DC_ROLE_INTEGER && j < input->width; j++)
+            sound &= x[j] >= 0 && x[j] < limit;
+    }
+    if (call->tap->op == DC_OP_LOGPROB)
+        sound &= row->next_token >= 0 && row->next_token < input_of(call, 0)->width;
+    return sound;
+}
+
+/* A vector of the checkpoint, as an engine holds it in `dtype`; NULL if there is none. */
+static float *load_vector(const dc_weights *vector, dc_dtype dtype)
+{
+    if (!vector->bytes) return NULL;
+    float *values = dc_alloc(vector->n, sizeof *values);
+    for (int i = 0; i < vector->n; i++)
+        values[i] = dc_round(dc_weights_element(vector, i), dtype);
+    return values;
+}
+
+/* Of the request's own token, whatever the engine fed in. */
+static void embed(dc_exact *out, const dc_call *call, const dc_operands *row)
+{
+    const dc_tap *tap = call->tap;
+    float *token = dc_alloc(2 * (size_t)tap->width, sizeof *token), *place = token + tap->width;
+    dc_weights_column(token, DC_FP32, &tap->weight, row->request->tokens->at[row->position]);
+    if (tap->embed.n_positions)
+        dc_weights_column(place, DC_FP32, &tap->embed.positions, row->position);
+    for (int i = 0; i < tap->width; i++) {
+        float x = dc_round(token[i], call->weights);
+        out[i] = tap->embed.n_positions
+                     ? dc_oracle_add(x, dc_round(place[i], call->weights), call->plan.dtype)
+                     : (dc_exact){ x, 0 };
+    }
+    free(token);
+}
+
+static void norm(dc_exact *out, const dc_call *call, const float *x)
+{
+    const dc_tap *tap = call->tap;
+    float *weight = load_vector(&tap->weight, call->weights),
+          *bias = load_vector(&tap->bias, call->weights);
+    dc_norm_args args = { .weight = weight,
+                          .bias = bias,
+                          .width = tap->norm.width,
+                          .subtract_mean = tap->norm.subtract_mean,
+                          .epsilon = tap->norm.epsilon,
+                          .lanes = call->plan.lanes,
+                          .dtype = call->plan.dtype };
+    for (int first = 0; first < tap->width; first += args.width) {
+        args.x = x + first;
+        dc_oracle_norm(out + first, &args);
+    }
+    free(weight);
+    free(bias);
+}
+
+/* Tables are made in fp32, as models were trained. Rounding the exponent moves the frequency by
+ * ln(1 / frequency) roundings, and six more follow, so the angle's error grows with the position.
+ * Where llama3 blends two frequencies, its weight passes that error on once more. */
+static dc_turn turn_of(const dc_rope *rope, int pair, int position)
+{
+    double plain = pow(rope->theta, -(double)pair / rope->n_pairs), frequency = plain;
+    double error = plain * (fabs(log(plain)) + 6) * 0x1p-24;
+    if (rope->scaling == DC_ROPE_LINEAR) {
+        frequency /= rope->factor;
+        error /= rope->factor;
+    } else if (rope->scaling == DC_ROPE_LLAMA3) {
+        double band = rope->high_factor - rope->low_factor;
+        double blend = (rope->original_context * plain / (2 * M_PI) - rope->low_factor) / band;
+        blend = fmin(fmax(blend, 0), 1);
+        frequency = (1 - blend) * plain / rope->factor + blend * plain;
+        if (band > 0) error *= 1 + rope->high_factor / band;
+    }
+    return (dc_turn){ cos(position * frequency), sin(position * frequency),
+                      position * error + 0x1p-24 };
+}
+
+static void rotate(dc_exact *out, const dc_call *call, const dc_operands *row)
+{
+    const dc_tap *tap = call->tap;
+    const float *x = row->inputs[0];
+    int n = tap->rope.n_pairs, width = tap->width;
+    for (int i = 0; i < width; i++)
+        out[i] = (dc_exact){ x[i], 0 };
+    for (int pair = 0; pair < n; pair++) {
+        dc_turn turn = turn_of(&tap->rope, pair, row->position);
+        for (int i = pair; i < width; i += tap->heads.dim) {
+            out[i] = dc_oracle_rotate(x[i], -x[i + n], turn, call->plan.dtype);
+            out[i + n] = dc_oracle_rotate(x[i + n], x[i], turn, call->plan.dtype);
+        }
+    }
+}
+
+/* An expert's slot is the number of those that beat it. */
+static void select_experts(dc_exact *out, const dc_tap *tap, const float *logits)
+{
+    for (int e = 0; e < tap->router.n_experts; e++) {
+        int slot = 0;
+        for (int other = 0; other < tap->router.n_experts; other++)
+            slot += logits[other] > logits[e] || (logits[other] == logits[e] && other < e);
+        if (slot < tap->width) out[slot] = (dc_exact){ e, 0 };
+    }
+}
+
+static void weigh_experts(dc_exact *out, const dc_call *call, const float *logits,
+                          const float *experts)
+{
+    const dc_tap *tap = call->tap;
+    float chosen[DC_MAX_EXPERTS];
+    for (int slot = 0; slot < tap->width; slot++)
+        chosen[slot] = logits[(int)experts[slot]];
+    for (int slot = 0; slot < tap->width; slot++)
+        out[slot] = tap->router.norm_topk_prob
+                        ? dc_oracle_softmax(chosen, tap->width, slot, call->plan.dtype)
+                        : dc_oracle_softmax(logits, tap->router.n_experts, (int)experts[slot],
+                                            call->plan.dtype);
+}
+
+static dc_exact element(const dc_call *call, const float *a, const float *b, int i)
+{
+    const dc_tap *tap = call->tap;
+    dc_dtype dtype = call->plan.dtype;
+    int half = tap->width / 2;
+    if (tap->op == DC_OP_KV_WRITE)
+        return (dc_exact){ dc_round(i < half ? a[i] : b[i - half], dtype), 0 };
+    if (tap->op == DC_OP_ACTIVATION)
+        return dc_oracle_activate(b ? b[i] : a[i], b ? a[i] : 1, tap->activation, dtype);
+    if (!b) return (dc_exact){ a[i], 0 };
+    if (tap->op == DC_OP_ADD) return dc_oracle_add(a[i], b[i], dtype);
+    if (tap->moe.logistic) return dc_oracle_gate(b[0], a[i], dtype);
+    return dc_oracle_mix(b, a + i, tap->width, input_of(call, 0)->n_parts, call->mixing, dtype);
+}
+
+void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row,
+                      const float *result)
+{
+    const dc_tap *tap = call->tap;
+    const float *a = row->inputs[0], *b = row->inputs[1];
+    switch (tap->op) {
+    case DC_OP_EMBED: embed(out, call, row); break;
+    case DC_OP_NORM: norm(out, call, a); break;
+    case DC_OP_ROPE: rotate(out, call, row); break;
+    case DC_OP_ROUTER:
+        if (b)
+            weigh_experts(out, call, a, b);
+        else
+            select_experts(out, tap, a);
+        break;
+    case DC_OP_SCORES: dc_recompute_scores(out, row, tap->width); break;
+    case DC_OP_SAMPLE:
+        *out = (dc_exact){ dc_recompute_token(row, input_of(call, 0)->width, *result), 0 };
+        break;
+    case DC_OP_LOGPROB: *out = dc_recompute_logprob(row, input_of(call, 0)->width); break;
+    case DC_OP_APPEND:
+        *out = (dc_exact){ dc_recompute_next_token(row->request, row->position, (int)*a), 0 };
+        break;
+    case DC_OP_STOP: *out = (dc_exact){ dc_recompute_finish(row, &tap->eos, *result), 0 }; break;
+    default:
+        for (int i = 0; i < tap->width; i++)
+            out[i] = element(call, a, b, i);
+    }
+}
+
+void dc_columns_release(dc_columns *columns)
+{
+    free(columns->columns);
+    free(columns->weights);
+    *columns = (dc_columns){ 0 };
+}
+
+static const float *column_of(dc_columns *kept, const dc_call *call, int column)
+{
+    enum { MOST_WEIGHTS_KEPT = 1 << 26 }; /* if every tap had as many as this one */
+    const dc_weights *all = &call->tap->weight, *bias = &call->tap->bias;
+    size_t size = all->k + 1;
+    if (!kept->columns) {
+        kept->n_kept = size * all->n * call->graph->taps.n <= MOST_WEIGHTS_KEPT ? all->n : 1;
+        kept->columns = dc_alloc(kept->n_kept, sizeof(int));
+        kept->weights = dc_alloc(kept->n_kept * size, sizeof(float));
+    }
+    int place = kept->n_kept > 1 ? column : 0;
+    float *weights = kept->weights + place * size;
+    if (kept->columns[place] == column + 1) return weights;
+    kept->columns[place] = column + 1;
+    dc_weights_column(weights, DC_FP32, all, column);
+    if (bias->bytes) weights[all->k] = dc_weights_element(bias, column);
+    for (size_t k = all->dtype == call->weights ? all->k : 0; k < size; k++)
+        weights[k] = dc_round(weights[k], call->weights);
+    return weights;
+}
+
+dc_factors dc_factors_of(dc_columns *kept, const dc_call *call, const dc_operands *row, int column)
+{
+    const dc_tap *tap = call->tap;
+    const float *x = row->inputs[0];
+    if (dc_tap_is_routed(tap)) {
+        int width = dc_tap_part_width(tap), slot = column / width;
+        column = (int)row->inputs[1][slot] * tap->weight.part_width + column % width;
+        if (input_of(call, 0)->n_parts > 1) x += (size_t)slot * tap->weight.k;
+    }
+    const float *weights = column_of(kept, call, column);
+    return (dc_factors){ x + call->terms.first, weights + call->terms.first,
+                         call->omits_bias ? 0 : weights[tap->weight.k] };
+}
+
+dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const float *keys,
+                   const float *values)
+{
+    const dc_tap *tap = call->tap;
+    size_t dim = tap->heads.dim;
+    int window = tap->attention.window, n_keys = row->position + 1;
+    int first = window ? DC_MAX(n_keys - window, 0) : 0;
+    return (dc_head){ .q = row->inputs[0] + head * dim,
+                      .keys = keys + first * dim,
+                      .values = values + first * dim,
+                      .stride = dim,
+                      .n_keys = n_keys - first,
+                      .head_dim = tap->heads.dim,
+                      .scale = 1 / sqrt((double)tap->attention.scale_base),
+                      .dtype = call->plan.dtype };
+}

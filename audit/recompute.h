@@ -1,0 +1,70 @@
+/* recompute.h: what one row of a tap should be: its op in fp64, from the op's own inputs, the
+ * request and the graph, with the bound that rounding allows. docs/audit.md derives the bounds. */
+#ifndef DC_RECOMPUTE_H
+#define DC_RECOMPUTE_H
+
+#include "graph/generate.h"
+#include "graph/shard.h"
+#include "kernels/oracle.h"
+
+/* One op, as some engine ran it. */
+typedef struct {
+    const dc_graph *graph;
+    const dc_tap *tap;
+    dc_plan plan;
+    dc_dtype weights; /* to which the engine rounded those of the checkpoint */
+    dc_dtype mixing;  /* in which experts' results are added */
+    dc_span terms;    /* the columns of its input that a matmul sums */
+    bool omits_bias;  /* as all ranks but one do before an all-reduce */
+} dc_call;
+
+dc_call dc_call_of(const dc_graph *graph, int tap, dc_plan plan, dc_dtype weights);
+
+/* What an audit knows of a request. All of it is borrowed. */
+typedef struct {
+    const dc_ints *tokens;
+    int n_prompt;
+    const dc_generate *generate; /* or NULL, and then only `logprob` of the sampler is judged */
+    dc_ints forced;              /* if there are any, the output, whatever the model chooses */
+
+    /* Appends the tokens' bytes. Without it, no stop string is judged. */
+    void (*spell)(dc_text *out, const void *tokenizer, const int *tokens, int n);
+    const void *tokenizer;
+} dc_request_facts;
+
+typedef struct {
+    const dc_request_facts *request;
+    int position;
+    const float *inputs[DC_MAX_INPUTS]; /* as the tap lists them */
+    int next_token;                     /* the one that `logprob` is of */
+} dc_operands;
+
+/* False where an input is not finite, or names no expert or token: an earlier op is at fault. */
+bool dc_operands_are_sound(const dc_call *call, const dc_operands *row);
+
+/* The whole row, for every op but matmul and attention. Where several results are right, as for a
+ * draw that falls between two tokens, and `result` is one of them, it gives that one. */
+void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row,
+                      const float *result);
+
+/* A matmul goes element by element. Its weights are converted by column, and kept: all of them for
+ * a small model, and otherwise the latest. Zeroed is empty; one serves one tap. */
+typedef struct {
+    int n_kept, *columns; /* 1 + the column in each place, or 0 */
+    float *weights;       /* for each place, k weights and the bias */
+} dc_columns;
+
+/* Of one element. `weights` last until the next call. */
+typedef struct {
+    const float *x, *weights;
+    float bias;
+} dc_factors;
+
+void dc_columns_release(dc_columns *columns);
+dc_factors dc_factors_of(dc_columns *kept, const dc_call *call, const dc_operands *row, int column);
+
+/* One query head. `keys` and `values` are its KV head's, [position][head_dim], from position 0. */
+dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const float *keys,
+                   const float *values);
+
+#endif

@@ -1,0 +1,182 @@
+#include "audit/stored.h"
+
+#include "audit/choice.h"
+#include "audit/op_check.h"
+
+#include <string.h>
+
+enum { ROWS_AT_ONCE = 64 };
+
+/* One tap, read a stretch of rows at a time. */
+typedef struct {
+    const dc_stored_rows *stored;
+    const dc_tap *taps;
+    int tap;
+    dc_request_facts request;
+    dc_checked_row rows[ROWS_AT_ONCE];
+    float *memory; /* for each of those, its result and its inputs */
+    size_t row_size;
+} reader;
+
+static bool read_row(float *out, const reader *r, int tap, int position)
+{
+    return tap >= 0 && r->stored->read(out, r->stored->context, tap, position);
+}
+
+/* One head's columns of a tap at positions [0, n). */
+static bool read_head(float *out, const reader *r, int tap, int column, int n)
+{
+    size_t dim = r->taps[tap].heads.dim;
+    float *row = dc_alloc(r->taps[tap].width, sizeof *row);
+    int position = 0;
+    for (; position < n && read_row(row, r, tap, position); position++)
+        memcpy(out + position * dim, row + column, dim * sizeof *row);
+    free(row);
+    return position == n;
+}
+
+/* The keys and values as they were computed, or else as the cache held them. */
+static bool read_past(float *keys, float *values, void *context, const dc_checked_row *row,
+                      int kv_head, int n)
+{
+    const reader *r = context;
+    int past = r->taps[r->tap].past;
+    const dc_tap *cache = &r->taps[past];
+    int column = kv_head * cache->heads.dim;
+    return (read_head(keys, r, cache->inputs[0], column, n) &&
+            read_head(values, r, cache->inputs[1], column, n)) ||
+           (read_head(keys, r, past, column, n) &&
+            read_head(values, r, past, dc_tap_part_width(cache) + column, n));
+}
+
+static bool can_judge(const reader *r, int position)
+{
+    const dc_tap *tap = &r->taps[r->tap];
+    const dc_stored_rows *s = r->stored;
+    if (tap->roles & DC_ROLE_SAMPLER && tap->op != DC_OP_LOGPROB)
+        return s->generate && position + 1 >= s->n_prompt;
+    return !(tap->past >= 0 && s->is_recomputed && position >= s->n_prompt);
+}
+
+static int stored_token(const reader *r, const char *name, int position)
+{
+    float id;
+    bool is_held = read_row(&id, r, dc_graph_find(r->stored->graph, name), position);
+    return is_held && id >= 0 && id < 0x1p30f ? (int)id : -1;
+}
+
+/* What should follow, if the settings tell; otherwise what did, or would have. */
+static int next_token(const reader *r, int position)
+{
+    const dc_stored_rows *s = r->stored;
+    int chosen = stored_token(r, "token", position);
+    if (s->generate && chosen >= 0 && position + 1 >= s->n_prompt)
+        return dc_recompute_next_token(&r->request, position, chosen);
+    if (position + 1 < s->tokens.n) return s->tokens.at[position + 1];
+    int appended = stored_token(r, "next_token", position);
+    return appended >= 0 ? appended : chosen;
+}
+
+/* A row whose inputs are not held still counts as computed. */
+static void load_row(reader *r, dc_op_check *check, int position)
+{
+    const dc_tap *tap = &r->taps[r->tap];
+    float *at = r->memory + check->n_rows * r->row_size;
+    dc_checked_row row = { { .tap = r->tap, .position = position }, { &r->request, position }, at };
+    if (!can_judge(r, position) || !read_row(at, r, r->tap, position)) return;
+    at += tap->width;
+    for (int i = 0; i < DC_MAX_INPUTS && tap->inputs[i] >= 0; i++) {
+        if (!read_row(at, r, tap->inputs[i], position)) {
+            check->stats->n_computed[dc_work_of(tap->op)] += tap->width;
+            return;
+        }
+        row.operands.inputs[i] = at;
+        at += r->taps[tap->inputs[i]].width;
+    }
+    if (tap->op == DC_OP_LOGPROB) row.operands.next_token = next_token(r, position);
+    r->rows[check->n_rows++] = row;
+}
+
+/* Judges positions [first, end), up to the first stretch in which an element fails. */
+static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, int end,
+                                double share)
+{
+    const dc_tap *tap = &s->graph->taps.at[index];
+    reader r = { s,
+                 s->graph->taps.at,
+                 index,
+                 { &s->tokens, s->n_prompt, s->generate, s->forced },
+                 .row_size = tap->width };
+    for (int i = 0; i < DC_MAX_INPUTS && tap->inputs[i] >= 0; i++)
+        r.row_size += r.taps[tap->inputs[i]].width;
+    r.memory = dc_alloc(DC_MIN(end - first, ROWS_AT_ONCE) * r.row_size, sizeof(float));
+    dc_audit_stats stats = { 0 };
+    dc_envelope envelope = dc_envelope_of(s->dtype, s->kv_dtype);
+    dc_columns weights = { 0 };
+    dc_op_check check = { .call = dc_envelope_call(s->graph, index),
+                          .envelope = &envelope,
+                          .columns = { 0, dc_tap_part_width(tap) },
+                          .rows = r.rows,
+                          .share = share,
+                          .weights = &weights,
+                          .read_past = read_past,
+                          .context = &r,
+                          .stats = &stats };
+    for (int position = first; position < end && !stats.violations[tap->op].n_elements;) {
+        for (check.n_rows = 0; position < end && check.n_rows < ROWS_AT_ONCE; position++)
+            load_row(&r, &check, position);
+        dc_op_check_run(&check);
+    }
+    dc_columns_release(&weights);
+    free(r.memory);
+    return stats;
+}
+
+/* A sample may have passed over the first wrong row, so the rows up to this one are judged in full.
+ */
+static void record_earliest(dc_audit_stats *stats, const dc_stored_rows *s, const dc_violation *v)
+{
+    dc_op op = s->graph->taps.at[v->at.tap].op;
+    const dc_violation *known = &stats->violations[op];
+    if (known->n_elements && known->at.tap == v->at.tap) return;
+    dc_violation earliest = judge_tap(s, v->at.tap, 0, v->at.position + 1, 1).violations[op];
+    dc_audit_record_violation(stats, op, earliest.n_elements ? &earliest : v);
+}
+
+static int count_outputs(const dc_stored_rows *s)
+{
+    int logits = dc_graph_find_role(s->graph, DC_ROLE_LOGITS), n = 0;
+    float *row = dc_alloc(s->graph->taps.at[logits].width, sizeof *row);
+    for (int position = 0; position < s->tokens.n; position++)
+        n += s->read(row, s->context, logits, position);
+    free(row);
+    return n;
+}
+
+void dc_audit_stored(dc_audit_stats *stats, bool *judged, const dc_stored_rows *s, double coverage)
+{
+    int n = s->tokens.n;
+    double shares[DC_N_WORKS];
+    dc_audit_shares(shares, s->graph, n, count_outputs(s), (double)n * n / 2);
+    for (int tap = 0; tap < s->graph->taps.n; tap++) {
+        dc_op op = s->graph->taps.at[tap].op;
+        dc_work work = dc_work_of(op);
+        dc_audit_stats own = judge_tap(s, tap, 0, n, coverage > 0 ? coverage : shares[work]);
+        stats->n_computed[work] += own.n_computed[work];
+        stats->n_judged[work] += own.n_judged[work];
+        stats->worst = fmax(stats->worst, own.worst);
+        if (judged && own.n_judged[work]) judged[tap] = true;
+        if (!own.violations[op].n_elements) continue;
+        record_earliest(stats, s, &own.violations[op]);
+        return;
+    }
+}
+
+bool dc_audit_stored_row(dc_audit_stats *stats, const dc_stored_rows *s, int tap, int position)
+{
+    const dc_tap *t = &s->graph->taps.at[tap];
+    dc_audit_stats own = judge_tap(s, tap, position, position + 1, 1);
+    if (!own.violations[t->op].n_elements) return own.n_judged[dc_work_of(t->op)] == t->width;
+    record_earliest(stats, s, &own.violations[t->op]);
+    return false;
+}

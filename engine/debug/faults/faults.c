@@ -1,0 +1,118 @@
+/* Planting, and the faults of the scheduler, the sampler and the tuner. */
+#include "engine/debug/faults/internal.h"
+#include "engine/serve/sampler.h"
+
+const char *const dc_fault_names[] = { "gate-overread",     "long-prefill",  "tuning-rank0",
+                                       "stale-page",        "slot-overflow", "padding-write",
+                                       "mixed-step-offset", "lse-layout",    "prefix-key",
+                                       "batch-rope",        "rank-ties",     "penalty-order",
+                                       "rng-reset",         "rare-flip",     NULL };
+const int dc_fault_defaults[DC_N_FAULTS] = {
+    [DC_LONG_PREFILL] = 1472, [DC_BATCH_ROPE] = 64, [DC_RARE_FLIP] = 50
+};
+
+void *dc_fetch(dc_device *device, const void *memory, size_t size)
+{
+    void *copy = dc_alloc(size, 1);
+    dc_device_download(device, copy, memory, size);
+    return copy;
+}
+
+static void wrap(dc_faults *f, dc_device *device)
+{
+    dc_faulty_device *d = &f->devices[f->n_devices++];
+    *d = (dc_faulty_device){ *device->ops, device->ops, f, device };
+    d->ops.kv_write = dc_faulty_kv_write;
+    d->ops.attention = dc_faulty_attention;
+    d->ops.rope = dc_faulty_rope;
+    d->ops.select_experts = dc_faulty_select_experts;
+    d->ops.weigh_experts = dc_faulty_weigh_experts;
+    d->ops.activate = dc_faulty_activate;
+    device->ops = &d->ops;
+}
+
+/* prefix-key: a page is known by its own tokens alone. */
+static int forget_page(int previous)
+{
+    return -1;
+}
+
+dc_faults *dc_faults_plant(const dc_fault_set *set, dc_pass *pass, dc_scheduler *scheduler,
+                           int n_pages, int n_positions)
+{
+    if (!set->planted) return NULL;
+    dc_faults *f = dc_alloc(1, sizeof *f);
+    f->set = *set;
+    f->pass = pass;
+    f->scheduler = scheduler;
+    f->n_pages = n_pages;
+    f->n_positions = n_positions;
+    for (int r = 0; r < pass->sharding.n_ranks; r++)
+        if (pass->ranks[r].device && (r == 0 || pass->ranks[r].device != pass->ranks[0].device))
+            wrap(f, pass->ranks[r].device);
+    if (dc_is_planted(f, DC_PREFIX_KEY)) scheduler->key_of_previous = forget_page;
+    return f;
+}
+
+void dc_faults_free(dc_faults *f)
+{
+    if (!f) return;
+    for (dc_faulty_device *d = f->devices; d < f->devices + f->n_devices; d++) {
+        dc_device_release(d->device, d->long_angles);
+        d->device->ops = d->sound;
+    }
+    free(f->resumes.at);
+    free(f);
+}
+
+static dc_resume *resume_of(const dc_faults *f, const dc_sequence *s)
+{
+    for (int i = 0; i < f->resumes.n; i++)
+        if (f->resumes.at[i].sequence == s) return &f->resumes.at[i];
+    return NULL;
+}
+
+void dc_faults_begin_step(dc_faults *f)
+{
+    for (int i = 0; dc_is_planted(f, DC_RNG_RESET) && i < f->scheduler->step.n; i++) {
+        const dc_slice *slice = &f->scheduler->step.at[i];
+        if (slice->first > 0 && !slice->inherits) continue;
+        dc_resume now = { slice->sequence, slice->sequence->choices.n },
+                  *known = resume_of(f, slice->sequence);
+        if (known)
+            *known = now;
+        else
+            DC_PUSH(f->resumes, now);
+    }
+}
+
+/* rng-reset: draws are counted from the resume. */
+int dc_faults_draw_position(const dc_faults *f, const dc_sequence *s, int position)
+{
+    const dc_resume *resume = resume_of(f, s);
+    return position - (resume ? resume->n_choices : 0);
+}
+
+/* penalty-order: rows are sorted, the greedy ones first, and their penalties stay where they were.
+ */
+const dc_sequence *dc_faults_penalised_as(const dc_faults *f, const dc_sequence *s)
+{
+    if (!dc_is_planted(f, DC_PENALTY_ORDER)) return s;
+    const dc_slice *slices = f->scheduler->step.at;
+    bool draws = dc_sampler_draws(&s->generate), is_before = true;
+    int place = 0;
+    for (int i = 0; i < f->scheduler->step.n; i++) {
+        bool other_draws = dc_sampler_draws(&slices[i].sequence->generate);
+        is_before &= slices[i].sequence != s;
+        place += other_draws == draws ? is_before : draws;
+    }
+    return slices[place].sequence;
+}
+
+/* tuning-rank0: only rank 0 saves its choices, and the others get them where their shapes match. */
+void dc_faults_export_tuning(const dc_faults *f, json_t *file)
+{
+    json_t *ranks = dc_json_at(file, "ranks");
+    for (size_t r = 1; dc_is_planted(f, DC_TUNING_RANK0) && r < json_array_size(ranks); r++)
+        json_object_update_existing(json_array_get(ranks, r), json_array_get(ranks, 0));
+}

@@ -1,0 +1,196 @@
+#include "engine/exec/dispatch.h"
+
+#include "engine/exec/ranks.h"
+#include "engine/exec/record.h"
+
+void dc_dispatch_upload_batch(const dc_pass *p)
+{
+    const dc_batch *b = p->batch;
+    const dc_ints *parts[] = { &b->tokens,     &b->positions, &b->slots,
+                               &b->first_page, &b->outputs,   &b->pages };
+    dc_text all = { 0 };
+    for (int i = 0; i < DC_COUNT(parts); i++)
+        dc_text_add(&all, parts[i]->at, parts[i]->n * sizeof(int));
+    EACH_RANK (rank, p)
+        dc_device_upload(rank->device, dc_buffer_reserve(rank->device, &rank->batch, all.size),
+                         all.bytes, all.size);
+    free(all.bytes);
+}
+
+dc_device_batch dc_dispatch_batch(const dc_pass *p, const dc_rank *rank)
+{
+    const int *at = rank->batch.memory;
+    size_t rows = p->batch->tokens.n;
+    return (dc_device_batch){ .tokens = at,
+                              .slots = at + 2 * rows,
+                              .outputs = at + 4 * rows,
+                              .paging = { at + rows, at + 3 * rows,
+                                          at + 4 * rows + p->batch->outputs.n } };
+}
+
+/* One rank's call of one op. */
+typedef struct {
+    const dc_pass *pass;
+    const dc_tap *tap;
+    dc_rank *rank;
+    const dc_rank_tap *own;
+    dc_device *device;
+    dc_device_batch batch;
+    float *out;
+    const float *x, *y; /* the inputs */
+    int rows, width;    /* of each of the rank's parts */
+    dc_plan plan;       /* an op that has a choice replaces it */
+} call;
+
+static void embed(call *c)
+{
+    DC_RUN(c->device, embed, .out = c->out, .tokens = c->batch.tokens,
+           .positions = c->batch.paging.positions, .table = c->own->matrix,
+           .learned = c->own->positions, .rows = c->rows);
+}
+
+static void norm(call *c)
+{
+    int n = c->tap->norm.width;
+    c->plan = dc_plan_norm(c->pass->numerics, c->rows, n);
+    DC_RUN(c->device, norm, .out = c->out, .x = c->x, .weight = c->own->scale, .bias = c->own->bias,
+           .rows = c->rows * c->tap->n_parts * (c->width / n), .width = n,
+           .subtract_mean = c->tap->norm.subtract_mean, .epsilon = c->tap->norm.epsilon,
+           .lanes = c->plan.lanes, .dtype = c->plan.dtype);
+}
+
+static void matmul(call *c)
+{
+    const dc_pass *p = c->pass;
+    const dc_rank_tap *w = c->own;
+    dc_matmul_args args = { .out = c->out,
+                            .x = c->x,
+                            .bias = w->bias,
+                            .w = w->matrix,
+                            .rows = c->rows * c->tap->n_parts,
+                            .first = w->first,
+                            .n = c->width };
+    if (dc_tap_is_routed(c->tap)) {
+        args.experts = c->y;
+        args.n_experts = c->tap->matmul.n_experts;
+        args.fan = c->tap->n_parts / p->graph->taps.at[c->tap->inputs[0]].n_parts;
+    }
+    dc_tactic tactic = w->tactics[dc_row_class(c->rows)];
+    c->plan = w->has_tactics ? dc_plan_matmul_by(tactic, p->numerics, c->rows, w->matrix.k)
+                             : dc_plan_matmul(p->numerics, c->rows, w->matrix.k);
+    dc_device_matmul(c->device, args, &c->plan,
+                     w->has_tactics ? tactic == DC_BY_VENDOR : p->vendor_matmul);
+    c->plan.width *= c->tap->n_parts;
+    if (!w->shard.summed) return;
+    c->plan.ranks = p->sharding.n_ranks;
+    c->plan.reduction = p->comm->calls->reduction;
+}
+
+static void rope(call *c)
+{
+    DC_RUN(c->device, rope, .out = c->out, .x = c->x, .angles = c->own->angles,
+           .positions = c->batch.paging.positions, .rows = c->rows,
+           .n_heads = c->width / c->tap->heads.dim, .head_dim = c->tap->heads.dim,
+           .n_pairs = c->tap->rope.n_pairs, .dtype = c->plan.dtype);
+}
+
+/* The tap itself is what the recorder reads back. */
+static void kv_write(call *c)
+{
+    c->plan.dtype = c->own->kv.dtype;
+    DC_RUN(c->device, kv_write, .kv = c->own->kv, .k = c->x, .v = c->y, .slots = c->batch.slots,
+           .rows = c->rows);
+}
+
+static void attention(call *c)
+{
+    const dc_batch *b = c->pass->batch;
+    dc_heads heads = c->tap->heads;
+    int group = heads.n_query / heads.n_kv;
+    c->plan = dc_plan_attention(c->pass->numerics, c->rows, b->n_sequences, b->max_keys);
+    DC_RUN(c->device, attention, .out = c->out, .q = c->x, .kv = c->rank->taps[c->tap->past].kv,
+           .paging = c->batch.paging, .rows = c->rows, .n_heads = c->width / heads.dim,
+           .group = group, .skew = c->own->shard.held.first / heads.dim % group,
+           .window = c->tap->attention.window, .scale = 1.0f / sqrtf(c->tap->attention.scale_base),
+           .segment = c->plan.segment);
+}
+
+static size_t n_elements(const call *c)
+{
+    return (size_t)c->rows * c->tap->n_parts * c->width;
+}
+
+static void activation(call *c)
+{
+    DC_RUN(c->device, activate, .out = c->out, .up = c->x, .gate = c->y, .n = n_elements(c),
+           .kind = c->tap->activation, .dtype = c->plan.dtype);
+}
+
+static void add(call *c)
+{
+    if (c->tap->inputs[1] >= 0)
+        DC_RUN(c->device, add, .out = c->out, .a = c->x, .b = c->y, .n = n_elements(c),
+               .dtype = c->plan.dtype);
+    else
+        DC_RUN(c->device, copy, .out = c->out, .x = c->x, .rows = c->rows * c->tap->n_parts,
+               .width = c->width, .out_stride = c->width, .x_stride = c->width);
+}
+
+static void router(call *c)
+{
+    int n_experts = c->tap->router.n_experts;
+    if (c->tap->roles & DC_ROLE_ROUTING)
+        DC_RUN(c->device, select_experts, .out = c->out, .logits = c->x, .rows = c->rows,
+               .n_experts = n_experts, .n_slots = c->width);
+    else
+        DC_RUN(c->device, weigh_experts, .out = c->out, .logits = c->x, .experts = c->y,
+               .rows = c->rows, .n_experts = n_experts, .n_slots = c->width,
+               .among_chosen = c->tap->router.norm_topk_prob, .dtype = c->plan.dtype);
+}
+
+static void moe(call *c)
+{
+    const dc_tap *taps = c->pass->graph->taps.at;
+    int routing = c->tap->moe.routing;
+    const float *experts = routing >= 0 ? dc_rank_tensor(c->rank, routing) : NULL;
+    float *turns = NULL;
+    c->plan.terms = taps[c->tap->inputs[0]].n_parts;
+    if (routing >= 0 && dc_is_tuned(c->pass->numerics, DC_OP_MOE)) {
+        int n_experts = taps[routing].router.n_experts;
+        turns = dc_buffer_reserve(c->device, &c->rank->turns, n_experts * sizeof *turns);
+        DC_RUN(c->device, first_use, .out = turns, .experts = experts, .n = c->rows * c->plan.terms,
+               .n_experts = n_experts);
+        dc_device_join(c->device);
+        dc_record_order(c->pass, c->rank, turns, n_experts);
+    }
+    DC_RUN(c->device, combine, .out = c->out, .y = c->x, .weights = c->y, .experts = experts,
+           .turns = turns, .rows = c->rows, .n_slots = c->plan.terms, .width = c->width,
+           .logistic = c->tap->moe.logistic, .dtype = c->plan.dtype);
+}
+
+dc_plan dc_dispatch(const dc_pass *p, dc_rank *rank, const float *const inputs[DC_MAX_INPUTS])
+{
+    static void (*const ops[DC_N_OPS])(call *) = {
+        [DC_OP_EMBED] = embed,       [DC_OP_NORM] = norm,
+        [DC_OP_MATMUL] = matmul,     [DC_OP_ROPE] = rope,
+        [DC_OP_KV_WRITE] = kv_write, [DC_OP_ATTENTION] = attention,
+        [DC_OP_ADD] = add,           [DC_OP_ACTIVATION] = activation,
+        [DC_OP_ROUTER] = router,     [DC_OP_MOE] = moe,
+    };
+    const dc_tap *tap = dc_pass_tap(p);
+    int rows = dc_pass_rows(p, tap);
+    call c = { .pass = p,
+               .tap = tap,
+               .rank = rank,
+               .own = &rank->taps[p->tap],
+               .device = rank->device,
+               .batch = dc_dispatch_batch(p, rank),
+               .out = dc_rank_tensor(rank, p->tap),
+               .x = inputs[0],
+               .y = inputs[1],
+               .rows = rows,
+               .width = rank->taps[p->tap].shard.held.count,
+               .plan = dc_plan_fixed(tap->op, p->numerics, rows) };
+    ops[tap->op](&c);
+    return c.plan;
+}

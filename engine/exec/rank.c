@@ -1,0 +1,188 @@
+#include "engine/exec/rank.h"
+
+#include "engine/exec/rope.h"
+#include "kernels/fingerprint.h"
+
+/* A tap takes over the buffer of one that is as wide and that nothing reads any more. The output
+ * taps outlast the pass, so each has its own. */
+static void assign_buffers(dc_rank *rank, const dc_graph *graph)
+{
+    const dc_tap *taps = graph->taps.at;
+    int *last_reader = dc_alloc(graph->taps.n, sizeof *last_reader),
+        *holder = dc_alloc(graph->taps.n, sizeof *holder); /* by buffer */
+    for (int t = 0; t < graph->taps.n; t++) {
+        for (int i = 0; i < DC_MAX_INPUTS && taps[t].inputs[i] >= 0; i++)
+            last_reader[taps[t].inputs[i]] = t;
+        if (taps[t].op == DC_OP_MOE && taps[t].moe.routing >= 0)
+            last_reader[taps[t].moe.routing] = t;
+    }
+    for (int t = 0; t < graph->taps.n; t++) {
+        int b = dc_tap_is_output(&taps[t]) ? rank->buffers.n : 0;
+        while (b < rank->buffers.n &&
+               (last_reader[holder[b]] >= t || taps[holder[b]].width != taps[t].width))
+            b++;
+        if (b == rank->buffers.n) DC_PUSH(rank->buffers, (dc_buffer){ 0 });
+        holder[b] = t;
+        rank->taps[t].buffer = b;
+    }
+    free(holder);
+    free(last_reader);
+}
+
+static float *load_vector(dc_device *device, const dc_weights *vector, dc_span part, dc_dtype dtype)
+{
+    if (!vector->bytes) return NULL;
+    float *values = dc_alloc(part.count, sizeof *values);
+    for (int i = 0; i < part.count; i++)
+        values[i] = dc_round(dc_weights_element(vector, part.first + i), dtype);
+    float *loaded = dc_device_clone(device, values, part.count * sizeof *values);
+    free(values);
+    return loaded;
+}
+
+static uint64_t *load_fingerprint_keys(dc_device *device, const dc_graph *graph)
+{
+    int widest = 0;
+    for (int i = 0; i < graph->taps.n; i++)
+        widest = DC_MAX(widest, graph->taps.at[i].width);
+    uint64_t *keys = dc_alloc(widest, sizeof *keys);
+    for (int column = 0; column < widest; column++)
+        keys[column] = dc_fingerprint_key(column);
+    uint64_t *loaded = dc_device_clone(device, keys, widest * sizeof *keys);
+    free(keys);
+    return loaded;
+}
+
+static void load_table(dc_rank_tap *out, dc_device *device, const dc_tap *tap,
+                       const dc_rank_options *o)
+{
+    if (tap->op == DC_OP_ROPE) {
+        float *angles = dc_rope_table(&tap->rope, o->n_positions);
+        out->angles = dc_device_clone(device, angles,
+                                      sizeof *angles * 2 * tap->rope.n_pairs * o->n_positions);
+        free(angles);
+        return;
+    }
+    out->matrix = dc_matrix_load(device, &tap->weight, o->types.weights);
+    if (tap->embed.n_positions)
+        out->positions = dc_matrix_load(device, &tap->embed.positions, o->types.weights);
+}
+
+static void borrow_table(dc_rank_tap *out, const dc_rank_tap *lender)
+{
+    out->borrows = true;
+    out->matrix = lender->matrix;
+    out->positions = lender->positions;
+    out->angles = lender->angles;
+}
+
+/* An earlier tap with the same angles, or NULL. */
+static const dc_rank_tap *same_table(const dc_rank *rank, const dc_tap *taps, int index)
+{
+    for (int i = 0; taps[index].op == DC_OP_ROPE && i < index; i++)
+        if (taps[i].op == DC_OP_ROPE && dc_rope_equal(&taps[i].rope, &taps[index].rope))
+            return &rank->taps[i];
+    return NULL;
+}
+
+static dc_matrix load_experts(dc_device *device, const dc_tap *tap, dc_span columns, dc_span terms,
+                              dc_dtype dtype)
+{
+    int n_experts = tap->matmul.n_experts;
+    dc_weights *parts = dc_alloc(n_experts, sizeof *parts);
+    for (int e = 0; e < n_experts; e++)
+        parts[e] = dc_weights_slice(tap->weight.parts[e], columns.first, columns.count, terms.first,
+                                    terms.count);
+    dc_weights padded = dc_weights_join(parts, n_experts, DC_ROUND_UP(columns.count, DC_PANEL));
+    dc_matrix matrix = dc_matrix_load(device, &padded, dtype);
+    free(parts);
+    return matrix;
+}
+
+/* A summed layer has the weights for the rank's own columns of its input, and its bias once. */
+static void load_linear(dc_rank_tap *out, const dc_rank *rank, const dc_tap *tap, dc_dtype dtype)
+{
+    dc_span columns = out->shard.held, terms = { 0, tap->weight.k };
+    if (out->shard.summed) terms = rank->taps[tap->inputs[0]].shard.held;
+    if (tap->matmul.is_tied) {
+        borrow_table(out, &rank->taps[0]);
+        out->first = columns.first;
+    } else if (dc_tap_is_routed(tap)) {
+        out->matrix = load_experts(rank->device, tap, columns, terms, dtype);
+    } else {
+        dc_weights part =
+            dc_weights_slice(tap->weight, columns.first, columns.count, terms.first, terms.count);
+        out->matrix = dc_matrix_load(rank->device, &part, dtype);
+    }
+    if (!out->shard.summed || rank->index == 0)
+        out->bias = load_vector(rank->device, &tap->bias, columns, dtype);
+}
+
+static void load_tap(dc_rank *rank, int index, const dc_rank *neighbour, const dc_rank_options *o)
+{
+    const dc_tap *tap = &o->graph->taps.at[index];
+    dc_rank_tap *out = &rank->taps[index];
+    if (tap->op == DC_OP_EMBED || tap->op == DC_OP_ROPE) {
+        const dc_rank_tap *lender =
+            neighbour ? &neighbour->taps[index] : same_table(rank, o->graph->taps.at, index);
+        if (lender)
+            borrow_table(out, lender);
+        else
+            load_table(out, rank->device, tap, o);
+    } else if (tap->op == DC_OP_NORM) {
+        dc_span all = { 0, tap->norm.width };
+        out->scale = load_vector(rank->device, &tap->weight, all, o->types.weights);
+        out->bias = load_vector(rank->device, &tap->bias, all, o->types.weights);
+    } else if (tap->op == DC_OP_MATMUL) {
+        load_linear(out, rank, tap, o->types.weights);
+    } else if (tap->op == DC_OP_KV_WRITE) {
+        out->kv.keys = dc_device_alloc(rank->device, dc_kv_bytes(&out->kv, o->n_pages));
+        out->kv.values = dc_device_alloc(rank->device, dc_kv_bytes(&out->kv, o->n_pages));
+    }
+    if (tap->op == DC_OP_EMBED || tap->roles & (DC_ROLE_STREAM | DC_ROLE_LOGITS))
+        dc_checkpoint_drop_pages(o->checkpoint);
+}
+
+void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbour,
+                  const dc_rank_options *o)
+{
+    *rank = (dc_rank){ index, device, dc_alloc(o->graph->taps.n, sizeof *rank->taps) };
+    assign_buffers(rank, o->graph);
+    for (int i = 0; i < o->graph->taps.n; i++) {
+        const dc_tap *tap = &o->graph->taps.at[i];
+        dc_rank_tap *own = &rank->taps[i];
+        own->shard = dc_shard_of(&o->sharding, tap, index);
+        if (tap->op == DC_OP_KV_WRITE)
+            own->kv = (dc_kv){ .n_heads = own->shard.held.count / tap->heads.dim,
+                               .head_dim = tap->heads.dim,
+                               .dtype = o->types.cache };
+        if (device) load_tap(rank, i, neighbour, o);
+    }
+    if (device) rank->fingerprint_keys = load_fingerprint_keys(device, o->graph);
+}
+
+void dc_rank_release(dc_rank *rank, const dc_graph *graph)
+{
+    dc_device *device = rank->device;
+    for (int i = 0; rank->taps && i < graph->taps.n; i++) {
+        dc_rank_tap *tap = &rank->taps[i];
+        if (!tap->borrows) {
+            dc_matrix_release(device, &tap->matrix);
+            dc_matrix_release(device, &tap->positions);
+            dc_device_release(device, tap->angles);
+        }
+        void *owned[] = { tap->scale, tap->bias, tap->kv.keys, tap->kv.values };
+        for (int j = 0; j < DC_COUNT(owned); j++)
+            dc_device_release(device, owned[j]);
+    }
+    for (int i = 0; i < rank->buffers.n; i++)
+        dc_device_release(device, rank->buffers.at[i].memory);
+    for (int i = 0; i < DC_MAX_INPUTS; i++)
+        dc_device_release(device, rank->gathered[i].memory);
+    void *owned[] = { rank->picked.memory, rank->turns.memory, rank->batch.memory,
+                      rank->sums.memory,   rank->tops.memory,  rank->fingerprint_keys };
+    for (int i = 0; i < DC_COUNT(owned); i++)
+        dc_device_release(device, owned[i]);
+    free(rank->buffers.at);
+    free(rank->taps);
+}

@@ -1,0 +1,174 @@
+#include "engine/load/builtin.h"
+
+#include "base/random.h"
+
+#include <string.h>
+
+#define JSON(...) #__VA_ARGS__
+
+enum { VOCAB = 256, HIDDEN = 128 };
+
+typedef struct {
+    dc_checkpoint *checkpoint;
+    dc_random random;
+    int layer;
+} generator;
+
+/* Weights are uniform in center +- reach, stored in fp32 so that each dtype has all its bits in
+ * use. */
+typedef struct {
+    float center, reach;
+} spread;
+
+static const spread NORM = { 1, 0.5f }, LINEAR = { 0, 0.125f };
+/* Large queries and keys make attention choosy, and that keeps the output from settling. */
+static const spread SHARP = { 0, 0.25f };
+
+/* `name` may hold a %d for the layer. A vector has k = 0. Returns the elements. */
+static float *add_tensor(generator *g, const char *name, int n, int k, spread range)
+{
+    dc_checkpoint *c = g->checkpoint;
+    size_t count = (size_t)n * (k ? k : 1);
+    float *values = dc_alloc(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        float unit = (float)dc_random_int(&g->random, -(1 << 22), 1 << 22) * 0x1p-22f; /* exact */
+        values[i] = range.center + unit * range.reach;
+    }
+    char *full_name = dc_format(name, g->layer);
+    DC_PUSH(c->tensors,
+            (dc_stored_tensor){
+                full_name, "F32", k ? 2 : 1, { n, k }, values, count * sizeof *values, c->source });
+    DC_PUSH(c->generated, full_name);
+    DC_PUSH(c->generated, values);
+    return values;
+}
+
+/* Letters and the space get the loudest logits, so that the output can be read. Each of their rows
+ * points away from the token's own embedding, so that no token follows itself for long. */
+static void add_vocabulary(generator *g, const char *embedding_name, const char *head_name)
+{
+    const float *embedding = add_tensor(g, embedding_name, VOCAB, HIDDEN, (spread){ 0, 1 });
+    float *head = add_tensor(g, head_name, VOCAB, HIDDEN, SHARP);
+    for (int i = 0; i < VOCAB * HIDDEN; i++) {
+        int byte = i / HIDDEN;
+        bool is_loud = byte == ' ' || (byte >= 'a' && byte <= 'z');
+        head[i] = is_loud ? head[i] - embedding[i] / 4 : head[i] / 8;
+    }
+}
+
+static void add_llama_attention(generator *g, int kv_width)
+{
+    add_tensor(g, "model.layers.%d.input_layernorm.weight", HIDDEN, 0, NORM);
+    add_tensor(g, "model.layers.%d.self_attn.q_proj.weight", HIDDEN, HIDDEN, SHARP);
+    add_tensor(g, "model.layers.%d.self_attn.k_proj.weight", kv_width, HIDDEN, SHARP);
+    add_tensor(g, "model.layers.%d.self_attn.v_proj.weight", kv_width, HIDDEN, LINEAR);
+    add_tensor(g, "model.layers.%d.self_attn.o_proj.weight", HIDDEN, HIDDEN, LINEAR);
+    add_tensor(g, "model.layers.%d.post_attention_layernorm.weight", HIDDEN, 0, NORM);
+}
+
+static void add_llama_ends(generator *g)
+{
+    add_vocabulary(g, "model.embed_tokens.weight", "lm_head.weight");
+    add_tensor(g, "model.norm.weight", HIDDEN, 0, NORM);
+}
+
+/* `module` may hold a %d for the layer. */
+static void add_part(generator *g, const char *module, const char *part, int n, int k, spread range)
+{
+    char *name = dc_format("%s.%s", module, part);
+    add_tensor(g, name, n, k, range);
+    free(name);
+}
+
+static void add_gated_mlp(generator *g, const char *module, int width, spread range)
+{
+    add_part(g, module, "gate_proj.weight", width, HIDDEN, range);
+    add_part(g, module, "up_proj.weight", width, HIDDEN, range);
+    add_part(g, module, "down_proj.weight", HIDDEN, width, LINEAR);
+}
+
+/* The MLP is wider than a matmul's segment, so that sums of several segments occur. */
+static void make_llama(generator *g)
+{
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 4; g->layer++) {
+        add_llama_attention(g, 32);
+        add_gated_mlp(g, "model.layers.%d.mlp", 320, LINEAR);
+    }
+}
+
+/* Three experts a token, since the sum of two has no order. */
+static void make_moe(generator *g)
+{
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 3; g->layer++) {
+        add_llama_attention(g, 64);
+        add_tensor(g, "model.layers.%d.self_attn.q_proj.bias", HIDDEN, 0, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.k_proj.bias", 64, 0, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.v_proj.bias", 64, 0, LINEAR);
+        add_gated_mlp(g,
+                      g->layer == 1 ? "model.layers.%d.mlp" : "model.layers.%d.mlp.shared_expert",
+                      g->layer == 1 ? 272 : 96, LINEAR);
+        if (g->layer == 1) continue;
+        add_tensor(g, "model.layers.%d.mlp.shared_expert_gate.weight", 1, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.mlp.gate.weight", 8, HIDDEN, LINEAR);
+        for (int expert = 0; expert < 8; expert++) {
+            char *module = dc_format("model.layers.%%d.mlp.experts.%d", expert);
+            add_gated_mlp(g, module, 56, SHARP);
+            free(module);
+        }
+    }
+}
+
+/* A norm has k = 0. */
+static void add_with_bias(generator *g, const char *module, int n, int k, spread range)
+{
+    add_part(g, module, "weight", n, k, range);
+    add_part(g, module, "bias", n, 0, LINEAR);
+}
+
+static void make_neox(generator *g)
+{
+    add_vocabulary(g, "gpt_neox.embed_in.weight", "embed_out.weight");
+    add_with_bias(g, "gpt_neox.final_layer_norm", HIDDEN, 0, NORM);
+    for (g->layer = 0; g->layer < 3; g->layer++) {
+        add_with_bias(g, "gpt_neox.layers.%d.input_layernorm", HIDDEN, 0, NORM);
+        add_with_bias(g, "gpt_neox.layers.%d.attention.query_key_value", 3 * HIDDEN, HIDDEN, SHARP);
+        add_with_bias(g, "gpt_neox.layers.%d.attention.dense", HIDDEN, HIDDEN, LINEAR);
+        add_with_bias(g, "gpt_neox.layers.%d.post_attention_layernorm", HIDDEN, 0, NORM);
+        add_with_bias(g, "gpt_neox.layers.%d.mlp.dense_h_to_4h", 288, HIDDEN, LINEAR);
+        add_with_bias(g, "gpt_neox.layers.%d.mlp.dense_4h_to_h", HIDDEN, 288, LINEAR);
+    }
+}
+
+/* A builtin's place in these lists is its seed. */
+static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama", DC_BUILTIN_PREFIX "tiny-moe",
+                                     DC_BUILTIN_PREFIX "tiny-neox", NULL };
+static void (*const makers[])(generator *) = { make_llama, make_moe, make_neox };
+/* clang-format off */
+static const char *const configs[] = {
+    JSON({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 320, "num_hidden_layers": 4, "num_attention_heads": 8,
+          "num_key_value_heads": 2, "max_position_embeddings": 2048, "eos_token_id": null}),
+    JSON({"model_type": "qwen2_moe", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 272, "num_hidden_layers": 3, "num_attention_heads": 8,
+          "num_key_value_heads": 4, "max_position_embeddings": 2048, "num_experts": 8,
+          "num_experts_per_tok": 3, "moe_intermediate_size": 56, "norm_topk_prob": true,
+          "shared_expert_intermediate_size": 96, "mlp_only_layers": [1], "eos_token_id": null}),
+    JSON({"model_type": "gpt_neox", "dtype": "float16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 288, "num_hidden_layers": 3, "num_attention_heads": 4,
+          "max_position_embeddings": 2048, "rotary_pct": 0.25, "eos_token_id": null}),
+};
+/* clang-format on */
+
+dc_status dc_builtin_generate(dc_checkpoint *checkpoint, dc_error *err)
+{
+    int index = dc_name_index(names, checkpoint->source);
+    if (index < 0)
+        return dc_fail(err, "there is no model '%s'; did you mean '%s'?", checkpoint->source,
+                       dc_name_nearest(names, checkpoint->source));
+    makers[index](&(generator){ checkpoint, { 1 + (uint64_t)index } });
+    checkpoint->config = json_loads(configs[index], JSON_DECODE_INT_AS_REAL, NULL);
+    checkpoint->config_path = dc_strdup(checkpoint->source);
+    return DC_OK;
+}

@@ -1,0 +1,184 @@
+#include "engine/model/builder.h"
+
+#include "graph/names.h"
+
+static dc_tap *at(const dc_builder *b, int index)
+{
+    return &b->graph->taps.at[index];
+}
+
+/* The new node is shaped and sharded as `x` is. The pointer lasts until the next one. */
+static dc_tap *add(dc_builder *b, const char *name, dc_op op, int x, int y)
+{
+    char *full_name = b->layer < 0 ? dc_strdup(name) : dc_format("layers.%d.%s", b->layer, name);
+    dc_tap tap;
+    dc_tap_of_name(&tap, full_name);
+    tap.op = op;
+    tap.inputs[0] = x;
+    tap.inputs[1] = y;
+    if (x >= 0) {
+        tap.width = at(b, x)->width;
+        tap.n_parts = at(b, x)->n_parts;
+        tap.heads = at(b, x)->heads;
+        tap.shard = at(b, x)->shard == DC_SHARD_SUMMED ? DC_SHARD_AS_SUMMED : at(b, x)->shard;
+    }
+    int index = dc_graph_add(b->graph, tap);
+    free(full_name);
+    return at(b, index);
+}
+
+static int latest(const dc_builder *b)
+{
+    return b->graph->taps.n - 1;
+}
+
+static dc_tap *reshape(dc_tap *tap, int n_parts, int part_width, dc_shard_rule shard)
+{
+    tap->n_parts = n_parts;
+    tap->width = n_parts * part_width;
+    tap->shard = shard;
+    return tap;
+}
+
+int dc_build_embed(dc_builder *b)
+{
+    const dc_config *c = b->config;
+    dc_tap *tap = reshape(add(b, "embed", DC_OP_EMBED, -1, -1), 1, c->hidden, DC_SHARD_REPLICATED);
+    tap->embed.n_positions = c->family->position_table ? c->context : 0;
+    return latest(b);
+}
+
+static int finish_norm(const dc_builder *b, dc_tap *tap, int width)
+{
+    tap->norm.width = width;
+    tap->norm.subtract_mean = b->config->family->layer_norm;
+    tap->norm.epsilon = b->config->norm_epsilon;
+    return latest(b);
+}
+
+int dc_build_norm(dc_builder *b, const char *name, int x)
+{
+    dc_tap *tap = add(b, name, DC_OP_NORM, x, -1);
+    tap->shard = DC_SHARD_REPLICATED;
+    return finish_norm(b, tap, dc_tap_part_width(tap));
+}
+
+int dc_build_head_norm(dc_builder *b, const char *name, int x)
+{
+    dc_tap *tap = add(b, name, DC_OP_NORM, x, -1);
+    return finish_norm(b, tap, tap->heads.dim);
+}
+
+int dc_build_linear(dc_builder *b, const char *name, int x, int width, dc_shard_rule shard,
+                    bool has_bias)
+{
+    const dc_config *c = b->config;
+    dc_tap *tap = reshape(add(b, name, DC_OP_MATMUL, x, -1), 1, width, shard);
+    tap->matmul.has_bias = has_bias;
+    if (shard == DC_SHARD_HEADS)
+        tap->heads = (dc_heads){ c->n_heads, c->n_kv_heads, width / c->n_heads };
+    if (shard == DC_SHARD_KV_HEADS)
+        tap->heads = (dc_heads){ c->n_heads, c->n_kv_heads, width / c->n_kv_heads };
+    return latest(b);
+}
+
+int dc_build_rope(dc_builder *b, const char *name, int x, dc_rope rope)
+{
+    add(b, name, DC_OP_ROPE, x, -1)->rope = rope;
+    return latest(b);
+}
+
+int dc_build_cache(dc_builder *b, const char *name, int k, int v)
+{
+    dc_tap *tap = add(b, name, DC_OP_KV_WRITE, k, v);
+    reshape(tap, 2, tap->width, tap->shard)->roles |= DC_ROLE_CACHE;
+    return latest(b);
+}
+
+int dc_build_attention(dc_builder *b, const char *name, int q, int cache, int window)
+{
+    dc_tap *tap = add(b, name, DC_OP_ATTENTION, q, -1);
+    tap->past = cache;
+    tap->attention.window = window;
+    tap->attention.scale_base = (float)tap->heads.dim;
+    return latest(b);
+}
+
+int dc_build_activation(dc_builder *b, const char *name, int up, int gate)
+{
+    dc_tap *tap = add(b, name, DC_OP_ACTIVATION, up, gate);
+    tap->activation = b->config->activation;
+    tap->roles |= at(b, up)->roles & DC_ROLE_BY_SLOT;
+    return latest(b);
+}
+
+int dc_build_add(dc_builder *b, const char *name, int x, int y)
+{
+    add(b, name, DC_OP_ADD, x, y);
+    return latest(b);
+}
+
+static int add_router(dc_builder *b, const char *name, int scores, int routing, unsigned roles)
+{
+    dc_tap *tap = add(b, name, DC_OP_ROUTER, scores, routing);
+    reshape(tap, 1, b->config->n_slots, DC_SHARD_REPLICATED)->roles |= roles;
+    tap->router.n_experts = at(b, scores)->width;
+    tap->router.norm_topk_prob = b->config->among_chosen;
+    return latest(b);
+}
+
+int dc_build_routing(dc_builder *b, const char *name, int scores)
+{
+    at(b, scores)->roles |= DC_ROLE_ROUTER_SCORES;
+    int routing = add_router(b, name, scores, -1, DC_ROLE_ROUTING | DC_ROLE_INTEGER);
+    at(b, routing)->dtype = DC_FP32;
+    return routing;
+}
+
+int dc_build_routing_weights(dc_builder *b, const char *name, int scores, int routing)
+{
+    return add_router(b, name, scores, routing, DC_ROLE_BY_SLOT);
+}
+
+int dc_build_experts(dc_builder *b, const char *name, int x, int routing, int width,
+                     dc_shard_rule shard)
+{
+    dc_tap *tap = add(b, name, DC_OP_MATMUL, x, routing);
+    reshape(tap, at(b, routing)->width, width, shard)->roles |= DC_ROLE_BY_SLOT;
+    tap->matmul.n_experts = at(b, routing)->router.n_experts;
+    return latest(b);
+}
+
+int dc_build_weighted_sum(dc_builder *b, const char *name, int y, int weights)
+{
+    dc_tap *tap = add(b, name, DC_OP_MOE, y, weights);
+    reshape(tap, 1, dc_tap_part_width(tap), tap->shard)->moe.routing = at(b, weights)->inputs[1];
+    return latest(b);
+}
+
+int dc_build_gated_sum(dc_builder *b, const char *name, int y, int gate)
+{
+    dc_tap *tap = add(b, name, DC_OP_MOE, y, gate);
+    tap->moe.routing = -1;
+    tap->moe.logistic = true;
+    return latest(b);
+}
+
+static int add_sampler(dc_builder *b, const char *name, dc_op op, int x, int width)
+{
+    reshape(add(b, name, op, x, -1), 1, width, DC_SHARD_REPLICATED);
+    return latest(b);
+}
+
+void dc_build_head(dc_builder *b, int x)
+{
+    const dc_config *c = b->config;
+    int logits = dc_build_linear(b, "logits", x, c->vocab, DC_SHARD_COLUMNS, false);
+    at(b, logits)->matmul.is_tied = c->tied;
+    int scores = add_sampler(b, "scores", DC_OP_SCORES, logits, c->vocab);
+    int token = add_sampler(b, "token", DC_OP_SAMPLE, scores, 1);
+    add_sampler(b, "logprob", DC_OP_LOGPROB, logits, 1);
+    int next_token = add_sampler(b, "next_token", DC_OP_APPEND, token, 1);
+    int finish = add_sampler(b, "finish", DC_OP_STOP, next_token, 1);
+    at(b, finish)->eos = c->eos;
+}

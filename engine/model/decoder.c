@@ -1,0 +1,79 @@
+/* The builder of the classic decoder: attention and an MLP, or experts, in every layer. Its
+ * families differ only in which of these steps they have. */
+#include "engine/model/builder.h"
+
+static int attention_block(dc_builder *b, int input)
+{
+    const dc_config *c = b->config;
+    int kv_width = c->n_kv_heads * c->head_dim;
+    int x = dc_build_norm(b, "attn_norm", input);
+    int q = dc_build_linear(b, "q", x, c->n_heads * c->head_dim, DC_SHARD_HEADS, c->qkv_bias);
+    int k = dc_build_linear(b, "k", x, kv_width, DC_SHARD_KV_HEADS, c->qkv_bias);
+    int v = dc_build_linear(b, "v", x, kv_width, DC_SHARD_KV_HEADS, c->qkv_bias);
+    if (c->family->qk_norm) {
+        q = dc_build_head_norm(b, "q_norm", q);
+        k = dc_build_head_norm(b, "k_norm", k);
+    }
+    if (c->rope.n_pairs) {
+        q = dc_build_rope(b, "q_rope", q, c->rope);
+        k = dc_build_rope(b, "k_rope", k, c->rope);
+    }
+    int cache = dc_build_cache(b, "kv_cache", k, v);
+    int attn = dc_build_attention(b, "attn", q, cache, c->layers[b->layer].window);
+    return dc_build_linear(b, "attn_out", attn, c->hidden, DC_SHARD_SUMMED, c->out_bias);
+}
+
+static int expand(dc_builder *b, int x, int width)
+{
+    const dc_config *c = b->config;
+    int gate = dc_module_of(c->family->modules, "gate")
+                   ? dc_build_linear(b, "gate", x, width, DC_SHARD_COLUMNS, c->mlp_bias)
+                   : -1;
+    int up = dc_build_linear(b, "up", x, width, DC_SHARD_COLUMNS, c->mlp_bias);
+    return dc_build_activation(b, "act", up, gate);
+}
+
+static int routed_experts(dc_builder *b, int x)
+{
+    const dc_config *c = b->config;
+    int scores = dc_build_linear(b, "router_logits", x, c->n_experts, DC_SHARD_REPLICATED, false);
+    int routing = dc_build_routing(b, "router_experts", scores);
+    int weights = dc_build_routing_weights(b, "router_weights", scores, routing);
+    int gate = dc_build_experts(b, "expert_gate", x, routing, c->expert_width, DC_SHARD_COLUMNS);
+    int up = dc_build_experts(b, "expert_up", x, routing, c->expert_width, DC_SHARD_COLUMNS);
+    int act = dc_build_activation(b, "expert_act", up, gate);
+    int y = dc_build_experts(b, "expert_out", act, routing, c->hidden, DC_SHARD_SUMMED);
+    return dc_build_weighted_sum(b, "experts", y, weights);
+}
+
+static int mlp_block(dc_builder *b, int input)
+{
+    const dc_config *c = b->config;
+    int x = dc_build_norm(b, "mlp_norm", input);
+    if (!c->layers[b->layer].is_sparse)
+        return dc_build_linear(b, "mlp_out", expand(b, x, c->mlp_width), c->hidden, DC_SHARD_SUMMED,
+                               c->mlp_bias);
+    if (!c->shared_width) return dc_build_add(b, "mlp_out", routed_experts(b, x), -1);
+
+    int act = expand(b, x, c->shared_width);
+    int routed = routed_experts(b, x);
+    int y = dc_build_linear(b, "shared_out", act, c->hidden, DC_SHARD_SUMMED, false);
+    int gate = dc_build_linear(b, "shared_gate", x, 1, DC_SHARD_REPLICATED, false);
+    return dc_build_add(b, "mlp_out", routed, dc_build_gated_sum(b, "shared_expert", y, gate));
+}
+
+void dc_build_decoder(dc_builder *b)
+{
+    const dc_config *c = b->config;
+    int x = dc_build_embed(b);
+    for (b->layer = 0; b->layer < c->n_layers; b->layer++) {
+        int y = attention_block(b, x);
+        if (c->family->post_norms) y = dc_build_norm(b, "attn_post_norm", y);
+        int attended = dc_build_add(b, "attn_residual", x, y);
+        y = mlp_block(b, c->parallel_residual ? x : attended);
+        if (c->family->post_norms) y = dc_build_norm(b, "mlp_post_norm", y);
+        x = dc_build_add(b, "out", attended, y);
+    }
+    b->layer = -1;
+    dc_build_head(b, dc_build_norm(b, "final_norm", x));
+}

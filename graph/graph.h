@@ -1,0 +1,147 @@
+/* graph.h: a model as static data: a list of nodes in order of execution.
+ *
+ * A node is one op and the tensor that it makes, which has a row for each position. "Tap" is our
+ * word for both. A node reads earlier nodes only: their rows of the same position (`inputs`), and
+ * perhaps one node's rows of all positions so far (`past`). It carries all that is needed to run
+ * it, to shard it and to recompute it, so the code that walks a graph knows no model family and
+ * relies on no order but that of the edges. Code that needs a certain kind of tensor, such as the
+ * logits, asks for its role. Two graphs are matched by name.
+ *
+ * A builder in engine/model makes the graph of a checkpoint. The graph of a recording or of a trace
+ * has no weights and no attributes, and a node that we cannot recompute is an opaque one. */
+#ifndef DC_GRAPH_H
+#define DC_GRAPH_H
+
+#include "kernels/plan.h"
+#include "kernels/weights.h"
+
+enum { DC_MAX_INPUTS = 2 };
+
+enum {
+    DC_ROLE_STREAM = 1 << 0,        /* the residual stream at the end of a layer */
+    DC_ROLE_ROUTER_SCORES = 1 << 1, /* what experts are chosen by */
+    DC_ROLE_ROUTING = 1 << 2,       /* the ids of the chosen experts */
+    DC_ROLE_BY_SLOT = 1 << 3,       /* its columns go in the order of those */
+    DC_ROLE_CACHE = 1 << 4,         /* later positions read it */
+    DC_ROLE_OUTPUT = 1 << 5,        /* has rows only where a token is predicted */
+    DC_ROLE_LOGITS = 1 << 6,
+    DC_ROLE_SAMPLER = 1 << 7, /* comes after the logits */
+    DC_ROLE_CHOICE = 1 << 8,  /* the token that the model chose */
+    DC_ROLE_ENDING = 1 << 9,  /* a dc_finish */
+    DC_ROLE_INTEGER = 1 << 10,
+};
+
+/* Which columns each tensor-parallel rank has; shard.h works them out. */
+typedef enum {
+    DC_SHARD_REPLICATED,
+    DC_SHARD_COLUMNS,  /* an even share */
+    DC_SHARD_HEADS,    /* its query heads */
+    DC_SHARD_KV_HEADS, /* the KV heads that those read */
+    DC_SHARD_SUMMED,   /* an even share, or under a tuned `allreduce` all, from an all-reduce */
+    DC_SHARD_AS_SUMMED /* what it has of a summed tap, with no all-reduce of its own */
+} dc_shard_rule;
+
+typedef struct {
+    int n_query, n_kv, dim;
+} dc_heads;
+
+typedef enum { DC_ROPE_PLAIN, DC_ROPE_LINEAR, DC_ROPE_LLAMA3 } dc_rope_scaling;
+
+typedef struct {
+    int n_pairs; /* in a head; 0 without RoPE */
+    double theta;
+    dc_rope_scaling scaling;
+    double factor;
+    double low_factor, high_factor, original_context; /* llama3 */
+} dc_rope;
+
+/* Each op's inputs, where [] marks an optional one:
+ *   matmul      x, [routing: each part is then x, or x's own part, times one chosen expert]
+ *   kv_write    keys, values
+ *   attention   queries; `past` is the cache
+ *   activation  up, [gate]
+ *   add         a, [b]
+ *   router      scores, [routing: it then weighs those experts, and otherwise chooses them]
+ *   moe         the experts' results, their weights
+ *   others      x, but `embed` has none */
+typedef struct {
+    char *name; /* "layers.3.q" */
+    int layer;  /* or -1 */
+    dc_op op;
+    int width;
+    int n_parts; /* of equal width: K and V in a cache, or one for each chosen expert; else 1 */
+    int dtype;   /* the dc_dtype in which its values are exact, or -1 for that of the run */
+    unsigned roles;
+    int inputs[DC_MAX_INPUTS], past; /* taps, or -1 */
+
+    dc_shard_rule shard;
+    dc_heads heads; /* if it is sharded by those */
+
+    /* Borrowed from the checkpoint. What is absent has no bytes. A norm's weight, and any bias, has
+     * k = 1. Experts are the parts of one weight. */
+    dc_weights weight, bias;
+
+    /* By op. */
+    union {
+        struct {
+            int n_positions;      /* of a learned table, or 0 */
+            dc_weights positions; /* that table */
+        } embed;
+        struct {
+            int width; /* each run of so many columns is normalised by itself */
+            bool subtract_mean;
+            float epsilon;
+        } norm;
+        struct {
+            bool has_bias;
+            bool is_tied; /* its weight is that of the first tap */
+            int n_experts;
+        } matmul;
+        dc_rope rope;
+        struct {
+            int window;       /* the number of keys that a row sees, or 0 for all */
+            float scale_base; /* scores are divided by its square root */
+        } attention;
+        dc_activation activation;
+        struct {
+            int n_experts;
+            bool norm_topk_prob; /* the softmax is over the chosen experts only */
+        } router;
+        struct {
+            int routing;   /* the tap by which a tuned `moe` orders the sum, or -1 */
+            bool logistic; /* of each weight, in its place */
+        } moe;
+        dc_ints eos; /* of `stop`; borrowed */
+    };
+} dc_tap;
+
+/* Zeroed is empty. */
+typedef struct {
+    DC_LIST(dc_tap) taps;
+    int *by_name, n_buckets; /* a hash table of 1 + each tap's index */
+} dc_graph;
+
+int dc_graph_add(dc_graph *graph, dc_tap tap); /* copies the name; returns the index */
+void dc_graph_release(dc_graph *graph);
+
+/* The first such tap, or -1. */
+int dc_graph_find(const dc_graph *graph, const char *name); /* in constant time */
+int dc_graph_find_role(const dc_graph *graph, unsigned role);
+
+static inline int dc_tap_part_width(const dc_tap *tap)
+{
+    return tap->width / tap->n_parts;
+}
+
+static inline bool dc_tap_is_output(const dc_tap *tap)
+{
+    return tap->roles & DC_ROLE_OUTPUT;
+}
+
+/* A matmul by the chosen experts. */
+static inline bool dc_tap_is_routed(const dc_tap *tap)
+{
+    return tap->op == DC_OP_MATMUL && tap->inputs[1] >= 0;
+}
+
+#endif

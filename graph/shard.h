@@ -1,0 +1,31 @@
+/* shard.h: which columns of a tap each tensor-parallel rank has. Pure functions of its shard rule.
+ *
+ * Linear layers are cut by output column, which changes no sum. A rank has whole query heads,
+ * perhaps none, and every KV head that they read. Under a tuned `allreduce`, the layers that
+ * end a block are cut along K instead, and every rank has all of their output. A rank computes all
+ * that it holds, even where another holds the same. */
+#ifndef DC_SHARD_H
+#define DC_SHARD_H
+
+#include "graph/graph.h"
+#include "kernels/collectives.h"
+
+typedef struct {
+    int n_ranks;
+    bool row_parallel;
+} dc_sharding;
+
+/* Where a tap has several parts, these are the columns in each. */
+typedef struct {
+    dc_span held;    /* what the rank computes */
+    dc_span owned;   /* the end of that, which it answers for; each column has one owner */
+    dc_span copied;  /* the end of that, which later ranks hold too */
+    bool replicated; /* every rank holds all of it */
+    bool summed;     /* and has it from an all-reduce */
+} dc_shard;
+
+dc_sharding dc_sharding_of(int n_ranks, dc_numerics numerics);
+dc_shard dc_shard_of(const dc_sharding *sharding, const dc_tap *tap, int rank);
+int dc_shard_owner(const dc_sharding *sharding, const dc_tap *tap, int column);
+
+#endif

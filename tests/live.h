@@ -1,0 +1,43 @@
+/* live.h: serves a few requests in the test's own process, with no harness, and keeps all that the
+ * engine shows of them. */
+#ifndef DC_LIVE_H
+#define DC_LIVE_H
+
+#include "engine/engine.h"
+#include "tests/sandbox.h"
+
+enum { MAX_LIVE_REQUESTS = 4 };
+
+typedef struct {
+    int length; /* of a seeded random prompt; 0 ends the list */
+    dc_generate generate;
+} live_request;
+
+typedef struct {
+    dc_engine_settings settings; /* on the CPU; a batch or a tp of 0 means 1 */
+    live_request requests[MAX_LIVE_REQUESTS];
+    bool audits;   /* everything */
+    bool captures; /* every row of request 0 */
+} live_setup;
+
+typedef struct {
+    const dc_graph *graph;
+    dc_sequence *sequences[MAX_LIVE_REQUESTS];
+    dc_hash fingerprints; /* of all rows of all steps */
+    DC_LIST(dc_anomaly) anomalies;
+    dc_audit_stats audit;
+
+    dc_engine *engine; /* while it runs */
+    float **rows;      /* [position][tap] */
+    int n_positions;
+} live_run;
+
+live_run *serve(const dc_model *model, const live_setup *setup);
+void free_live_run(live_run *run);
+
+const float *live_row(const live_run *run, const char *tap, int position); /* or NULL */
+
+/* The violation at the earliest tap, or NULL. */
+const dc_violation *first_violation(const dc_audit_stats *stats);
+
+#endif
