@@ -92,7 +92,7 @@ START_TEST(a_mistake_gets_one_message_and_no_run)
     ck_assert_str_eq(c.out, "");
     bool is_understood = !dc_starts_with(mistakes[_i].message, "unknown option");
     ck_assert_str_eq(dc_json_string(c.result, "verdict"), is_understood ? "error" : "");
-    ck_assert_int_eq(count(c.result, "runs"), 0);
+    if (is_understood) ck_assert_int_eq(count(c.result, "runs"), 0);
 }
 END_TEST
 

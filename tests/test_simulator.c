@@ -337,7 +337,10 @@ START_TEST(the_stand_in_for_cublas_is_strict)
                              on_gpu.x, b, &(float){ 0 }, on_gpu.out, c, on_gpu.out, c, &best.algo,
                              on_gpu.out + products[_i].workspace_offset, 0, gpu->stream);
     if (is_queued) dc_device_download(&gpu->device, out, on_gpu.out, sizeof out);
-    CONTAINS(SIM(gpusim_fault)(), products[_i].fault);
+    if (*products[_i].fault)
+        CONTAINS(SIM(gpusim_fault)(), products[_i].fault);
+    else
+        ck_assert_str_eq(SIM(gpusim_fault)(), "");
     float want = 0; /* row 1, column 1, in column-major order */
     for (int k = 0; k < 8; k++)
         want = fmaf(x[8 * k + 1], x[8 + k], want);

@@ -167,7 +167,10 @@ START_TEST(each_way_to_store_a_chat_gives_one_prompt)
     ck_assert_int_eq(count(c.result, "prompts"), 1);
     ck_assert_str_eq(string_at(item(c.result, "prompts", 0), "text"),
                      "system: s\nuser: u\nassistant:");
-    CONTAINS(kept(json_dumps(field_at(c.result, "notes"), 0)), chats[_i].note);
+    if (*chats[_i].note)
+        CONTAINS(kept(json_dumps(field_at(c.result, "notes"), 0)), chats[_i].note);
+    else
+        ck_assert_int_eq(count(c.result, "notes"), 0);
 }
 END_TEST
 
