@@ -23,7 +23,13 @@
 
 enum { VEC = 16 };
 
+/* With a sanitizer's checks in every copy, unrolled loops take minutes to compile and run no
+ * faster. */
+#ifdef DC_SANITIZED
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 8")
+#endif
 
 /* Elements [i, i + VEC) of an array of `dtype`. */
 DC_INLINE vec vec_load_as(const void *array, size_t i, dc_dtype dtype)
