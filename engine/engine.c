@@ -202,7 +202,7 @@ dc_status dc_engine_step(dc_engine *e, dc_error *err)
     dc_scheduler *scheduler = &e->scheduler;
     DC_TRY(dc_scheduler_plan(scheduler, err));
     lay_out(&e->batch, scheduler->step.at, scheduler->step.n);
-    if (e->faults) dc_faults_begin_step(e->faults);
+    if (e->faults) dc_faults_begin_step(e->faults, &e->batch);
     if (e->auditor) dc_auditor_begin_step(e->auditor, scheduler->step.at, scheduler->step.n);
     DC_TRY(dc_pass_run(&e->pass, &e->batch, err));
     for (int i = 0, output = 0; i < scheduler->step.n; i++) {
@@ -211,6 +211,7 @@ dc_status dc_engine_step(dc_engine *e, dc_error *err)
             dc_sequence_append(slice.sequence, choose(e, slice.sequence, output++),
                                &e->model->config.eos, e->tokenizer);
     }
+    if (e->faults) dc_faults_end_step(e->faults);
     dc_scheduler_advance(scheduler);
     record_outcomes(e);
     return e->pass.comm->calls->wait(e->pass.comm, err);

@@ -4,6 +4,13 @@
 
 enum { N_PAGES = 128, N_POSITIONS = 512 };
 
+dc_model *open_builtin(const char *name)
+{
+    dc_model *model;
+    OK(dc_model_open(&model, FORMAT("builtin:%s", name), &err));
+    return model;
+}
+
 static bool wants_all(void *context, int tap)
 {
     return true;
@@ -63,7 +70,10 @@ live_run *serve(const dc_model *model, const live_setup *setup)
     run->rows = dc_alloc((size_t)run->n_positions * model->graph.taps.n, sizeof *run->rows);
 
     dc_tokenizer *tokenizer = dc_tokenizer_of_bytes();
-    dc_audit_options audit = { { 1, 1, 1 }, ~0U, { -1, -1 }, own_request, ignore_dump };
+    double share = setup->share > 0 ? setup->share : 1;
+    dc_audit_options audit = {
+        { share, share, share }, ~setup->spared_ops, { -1, -1 }, own_request, ignore_dump
+    };
     dc_engine_options options = { setup->settings, N_PAGES, N_POSITIONS, .tokenizer = tokenizer };
     options.settings.backend = DC_BACKEND_CPU;
     options.settings.threads = 1;

@@ -16,8 +16,10 @@ typedef struct {
 typedef struct {
     dc_engine_settings settings; /* on the CPU; a batch or a tp of 0 means 1 */
     live_request requests[MAX_LIVE_REQUESTS];
-    bool audits;   /* everything */
-    bool captures; /* every row of request 0 */
+    bool audits;
+    bool captures;       /* every row of request 0 */
+    double share;        /* of each op that it judges; 0 for all */
+    unsigned spared_ops; /* bit 1 << op for each that the audit leaves out */
 } live_setup;
 
 typedef struct {
@@ -31,6 +33,8 @@ typedef struct {
     float **rows;      /* [position][tap] */
     int n_positions;
 } live_run;
+
+dc_model *open_builtin(const char *name); /* "tiny-llama" */
 
 live_run *serve(const dc_model *model, const live_setup *setup);
 void free_live_run(live_run *run);

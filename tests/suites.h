@@ -24,6 +24,7 @@
     X(report)         \
     X(nightly)        \
     X(overrides)      \
+    X(faults)         \
     X(audit)          \
     X(diagnosis)      \
     X(sampler)        \

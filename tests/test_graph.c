@@ -2,18 +2,11 @@
 #include "graph/names.h"
 #include "tests/live.h"
 
-static dc_model *builtin(const char *name)
-{
-    dc_model *model;
-    OK(dc_model_open(&model, FORMAT("builtin:%s", name), &err));
-    return model;
-}
-
-static const char *const builtins[] = { "tiny-llama", "tiny-moe", "tiny-neox" };
+static const char *const builtins[] = { "tiny-llama", "tiny-moe", "tiny-neox", "tiny-qwen" };
 
 START_TEST(a_node_reads_earlier_nodes_and_standard_names_sort_as_they_run)
 {
-    dc_model *model = builtin(builtins[_i]);
+    dc_model *model = open_builtin(builtins[_i]);
     const dc_tap *taps = model->graph.taps.at;
     for (int i = 0; i < model->graph.taps.n; i++) {
         ck_assert_int_eq(dc_graph_find(&model->graph, taps[i].name), i);
@@ -42,7 +35,7 @@ static dc_model *with_post_norms(void)
     static dc_module modules[32] = { { "attn_post_norm", "layers.%d.post_attention_layernorm" },
                                      { "mlp_post_norm", "layers.%d.input_layernorm" } };
     static dc_family family;
-    dc_model *model = builtin("tiny-llama");
+    dc_model *model = open_builtin("tiny-llama");
     family = *model->config.family;
     for (int i = 0; family.modules[i].tap; i++)
         modules[2 + i] = family.modules[i];
@@ -87,7 +80,7 @@ START_TEST(post_norms_are_computed_sharded_and_audited)
     ck_assert_ptr_null(first_violation(&run->audit));
     ck_assert_int_eq(run->anomalies.n, 0);
 
-    dc_model *plain = builtin("tiny-llama");
+    dc_model *plain = open_builtin("tiny-llama");
     live_run *without = serve(plain, &setup);
     ck_assert_int_eq(run->audit.n_judged[DC_WORK_OTHER] - without->audit.n_judged[DC_WORK_OTHER],
                      2L * model->config.n_layers * 7 * model->config.hidden);
@@ -111,7 +104,7 @@ static const dc_generate samplers[] = {
 
 START_TEST(the_last_taps_show_what_a_sequence_got_and_looking_changes_nothing)
 {
-    dc_model *model = builtin("tiny-llama");
+    dc_model *model = open_builtin("tiny-llama");
     live_setup setup = { { .dtype = DC_BF16, .batch = 2, .tp = 2 },
                          { { 4, samplers[_i] }, { 7, samplers[1] } } };
     live_run *unseen = serve(model, &setup);
@@ -137,7 +130,7 @@ END_TEST
 
 START_TEST(a_top_k_that_cuts_nothing_changes_nothing)
 {
-    dc_model *model = builtin("tiny-llama");
+    dc_model *model = open_builtin("tiny-llama");
     live_setup setup = { .requests = { { 5, { .max_tokens = 20, .temperature = 1 } } },
                          .audits = true };
     live_run *without = serve(model, &setup);

@@ -6,12 +6,12 @@
 
 #define JSON(...) #__VA_ARGS__
 
-enum { VOCAB = 256, HIDDEN = 128 };
+enum { HIDDEN = 128 };
 
 typedef struct {
     dc_checkpoint *checkpoint;
     dc_random random;
-    int layer;
+    int vocab, layer;
 } generator;
 
 /* Weights are uniform in center +- reach, stored in fp32 so that each dtype has all its bits in
@@ -47,9 +47,9 @@ static float *add_tensor(generator *g, const char *name, int n, int k, spread ra
  * points away from the token's own embedding, so that no token follows itself for long. */
 static void add_vocabulary(generator *g, const char *embedding_name, const char *head_name)
 {
-    const float *embedding = add_tensor(g, embedding_name, VOCAB, HIDDEN, (spread){ 0, 1 });
-    float *head = add_tensor(g, head_name, VOCAB, HIDDEN, SHARP);
-    for (int i = 0; i < VOCAB * HIDDEN; i++) {
+    const float *embedding = add_tensor(g, embedding_name, g->vocab, HIDDEN, (spread){ 0, 1 });
+    float *head = add_tensor(g, head_name, g->vocab, HIDDEN, SHARP);
+    for (int i = 0; i < g->vocab * HIDDEN; i++) {
         int byte = i / HIDDEN;
         bool is_loud = byte == ' ' || (byte >= 'a' && byte <= 'z');
         head[i] = is_loud ? head[i] - embedding[i] / 4 : head[i] / 8;
@@ -141,10 +141,24 @@ static void make_neox(generator *g)
     }
 }
 
+/* What the others lack: normalised heads, a sliding window, and a vocabulary, of ASCII only, that
+ * no chunk or shard divides. */
+static void make_qwen(generator *g)
+{
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 2; g->layer++) {
+        add_llama_attention(g, 32);
+        add_tensor(g, "model.layers.%d.self_attn.q_norm.weight", 16, 0, NORM);
+        add_tensor(g, "model.layers.%d.self_attn.k_norm.weight", 16, 0, NORM);
+        add_gated_mlp(g, "model.layers.%d.mlp", 272, LINEAR);
+    }
+}
+
 /* A builtin's place in these lists is its seed. */
 static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama", DC_BUILTIN_PREFIX "tiny-moe",
-                                     DC_BUILTIN_PREFIX "tiny-neox", NULL };
-static void (*const makers[])(generator *) = { make_llama, make_moe, make_neox };
+                                     DC_BUILTIN_PREFIX "tiny-neox", DC_BUILTIN_PREFIX "tiny-qwen",
+                                     NULL };
+static void (*const makers[])(generator *) = { make_llama, make_moe, make_neox, make_qwen };
 /* clang-format off */
 static const char *const configs[] = {
     JSON({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
@@ -158,6 +172,11 @@ static const char *const configs[] = {
     JSON({"model_type": "gpt_neox", "dtype": "float16", "vocab_size": 256, "hidden_size": 128,
           "intermediate_size": 288, "num_hidden_layers": 3, "num_attention_heads": 4,
           "max_position_embeddings": 2048, "rotary_pct": 0.25, "eos_token_id": null}),
+    JSON({"model_type": "qwen3", "dtype": "bfloat16", "vocab_size": 127, "hidden_size": 128,
+          "intermediate_size": 272, "num_hidden_layers": 2, "num_attention_heads": 8,
+          "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 2048,
+          "use_sliding_window": true, "sliding_window": 37, "max_window_layers": 0,
+          "eos_token_id": null}),
 };
 /* clang-format on */
 
@@ -167,8 +186,9 @@ dc_status dc_builtin_generate(dc_checkpoint *checkpoint, dc_error *err)
     if (index < 0)
         return dc_fail(err, "there is no model '%s'; did you mean '%s'?", checkpoint->source,
                        dc_name_nearest(names, checkpoint->source));
-    makers[index](&(generator){ checkpoint, { 1 + (uint64_t)index } });
     checkpoint->config = json_loads(configs[index], JSON_DECODE_INT_AS_REAL, NULL);
+    int vocab = (int)dc_json_number(checkpoint->config, "vocab_size");
+    makers[index](&(generator){ checkpoint, { 1 + (uint64_t)index }, vocab });
     checkpoint->config_path = dc_strdup(checkpoint->source);
     return DC_OK;
 }

@@ -125,3 +125,74 @@
     prompts: [Hi]
     generate: {max_tokens: 1}
     vary: {repeats: 1000, tp: [1, 2]}
+
+- fault: argmax-tp
+  found: {tensor: token, class: bug}
+  scenario:
+    model: builtin:tiny-llama
+    prompts: [What is deep learning?]
+    generate: {max_tokens: 8}
+    vary: {tp: [1, 4]}
+
+- fault: argmax-tail
+  found: {tensor: token, class: bug}
+  scenario: # every greedy run has it; the least temperature takes the host's sampler instead
+    model: builtin:tiny-qwen
+    engine: {dtype: fp32} # which has no ties
+    prompts: [What is deep learning?]
+    generate: {max_tokens: 8}
+    vary: {generate.temperature: [0, 0.0001], batch: [1, 4]}
+
+- fault: idle-row-token
+  found: {tensor: next_token, class: bug}
+  scenario:
+    model: builtin:tiny-llama
+    engine: {prefill_chunk: 32}
+    prompts: [What is deep learning?, {random: {length: 100}}]
+    generate: {max_tokens: 8}
+    vary: {batch: [1, 2]}
+    audit: true
+
+- fault: logprob-offset
+  found: {tensor: logprob, class: bug}
+  scenario:
+    model: builtin:tiny-llama
+    prompts: [What is deep learning?, Hello there]
+    generate: {max_tokens: 8}
+    vary: {batch: [1, 4]}
+    audit: true
+
+- fault: knorm-shard
+  found: {tensor: k_norm, rank: 1, class: bug}
+  scenario:
+    model: builtin:tiny-qwen
+    prompts: [What is deep learning?]
+    generate: {max_tokens: 4}
+    vary: {tp: [1, 6]}
+
+- fault: ring-evict
+  found: {tensor: attn, position: 74, class: bug}
+  scenario:
+    model: builtin:tiny-qwen
+    prompts: [{random: {length: 148}}]
+    generate: {max_tokens: 2}
+    vary: {prefill_chunk: [16, 74]}
+    audit: true
+
+- fault: stale-input-token
+  found: {tensor: embed, class: bug}
+  scenario:
+    model: builtin:tiny-llama
+    engine: {prefill_chunk: 32}
+    prompts: [{random: {length: 100}}, What is deep learning?]
+    generate: {max_tokens: 8}
+    vary: {batch: [1, 2]}
+    audit: true
+
+- fault: neighbour-stop
+  found: {tensor: finish, class: bug}
+  scenario:
+    model: builtin:tiny-llama
+    prompts: [{text: Hello there, generate: {max_tokens: 3}}, What is deep learning?]
+    generate: {max_tokens: 8}
+    vary: {batch: [1, 2]}

@@ -106,6 +106,29 @@ static void misplace_second_group(dc_device *device, const dc_attention_args *ar
     if (second.rows && !device->failed) d->sound->attention(device, &second);
 }
 
+/* ring-evict: a sliding layer keeps its keys in a ring of two windows, and writes a whole chunk
+ * before it reads any. So a long chunk evicts earlier keys that its first rows still need. */
+static void lose_evicted_keys(dc_device *device, const dc_attention_args *args)
+{
+    const dc_faulty_device *d = dc_faulty(device);
+    const dc_scheduler *scheduler = d->faults->scheduler;
+    size_t width = (size_t)args->n_heads * args->kv.head_dim, row = 0;
+    for (const dc_slice *s = scheduler->step.at; s < scheduler->step.at + scheduler->step.n; s++) {
+        int end = s->first + s->n_rows, oldest = DC_MIN(end - 2 * args->window, s->first);
+        for (int position = s->first; position < end; position++, row++) {
+            if (oldest <= dc_first_visible_key(position, args->window) || device->failed) continue;
+            dc_attention_args one = *args;
+            one.rows = 1;
+            one.window = position + 1 - oldest;
+            one.out += row * width;
+            one.q += row * width;
+            one.paging.positions += row;
+            one.paging.first_page += row;
+            d->sound->attention(device, &one);
+        }
+    }
+}
+
 void dc_faulty_attention(dc_device *device, const dc_attention_args *args)
 {
     const dc_faults *f = dc_faulty(device)->faults;
@@ -113,6 +136,7 @@ void dc_faulty_attention(dc_device *device, const dc_attention_args *args)
     dc_device_join(device);
     dc_faulty(device)->sound->attention(device, args);
     if (dc_is_planted(f, DC_MIXED_STEP_OFFSET)) misplace_second_group(device, args);
+    if (dc_is_planted(f, DC_RING_EVICT) && args->window) lose_evicted_keys(device, args);
 
     bool splits = dc_is_planted(f, DC_LSE_LAYOUT) &&
                   dc_is_tuned(f->pass->numerics, DC_OP_ATTENTION) && args->rows > 1 &&

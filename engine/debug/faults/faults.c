@@ -1,12 +1,32 @@
-/* Planting, and the faults of the scheduler, the sampler and the tuner. */
+/* Planting, and the faults of the loader, the scheduler, the sampler and the tuner. */
 #include "engine/debug/faults/internal.h"
+#include "engine/exec/ranks.h"
 #include "engine/serve/sampler.h"
 
-const char *const dc_fault_names[] = { "gate-overread",     "long-prefill",  "tuning-rank0",
-                                       "stale-page",        "slot-overflow", "padding-write",
-                                       "mixed-step-offset", "lse-layout",    "prefix-key",
-                                       "batch-rope",        "rank-ties",     "penalty-order",
-                                       "rng-reset",         "rare-flip",     NULL };
+const char *const dc_fault_names[DC_N_FAULTS + 1] = {
+    [DC_GATE_OVERREAD] = "gate-overread",
+    [DC_LONG_PREFILL] = "long-prefill",
+    [DC_TUNING_RANK0] = "tuning-rank0",
+    [DC_STALE_PAGE] = "stale-page",
+    [DC_SLOT_OVERFLOW] = "slot-overflow",
+    [DC_PADDING_WRITE] = "padding-write",
+    [DC_MIXED_STEP_OFFSET] = "mixed-step-offset",
+    [DC_LSE_LAYOUT] = "lse-layout",
+    [DC_PREFIX_KEY] = "prefix-key",
+    [DC_BATCH_ROPE] = "batch-rope",
+    [DC_RANK_TIES] = "rank-ties",
+    [DC_PENALTY_ORDER] = "penalty-order",
+    [DC_RNG_RESET] = "rng-reset",
+    [DC_RARE_FLIP] = "rare-flip",
+    [DC_ARGMAX_TP] = "argmax-tp",
+    [DC_ARGMAX_TAIL] = "argmax-tail",
+    [DC_IDLE_ROW_TOKEN] = "idle-row-token",
+    [DC_LOGPROB_OFFSET] = "logprob-offset",
+    [DC_KNORM_SHARD] = "knorm-shard",
+    [DC_RING_EVICT] = "ring-evict",
+    [DC_STALE_INPUT_TOKEN] = "stale-input-token",
+    [DC_NEIGHBOUR_STOP] = "neighbour-stop",
+};
 const int dc_fault_defaults[DC_N_FAULTS] = {
     [DC_LONG_PREFILL] = 1472, [DC_BATCH_ROPE] = 64, [DC_RARE_FLIP] = 50
 };
@@ -28,6 +48,7 @@ static void wrap(dc_faults *f, dc_device *device)
     d->ops.select_experts = dc_faulty_select_experts;
     d->ops.weigh_experts = dc_faulty_weigh_experts;
     d->ops.activate = dc_faulty_activate;
+    d->ops.top = dc_faulty_top;
     device->ops = &d->ops;
 }
 
@@ -35,6 +56,21 @@ static void wrap(dc_faults *f, dc_device *device)
 static int forget_page(int previous)
 {
     return -1;
+}
+
+/* knorm-shard: the weight of K's norm is read at an offset that follows the rank, as if ranks that
+ * hold copies of a head had a part of it each. */
+static void misload_k_norm(const dc_pass *pass, const dc_rank *rank, int index)
+{
+    const dc_tap *tap = &pass->graph->taps.at[index];
+    if (tap->op != DC_OP_NORM || tap->shard != DC_SHARD_KV_HEADS) return;
+    int n = tap->norm.width, n_copies = DC_MAX(pass->sharding.n_ranks / tap->heads.n_kv, 1);
+    int offset = rank->index % n_copies * n / n_copies;
+    float weight[DC_MAX_HEAD_DIM];
+    for (int i = 0; i < n; i++)
+        weight[i] =
+            dc_round(dc_weights_element(&tap->weight, (i + offset) % n), pass->types.weights);
+    dc_device_upload(rank->device, rank->taps[index].scale, weight, n * sizeof *weight);
 }
 
 dc_faults *dc_faults_plant(const dc_fault_set *set, dc_pass *pass, dc_scheduler *scheduler,
@@ -47,9 +83,11 @@ dc_faults *dc_faults_plant(const dc_fault_set *set, dc_pass *pass, dc_scheduler 
     f->scheduler = scheduler;
     f->n_pages = n_pages;
     f->n_positions = n_positions;
-    for (int r = 0; r < pass->sharding.n_ranks; r++)
-        if (pass->ranks[r].device && (r == 0 || pass->ranks[r].device != pass->ranks[0].device))
-            wrap(f, pass->ranks[r].device);
+    EACH_RANK (rank, pass) {
+        if (rank->index == 0 || rank->device != pass->ranks[0].device) wrap(f, rank->device);
+        for (int tap = 0; dc_is_planted(f, DC_KNORM_SHARD) && tap < pass->graph->taps.n; tap++)
+            misload_k_norm(pass, rank, tap);
+    }
     if (dc_is_planted(f, DC_PREFIX_KEY)) scheduler->key_of_previous = forget_page;
     return f;
 }
@@ -72,8 +110,9 @@ static dc_resume *resume_of(const dc_faults *f, const dc_sequence *s)
     return NULL;
 }
 
-void dc_faults_begin_step(dc_faults *f)
+void dc_faults_begin_step(dc_faults *f, dc_batch *batch)
 {
+    if (dc_is_planted(f, DC_STALE_INPUT_TOKEN)) dc_keep_stale_inputs(batch, f->scheduler);
     for (int i = 0; dc_is_planted(f, DC_RNG_RESET) && i < f->scheduler->step.n; i++) {
         const dc_slice *slice = &f->scheduler->step.at[i];
         if (slice->first > 0 && !slice->inherits) continue;

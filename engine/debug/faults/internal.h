@@ -51,5 +51,7 @@ void dc_faulty_rope(dc_device *device, const dc_rope_args *args);
 void dc_faulty_select_experts(dc_device *device, const dc_select_experts_args *args);
 void dc_faulty_weigh_experts(dc_device *device, const dc_weigh_experts_args *args);
 void dc_faulty_activate(dc_device *device, const dc_activate_args *args);
+void dc_faulty_top(dc_device *device, const dc_top_args *args);
+void dc_keep_stale_inputs(dc_batch *batch, const dc_scheduler *scheduler);
 
 #endif
