@@ -39,11 +39,6 @@ struct dc_comm {
 /* Any number of ranks on one device. */
 dc_comm *dc_comm_local(dc_device *device, int n_ranks);
 
-static inline bool dc_comm_is_local(const dc_comm *comm)
-{
-    return comm->devices[0] == comm->devices[comm->n_ranks - 1] && !comm->world;
-}
-
 /* One rank in each process. */
 dc_comm *dc_comm_mpi(dc_device *device, const dc_world *world);
 

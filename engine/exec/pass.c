@@ -17,7 +17,7 @@ static void gather(float **wholes, const dc_pass *p, int index, int n_receivers,
         columns[r] = rank->taps[index].shard.held;
         wholes[r] = is_whole ? shards[r] : NULL;
         if (!is_whole && r < n_receivers && rank->device)
-            wholes[r] = dc_buffer_reserve(rank->device, &rank->gathered[buffer],
+            wholes[r] = dc_buffer_reserve(rank->device, &rank->inputs[buffer],
                                           sizeof(float) * rows * tap->width);
     }
     if (!is_whole)
@@ -39,8 +39,24 @@ static void pick_outputs(float **tensors, const dc_pass *p, int width)
     }
 }
 
+/* Replaces each rank's whole tensor by the columns that it holds of the current tap. */
+static void pick_columns(float **tensors, const dc_pass *p, int buffer)
+{
+    const dc_tap *tap = dc_pass_tap(p);
+    int rows = dc_pass_rows(p, tap);
+    EACH_RANK (rank, p) {
+        dc_span held = rank->taps[p->tap].shard.held;
+        float *picked = dc_buffer_reserve(rank->device, &rank->inputs[buffer],
+                                          sizeof(float) * rows * held.count);
+        DC_RUN(rank->device, copy, .out = picked, .x = tensors[rank->index] + held.first,
+               .rows = rows, .width = held.count, .out_stride = held.count, .x_stride = tap->width);
+        tensors[rank->index] = picked;
+    }
+}
+
 /* A matmul needs all columns of its input, unless ranks sum their shares. Another op needs them if
- * every rank has all of its result, and is otherwise sharded as its input is. */
+ * every rank has all of its result, and is otherwise sharded as its input is, except that a sum
+ * may have a term of which each rank has all. */
 static void fetch_input(float **tensors, const dc_pass *p, int i)
 {
     const dc_tap *tap = dc_pass_tap(p), *input = &p->graph->taps.at[tap->inputs[i]];
@@ -50,6 +66,9 @@ static void fetch_input(float **tensors, const dc_pass *p, int i)
     else
         EACH_RANK (rank, p)
             tensors[rank->index] = dc_rank_tensor(rank, tap->inputs[i]);
+    if (tap->op == DC_OP_ADD && p->sharding.n_ranks > 1 && !shard.replicated &&
+        p->ranks[0].taps[tap->inputs[i]].shard.replicated)
+        pick_columns(tensors, p, i);
     if (dc_tap_is_output(tap) && !dc_tap_is_output(input)) pick_outputs(tensors, p, input->width);
 }
 

@@ -178,7 +178,7 @@ void dc_rank_release(dc_rank *rank, const dc_graph *graph)
     for (int i = 0; i < rank->buffers.n; i++)
         dc_device_release(device, rank->buffers.at[i].memory);
     for (int i = 0; i < DC_MAX_INPUTS; i++)
-        dc_device_release(device, rank->gathered[i].memory);
+        dc_device_release(device, rank->inputs[i].memory);
     void *owned[] = { rank->picked.memory, rank->turns.memory, rank->batch.memory,
                       rank->sums.memory,   rank->tops.memory,  rank->fingerprint_keys };
     for (int i = 0; i < DC_COUNT(owned); i++)

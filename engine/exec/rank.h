@@ -31,8 +31,8 @@ typedef struct {
     uint64_t *fingerprint_keys;
 
     DC_LIST(dc_buffer) buffers;
-    dc_buffer gathered[DC_MAX_INPUTS]; /* all columns of the current tap's inputs */
-    dc_buffer picked;                  /* the rows of its input that predict a token */
+    dc_buffer inputs[DC_MAX_INPUTS]; /* the current tap's, where it needs other columns of them */
+    dc_buffer picked;                /* the rows of its input that predict a token */
     dc_buffer turns, batch, sums, tops;
 } dc_rank;
 

@@ -7,6 +7,11 @@ static dc_tap *at(const dc_builder *b, int index)
     return &b->graph->taps.at[index];
 }
 
+static dc_shard_rule rule_after(const dc_tap *input)
+{
+    return input->shard == DC_SHARD_SUMMED ? DC_SHARD_AS_SUMMED : input->shard;
+}
+
 /* The new node is shaped and sharded as `x` is. The pointer lasts until the next one. */
 static dc_tap *add(dc_builder *b, const char *name, dc_op op, int x, int y)
 {
@@ -20,7 +25,7 @@ static dc_tap *add(dc_builder *b, const char *name, dc_op op, int x, int y)
         tap.width = at(b, x)->width;
         tap.n_parts = at(b, x)->n_parts;
         tap.heads = at(b, x)->heads;
-        tap.shard = at(b, x)->shard == DC_SHARD_SUMMED ? DC_SHARD_AS_SUMMED : at(b, x)->shard;
+        tap.shard = rule_after(at(b, x));
     }
     int index = dc_graph_add(b->graph, tap);
     free(full_name);
@@ -114,7 +119,8 @@ int dc_build_activation(dc_builder *b, const char *name, int up, int gate)
 
 int dc_build_add(dc_builder *b, const char *name, int x, int y)
 {
-    add(b, name, DC_OP_ADD, x, y);
+    dc_tap *tap = add(b, name, DC_OP_ADD, x, y);
+    if (y >= 0) tap->shard = rule_after(at(b, y));
     return latest(b);
 }
 

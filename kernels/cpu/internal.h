@@ -26,6 +26,7 @@ typedef struct {
     dc_buffer scratch, gathered;         /* for the length of one op */
     DC_LIST(dc_plain_copy) plain_copies; /* for OpenBLAS */
     DC_LIST(dc_deferred_job) deferred;
+    size_t n_pairs_waiting; /* in `scratch`, for deferred matmuls */
 } dc_cpu;
 
 extern const dc_ops dc_ops_scalar, dc_ops_avx2, dc_ops_avx512, dc_ops_avx512bf16, dc_ops_neon;

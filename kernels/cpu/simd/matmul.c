@@ -196,19 +196,25 @@ static void pair_rows(const void *context, size_t begin, size_t end)
     if (tiny) *job->has_tiny = true;
 }
 
-/* The shards of one layer have one x, so a deferred job may have paired it already. */
+/* The pairs of deferred jobs lie side by side in the scratch memory, while they fit the L2 cache.
+ * So the narrow shards of a decoding step share the threads, and a prefill's go in turn. */
+static float *room_for_pairs(dc_device *device, size_t n)
+{
+    enum { MOST_PAIRS_WAITING = 1 << 18 };
+    dc_cpu *cpu = (dc_cpu *)device;
+    if (cpu->deferred.n && cpu->n_pairs_waiting + n > MOST_PAIRS_WAITING)
+        dc_cpu_run_deferred(device);
+    if (!cpu->deferred.n) cpu->n_pairs_waiting = 0;
+    float *all =
+        dc_buffer_reserve(device, &cpu->scratch, DC_MAX(n, MOST_PAIRS_WAITING) * sizeof *all);
+    cpu->n_pairs_waiting += n;
+    return all ? all + cpu->n_pairs_waiting - n : NULL;
+}
+
 static const float *pairs_of(dc_device *device, const dc_matmul_args *a, size_t stride)
 {
-    dc_cpu *cpu = (dc_cpu *)device;
-    for (int i = 0; i < cpu->deferred.n; i++) {
-        const matmul_job *other = (const void *)cpu->deferred.at[i].context;
-        if (cpu->deferred.at[i].work == run_blocks && other->format == PAIRED &&
-            other->args.x == a->x && other->args.rows == a->rows && other->args.w.k == a->w.k)
-            return other->x;
-    }
-    dc_cpu_run_deferred(device);
     atomic_bool has_tiny = false;
-    float *pairs = dc_buffer_reserve(device, &cpu->scratch, a->rows * stride * sizeof *pairs);
+    float *pairs = room_for_pairs(device, a->rows * stride);
     if (pairs)
         dc_cpu_share(device, pair_rows, &(pairing){ a, pairs, stride, &has_tiny }, a->rows, a->w.k);
     return has_tiny ? NULL : pairs;
