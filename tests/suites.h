@@ -24,6 +24,7 @@
     X(report)         \
     X(nightly)        \
     X(overrides)      \
+    X(bounds)         \
     X(faults)         \
     X(audit)          \
     X(diagnosis)      \
