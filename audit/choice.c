@@ -70,7 +70,8 @@ static int first_reaching(const entrant *list, int n, double weight)
 static int draw(entrant *list, int n, double best, const dc_operands *row, float chosen)
 {
     const dc_generate *g = row->request->generate;
-    bool cuts_by_k = g->top_k > 0 && g->top_k<n, cuts_by_p = g->top_p> 0 && g->top_p < 1;
+    bool cuts_by_k = g->top_k > 0 && g->top_k < n;
+    bool cuts_by_p = g->top_p > 0 && g->top_p < 1;
     if (cuts_by_k || cuts_by_p) qsort(list, n, sizeof *list, by_score);
     for (int i = 0; i < n; i++) {
         if (cuts_by_k && i >= g->top_k && list[i].score < list[g->top_k - 1].score) n = i;

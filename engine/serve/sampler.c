@@ -86,7 +86,8 @@ static int draw(const float *scores, int vocab, float best, const dc_generate *g
     int n = 0;
     for (int id = 0; id < vocab; id++)
         if (dc_exp(scores[id] - best) > 0) c[n++] = (candidate){ scores[id], id };
-    bool cuts_by_k = g->top_k > 0 && g->top_k<vocab, cuts_by_p = g->top_p> 0 && g->top_p < 1;
+    bool cuts_by_k = g->top_k > 0 && g->top_k < vocab;
+    bool cuts_by_p = g->top_p > 0 && g->top_p < 1;
     if (cuts_by_k || cuts_by_p) qsort(c, n, sizeof *c, best_first);
     while (cuts_by_k && n > g->top_k && c[n - 1].score < c[g->top_k - 1].score)
         n--;
