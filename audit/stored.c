@@ -55,7 +55,7 @@ static bool can_judge(const reader *r, int position)
     const dc_stored_rows *s = r->stored;
     if (tap->roles & DC_ROLE_SAMPLER && tap->op != DC_OP_LOGPROB)
         return s->generate && position + 1 >= s->n_prompt;
-    return !(tap->past >= 0 && s->is_recomputed && position >= s->n_prompt);
+    return !(tap->past >= 0 && s->is_recomputed && position >= s->recomputed_from);
 }
 
 static int stored_token(const reader *r, const char *name, int position)

@@ -13,7 +13,8 @@ typedef struct {
     int n_prompt;
     dc_dtype dtype;
     int kv_dtype;       /* or -1 */
-    bool is_recomputed; /* without a KV cache, so later steps read keys that were not stored */
+    bool is_recomputed; /* attention read keys that were not stored, from this position on: */
+    int recomputed_from;
 
     /* Without settings, only `logprob` of the sampler's taps is judged. Stop strings never are. */
     const dc_generate *generate;

@@ -109,6 +109,15 @@ dc_status dc_json_save(const char *path, const json_t *value, dc_error *err)
     return st;
 }
 
+json_t *dc_json_read_fd(int fd)
+{
+    dc_mapping file;
+    if (dc_file_map_fd(&file, fd, "", &(dc_error){ "" }) != DC_OK || !file.bytes) return NULL;
+    json_t *json = json_loadb((const char *)file.bytes, file.size, JSON_ALLOW_NUL, NULL);
+    dc_file_unmap(&file);
+    return json;
+}
+
 json_t *dc_json_at(const json_t *value, const char *path)
 {
     for (;;) {

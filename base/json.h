@@ -9,6 +9,8 @@
 /* Reads a file whose top level is an object. `flags` are jansson's. */
 dc_status dc_json_load(json_t **out, const char *path, size_t flags, dc_error *err);
 
+json_t *dc_json_read_fd(int fd); /* a whole file, from its start; NULL if it holds no JSON */
+
 /* One member a line, but an array of scalars on one line. The caller frees the string. */
 DC_NONNULL char *dc_json_format(const json_t *value);
 dc_status dc_json_save(const char *path, const json_t *value, dc_error *err); /* atomically */

@@ -40,6 +40,11 @@ char *dc_strdup(const char *string)
     return dc_strndup(string, strlen(string));
 }
 
+dc_ints dc_ints_copy(const dc_ints *ints)
+{
+    return (dc_ints){ dc_memdup(ints->at, ints->n, sizeof(int)), ints->n, ints->n };
+}
+
 void dc_strings_free(dc_strings *strings)
 {
     for (int i = 0; i < strings->n; i++)

@@ -35,6 +35,7 @@ DC_NONNULL char *dc_strdup(const char *string);
 typedef DC_LIST(int) dc_ints;
 typedef DC_LIST(char *) dc_strings; /* owns its strings */
 
+dc_ints dc_ints_copy(const dc_ints *ints);
 void dc_strings_free(dc_strings *strings);
 
 #endif

@@ -56,15 +56,17 @@ capture *run_workload(const dc_model *model, const workload *w)
         dc_engine_submit(c->engine, sequences[i]);
     }
     FILE *file = tmpfile();
-    dc_recorder recorder = { file, &model->graph, w->settings.tp, w->settings.prefix_cache };
+    dc_recorder recorder = dc_recorder_begin(file, &model->graph, &w->settings);
     while (dc_engine_n_unfinished(c->engine)) {
         OK(dc_engine_step(c->engine, &err));
         dc_step step = dc_engine_last_step(c->engine);
         c->max_batch = DC_MAX(c->max_batch, step.n_slices);
         if (!w->unrecorded) OK(dc_recorder_add(&recorder, &step, &err));
     }
+    dc_recorder_end(&recorder, NULL);
     fflush(file);
-    OK(dc_recording_open(&c->recording, fileno(file), &model->graph, &err));
+    OK(dc_recording_open(&c->recording, fileno(file), &err));
+    c->track = dc_recording_track(c->recording, 0);
     fclose(file);
 
     c->logits = dc_digest_finish(sequences[0]->logits_digest);

@@ -3,7 +3,7 @@
 #ifndef DC_CAPTURE_H
 #define DC_CAPTURE_H
 
-#include "harness/run/recording.h"
+#include "harness/target/worker/recorder.h"
 #include "tests/sandbox.h"
 
 enum { MAX_CAPTURED_PROMPTS = 64 };
@@ -19,6 +19,7 @@ typedef struct {
     const dc_model *model;
     dc_engine *engine;
     dc_recording *recording;
+    dc_track track; /* of the first prompt */
     dc_ints tokens; /* of the first prompt and its output */
     dc_hash logits; /* of the first prompt */
     float **rows;   /* [position][tap], NULL where there is none */

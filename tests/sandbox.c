@@ -6,6 +6,7 @@
 
 #include <ftw.h>
 #include <limits.h>
+#include <spawn.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -111,23 +112,21 @@ json_t *read_json(const char *path)
     return kept_json(json);
 }
 
-static pid_t start_after(const char *setup, const char *arguments)
+pid_t start_detcheck_after(const char *setup, const char *arguments)
 {
     const char *line =
         FORMAT("%s && exec '%s' >stdout 2>stderr %s", setup, in_build("detcheck"), arguments);
     unlink("out/result.json");
-    pid_t pid = fork();
-    if (pid == 0) {
-        execl("/bin/sh", "sh", "-c", line, (char *)NULL);
-        _exit(127);
-    }
-    ck_assert_int_gt(pid, 0);
+    pid_t pid; /* not forked, since a signal must never reach a copy of the test's own handlers */
+    ck_assert_int_eq(posix_spawn(&pid, "/bin/sh", NULL, NULL,
+                                 (char *[]){ "sh", "-c", (char *)line, NULL }, environ),
+                     0);
     return pid;
 }
 
 pid_t start_detcheck(const char *arguments)
 {
-    return start_after("true", arguments);
+    return start_detcheck_after("true", arguments);
 }
 
 void spare_coverage(void)
@@ -137,7 +136,7 @@ void spare_coverage(void)
 
 command detcheck_after(const char *setup, const char *arguments)
 {
-    return finish_detcheck(start_after(setup, arguments));
+    return finish_detcheck(start_detcheck_after(setup, arguments));
 }
 
 command finish_detcheck(pid_t pid)

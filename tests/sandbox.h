@@ -35,6 +35,7 @@ pid_t start_detcheck(const char *arguments);
 command finish_detcheck(pid_t pid);
 command detcheck(const char *arguments);
 void spare_coverage(void); /* from processes that may be cut off as they write its counters */
+pid_t start_detcheck_after(const char *setup, const char *arguments);
 command detcheck_after(const char *setup, const char *arguments); /* such as a ulimit */
 
 /* These write s.yaml and run it with --out out: up to a finding's class, and all the way. */

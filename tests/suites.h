@@ -19,7 +19,12 @@
     X(graph)          \
     X(engine)         \
     X(divergence)     \
+    X(stream)         \
+    X(classify)       \
     X(verdict)        \
+    X(verdict_cases)  \
+    X(trace_verdicts) \
+    X(evidence)       \
     X(run)            \
     X(report)         \
     X(nightly)        \

@@ -185,7 +185,7 @@ START_TEST(a_flaky_bug_is_located_without_a_replay)
     ck_assert_int_eq(int_at(f, "flaky.of"), 250);
     ck_assert_int_lt(int_at(f, "flaky.differing"), 100);
     ck_assert_int_ge(count(f, "flaky.groups"), 2);
-    CONTAINS(c.out, " of 250 repeats leave the commonest output");
+    CONTAINS(c.out, " of 250 repeats differ from the commonest output");
 }
 END_TEST
 

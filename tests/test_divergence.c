@@ -1,6 +1,6 @@
 /* The first divergence, from fingerprints, against a comparison of every element of every row. */
 #include "base/random.h"
-#include "harness/check/divergence.h"
+#include "harness/compare/locate.h"
 #include "tests/capture.h"
 
 static bool rows_differ(const capture *a, const capture *b, int position, int tap)
@@ -59,8 +59,7 @@ START_TEST(the_first_divergence_is_that_of_brute_force)
         capture *b = run_workload(model, &w);
 
         dc_site want = by_brute_force(a, b);
-        dc_site got =
-            dc_first_difference((dc_track){ a->recording, 0 }, (dc_track){ b->recording, 0 });
+        dc_site got = dc_locate(&a->track, &b->track, (dc_search){ 0 }).first;
         ck_assert_msg(got.tap == want.tap && got.position == want.position,
                       "seed %d: tap %d at %d, not tap %d at %d", seed, got.tap, got.position,
                       want.tap, want.position);

@@ -1,5 +1,5 @@
 /* The promise of invariant numerics, tap by tap, and what tuned numerics do instead. */
-#include "harness/check/divergence.h"
+#include "harness/compare/pair.h"
 #include "kernels/fingerprint.h"
 #include "tests/capture.h"
 
@@ -13,8 +13,8 @@ static dc_engine_settings plain(dc_dtype dtype)
 static void expect_same_bits(const capture *baseline, const workload *w, const char *what)
 {
     capture *c = run_workload(baseline->model, w);
-    dc_track a = { baseline->recording, 0 }, b = { c->recording, 0 };
-    dc_site site = dc_first_difference(a, b);
+    const dc_track *a = &baseline->track, *b = &c->track;
+    dc_site site = dc_locate(a, b, (dc_search){ 0 }).first;
     ck_assert_msg(site.tap < 0, "%s: %s differs at position %d", what,
                   c->model->graph.taps.at[site.tap].name, site.position);
     ck_assert_int_eq(dc_shared_positions(a, b), w->lengths[0] + w->max_tokens - 1);
@@ -108,11 +108,18 @@ START_TEST(each_tuned_op_diverges_in_fp32_where_its_plans_first_differ)
     w.settings.batch = tunings[_i].batch;
     w.settings.tp = tunings[_i].tp;
     capture *second = run_workload(model, &w);
-    dc_track a = { first->recording, 0 }, b = { second->recording, 0 };
-    dc_site site = dc_first_difference(a, b);
+    const dc_track *a = &first->track, *b = &second->track;
+    dc_site site = dc_locate(a, b, (dc_search){ 0 }).first;
     ck_assert_int_eq(site.tap, dc_graph_find(&model->graph, tunings[_i].tensor));
-    ck_assert_int_eq(dc_first_plan_difference(a, b).tap, site.tap);
-    ck_assert(dc_compare_plans(a, b, site).differ);
+    dc_output output = { 0 };
+    dc_pair pair = { .sides = { { .output = &output, .track = *a },
+                                { .output = &output, .track = *b } } };
+    dc_finding *f = dc_finding_new(DC_FOUND_DIFFERENCE, NULL, pair.sides[0].id, pair.sides[1].id);
+    dc_plans_examine(f, &pair, site);
+    dc_plans_describe(f, &pair);
+    ck_assert_str_eq(string_at(f->details, "first_plan_difference.tensor"), tunings[_i].tensor);
+    ck_assert(bool_at(f->details, "plans_differ"));
+    dc_finding_free(f);
     free_capture(first);
     free_capture(second);
     dc_model_free(model);
@@ -130,8 +137,8 @@ START_TEST(the_shards_fingerprints_add_up_to_that_of_the_row)
     for (int position = 0; position < 6; position++) {
         for (int tap = 0; tap < model->graph.taps.n; tap++) {
             const float *row = captured_row(c, position, tap);
-            dc_cell cell = dc_track_cell((dc_track){ c->recording, 0 }, (dc_site){ tap, position });
-            ck_assert_int_eq(cell.recorded, row != NULL);
+            dc_row cell = dc_track_row(&c->track, (dc_site){ tap, position });
+            ck_assert_int_eq(cell.is_recorded, row != NULL);
             if (row)
                 ck_assert_uint_eq(cell.fingerprint,
                                   dc_fingerprint(row, model->graph.taps.at[tap].width));

@@ -1,6 +1,6 @@
 /* Outputs that differ, or show nothing, in ways that could pass for "identical". */
 #include "base/safetensors.h"
-#include "harness/check/outputs.h"
+#include "harness/compare/outputs.h"
 #include "tests/sandbox.h"
 
 /* A command whose baseline answers `first`, and whose second run answers `second`. */
@@ -49,11 +49,20 @@ START_TEST(two_empty_outputs_are_no_comparison)
 }
 END_TEST
 
+static bool differ(dc_compare compare, const json_t *first, const json_t *second)
+{
+    dc_output a = dc_output_read(first), b = dc_output_read(second);
+    bool do_differ = dc_outputs_differ(&(dc_rule){ compare }, &a, &b);
+    dc_output_release(&a);
+    dc_output_release(&b);
+    return do_differ;
+}
+
 START_TEST(no_tolerance_excuses_a_nan)
 {
     json_t *number = kept_json(json_pack("{s[i] s[f]}", "output_ids", 1, "logprobs", -1.0)),
            *nan = kept_json(json_pack("{s[i] s[s]}", "output_ids", 1, "logprobs", "nan"));
-    ck_assert(dc_outputs_differ((dc_compare){ DC_ON_LOGPROBS, 1000 }, number, nan));
+    ck_assert(differ((dc_compare){ DC_ON_LOGPROBS, 1000 }, number, nan));
 }
 END_TEST
 
@@ -62,8 +71,8 @@ START_TEST(traces_that_show_no_output_are_held_to_their_tensors_at_any_level)
     json_t *was = kept_json(json_pack("{s[] ss}", "output_ids", "tensors_sha256", "1")),
            *is = kept_json(json_pack("{s[] ss}", "output_ids", "tensors_sha256", "2"));
     dc_compare tokens = { DC_ON_TOKENS, .is_given = true };
-    ck_assert(dc_outputs_differ(tokens, was, is));
-    ck_assert(!dc_outputs_differ(tokens, was, was));
+    ck_assert(differ(tokens, was, is));
+    ck_assert(!differ(tokens, was, was));
 }
 END_TEST
 

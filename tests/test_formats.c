@@ -209,7 +209,8 @@ START_TEST(a_trace_of_format_1_is_equal_to_a_new_one)
     command c = detcheck(
         FORMAT("diff %s new --model builtin:tiny-llama --out out", stored("trace-1.safetensors")));
     EXITS(c, 0);
-    ck_assert_int_eq(count(c.result, "notes"), 0);
+    ck_assert_int_eq(count(c.result, "notes"), 1); /* of the taps after `token` */
+    CONTAINS(c.out, "3 of the 72 taps of new, such as logprob, are in it alone");
 }
 END_TEST
 

@@ -1,7 +1,7 @@
 /* A process for each rank, under the real mpirun. */
 #include "base/clock.h"
 #include "base/file.h"
-#include "harness/run/wire.h"
+#include "harness/target/worker/wire.h"
 #include "tests/hosts.h"
 #include "tests/platform.h"
 #include "tests/sandbox.h"
@@ -318,7 +318,7 @@ START_TEST(the_wire_carries_any_bytes_among_other_lines)
         bytes[i] = (unsigned char)(i * 7);
     dc_wire sender = { creat("lines", 0600) }, receiver = { 0 };
     ck_assert(dc_fd_write(sender.fd, "Welcome!\n[1,0]<stdout>:", 23));
-    ck_assert(dc_wire_send(&sender, DC_WIRE_PARCELS, bytes, sizeof bytes));
+    ck_assert(dc_wire_send(&sender, DC_WIRE_RECORDING, bytes, sizeof bytes));
     char *rest = FORMAT("%s", read_file("lines"));
     dc_frame frame;
     ck_assert_int_eq(dc_wire_receive(&frame, &receiver, strsep(&rest, "\n"), &(dc_error){ "" }),
@@ -326,7 +326,7 @@ START_TEST(the_wire_carries_any_bytes_among_other_lines)
     size_t size = 0;
     for (; *rest; size += frame.size) {
         OK(dc_wire_receive(&frame, &receiver, strsep(&rest, "\n"), &err));
-        ck_assert_int_eq(frame.channel, DC_WIRE_PARCELS);
+        ck_assert_int_eq(frame.channel, DC_WIRE_RECORDING);
         ck_assert_mem_eq(frame.bytes, bytes + size, frame.size);
     }
     ck_assert_int_eq(size, sizeof bytes);

@@ -166,7 +166,7 @@ START_TEST(restarts_are_new_processes)
     command c = run_scenario(
         mock("vllm", "--restart-drifts", PROMPT "vary: {restarts: 3, repeats: 2}\n"), "");
     EXITS(c, 1);
-    CONTAINS(c.out, "2 of 3 restarts leave the commonest output");
+    CONTAINS(c.out, "2 of 3 restarts differ from the commonest output");
 }
 END_TEST
 

@@ -1,5 +1,5 @@
 /* `detcheck trace`, `detcheck diff` and `reference:`, on traces of our own engine. */
-#include "harness/trace/trace.h"
+#include "harness/recording/trace.h"
 #include "tests/sandbox.h"
 
 #include <math.h>
@@ -184,10 +184,13 @@ START_TEST(a_bug_is_found_at_a_tap_that_only_one_side_has)
     trace("a", "tiny-llama", "--set 'engine.faults=[{batch-rope: 4}]'");
     dc_trace t;
     OK(dc_trace_open(&t, "a/0000.safetensors", &err));
-    dc_stored_tensor tensors[] = {
-        { "tokens", "I32", 1, { t.tokens.n }, t.tokens.at, t.tokens.n * sizeof(int) },
-        *t.taps.at[0].rows
-    };
+    dc_stored_tensor tensors[] = { { "tokens",
+                                     "I32",
+                                     1,
+                                     { t.track.tokens.n },
+                                     t.track.tokens.at,
+                                     t.track.tokens.n * sizeof(int) },
+                                   *t.taps[0].rows };
     dc_text file = { 0 };
     dc_safetensors_encode(&file, tensors, 2, t.file.metadata);
     dc_trace_close(&t);
@@ -230,14 +233,20 @@ START_TEST(a_scenario_is_held_to_reference_traces_on_their_own_tokens)
     command c = run_scenario(TINY TWO "reference: theirs\n", "--set generate.temperature=2");
     EXITS(c, 0);
     ck_assert_int_eq(int_at(c.result, "comparisons"), 2);
-    c = run_scenario(TINY TWO "reference: theirs\nengine: {dtype: fp32}\n", "");
+    c = run_scenario(TINY TWO "reference: theirs\nengine: {dtype: fp32}\n",
+                     "--set generate.temperature=2");
     EXITS(c, 1);
     ck_assert_str_eq(string_at(item(c.result, "findings", 0), "class"), "reordering");
     ck_assert_int_eq(count(item(c.result, "findings", 0), "growth.positions"), 22 + 4);
     static const char lenient[] =
         TINY TWO "reference: {path: theirs, allow_rounding: true}\nengine: {dtype: fp32}\n";
-    EXITS(run_scenario(lenient, ""), 0);
-    EXITS(run_scenario(lenient, "--set 'engine.faults=[{batch-rope: 4}]'"), 1);
+    EXITS(run_scenario(lenient, "--set generate.temperature=2"), 0);
+    c = run_scenario(lenient, "");
+    EXITS(c, 1);
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "class"), "sampling");
+    EXITS(run_scenario(lenient,
+                       "--set generate.temperature=2 --set 'engine.faults=[{batch-rope: 4}]'"),
+          1);
     EXITS(run_scenario(lenient, "--set prompts=Other"), 2);
 }
 END_TEST
@@ -248,8 +257,10 @@ static void save_rollout(const char *tap)
     dc_trace t;
     OK(dc_trace_open(&t, "theirs/0000.safetensors", &err));
     json_t *answer = kept_json(dc_trace_answer(&t));
-    float row[256];
-    for (int i = 0; dc_trace_row(row, dc_trace_find(&t, tap), 21 + i); i++)
+    const float *row;
+    for (int i = 0;
+         (row = dc_track_row(&t.track, (dc_site){ dc_graph_find(&t.graph, tap), 21 + i }).values);
+         i++)
         json_array_set_new(
             field_at(answer, "logprobs"), i,
             json_real(

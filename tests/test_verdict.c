@@ -1,5 +1,5 @@
 /* From findings, errors, the golden and `expect` to the exit status. */
-#include "harness/check/verdict.h"
+#include "harness/result/verdict.h"
 #include "tests/sandbox.h"
 
 #define BATCH "{'axis': 'batch', 'class': 'unknown', 'tensor': 'layers.2.q', 'layer': 2}"

@@ -1,18 +1,14 @@
 #include "harness/check/reference.h"
 
-#include "harness/check/finding.h"
-#include "harness/check/result.h"
+#include "engine/serve/sampler.h"
 #include "harness/check/temperature.h"
+#include "harness/recording/trace.h"
 #include "harness/target/answer.h"
-#include "harness/trace/diff.h"
-#include "harness/trace/pair.h"
-#include "harness/trace/trace.h"
-#include "harness/trace/write.h"
 
-dc_status dc_reference_load(json_t **out, const char *path, dc_error *err)
+#include <string.h>
+
+static dc_status load_lines(json_t **out, const char *path, dc_error *err)
 {
-    if (dc_path_is_folder(path) || dc_ends_with(path, ".safetensors"))
-        return dc_traces_load_answers(out, path, err);
     json_t *line, *answer;
     size_t i;
     DC_TRY(dc_jsonl_load(out, path, err));
@@ -24,19 +20,27 @@ dc_status dc_reference_load(json_t **out, const char *path, dc_error *err)
     return DC_OK;
 }
 
-/* The same answer with its prompt ending after `prompt`; NULL if it does not start with that. */
-static json_t *fitted(const json_t *answer, const json_t *prompt)
+dc_status dc_reference_load(dc_outputs *out, const char *path, dc_error *err)
 {
-    const json_t *own = dc_json_at(answer, "prompt_ids");
-    size_t n = json_array_size(prompt), n_own = json_array_size(own);
-    for (size_t i = 0; i < n; i++)
-        if (!json_equal(json_array_get(own, i), json_array_get(prompt, i))) return NULL;
-    if (n == n_own) return json_incref((json_t *)answer);
-    if (!dc_json_at(answer, "trace")) return NULL;
-    dc_trace trace;
+    json_t *answers = NULL;
+    bool is_traces = dc_path_is_folder(path) || dc_ends_with(path, ".safetensors");
+    dc_status st = (is_traces ? dc_traces_load_answers : load_lines)(&answers, path, err);
+    if (st == DC_OK) *out = dc_outputs_read(answers);
+    json_decref(answers);
+    return st;
+}
+
+/* The same answer with its prompt ending after `prompt`; NULL if it does not start with that. */
+static json_t *fitted(const dc_output *answer, const dc_ints *prompt)
+{
+    const dc_ints *own = &answer->prompt_ids;
+    if (own->n < prompt->n || memcmp(own->at, prompt->at, prompt->n * sizeof(int)) != 0)
+        return NULL;
+    if (own->n == prompt->n) return json_incref(answer->json);
+    dc_trace trace = { 0 };
     json_t *longer = NULL;
-    if (dc_trace_open(&trace, dc_json_string(answer, "trace"), &(dc_error){ "" }) == DC_OK) {
-        trace.n_prompt = (int)n;
+    if (answer->trace && dc_trace_open(&trace, answer->trace, &(dc_error){ "" }) == DC_OK) {
+        trace.track.n_prompt = prompt->n;
         longer = dc_trace_answer(&trace);
     }
     dc_trace_close(&trace);
@@ -45,27 +49,47 @@ static json_t *fitted(const json_t *answer, const json_t *prompt)
 
 /* By their tokens where both sides have those, starting at the prompt's own place; else by place.
  */
-static json_t *answer_for(const json_t *reference, const json_t *request, size_t place)
+static json_t *answer_for(const dc_outputs *reference, const dc_ints *prompt, int place)
 {
-    const json_t *prompt = dc_json_at(request, "prompt_ids");
-    size_t n = json_array_size(reference);
-    if (!prompt || !dc_json_at(json_array_get(reference, 0), "prompt_ids"))
-        return json_incref(json_array_get(reference, place));
+    if (!prompt->n || !reference->n || !reference->at[0].prompt_ids.n)
+        return place < reference->n ? json_incref(reference->at[place].json) : NULL;
     json_t *found = NULL;
-    for (size_t i = 0; i < n && !found; i++)
-        found = fitted(json_array_get(reference, (place + i) % n), prompt);
+    for (int i = 0; i < reference->n && !found; i++)
+        found = fitted(&reference->at[(place + i) % reference->n], prompt);
     return found;
 }
 
-static dc_status force_tokens(dc_job *job, const dc_config *config, const json_t *answers,
+typedef struct {
+    dc_runner *r;
+    const dc_run *baseline;
+    dc_outputs theirs; /* by prompt */
+    dc_run *followed;  /* our engine's run on their tokens, or NULL */
+    bool has_tensors;  /* on both sides */
+    dc_comparison values, tokens;
+} holding;
+
+static dc_status match_prompts(holding *h, const dc_outputs *reference, dc_error *err)
+{
+    for (int i = 0; i < h->r->inputs->prompts.n; i++) {
+        const dc_output *own = dc_runner_output(h->r, h->baseline, 0, i);
+        dc_ints prompt = own->prompt_ids.n ? own->prompt_ids : h->r->inputs->prompts.at[i].ids;
+        if (prompt.n) prompt.n = DC_MIN(prompt.n, own->n_prompt);
+        json_t *answer = answer_for(reference, &prompt, i);
+        if (!answer) return dc_fail(err, "the reference has nothing that starts with prompt %d", i);
+        DC_PUSH(h->theirs, dc_output_read(answer));
+        json_decref(answer);
+    }
+    return DC_OK;
+}
+
+static dc_status force_tokens(dc_job *job, const dc_config *config, const dc_outputs *theirs,
                               dc_error *err)
 {
     for (int i = 0; i < job->requests.n; i++) {
-        const json_t *answer = json_array_get(answers, i);
         dc_request *r = &job->requests.at[i];
-        r->forced = dc_json_to_ints(dc_json_at(answer, "output_ids"));
-        if (dc_json_at(answer, "trace") &&
-            r->ids.n + r->forced.n == dc_json_int(answer, "positions"))
+        r->forced = dc_ints_copy(&theirs->at[i].ids);
+        if (theirs->at[i].trace &&
+            r->ids.n + r->forced.n == dc_json_int(theirs->at[i].json, "positions"))
             DC_PUSH(r->forced, 0); /* so that the last row is computed */
         for (int j = 0; j < r->forced.n; j++)
             if (r->forced.at[j] >= config->vocab || r->ids.n + j > config->context)
@@ -76,137 +100,146 @@ static dc_status force_tokens(dc_job *job, const dc_config *config, const json_t
     return DC_OK;
 }
 
-typedef struct {
-    dc_session *s;
-    const dc_run *baseline;
-    json_t *answers;     /* of the reference, by prompt */
-    dc_outcome followed; /* our engine's run on their tokens, if it was made */
-    char *scratch;       /* with that run's traces */
-} comparison;
-
-static dc_status follow(comparison *c, dc_error *err)
+static dc_status follow(holding *h, dc_error *err)
 {
-    const dc_subject *subject = c->s->subject;
-    const json_t *first = json_array_get(c->answers, 0);
-    bool wants_traces = dc_json_at(first, "trace") && c->s->compare.on == DC_ON_LOGITS;
-    if (!subject->model ||
-        !(wants_traces || (dc_json_at(first, "logprobs") && dc_json_at(first, "output_ids") &&
-                           c->s->compare.on <= DC_ON_LOGPROBS)))
-        return DC_OK;
-    dc_job job = dc_session_job(c->s, c->baseline, 1);
-    job.capture.scope = wants_traces ? DC_CAPTURE_ALL : DC_CAPTURE_LOGITS;
-    if (force_tokens(&job, &subject->model->config, c->answers, err) != DC_OK) {
+    dc_runner *r = h->r;
+    const dc_output *first = h->theirs.at;
+    bool shows_tensors = r->target->can.force || dc_runner_output(r, h->baseline, 0, 0)->trace;
+    h->has_tensors =
+        first->trace && shows_tensors && (r->compare.on == DC_ON_LOGITS || !r->compare.is_given);
+    bool has_logprobs = first->logprobs.n && first->has_ids && r->compare.on <= DC_ON_LOGPROBS;
+    if (!r->target->can.force || !(h->has_tensors || has_logprobs)) return DC_OK;
+    dc_job job = dc_runner_job(r, h->baseline, 1);
+    job.capture.scope = h->has_tensors ? DC_CAPTURE_ALL : DC_CAPTURE_LOGITS;
+    if (force_tokens(&job, &r->inputs->model->config, &h->theirs, err) != DC_OK) {
         dc_job_release(&job);
         return DC_ERROR;
     }
-    DC_TRY(dc_session_run(&c->followed, c->s, &job, "following the reference in", c->baseline->id,
-                          err));
-    if (wants_traces) DC_TRY(dc_path_make_scratch(&c->scratch, err));
-    return wants_traces ? dc_traces_write(c->scratch, subject, &c->followed,
-                                          c->baseline->settings->engine.dtype, err)
-                        : DC_OK;
+    h->followed = dc_runner_add_like(r, h->baseline, DC_REPLAY);
+    return dc_runner_launch(r, h->followed, &job, "following the reference in", err);
 }
 
-static dc_status compare_outputs(bool *differs, json_t *finding, const comparison *c,
-                                 const json_t *theirs, const json_t *ours, int prompt,
-                                 dc_error *err)
+/* At the strongest level that both offer, short of logits, which no other engine shares with us. */
+static dc_status settle_level(dc_compare *out, holding *h, const dc_output *theirs,
+                              const dc_output *ours, int prompt, dc_error *err)
 {
-    dc_compare compare = c->s->compare;
-    int offered =
-        DC_MAX(DC_MAX(dc_request_offers(theirs), dc_request_offers(ours)), DC_ON_LOGPROBS);
+    dc_compare compare = h->r->compare;
+    int offered = DC_MAX(DC_MAX(dc_output_offers(theirs), dc_output_offers(ours)), DC_ON_LOGPROBS);
     if ((compare.is_given && compare.on > DC_ON_LOGITS && offered > compare.on) ||
-        (!dc_request_tokens(theirs) && !dc_json_at(ours, "text")))
+        (dc_output_length(theirs) < 0 && !ours->text && !h->r->inputs->tokenizer))
         return dc_fail(err, "the reference of prompt %d lacks the %s to compare", prompt,
                        dc_compare_names[compare.on]);
     compare.on = DC_MAX(compare.on, offered);
-    if (compare.on == DC_ON_LOGPROBS && dc_request_n_missing(theirs))
+    if (compare.on == DC_ON_LOGPROBS && dc_output_n_missing(theirs))
         return dc_fail(err,
                        "the reference of prompt %d lacks some logprobs, and what is missing is "
                        "never taken to be equal",
                        prompt);
-    if (dc_json_long(c->s->result, "comparisons") == prompt)
-        json_object_set_new(c->s->result, "compared", json_string(dc_compare_names[compare.on]));
     if (compare.on > DC_ON_LOGPROBS && !compare.is_given)
-        dc_session_note(c->s, "the reference is compared on its %s only",
-                        dc_compare_names[compare.on]);
-    *differs = dc_outputs_differ(compare, theirs, ours);
-    dc_outputs_describe(finding, theirs, ours, compare.tolerance);
-    json_object_set_new(finding, "missing", json_string("the reference shows no tensors"));
-    json_t *fit = *differs && c->followed.json && compare.on == DC_ON_LOGPROBS
-                      ? dc_fit_temperature(&c->followed.parcels, prompt,
-                                           dc_json_int(ours, "prompt_tokens"), theirs)
-                      : NULL;
-    if (fit)
-        dc_json_extend(finding,
-                       json_pack("{ss sn so}", "class", "sampling", "missing", "temperature", fit));
+        dc_result_note(h->r->result, "the reference is compared on its %s only",
+                       dc_compare_names[compare.on]);
+    *out = compare;
     return DC_OK;
 }
 
-static dc_status compare_prompt(json_t **out, const comparison *c, int prompt, dc_error *err)
+/* Forced tokens are the reference's own, so they prove nothing about themselves. A baseline that
+ * draws none must choose them too, unless `compare` asks for logprobs alone. */
+static bool must_choose(const holding *h, int prompt)
 {
-    const json_t *theirs = json_array_get(c->answers, prompt),
-                 *own = dc_output_json(c->s, (dc_output){ c->baseline, 0, prompt });
-    /* Forced tokens are the reference's own, so they serve only where more than tokens is compared.
-     */
-    bool is_followed = c->followed.json && dc_request_offers(theirs) <= DC_ON_LOGPROBS;
-    const json_t *ours = json_array_get(
-        dc_json_at(is_followed ? c->followed.json : c->baseline->json, "requests"), prompt);
-    char *path = c->scratch ? dc_trace_path(c->scratch, prompt)
-                            : dc_strdup(c->s->compare.on == DC_ON_LOGITS || !c->s->compare.is_given
-                                            ? dc_json_string(own, "trace")
-                                            : "");
-    dc_trace_pair pair = { { dc_json_string(theirs, "trace"), path },
-                           { "reference", c->baseline->id },
-                           c->s->subject->model,
-                           c->s->scenario->diagnose.coverage,
-                           c->s->result };
-    json_t *finding =
-        dc_finding_blank("difference", c->baseline->id, "reference", "reference", prompt);
-    bool differs = false;
-    bool has_tensors = *path && *pair.paths[0];
-    dc_status st = has_tensors ? dc_trace_pair_compare(&differs, finding, &pair, err)
-                               : compare_outputs(&differs, finding, c, theirs, ours, prompt, err);
-    if (has_tensors && dc_json_long(c->s->result, "comparisons") == prompt)
-        json_object_set_new(c->s->result, "compared", json_string("tensors"));
-    *out = differs ? json_incref(finding) : NULL;
-    json_decref(finding);
-    free(path);
-    return st;
+    return !dc_sampler_draws(&h->baseline->generates[prompt]) && h->r->compare.on == DC_ON_LOGITS;
 }
 
-static dc_status compare_all(json_t *found, comparison *c, const json_t *reference, dc_error *err)
+static dc_status compare_tensors(holding *h, dc_side theirs, dc_side ours, dc_error *err)
 {
-    int n = c->s->subject->prompts.n;
-    for (int i = 0; i < n; i++)
-        if (json_array_append_new(
-                c->answers,
-                answer_for(reference, json_array_get(dc_json_at(c->baseline->json, "requests"), i),
-                           i)) != 0)
-            return dc_fail(err, "the reference has nothing that starts with prompt %d", i);
-    DC_TRY(follow(c, err));
-    for (int i = 0; i < n; i++) {
-        json_t *finding;
-        DC_TRY(compare_prompt(&finding, c, i, err));
-        json_array_append_new(found, finding);
-        dc_result_count(c->s->result, 1);
-        dc_result_count(c->baseline->json, 1);
+    int prompt = ours.id.prompt;
+    if (h->followed) {
+        ours.track = dc_runner_side(h->r, h->followed, 0, prompt).track;
+        ours.track.forced = dc_runner_output(h->r, h->followed, 0, prompt)->ids;
+        dc_recording_make_whole(&ours.track);
+        h->values.terms.frees_choices = !must_choose(h, prompt);
     }
+    return dc_comparison_add(&h->values, theirs, ours, err);
+}
+
+static dc_status compare_outputs(holding *h, dc_side theirs, dc_side own, dc_error *err)
+{
+    int prompt = own.id.prompt;
+    dc_output outputs[] = { *theirs.output, *own.output };
+    outputs[0].trace = outputs[1].trace = NULL;
+    theirs.output = &outputs[0];
+    dc_side ours = own = (dc_side){ own.id, &outputs[1] };
+    bool is_followed = h->followed && dc_output_offers(theirs.output) <= DC_ON_LOGPROBS;
+    if (is_followed) ours.output = dc_runner_output(h->r, h->followed, 0, prompt);
+    DC_TRY(settle_level(&h->values.terms.rule.compare, h, theirs.output, ours.output, prompt, err));
+    DC_TRY(dc_comparison_add(&h->values, theirs, ours, err));
+    if (is_followed && must_choose(h, prompt))
+        return dc_comparison_add(&h->tokens, theirs, own, err);
+    if (is_followed) dc_result_switch_off(h->r->result, DC_FORCED_CHOICES);
     return DC_OK;
 }
 
-void dc_reference_compare(json_t *findings, dc_session *s, const json_t *reference,
-                          const dc_run *baseline)
+static dc_status compare_all(holding *h, const dc_outputs *reference, dc_error *err)
 {
-    comparison c = { s, baseline, json_array() };
-    json_t *found = json_array();
+    dc_runner *r = h->r;
+    DC_TRY(match_prompts(h, reference, err));
+    DC_TRY(follow(h, err));
+    dc_rule rule = { { DC_ON_TOKENS }, DC_ALL_FIELDS, r->inputs->tokenizer };
+    h->tokens.terms = (dc_terms){ rule, "reference" };
+    h->values.terms = (dc_terms){ rule,
+                                  "reference",
+                                  .only_tensors = h->has_tensors,
+                                  .is_forced = h->followed,
+                                  .model = r->inputs->model,
+                                  .coverage = r->scenario->diagnose.coverage,
+                                  .audits_all = r->inputs->model,
+                                  .result = r->result };
+    for (int i = 0; i < h->theirs.n; i++)
+        DC_TRY((h->has_tensors ? compare_tensors : compare_outputs)(
+            h, (dc_side){ { "reference", .prompt = i }, &h->theirs.at[i] },
+            dc_runner_side(r, h->baseline, 0, i), err));
+    if (!dc_json_long(r->result, "comparisons"))
+        json_object_set_new(r->result, "compared",
+                            json_string(h->has_tensors
+                                            ? "tensors"
+                                            : dc_compare_names[h->values.terms.rule.compare.on]));
+    return DC_OK;
+}
+
+/* Without tensors, only the sampler can be told apart: by a temperature that explains the logprobs,
+ * or by other tokens where those agree. */
+static void explain(const holding *h, dc_finding *f, bool is_of_tokens)
+{
+    int prompt = f->ids[DC_RUN].prompt;
+    json_t *temperature = NULL;
+    if (h->followed && !is_of_tokens) {
+        dc_side side = dc_runner_side(h->r, h->followed, 0, prompt);
+        temperature = dc_fit_temperature(&side.track, &h->theirs.at[prompt]);
+    }
+    f->facts.is_in_sampler = is_of_tokens || temperature;
+    dc_finding_add(f, "temperature", temperature);
+    dc_finding_add(f, "missing",
+                   f->facts.is_in_sampler ? json_null()
+                                          : json_string("the reference shows no tensors"));
+    if (is_of_tokens)
+        dc_result_note(h->r->result,
+                       "the reference has our logprobs, but is not what greedy decoding gives; "
+                       "'compare: logprobs' holds it to those alone");
+}
+
+json_t *dc_reference_compare(dc_runner *r, const dc_outputs *reference, const dc_run *baseline)
+{
+    holding h = { r, baseline };
     dc_error err;
-    if (compare_all(found, &c, reference, &err) != DC_OK)
-        dc_session_error(s, "%s: %s", baseline->id, err.message);
-    json_t *worst =
-        dc_worst_finding(found, s->subject->prompts.n, s->scenario->reference_may_round);
-    if (worst) json_array_append(findings, worst);
-    dc_path_remove_scratch(c.scratch);
-    dc_outcome_release(&c.followed);
-    json_decref(c.answers);
-    json_decref(found);
+    if (compare_all(&h, reference, &err) != DC_OK)
+        dc_result_error(r->result, "%s: %s", baseline->id, err.message);
+    dc_finding *of_values = dc_comparison_finish(&h.values, baseline->entry),
+               *of_tokens = dc_comparison_finish(&h.tokens, NULL),
+               *f = of_values ? of_values : of_tokens;
+    if (f && !h.has_tensors) explain(&h, f, f == of_tokens);
+    if (f) dc_finding_excuse(f, r->scenario->reference_may_round);
+    json_t *json = f ? dc_finding_to_json(f) : NULL;
+    dc_finding_free(of_values);
+    dc_finding_free(of_tokens);
+    dc_outputs_release(&h.theirs);
+    return json;
 }

@@ -4,13 +4,13 @@
 #ifndef DC_REFERENCE_H
 #define DC_REFERENCE_H
 
-#include "harness/check/session.h"
+#include "harness/runner/runner.h"
 
-/* *out has an answer for each trace or line. */
-dc_status dc_reference_load(json_t **out, const char *path, dc_error *err);
+/* An output for each trace or line. */
+dc_status dc_reference_load(dc_outputs *out, const char *path, dc_error *err);
 
-/* Appends to `findings` that of the prompt which is furthest off, if any is. */
-void dc_reference_compare(json_t *findings, dc_session *s, const json_t *reference,
-                          const dc_run *baseline);
+/* The finding about the prompt that is furthest off, as the result has it; or NULL. */
+json_t *dc_reference_compare(dc_runner *runner, const dc_outputs *reference,
+                             const dc_run *baseline);
 
 #endif

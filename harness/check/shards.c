@@ -1,10 +1,9 @@
 #include "harness/check/shards.h"
 
 #include "base/version.h"
-#include "harness/check/finding.h"
-#include "harness/check/result.h"
-#include "harness/check/verdict.h"
-#include "harness/diagnose/cause.h"
+#include "harness/compare/outputs.h"
+#include "harness/result/result.h"
+#include "harness/result/verdict.h"
 
 #include <string.h>
 
@@ -20,12 +19,11 @@ dc_status dc_shard_parse(json_t **shard, const char *text, dc_error *err)
     return DC_OK;
 }
 
-void dc_shard_begin(json_t *shard, dc_scenario *scenario, const dc_subject *subject)
+void dc_shard_begin(json_t *shard, dc_scenario *scenario, const dc_inputs *inputs)
 {
-    json_t *ids = json_array(), *all = json_pack("[sso]", DC_VERSION, subject->model_hash.hex,
+    json_t *ids = json_array(), *all = json_pack("[sso]", DC_VERSION, inputs->model_hash.hex,
                                                  dc_node_to_json(scenario->root));
-    for (const dc_prompt *p = subject->prompts.at; p < subject->prompts.at + subject->prompts.n;
-         p++)
+    for (const dc_prompt *p = inputs->prompts.at; p < inputs->prompts.at + inputs->prompts.n; p++)
         json_array_append_new(all, p->given ? json_incref(p->given)
                                             : dc_json_from_ints(p->ids.at, p->ids.n));
     for (int i = 0; i < scenario->matrix.runs.n; i++)
@@ -107,25 +105,28 @@ static void compare_twins(merger *m, const json_t *known, const json_t *twin)
         DC_MAX(dc_name_index(dc_compare_names, dc_json_string(m->result, "compared")), 0),
         dc_json_number(m->result, "tolerance")
     };
+    compare.is_given = compare.on > DC_ON_LOGPROBS || compare.tolerance > 0;
+    dc_rule rule = { compare };
     const char *id = dc_json_string(known, "id");
-    size_t i;
-    const json_t *a;
-    json_array_foreach (dc_json_at(known, "requests"), i, a) {
-        const json_t *b = json_array_get(dc_json_at(twin, "requests"), i);
-        if (!b || !dc_outputs_differ(compare, a, b)) continue;
-        json_t *finding = dc_finding_blank("difference", id, id, "restarts", (int)i);
-        dc_outputs_describe(finding, a, b, compare.tolerance);
-        json_object_set_new(
-            finding, "missing",
-            json_string("it gave other outputs in two shards, whose tensors were not kept"));
-        file_finding(m, finding);
-        return;
+    dc_outputs a = dc_outputs_read(dc_json_at(known, "requests")),
+               b = dc_outputs_read(dc_json_at(twin, "requests"));
+    for (int i = 0; i < DC_MIN(a.n, b.n); i++) {
+        if (!dc_outputs_differ(&rule, &a.at[i], &b.at[i])) continue;
+        dc_output_id output = { id, .prompt = i };
+        dc_finding *f = dc_finding_new(DC_FOUND_DIFFERENCE, "restarts", output, output);
+        dc_outputs_describe(f, &rule, &a.at[i], &b.at[i]);
+        dc_finding_lacks(f, "it gave other outputs in two shards, whose tensors were not kept");
+        file_finding(m, dc_finding_to_json(f));
+        dc_finding_free(f);
+        break;
     }
+    dc_outputs_release(&a);
+    dc_outputs_release(&b);
 }
 
 static void add_shard(merger *m, const json_t *shard)
 {
-    static const char *const lists[] = { "errors", "notes" };
+    static const char *const lists[] = { "errors", "notes", "coverage.switched_off" };
     size_t i;
     json_t *item;
     json_array_foreach (dc_json_at(shard, "runs"), i, item) {
@@ -169,7 +170,8 @@ static void add_finding(merger *m, json_t *findings, json_t *finding)
             continue;
         bool tells_less = !dc_json_at(finding, "tensor") && is_within_one_run(finding) &&
                           is_within_one_run(known);
-        if (!tells_less && !dc_same_symptom(known, finding)) continue;
+        if (!tells_less && !dc_same_symptom(dc_symptom_read(known), dc_symptom_read(finding)))
+            continue;
         if (!tells_less)
             add_unless_there(dc_json_at(known, "runs"), dc_json_at(finding, "runs"), NULL);
         return;
@@ -222,12 +224,13 @@ static void assemble(merger *m, const json_t *planned)
                     add_finding(m, findings, finding);
     json_object_del(m->result, "audit");
     json_object_del(m->result, "detection");
+    dc_json_extend(dc_json_at(m->result, "coverage"),
+                   json_pack("{si si si}", "outputs", 0, "tokens", 0, "rows", 0));
     dc_json_extend(m->result, json_pack("{si so so}", "comparisons", 0, "runs", runs, "findings",
                                         drop_inconclusive(m, findings)));
     json_object_foreach (ordered, id, item) {
         json_array_append(runs, item);
-        dc_result_count(m->result, dc_json_int(item, "comparisons"));
-        if (dc_json_at(item, "audit")) dc_result_total_audit(m->result, dc_json_at(item, "audit"));
+        dc_result_total_run(m->result, item);
     }
     json_decref(ordered);
 }

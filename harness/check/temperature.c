@@ -1,13 +1,12 @@
 #include "harness/check/temperature.h"
 
-#include "harness/run/parcels.h"
-#include "harness/trace/trace.h"
+#include "harness/recording/trace.h"
 
 enum { MAX_ROWS = 48, LEAST_ROWS = 3, N_GRID = 12, N_REFINEMENTS = 5 };
 
 typedef struct {
-    const dc_parcel *logits;
-    int token;
+    const float *logits;
+    int vocab, token;
     double logprob;
 } sample;
 
@@ -15,26 +14,20 @@ static double misfit(const sample *samples, int n, double log_temperature)
 {
     double squares = 0;
     for (const sample *s = samples; s < samples + n; s++)
-        squares += pow(dc_logprob(dc_parcel_elements(s->logits), s->logits->width, s->token,
-                                  exp(log_temperature)) -
-                           s->logprob,
-                       2);
+        squares +=
+            pow(dc_logprob(s->logits, s->vocab, s->token, exp(log_temperature)) - s->logprob, 2);
     return sqrt(squares);
 }
 
-json_t *dc_fit_temperature(const dc_mapping *parcels, int request, int n_prompt,
-                           const json_t *reference)
+json_t *dc_fit_temperature(const dc_track *track, const dc_output *reference)
 {
     sample samples[MAX_ROWS];
-    int n = 0;
-    EACH_PARCEL (parcel, parcels) {
-        int i = parcel->position + 1 - n_prompt;
-        const json_t *logprob = json_array_get(dc_json_at(reference, "logprobs"), i);
-        if (parcel->request == request && n < MAX_ROWS && json_is_number(logprob))
-            samples[n++] = (sample){ parcel,
-                                     (int)json_integer_value(
-                                         json_array_get(dc_json_at(reference, "output_ids"), i)),
-                                     json_number_value(logprob) };
+    int n = 0, tap = dc_graph_find_role(track->graph, DC_ROLE_LOGITS);
+    for (int i = 0; i < DC_MIN(reference->ids.n, reference->logprobs.n) && n < MAX_ROWS; i++) {
+        const float *logits = dc_track_row(track, (dc_site){ tap, track->n_prompt - 1 + i }).values;
+        if (logits && fabs(reference->logprobs.at[i]) < DC_MISSING)
+            samples[n++] = (sample){ logits, track->graph->taps.at[tap].width, reference->ids.at[i],
+                                     reference->logprobs.at[i] };
     }
     if (n < LEAST_ROWS) return NULL;
 

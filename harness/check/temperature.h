@@ -3,12 +3,11 @@
 #ifndef DC_TEMPERATURE_H
 #define DC_TEMPERATURE_H
 
-#include "base/file.h"
-#include "base/json.h"
+#include "harness/recording/track.h"
+#include "harness/result/output.h"
 
-/* From the logits that were captured for `request` on the reference's tokens: the temperature, if
+/* From the logits that a track captured on the reference's tokens: the temperature, if
  * one removes nine tenths of the gap; else NULL. */
-json_t *dc_fit_temperature(const dc_mapping *parcels, int request, int n_prompt,
-                           const json_t *reference);
+json_t *dc_fit_temperature(const dc_track *track, const dc_output *reference);
 
 #endif

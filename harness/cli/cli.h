@@ -3,7 +3,7 @@
 #define DC_CLI_H
 
 #include "base/progress.h"
-#include "harness/check/verdict.h"
+#include "harness/result/verdict.h"
 
 /* Each takes the arguments from its own name on, and returns the exit status. */
 int dc_command_run(int argc, char **argv);

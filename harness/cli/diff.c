@@ -1,4 +1,4 @@
-#include "harness/trace/diff.h"
+#include "harness/check/diff.h"
 #include "harness/cli/cli.h"
 
 #include <getopt.h>

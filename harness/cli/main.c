@@ -1,8 +1,8 @@
 #include "base/file.h"
 #include "base/version.h"
 #include "harness/cli/cli.h"
-#include "harness/run/member.h"
-#include "harness/run/worker.h"
+#include "harness/target/worker/member.h"
+#include "harness/target/worker/worker.h"
 
 #include <signal.h>
 #include <string.h>

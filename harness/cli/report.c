@@ -1,9 +1,9 @@
 #include "harness/report/report.h"
 #include "base/file.h"
-#include "harness/check/result.h"
 #include "harness/check/shards.h"
 #include "harness/cli/cli.h"
 #include "harness/report/record.h"
+#include "harness/result/result.h"
 
 #include <fcntl.h>
 #include <getopt.h>

@@ -1,10 +1,10 @@
 #include "base/file.h"
 #include "base/watch.h"
 #include "harness/check/check.h"
-#include "harness/check/result.h"
 #include "harness/check/shards.h"
 #include "harness/cli/cli.h"
 #include "harness/report/record.h"
+#include "harness/result/result.h"
 
 #include <getopt.h>
 #include <string.h>
@@ -109,7 +109,7 @@ static int run_one(const request *r, entry *e)
     dc_error err;
     dc_status st = dc_check(&e->result, e->scenario,
                             &(dc_check_options){ r->update_golden, e->command, e->folder,
-                                                 dc_cli_progress(), .shard = shard, .keep = keep },
+                                                 dc_cli_progress(), .shard = shard, .save = keep },
                             &err);
     json_decref(shard);
     if (st == DC_OK) return dc_cli_publish(e->result, e->folder, e->path);

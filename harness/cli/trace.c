@@ -1,7 +1,7 @@
-#include "harness/trace/trace.h"
-#include "harness/check/session.h"
+#include "harness/recording/trace.h"
+#include "base/version.h"
 #include "harness/cli/cli.h"
-#include "harness/trace/write.h"
+#include "harness/runner/runner.h"
 
 #include <getopt.h>
 #include <unistd.h>
@@ -12,12 +12,17 @@ static const char usage[] =
     "Runs the scenario's baseline, and writes every tap of each prompt to DIR/NNNN.safetensors,\n"
     "for 'detcheck diff' or for PyTorch. Traces that DIR holds under such names are replaced.\n";
 
+static char *trace_path(const char *folder, int request)
+{
+    return dc_format("%s/%04d.safetensors", folder, request);
+}
+
 /* Any that stayed, after a failure or with fewer prompts, would be compared along with new ones. */
-static void remove_old_traces(const char *folder, int n_new)
+static void remove_traces(const char *folder, int n_new)
 {
     bool found = true;
     for (int i = 0; found || i <= n_new; i++) {
-        char *path = dc_trace_path(folder, i);
+        char *path = trace_path(folder, i);
         dc_trace trace;
         found = dc_trace_open(&trace, path, &(dc_error){ "" }) == DC_OK && unlink(path) == 0;
         dc_trace_close(&trace);
@@ -29,7 +34,7 @@ static dc_status check_replaceable(const char *folder, int n, dc_error *err)
 {
     dc_status st = DC_OK;
     for (int i = 0; i < n && st != DC_ERROR; i++) {
-        char *path = dc_trace_path(folder, i);
+        char *path = trace_path(folder, i);
         dc_trace trace;
         st = dc_trace_open(&trace, path, err);
         dc_trace_close(&trace);
@@ -38,27 +43,41 @@ static dc_status check_replaceable(const char *folder, int n, dc_error *err)
     return st == DC_ERROR ? dc_fail(err, "%s; it is not replaced", err->message) : DC_OK;
 }
 
-static dc_status write_traces(dc_scenario *scenario, const dc_subject *subject, const char *folder,
-                              dc_error *err)
+/* A part of the traces would pass for all of them, so after a failure none stays. */
+static dc_status write_traces(const dc_runner *r, const dc_run *run, dc_error *err)
 {
-    const dc_run_spec *spec = scenario->matrix.runs.at;
-    dc_session s = { scenario, subject, { .folder = folder, .progress = dc_cli_progress() } };
-    DC_TRY(check_replaceable(folder, subject->prompts.n, err));
-    DC_TRY(dc_target_open(&s.options.target, scenario, subject, folder, err));
-    dc_job job = dc_session_job(&s, &(dc_run){ spec->id, spec, &spec->settings }, 1);
+    int n = r->inputs->prompts.n;
+    dc_status st = DC_OK;
+    remove_traces(r->folder, n);
+    for (int i = 0; i < n && st == DC_OK; i++) {
+        char *path = trace_path(r->folder, i);
+        dc_side side = dc_runner_side(r, run, 0, i);
+        dc_recording_make_whole(&side.track);
+        st = dc_is_interrupted() ? dc_fail(err, "interrupted")
+                                 : dc_trace_write(path, &side.track, "detcheck " DC_VERSION, err);
+        free(path);
+    }
+    if (st != DC_OK) remove_traces(r->folder, n);
+    DC_TRY(st);
+    printf("%d trace%s of %d taps written\n", n, dc_plural(n), r->inputs->model->graph.taps.n);
+    return DC_OK;
+}
+
+static dc_status trace(const dc_scenario *scenario, const dc_inputs *inputs, const char *folder,
+                       dc_error *err)
+{
+    dc_runner r = { scenario, inputs, .folder = folder, .progress = dc_cli_progress() };
+    DC_TRY(check_replaceable(folder, inputs->prompts.n, err));
+    DC_TRY(dc_target_open(&r.target, scenario, inputs, folder, err));
+    dc_run *run = dc_runner_add(&r, scenario->matrix.runs.at, NULL);
+    dc_job job = dc_runner_job(&r, run, 1);
     job.capture.scope = DC_CAPTURE_ALL;
-    dc_outcome outcome;
     dc_catch_interrupts();
-    dc_status st = dc_session_run(&outcome, &s, &job, "tracing", spec->id, err);
-    dc_progress_show(s.options.progress, NULL, 1);
-    if (st == DC_OK) remove_old_traces(folder, subject->prompts.n);
-    if (st == DC_OK)
-        st = dc_traces_write(folder, subject, &outcome, spec->settings.engine.dtype, err);
-    if (st == DC_OK)
-        printf("%d trace%s of %d taps written\n", subject->prompts.n, dc_plural(subject->prompts.n),
-               dc_graph_find_role(&subject->model->graph, DC_ROLE_CHOICE) + 1);
-    dc_outcome_release(&outcome);
-    s.options.target->close(s.options.target);
+    dc_status st = dc_runner_launch(&r, run, &job, "tracing", err);
+    dc_progress_show(r.progress, NULL, 1);
+    if (st == DC_OK) st = write_traces(&r, run, err);
+    dc_runner_release(&r);
+    r.target->close(r.target);
     return st;
 }
 
@@ -71,7 +90,7 @@ int dc_command_trace(int argc, char **argv)
     const char *out = "";
     dc_strings sets = { 0 };
     dc_scenario *scenario = NULL;
-    dc_subject subject = { 0 };
+    dc_inputs inputs = { 0 };
     dc_error err;
     dc_status st = DC_OK;
     for (int option; st == DC_OK && (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
@@ -85,15 +104,15 @@ int dc_command_trace(int argc, char **argv)
     if (st == DC_OK && (argc - optind != 1 || !*out))
         st = dc_fail(&err, "trace needs one scenario and --out; see 'detcheck trace --help'");
     if (st == DC_OK) st = dc_scenario_load(&scenario, argv[optind], &sets, &err);
-    if (st == DC_OK && !scenario->model)
+    if (st == DC_OK && scenario->target != DC_TARGET_ENGINE)
         st =
             dc_fail(&err, "%s: only detcheck's own engine can be traced from here; see the tracers",
                     scenario->path);
     for (int i = 0; st == DC_OK && i < scenario->notes.n; i++)
         dc_cli_error("note: %s", scenario->notes.at[i]);
-    if (st == DC_OK) st = dc_subject_load(&subject, scenario, dc_cli_progress(), &err);
-    if (st == DC_OK) st = write_traces(scenario, &subject, out, &err);
-    dc_subject_release(&subject);
+    if (st == DC_OK) st = dc_inputs_load(&inputs, scenario, dc_cli_progress(), &err);
+    if (st == DC_OK) st = trace(scenario, &inputs, out, &err);
+    dc_inputs_release(&inputs);
     dc_scenario_free(scenario);
     dc_strings_free(&sets);
     return st == DC_OK ? DC_EXIT_PASSED : dc_cli_error("%s", err.message);

@@ -1,134 +1,138 @@
 #include "harness/diagnose/case.h"
 
-#include "base/clock.h"
-#include "harness/check/check.h"
+#include "base/file.h"
+#include "harness/diagnose/merge.h"
 #include "harness/diagnose/scenario_of_case.h"
+#include "harness/runner/group.h"
 #include "harness/scenario/emit.h"
 
 /* Such a run is made from its neighbour's settings, or tokens, so it cannot be a baseline. */
-static bool is_derived(const dc_run_spec *run)
+static bool is_derived(const dc_run *run)
 {
     return run->settings.workload.schedule || run->settings.workload.decode_vs_prefill;
 }
 
-static void add_run(dc_case *c, const dc_run_spec *run)
+static void add_run(dc_case *c, const dc_run *run)
 {
-    c->ids[c->n_runs] = run->id;
+    c->sources[c->n_runs] = run;
     c->runs[c->n_runs++] = run->settings;
 }
 
-dc_case dc_case_of(const dc_session *s, const dc_cause *cause, int max_runs)
+dc_case dc_case_of(const dc_runner *r, dc_finding *f, int max_runs)
 {
-    const json_t *f = cause->finding;
-    const char *axis = dc_json_string(f, "axis"), *side = dc_json_string(f, "side");
-    const dc_run_spec *specs = s->scenario->matrix.runs.at, *run = cause->runs.at[0];
-    bool has_passes = !s->subject->model || dc_streq(axis, "repeats") ||
-                      dc_json_int(f, "violation.pass") || dc_json_int(f, "pass");
-    dc_case c = {
-        f, .restarts = dc_streq(axis, "restarts") ? DC_MAX(dc_json_int(f, "flaky.of"), 2) : 1,
-        .repeats =
-            DC_MAX(has_passes ? s->scenario->matrix.repeats : 1, 1 + dc_streq(axis, "repeats")),
-        .prompts = { 0, s->subject->prompts.n }
-    };
-    if (dc_setting_find(axis) && dc_streq(side, "against") && !is_derived(run)) {
-        c.axis = axis;
+    const dc_run *run = dc_runner_run_of(r, f, DC_RUN);
+    bool is_repeats = dc_streq(f->axis, "repeats");
+    bool has_passes =
+        !r->target->can.replay || is_repeats || f->violation_pass > 0 || f->ids[DC_RUN].pass;
+    dc_case c = { r, f, .restarts = dc_streq(f->axis, "restarts") ? DC_MAX(f->n_restarts, 2) : 1,
+                  .repeats = DC_MAX(has_passes ? r->scenario->matrix.repeats : 1, 1 + is_repeats),
+                  .prompts = { 0, r->inputs->prompts.n } };
+    if (!dc_setting_find(f->axis)) {
+        while (is_derived(run) && !dc_setting_find(run->spec->axis))
+            run = run->against;
+        c.axis = is_derived(run) ? run->spec->axis : NULL;
+        if (c.axis) add_run(&c, run->against);
         add_run(&c, run);
-        add_run(&c, cause->against);
-    } else if (dc_setting_find(axis)) {
-        c.axis = axis;
-        add_run(&c, cause->against);
-        for (int i = 0; i < cause->runs.n && c.n_runs < max_runs; i++)
-            add_run(&c, cause->runs.at[i]);
-    } else {
-        for (; is_derived(run) && !dc_setting_find(run->axis); run = &specs[run->against])
-            continue;
-        c.axis = is_derived(run) ? run->axis : NULL;
-        if (c.axis) add_run(&c, &specs[run->against]);
-        add_run(&c, run);
+        return c;
     }
+    c.axis = f->axis;
+    bool is_reversed = f->guilty == 1U << DC_AGAINST && !is_derived(run);
+    add_run(&c, is_reversed ? run : dc_neighbour_of(r, f));
+    add_run(&c, is_reversed ? dc_neighbour_of(r, f) : run);
+    for (int i = 0; i < f->others.n && c.n_runs < max_runs && !is_reversed; i++)
+        add_run(&c, r->runs.at[f->others.at[i]]);
     return c;
 }
 
-void dc_case_write(dc_text *out, const dc_session *s, const dc_case *c)
+void dc_case_write(dc_text *out, const dc_case *c)
 {
-    json_t *scenario = dc_scenario_of_case(s, c);
+    json_t *scenario = dc_scenario_of_case(c);
     dc_yaml_emit(out, scenario);
     json_decref(scenario);
 }
 
-bool dc_has_time(const dc_session *s)
+static dc_status load(dc_trial *t, const dc_case *c, dc_error *err)
 {
-    return dc_seconds() < s->options.deadline && !dc_is_interrupted();
-}
-
-static bool all_ran(const json_t *result)
-{
-    size_t i;
-    const json_t *run;
-    json_array_foreach (dc_json_at(result, "runs"), i, run)
-        if (!dc_json_at(run, "observed")) return false;
-    return true;
-}
-
-static json_t *check(const dc_session *s, const dc_case *c, dc_check_options options)
-{
-    if (!dc_has_time(s)) return NULL;
     dc_text text = { 0 };
-    dc_case_write(&text, s, c);
-    char *path = dc_path_resolve(s->options.folder, "repro.yaml");
-    dc_scenario *scenario;
-    dc_subject subject = { 0 };
-    dc_error invalid;
-    json_t *result = NULL;
-    options.update_golden = false;
-    options.is_nested = true;
-    if (dc_scenario_parse(&scenario, path, &text, NULL, &invalid) == DC_OK &&
-        dc_subject_load_like(&subject, scenario, s->subject, &invalid) == DC_OK) {
-        scenario->compare = s->compare;
-        scenario->diagnose = (dc_diagnosis){ .audit = !options.is_trial,
-                                             .coverage = s->scenario->diagnose.coverage };
-        result = dc_check_subject(scenario, &subject, &options);
-    }
-    dc_subject_release(&subject);
-    dc_scenario_free(scenario);
+    dc_case_write(&text, c);
+    char *path = dc_path_resolve(c->runner->folder, "repro.yaml");
+    dc_status st = dc_scenario_parse(&t->scenario, path, &text, NULL, err);
     free(path);
     free(text.bytes);
-    if (all_ran(result) && dc_has_time(s)) return result;
-    json_decref(result);
+    return st == DC_OK ? dc_inputs_load_like(&t->inputs, t->scenario, c->runner->inputs, err) : st;
+}
+
+/* False unless all runs were made. */
+static bool run(dc_trial *t, const dc_case *c, dc_depth depth)
+{
+    const dc_runner *outer = c->runner;
+    const dc_finding *f = c->finding;
+    unsigned own_op = f->violation_pass >= 0 && f->place.op >= 0 ? 1U << f->place.op : 0;
+    t->scenario->diagnose = outer->scenario->diagnose;
+    t->scenario->diagnose.audit = depth > DC_TO_LOCATE || own_op;
+    t->runner = (dc_runner){ .scenario = t->scenario,
+                             .inputs = &t->inputs,
+                             .target = outer->target,
+                             .folder = outer->folder,
+                             .progress = outer->progress,
+                             .depth = depth,
+                             .audited_ops = depth == DC_TO_LOCATE ? own_op
+                                            : t->scenario->audits ? ~0U
+                                                                  : 0,
+                             .deadline = outer->deadline,
+                             .result = dc_result_blank("", "", outer->compare),
+                             .compare = outer->compare,
+                             .is_compare_settled = true };
+    dc_findings found = { 0 };
+    dc_judge_and_merge(&t->findings, &t->runner, &found,
+                       dc_group_run(&found, &t->runner, 0, false));
+    dc_findings_put_bugs_first(&t->findings);
+    for (int i = 0; i < t->scenario->matrix.runs.n; i++)
+        if (!t->runner.runs.at[i]->outcome.json) return false;
+    return dc_runner_has_time(outer);
+}
+
+dc_trial *dc_case_try(const dc_case *c, dc_depth depth)
+{
+    dc_trial *t = dc_alloc(1, sizeof *t);
+    if (dc_runner_has_time(c->runner) && load(t, c, &(dc_error){ "" }) == DC_OK && run(t, c, depth))
+        return t;
+    dc_trial_free(t);
     return NULL;
 }
 
-json_t *dc_case_try(const dc_session *s, const dc_case *c)
+void dc_trial_free(dc_trial *t)
 {
-    dc_check_options options = s->options;
-    options.is_trial = true;
-    options.audited_ops = dc_json_at(c->finding, "violation")
-                              ? 1U << dc_name_index(dc_op_names, dc_json_string(c->finding, "op"))
-                              : 0;
-    return check(s, c, options);
+    if (!t) return;
+    dc_findings_release(&t->findings);
+    json_decref(t->runner.result);
+    dc_runner_release(&t->runner);
+    dc_inputs_release(&t->inputs);
+    dc_scenario_free(t->scenario);
+    free(t);
 }
 
-json_t *dc_case_check(const dc_session *s, const dc_case *c)
+bool dc_trial_agrees(const dc_trial *t)
 {
-    dc_check_options options = s->options;
-    options.audited_ops = 0;
-    return check(s, c, options);
+    return t && !t->findings.n;
 }
 
-/* A trial makes no replay, so there a reordering is what its plans make it look like. */
-const json_t *dc_case_shows(const dc_case *c, const json_t *result)
+bool dc_trial_has_errors(const dc_trial *t)
 {
-    size_t i;
-    json_t *found;
-    json_array_foreach (dc_json_at(result, "findings"), i, found) {
-        json_t *presumed = json_copy(found);
-        if (dc_finding_is(found, "unknown") && !dc_json_at(found, "missing") &&
-            dc_finding_is(c->finding, "reordering"))
-            json_object_set_new(presumed, "class", json_string("reordering"));
-        bool is_same = dc_same_symptom(c->finding, presumed) &&
-                       dc_streq(dc_json_string(c->finding, "axis"), dc_json_string(found, "axis"));
-        json_decref(presumed);
-        if (is_same) return found;
+    return t && json_array_size(dc_json_at(t->runner.result, "errors"));
+}
+
+/* A trial that only locates makes no replay, so there a reordering is what its plans look like. */
+const dc_finding *dc_case_shown_in(const dc_case *c, const dc_trial *t)
+{
+    dc_symptom own = dc_symptom_of(c->finding);
+    for (int i = 0; t && i < t->findings.n; i++) {
+        const dc_finding *found = t->findings.at[i];
+        dc_symptom symptom = dc_symptom_of(found);
+        if (t->runner.depth == DC_TO_LOCATE && own.class == DC_REORDERING &&
+            dc_may_be_rounding(&found->facts))
+            symptom.class = DC_REORDERING;
+        if (dc_same_symptom(own, symptom) && dc_streq(own.axis, symptom.axis)) return found;
     }
     return NULL;
 }

@@ -1,62 +1,79 @@
-/* A fix is never guessed: it is a change under which a trial's runs agreed. */
+/* A fix is never guessed: it is a change under which a trial's runs agreed. One that a search has
+ * found may fit only the prompts that it was found on, so it must also hold on others. */
+#include "base/file.h"
 #include "harness/diagnose/follow.h"
+#include "harness/diagnose/merge.h"
 
 #include <unistd.h>
 
-static const json_t *findings_of(const json_t *result)
+static bool is_bug(const dc_finding *f)
 {
-    return dc_json_at(result, "findings");
+    return dc_finding_class(f) == DC_BUG;
 }
 
-static bool agrees(const json_t *result)
+/* Another kernel may not have a bug. That avoids it, and does not clear it. */
+static bool works(const dc_case *c, const dc_trial *trial)
 {
-    return result && !json_array_size(findings_of(result));
+    bool avoids = is_bug(c->finding) && c->runner->target->can.pin;
+    return avoids ? trial && !dc_case_shown_in(c, trial) : dc_trial_agrees(trial);
 }
 
-static json_t *try_pins(const dc_session *s, dc_case c, unsigned pins)
+static dc_case with_pins(dc_case c, unsigned pins)
 {
     for (int i = 0; i < c.n_runs; i++)
         c.runs[i].engine.pin |= pins;
-    return dc_case_try(s, &c);
+    return c;
 }
 
-/* 0 if the finding's op has no other plan to be pinned to. */
-static unsigned pin_for(const json_t *finding)
+static dc_trial *try_on(dc_case c, int held_out)
 {
-    int op = dc_name_index(dc_pinnable_names, dc_json_string(finding, "op"));
-    return op < 0 ? 0 : 1U << op;
+    c.held_out = held_out;
+    return dc_case_try(&c, DC_TO_LOCATE);
 }
 
-static double seconds_of_last_run(const json_t *result, const char *id)
+static double seconds_of(const dc_runner *r, const dc_run *run)
 {
-    size_t i;
-    const json_t *run, *last = NULL;
-    json_array_foreach (dc_json_at(result, "runs"), i, run)
-        if (!id || dc_streq(dc_json_string(run, "id"), id)) last = run;
-    return dc_json_number(last, "observed.step_seconds") / dc_json_int(result, "repeats");
+    return dc_json_number(run->outcome.observed, "step_seconds") / r->scenario->matrix.repeats;
+}
+
+static double seconds_of_last_run(const dc_trial *t)
+{
+    return seconds_of(&t->runner, t->runner.runs.at[t->scenario->matrix.runs.n - 1]);
 }
 
 /* An audit slows the runs that it watches, so those are timed again. */
-static json_t *describe_cost(const dc_session *s, const dc_case *c, const json_t *fixed)
+static json_t *describe_cost(const dc_case *c, const dc_trial *fixed)
 {
-    json_t *plain = s->options.audited_ops ? dc_case_try(s, c) : NULL;
-    double before = plain ? seconds_of_last_run(plain, NULL)
-                          : seconds_of_last_run(s->result, c->ids[c->n_runs - 1]),
-           after = seconds_of_last_run(fixed, NULL);
-    json_decref(plain);
+    dc_trial *plain = c->runner->audited_ops ? try_on(*c, 0) : NULL;
+    double before = plain ? seconds_of_last_run(plain)
+                          : seconds_of(c->runner, c->sources[c->n_runs - 1]),
+           after = seconds_of_last_run(fixed);
+    dc_trial_free(plain);
     if (before == 0) return json_null();
     return json_pack("{s[oo] so}", "seconds", dc_json_rounded(before, 3), dc_json_rounded(after, 3),
                      "ratio", dc_json_rounded(after / before, 3));
 }
 
+/* Other prompts prove little unless they show the finding without the fix. */
+static json_t *describe_held_out(const dc_case *c, int held_out)
+{
+    dc_trial *before = try_on(*c, held_out);
+    int n_diverged = before && !works(c, before) ? DC_MAX(before->findings.at[0]->n_prompts, 1) : 0;
+    json_t *json =
+        json_pack("{si si}", "prompts", c->prompts.count + 1, "diverged_before", n_diverged);
+    dc_trial_free(before);
+    return json;
+}
+
 /* How a --set gives `axis` this value, which it takes over. An entry of `each` or `vary` would win
  * over the plain `key`, so where there is one, that is replaced. */
-static json_t * override(const dc_session *s, const char *axis, const char *key, json_t *value)
+static json_t *set_for(const dc_case *c, const char *axis, const char *key, json_t *value)
 {
     static const char *const sections[] = { "each", "vary" };
     for (int i = 0; i < 2 * DC_COUNT(sections); i++) {
         const char *spelling = i % 2 ? key : axis;
-        if (!dc_node_get(dc_node_get(s->scenario->root, sections[i / 2]), spelling)) continue;
+        if (!dc_node_get(dc_node_get(c->runner->scenario->root, sections[i / 2]), spelling))
+            continue;
         char *path = dc_format("%s.%s", sections[i / 2], spelling);
         json_t *set = json_pack("{s[o]}", path, value);
         free(path);
@@ -65,144 +82,168 @@ static json_t * override(const dc_session *s, const char *axis, const char *key,
     return json_pack("{so}", key, value);
 }
 
-/* Takes `set` and `fixed` over. */
-static void confirm(const dc_session *s, const dc_cause *cause, const dc_case *c, unsigned pins,
-                    json_t *set, json_t *fixed)
+/* `c` is the case without the fix, and `fixed` the trial with it. Takes `set` over. */
+static void report(const dc_case *c, unsigned pins, json_t *set, const dc_trial *fixed,
+                   int held_out)
 {
     json_t *runs = json_array();
-    for (int r = c->n_runs > 1; r < c->n_runs; r++)
-        json_array_append_new(runs, json_string(c->ids[r]));
-    size_t i;
-    const json_t *run, *still_varies = NULL;
-    json_array_foreach (dc_json_at(fixed, "runs"), i, run)
-        if (!still_varies) still_varies = dc_json_at(run, "still_varies");
+    for (int i = c->n_runs > 1; i < c->n_runs; i++)
+        json_array_append_new(runs, json_string(c->sources[i]->id));
+    int varies = -1;
+    for (int i = 0; i < fixed->runner.runs.n && varies < 0 && !is_bug(c->finding); i++)
+        varies = fixed->runner.runs.at[i]->still_varies;
     dc_settings pinned = { .engine.pin = pins ? pins | c->runs[c->n_runs - 1].engine.pin : 0 };
-    json_t *pin = dc_setting_value(&pinned, dc_setting_find("pin"));
-    if (pins) dc_json_extend(set, override(s, "pin", "engine.pin", json_incref(pin)));
+    json_t *pin = dc_settings_get(&pinned, "pin");
+    if (pins) dc_json_extend(set, set_for(c, "pin", "engine.pin", json_incref(pin)));
     json_object_del(set, "engine.pin"); /* which "pin" says already */
-    bool is_bug = dc_finding_is(cause->finding, "bug");
-    json_object_set_new(cause->finding, "fix",
-                        json_pack("{so so sb sb so sO? so}", "pin", pin, "set", set, "confirmed",
-                                  true, "workaround", is_bug, "runs", runs, "still_varies",
-                                  is_bug ? NULL : still_varies, "cost",
-                                  is_bug ? json_null() : describe_cost(s, c, fixed)));
-    json_decref(fixed);
+    dc_finding_add(c->finding, "fix",
+                   json_pack("{so so sb sb so ss? so so}", "pin", pin, "set", set, "confirmed",
+                             true, "workaround", is_bug(c->finding), "runs", runs, "still_varies",
+                             varies < 0 ? NULL : dc_op_names[varies], "cost",
+                             is_bug(c->finding) ? json_null() : describe_cost(c, fixed), "held_out",
+                             describe_held_out(c, held_out)));
 }
 
-static json_t *describe_cause(const json_t *finding)
+/* Reports the change that makes `c` into `changed`, if it works on both sets of prompts. */
+static bool confirm(const dc_case *c, dc_case changed, unsigned pins, json_t *set)
 {
-    return json_pack("{sO sO sO sO}", "op", json_object_get(finding, "op"), "tensor",
-                     json_object_get(finding, "tensor"), "position",
-                     json_object_get(finding, "position"), "cause",
-                     json_object_get(finding, "cause"));
+    dc_trial *own = try_on(changed, 0), *other = works(c, own) ? try_on(changed, 1) : NULL;
+    bool holds = works(c, other);
+    if (holds) report(c, pins, json_incref(set), own, 1);
+    dc_trial_free(other);
+    dc_trial_free(own);
+    json_decref(set);
+    return holds;
+}
+
+/* 0 if the finding's op has no other plan to be pinned to. */
+static unsigned pin_for(const dc_finding *f)
+{
+    return f->place.op >= 0 && f->place.op < DC_N_PINNABLE_OPS ? 1U << f->place.op : 0;
+}
+
+typedef struct {
+    const dc_case *c;
+    unsigned pins, needed; /* the second are known to be */
+    json_t *causes;
+} pinning;
+
+/* Lists the finding as a cause, and pins its op. False if that cannot help. */
+static bool pin_next(pinning *p, const dc_finding *f)
+{
+    bool helps = !is_bug(f) && (pin_for(f) & ~p->pins);
+    if (helps || p->pins)
+        json_array_append_new(p->causes,
+                              json_pack("{ss? ss? si sO?}", "op",
+                                        f->place.op < 0 ? NULL : dc_op_names[f->place.op], "tensor",
+                                        f->place.tensor, "position", f->place.position, "cause",
+                                        dc_json_at(f->details, "cause")));
+    if (helps) p->pins |= pin_for(f);
+    return helps;
 }
 
 /* Pins each op that comes first in turn, until the runs agree; then frees those that need no pin.
- */
-static void pin_causes(const dc_session *s, const dc_cause *cause, const dc_case *c)
+ * Returns the trial in which they agreed, or NULL. */
+static dc_trial *search_pins(pinning *p)
 {
-    json_t *causes = json_array(), *result = NULL;
-    const json_t *next = cause->finding;
-    unsigned pins = 0, latest = 0;
-    while (next && !dc_finding_is(next, "bug") && (pin_for(next) & ~pins)) {
-        json_array_append_new(causes, describe_cause(next));
-        pins |= latest = pin_for(next);
-        json_decref(result);
-        result = try_pins(s, *c, pins);
-        next = json_array_get(findings_of(result), 0);
+    unsigned before = 0;
+    dc_trial *trial = try_on(with_pins(*p->c, p->pins), 0);
+    while (trial && trial->findings.n) {
+        before = p->pins;
+        bool goes_on = pin_next(p, trial->findings.at[0]);
+        dc_trial_free(trial);
+        trial = goes_on ? try_on(with_pins(*p->c, p->pins), 0) : NULL;
     }
-    if (next && pins) json_array_append_new(causes, describe_cause(next));
-    json_object_set_new(cause->finding, "causes", causes);
-    for (unsigned pin = 1; agrees(result) && pin <= pins; pin <<= 1) {
-        json_t *without = pin & pins & ~latest ? try_pins(s, *c, pins & ~pin) : NULL;
-        bool is_needless = agrees(without);
-        json_decref(is_needless ? result : without);
-        if (is_needless) result = without;
-        if (is_needless) pins &= ~pin;
+    p->needed |= p->pins & ~before; /* the latest */
+    for (unsigned pin = 1; trial && pin <= p->pins; pin <<= 1) {
+        dc_trial *without =
+            pin & p->pins & ~p->needed ? try_on(with_pins(*p->c, p->pins & ~pin), 0) : NULL;
+        bool is_needless = dc_trial_agrees(without);
+        dc_trial_free(is_needless ? trial : without);
+        if (is_needless) trial = without;
+        if (is_needless) p->pins &= ~pin;
     }
-    if (agrees(result))
-        confirm(s, cause, c, pins, json_object(), result);
-    else
-        json_decref(result);
+    return trial;
 }
 
-static json_t *importing(const dc_session *s, const char *path)
+/* Held-out prompts that need one more pin have taken part in the search, so new ones follow. */
+static void pin_causes(const dc_case *c)
 {
-    json_t *set = override(s, "tuning", "engine.tuning",
-                           json_pack("{so}", "import", dc_json_from_string(path)));
-    if (json_object_del(set, "engine.tuning") == 0)
-        json_object_set_new(set, "engine.tuning.import", dc_json_from_string(path));
-    return set;
+    pinning p = { c, .causes = json_array() };
+    bool goes_on = pin_next(&p, c->finding);
+    for (int held_out = 1; goes_on; held_out++) {
+        dc_trial *own = search_pins(&p),
+                 *other = own ? try_on(with_pins(*c, p.pins), held_out) : NULL;
+        if (dc_trial_agrees(other)) report(c, p.pins, json_object(), own, held_out);
+        goes_on = other && other->findings.n && pin_next(&p, other->findings.at[0]);
+        p.needed = p.pins;
+        dc_trial_free(other);
+        dc_trial_free(own);
+    }
+    dc_finding_add(c->finding, "causes", p.causes);
 }
 
-static bool import_tactics(const dc_session *s, const dc_cause *cause, const dc_case *c,
-                           const char *file)
+static bool import_tactics(const dc_case *c, const json_t *tuning, const char *file)
 {
-    char *path = dc_path_resolve(s->options.folder, file);
-    bool is_saved = dc_json_save(path, cause->tuning, &(dc_error){ "" }) == DC_OK;
+    char *path = dc_path_resolve(c->runner->folder, file);
+    bool is_saved = dc_json_save(path, tuning, &(dc_error){ "" }) == DC_OK;
     char *absolute = dc_path_absolute(path);
     dc_case imported = *c;
     for (int i = 0; i < c->n_runs; i++)
         imported.runs[i].tuning = (dc_tuning_files){ absolute };
-    json_t *result = is_saved ? dc_case_try(s, &imported) : NULL;
-    bool works = agrees(result);
-    if (works) confirm(s, cause, c, 0, importing(s, absolute), json_incref(result));
-    if (!works) unlink(path);
-    json_decref(result);
+    json_t *set = set_for(c, "tuning", "engine.tuning",
+                          json_pack("{so}", "import", dc_json_from_string(absolute)));
+    if (json_object_del(set, "engine.tuning") == 0)
+        json_object_set_new(set, "engine.tuning.import", dc_json_from_string(absolute));
+    bool holds = is_saved && confirm(c, imported, 0, json_incref(set));
+    if (!holds) unlink(path);
+    json_decref(set);
     free(absolute);
     free(path);
-    return works;
+    return holds;
 }
 
-static void decode_greedily(const dc_session *s, const dc_cause *cause, const dc_case *c)
+static void decode_greedily(const dc_case *c)
 {
     dc_case greedy = *c;
     for (int i = 0; i < c->n_runs; i++)
         greedy.runs[i].generate.temperature = 0;
-    json_t *result = dc_case_try(s, &greedy);
-    if (agrees(result))
-        confirm(s, cause, c, 0,
-                override(s, "generate.temperature", "generate.temperature", json_integer(0)),
-                json_incref(result));
-    json_decref(result);
+    confirm(c, greedy, 0,
+            set_for(c, "generate.temperature", "generate.temperature", json_integer(0)));
 }
 
-/* Another kernel may not have the bug. That avoids it, and does not clear it. */
-static void avoid_bug(const dc_session *s, const dc_cause *cause, const dc_case *c)
+static void avoid_bug(const dc_case *c)
 {
     unsigned pin =
-        pin_for(cause->finding) & dc_engine_numerics(&c->runs[c->n_runs - 1].engine).tuned_ops;
-    json_t *result = pin && dc_json_at(cause->finding, "violation") ? try_pins(s, *c, pin) : NULL;
-    if (result && !dc_case_shows(c, result))
-        confirm(s, cause, c, pin, json_object(), json_incref(result));
-    json_decref(result);
+        pin_for(c->finding) & dc_engine_numerics(&c->runs[c->n_runs - 1].engine).tuned_ops;
+    if (pin && c->finding->violation_pass >= 0) confirm(c, with_pins(*c, pin), pin, json_object());
 }
 
 /* Tries one var at the value that another of the scenario's runs has. Timing decides some
  * differences, so it takes as many passes as would show this one 19 times in 20. */
-static bool try_var(const dc_session *s, const dc_cause *cause, dc_case c, const char *name,
-                    const dc_node *value, bool may_serialise)
+static bool try_var(dc_case c, const char *name, const dc_node *value, bool may_serialise)
 {
     enum { LEAST_PASSES = 3, MOST_PASSES = 60 };
-    double rate = fmax(dc_json_int(c.finding, "flaky.differing"), 1) /
-                  (fmax(dc_json_int(c.finding, "flaky.of"), 1) + 1);
+    double rate = fmax(c.finding->n_odd, 1) / (fmax(c.finding->n_alike, 1) + 1);
     c.repeats = DC_MAX(c.repeats,
                        (int)fmin(fmax(ceil(log(0.05) / log1p(-rate)), LEAST_PASSES), MOST_PASSES));
+    dc_case changed = c;
     for (int i = 0; i < c.n_runs; i++)
-        dc_vars_set(&c.runs[i].vars, name, value, &(dc_error){ "" });
-    json_t *result = dc_case_try(s, &c);
-    bool is_serial = json_array_size(dc_json_at(result, "errors")),
-         works = agrees(result) && (may_serialise || !is_serial);
-    char *key = dc_format(DC_VARS_PREFIX "%s", name);
-    if (works)
-        confirm(s, cause, &c, 0, override(s, key, key, dc_node_to_literal(value)),
-                json_incref(result));
-    if (works)
-        dc_json_extend(dc_json_at(cause->finding, "fix"),
+        dc_vars_set(&changed.runs[i].vars, name, value, &(dc_error){ "" });
+    dc_trial *own = try_on(changed, 0);
+    bool is_serial = dc_trial_has_errors(own);
+    dc_trial *other = works(&c, own) && (may_serialise || !is_serial) ? try_on(changed, 1) : NULL;
+    bool holds = works(&c, other) && (is_serial || !dc_trial_has_errors(other));
+    if (holds) {
+        char *key = dc_format(DC_VARS_PREFIX "%s", name);
+        report(&c, 0, set_for(&c, key, key, dc_node_to_literal(value)), own, 1);
+        dc_json_extend(dc_json_at(c.finding->details, "fix"),
                        json_pack("{sb si}", "prevents_variation", is_serial, "passes", c.repeats));
-    free(key);
-    json_decref(result);
-    return works;
+        free(key);
+    }
+    dc_trial_free(other);
+    dc_trial_free(own);
+    return holds;
 }
 
 static bool is_first_use(const dc_run_spec *runs, const dc_run_spec *run, const char *name,
@@ -215,38 +256,39 @@ static bool is_first_use(const dc_run_spec *runs, const dc_run_spec *run, const 
 
 /* One that keeps the variation from taking place, such as a batch limit of 1, is the last resort.
  */
-static void try_launches(const dc_session *s, const dc_cause *cause, const dc_case *c)
+static void try_launches(const dc_case *c)
 {
-    const dc_run_spec *runs = s->scenario->matrix.runs.at;
+    const dc_run_spec *runs = c->runner->scenario->matrix.runs.at;
     for (int may_serialise = 0; may_serialise < 2; may_serialise++) {
-        for (const dc_run_spec *run = runs; run < runs + s->scenario->matrix.runs.n; run++) {
+        for (const dc_run_spec *run = runs; run < runs + c->runner->scenario->matrix.runs.n;
+             run++) {
             const dc_vars *vars = &run->settings.vars;
             for (int i = 0; i < vars->n; i++) {
                 const dc_node *own = dc_vars_get(&c->runs[0].vars, vars->names[i]);
                 bool is_axis = own != dc_vars_get(&c->runs[c->n_runs - 1].vars, vars->names[i]);
                 if (own != vars->values[i] && !is_axis &&
                     is_first_use(runs, run, vars->names[i], vars->values[i]) &&
-                    try_var(s, cause, *c, vars->names[i], vars->values[i], may_serialise))
+                    try_var(*c, vars->names[i], vars->values[i], may_serialise))
                     return;
             }
         }
     }
 }
 
-void dc_find_fix(const dc_session *s, const dc_cause *cause, const char *tuning_file)
+void dc_find_fix(const dc_runner *r, dc_finding *f, const char *tuning_file)
 {
-    const json_t *f = cause->finding;
-    const char *axis = dc_json_string(f, "axis");
-    dc_case c = dc_case_of(s, cause, DC_MAX_CASE_RUNS);
+    dc_case c = dc_case_of(r, f, DC_MAX_CASE_RUNS);
+    const json_t *tuning =
+        f->kind == DC_FOUND_DIFFERENCE ? dc_neighbour_of(r, f)->outcome.tuning : NULL;
     bool is_about_tactics =
-        cause->tuning && (dc_streq(axis, "restarts") || dc_streq(axis, "tuning"));
-    if (!s->subject->model)
-        try_launches(s, cause, &c);
-    else if (dc_finding_is(f, "bug"))
-        avoid_bug(s, cause, &c);
-    else if (dc_finding_is(f, "sampling") && dc_json_at(f, "tied") &&
-             !dc_streq(axis, "generate.temperature"))
-        decode_greedily(s, cause, &c);
-    else if (!is_about_tactics || !import_tactics(s, cause, &c, tuning_file))
-        pin_causes(s, cause, &c);
+        tuning && (dc_streq(f->axis, "restarts") || dc_streq(f->axis, "tuning"));
+    if (!r->target->can.pin)
+        try_launches(&c);
+    else if (is_bug(f))
+        avoid_bug(&c);
+    else if (dc_finding_class(f) == DC_SAMPLING && f->is_tied &&
+             !dc_streq(f->axis, "generate.temperature"))
+        decode_greedily(&c);
+    else if (!is_about_tactics || !import_tactics(&c, tuning, tuning_file))
+        pin_causes(&c);
 }

@@ -4,13 +4,15 @@
 
 #include "harness/diagnose/case.h"
 
-/* Sets "fix" if a run confirms one, and "causes". `tuning_file` is where it may save tactics. */
-void dc_find_fix(const dc_session *s, const dc_cause *cause, const char *tuning_file);
+/* Sets "fix" if runs confirm one, and "causes". `tuning_file` is where it may save tactics. */
+void dc_find_fix(const dc_runner *runner, dc_finding *finding, const char *tuning_file);
 
-/* Sets the finding's "threshold" if the case's axis is numeric, and moves the case's runs to it. */
-void dc_find_threshold(const dc_session *s, dc_case *c, json_t *finding);
+/* Sets the finding's "threshold" if the case's axis is numeric, and moves the case's runs to it.
+ * Their new values live in `document`. A bug that it meets, if none of `known`, joins the result.
+ */
+void dc_find_threshold(dc_case *c, dc_document *document, const dc_findings *known);
 
 /* Drops prompts, neighbours and tokens for as long as the case shows its finding. */
-void dc_shrink(const dc_session *s, dc_case *c);
+void dc_shrink(dc_case *c);
 
 #endif

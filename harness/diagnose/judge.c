@@ -1,207 +1,270 @@
 #include "harness/diagnose/judge.h"
 
-#include "harness/check/elements.h"
-#include "harness/check/finding.h"
-#include "harness/diagnose/cause.h"
-#include "harness/diagnose/consequence.h"
-#include "harness/diagnose/exhibit.h"
+#include "graph/shard.h"
+#include "harness/compare/elements.h"
+#include "harness/diagnose/op_dump.h"
+#include "harness/diagnose/replay.h"
+#include "harness/diagnose/rerun.h"
+
+#include <string.h>
+
+enum { MAX_TIED_LISTED = 16 };
+
+typedef struct {
+    dc_runner *r;
+    dc_finding *f;
+    dc_run *runs[2], *replays[2];
+} inquiry;
 
 /* An op that some audit found outside its bound. */
 typedef struct {
-    const char *op;
-    const json_t *violation;
-    const dc_outcome *outcome; /* that has its exhibits */
+    int op;               /* -1 for none */
+    const dc_run *source; /* whose outcome has it, and its tensors */
     int side;
 } conviction;
 
-static json_t *violations_of(const dc_outcome *outcome)
+static const dc_violation *violation_in(const dc_run *source, int op)
 {
-    return outcome ? dc_json_at(outcome->json, "audit.violations") : NULL;
+    const dc_audit_stats *stats = source ? source->outcome.audit : NULL;
+    return stats && stats->violations[op].n_elements ? &stats->violations[op] : NULL;
 }
 
-static void move_to(json_t *finding, const dc_session *s, const dc_run *run, const char *op,
-                    const json_t *violation)
+static void move_to(dc_finding *f, const dc_runner *r, const dc_run *run, const dc_violation *v,
+                    int op)
 {
-    int request = dc_json_int(violation, "request"), position = dc_json_int(violation, "position"),
-        n_prompts = s->subject->prompts.n;
-    dc_output output = { run, request / n_prompts, request % n_prompts };
-    json_t *details = json_pack("{ss si}", "run", run->id, "pass", output.pass);
-    json_object_update(details, (json_t *)violation);
-    json_object_del(details, "tap");
-    json_object_del(details, "request");
-    dc_finding_place(finding, &s->subject->model->graph.taps.at[dc_json_int(violation, "tap")],
-                     position, op);
-    dc_json_extend(finding, json_pack("{ss si si sb sn so}", "class", "bug", "prompt",
-                                      output.prompt, "rank", dc_json_int(violation, "rank"),
-                                      "in_prompt", position < dc_output_prompt_length(s, output),
-                                      "cause", "violation", details));
+    dc_output_id id = dc_runner_id(r, run, v->at.request);
+    dc_finding_place(f, &r->inputs->model->graph, v->at.tap, v->at.position,
+                     dc_runner_output(r, run, 0, id.prompt)->n_prompt);
+    f->place.op = op;
+    dc_finding_convict(f, v, id, true);
 }
 
-void dc_judge_add_violations(dc_leads *leads, const dc_session *s, dc_run *run,
-                             const dc_run *against)
+static void show_plan_alone(dc_finding *f)
 {
-    const dc_outcome *outcome = dc_run_audit(run), *other = against ? dc_run_audit(against) : NULL;
-    const char *op;
-    json_t *violation;
-    json_object_foreach (violations_of(outcome), op, violation) {
-        bool is_news = !dc_json_at(violations_of(other), op);
-        dc_lead lead = { dc_finding_blank("audit", run->id, NULL,
-                                          other && is_news ? run->spec->axis : NULL, 0),
-                         { NULL, run },
-                         .site = { dc_json_int(violation, "tap") } };
-        move_to(lead.finding, s, run, op, violation);
-        lead.prompts[1] = dc_json_int(lead.finding, "prompt");
-        dc_json_extend(lead.finding, json_pack("{ss s[O] si}", "side", "run", "plans",
-                                               dc_json_at(violation, "plan"), "pass",
-                                               dc_json_int(lead.finding, "violation.pass")));
-        if (is_news && !s->options.is_trial)
-            dc_exhibit_encode(&lead.exhibit, s, lead.finding, run, outcome, op, NULL);
-        DC_PUSH(*leads, lead);
+    dc_finding_add(f, "plans", json_pack("[O]", dc_json_at(f->details, "violation.plan")));
+}
+
+void dc_judge_add_violations(dc_findings *found, const dc_runner *r, const dc_run *run)
+{
+    const dc_run *other = run->against ? run->against->audited : NULL;
+    for (int op = 0; op < DC_N_OPS; op++) {
+        const dc_violation *v = violation_in(run->audited, op);
+        if (!v) continue;
+        bool is_news = !violation_in(other, op);
+        dc_finding *f =
+            dc_finding_new(DC_FOUND_VIOLATION, other && is_news ? run->spec->axis : NULL,
+                           (dc_output_id){ 0 }, dc_runner_id(r, run, v->at.request));
+        move_to(f, r, run, v, op);
+        show_plan_alone(f);
+        dc_rerun_mark(f, run);
+        if (is_news && r->depth == DC_TO_EXPLAIN)
+            dc_op_dump_encode(f, r->inputs->model, run->audited, dc_op_names[op], NULL);
+        DC_PUSH(*found, f);
     }
 }
 
-static bool convicts(const dc_lead *lead, const dc_replay *replays, int side, const char *op)
+/* Two outputs of one run share its audit, so only their own rows tell them apart. */
+static bool convicts(const inquiry *q, int side, int op)
 {
-    if (dc_json_at(violations_of(replays[side].outcome), op) && lead->runs[0] != lead->runs[1])
-        return true;
-    if (lead->runs[0] != lead->runs[1])
-        return dc_json_at(violations_of(dc_run_audit(lead->runs[side])), op);
-    /* Two outputs of one run share its audit, so only their own rows tell them apart. */
-    return dc_json_at(dc_json_at(replays[side].outcome->json, "audit.focus.violations"), op);
+    if (q->runs[0] == q->runs[1]) return q->replays[side]->outcome.focus->violations[op].n_elements;
+    return violation_in(q->replays[side], op) || violation_in(q->runs[side]->audited, op);
 }
 
 /* The earliest violation that can explain a difference: one at its own tap, or one that only one
  * side has. A bug that both share elsewhere is a finding of its own. */
-static conviction find_conviction(const dc_lead *lead, const dc_replay *replays)
+static conviction find_conviction(const inquiry *q)
 {
-    conviction first = { 0 };
+    conviction first = { -1 };
     for (int side = 1; side >= 0; side--) {
-        const dc_outcome *sources[] = { replays[side].outcome, dc_run_audit(lead->runs[side]) };
+        const dc_run *sources[] = { q->replays[side], q->runs[side]->audited };
         for (int i = 0; i < DC_COUNT(sources); i++) {
-            const char *op;
-            json_t *violation;
-            json_object_foreach (violations_of(sources[i]), op, violation) {
-                int tap = dc_json_int(violation, "tap");
-                if (tap != lead->site.tap && convicts(lead, replays, !side, op)) continue;
-                if (!first.op || tap < dc_json_int(first.violation, "tap"))
-                    first = (conviction){ op, violation, sources[i], side };
+            for (int op = 0; op < DC_N_OPS; op++) {
+                const dc_violation *v = violation_in(sources[i], op);
+                if (!v || (v->at.tap != q->f->place.tap && convicts(q, !side, op))) continue;
+                if (first.op < 0 || v->at.tap < violation_in(first.source, first.op)->at.tap)
+                    first = (conviction){ op, sources[i], side };
             }
         }
     }
     return first;
 }
 
-static bool is_row_sound(const dc_replay *replay)
+/* One finding speaks of one output, so it goes along to the prompt that has the bug. */
+static void turn_to(const inquiry *q, int prompt)
 {
-    const json_t *focus = dc_json_at(replay->outcome->json, "audit.focus");
-    return !json_object_size(dc_json_at(focus, "violations")) &&
-           json_equal(dc_json_at(focus, "judged"), dc_json_at(focus, "computed"));
+    dc_finding *f = q->f;
+    bool is_copies = dc_streq(f->axis, "copies");
+    if (prompt == f->ids[DC_RUN].prompt || prompt == f->ids[DC_AGAINST].prompt) return;
+    dc_terms terms = dc_runner_terms(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], f->axis);
+    int other = is_copies ? q->r->inputs->prompts.at[prompt].original : prompt;
+    dc_pair_describe(
+        f, &(dc_pair){ &terms,
+                       { dc_runner_side(q->r, q->runs[DC_AGAINST], f->ids[DC_AGAINST].pass, other),
+                         dc_runner_side(q->r, q->runs[DC_RUN], f->ids[DC_RUN].pass, prompt) } });
 }
 
-static void add_elements(const dc_session *s, const dc_lead *lead, const dc_replay *replays)
+static void leave_place(dc_finding *f)
 {
-    const dc_model *model = s->subject->model;
-    const dc_tap *tap = &model->graph.taps.at[lead->site.tap];
-    const dc_engine_settings *first = &lead->runs[0]->settings->engine,
-                             *second = &lead->runs[1]->settings->engine;
+    if (f->facts.is_located) dc_finding_set_aside(f);
+    dc_json_extend(f->details, json_pack("{sn sn}", "elements", "plans_differ"));
+}
+
+static void convict(const inquiry *q, conviction c)
+{
+    dc_finding *f = q->f;
+    const dc_violation *v = violation_in(c.source, c.op);
+    int prompt = dc_runner_id(q->r, c.source, v->at.request).prompt;
+    bool is_here = v->at.tap == f->place.tap && v->at.position == f->place.position &&
+                   prompt == f->ids[c.side].prompt;
+    if (!is_here) leave_place(f);
+    move_to(f, q->r, q->runs[c.side], v, c.op);
+    if (!is_here) show_plan_alone(f);
+    turn_to(q, prompt);
+    f->guilty = (unsigned)convicts(q, DC_AGAINST, c.op) << DC_AGAINST |
+                (unsigned)convicts(q, DC_RUN, c.op) << DC_RUN;
+    if (!f->guilty) f->guilty = 1U << DC_RUN;
+    dc_op_dump_encode(f, q->r->inputs->model, c.source, dc_op_names[c.op],
+                      is_here ? q->replays[!c.side] : NULL);
+}
+
+static const float *focus_of(const dc_run *replay, const char *name)
+{
+    const dc_dump_record *dump = dc_recording_dump(replay->outcome.recording, "focus", name);
+    return dump ? (const float *)(dump + 1) : NULL;
+}
+
+static void describe_elements(const inquiry *q, const dc_tap *tap)
+{
+    dc_finding *f = q->f;
+    const dc_engine_settings *first = &q->runs[0]->settings.engine,
+                             *second = &q->runs[1]->settings.engine;
+    const float *a = focus_of(q->replays[0], "output"), *b = focus_of(q->replays[1], "output");
+    if (!a || !b) return;
     bool is_narrow = first->dtype == second->dtype && tap->dtype < 0;
-    json_t *elements = dc_elements_to_json(replays[0].row, replays[1].row, tap->width,
-                                           is_narrow ? first->dtype : DC_FP32);
-    int column = dc_json_int(json_array_get(dc_json_at(elements, "first"), 0), "index");
+    dc_finding_add(f, "elements",
+                   dc_elements_to_json(a, b, tap->width, is_narrow ? first->dtype : DC_FP32));
+    int column = 0;
+    while (column + 1 < tap->width && dc_bits(a[column]) == dc_bits(b[column]))
+        column++;
     dc_sharding sharding = dc_sharding_of(second->tp, dc_engine_numerics(second));
-    json_object_set_new(lead->finding, "elements", elements);
-    if (!dc_shard_of(&sharding, tap, 0).replicated || !dc_json_at(lead->finding, "rank"))
-        json_object_set_new(lead->finding, "rank",
-                            json_integer(dc_shard_owner(&sharding, tap, column)));
+    if (!dc_shard_of(&sharding, tap, 0).replicated || f->place.rank < 0)
+        f->place.rank = dc_shard_owner(&sharding, tap, column);
 }
 
-/* What describes the first difference moves aside, where the bug lies elsewhere. */
-static void set_difference_aside(json_t *finding, bool is_benign)
+static void describe_tie(const inquiry *q, const dc_tap *scores_tap)
 {
-    static const char *const keys[] = {
-        "prompt", "position", "layer",        "tensor", "op",
-        "rank",   "plans",    "plans_differ", "cause",  "elements"
-    };
-    json_t *difference = json_pack("{sb}", "within_bounds", is_benign);
-    for (int i = 0; i < DC_COUNT(keys); i++)
-        json_object_set(difference, keys[i], json_object_get(finding, keys[i]));
-    dc_json_extend(finding, json_pack("{so sn sn}", "first_difference", difference, "elements",
-                                      "plans_differ"));
-}
-
-static void convict(const dc_session *s, dc_lead *lead, const dc_replay *replays, conviction c)
-{
-    bool is_here = dc_json_int(c.violation, "tap") == lead->site.tap &&
-                   dc_json_int(c.violation, "position") == lead->site.position &&
-                   dc_json_int(c.violation, "request") % s->subject->prompts.n == lead->prompts[1];
-    if (!is_here) {
-        set_difference_aside(lead->finding, is_row_sound(&replays[0]) && is_row_sound(&replays[1]));
-        json_object_set_new(lead->finding, "plans",
-                            json_pack("[O]", dc_json_at(c.violation, "plan")));
+    const float *scores = focus_of(q->replays[DC_RUN], scores_tap->name);
+    float best = -INFINITY;
+    dc_ints ids = { 0 };
+    for (int id = 0; scores && id < scores_tap->width; id++) {
+        if (scores[id] > best) ids.n = 0;
+        best = dc_max(best, scores[id]);
+        if (scores[id] == best && ids.n < MAX_TIED_LISTED) DC_PUSH(ids, id);
     }
-    move_to(lead->finding, s, lead->runs[c.side], c.op, c.violation);
-    bool guilty[] = { convicts(lead, replays, 0, c.op), convicts(lead, replays, 1, c.op) };
-    json_object_set_new(lead->finding, "side",
-                        json_string(guilty[0] && guilty[1] ? "both"
-                                    : guilty[0]            ? "against"
-                                                           : "run"));
-    dc_exhibit_encode(&lead->exhibit, s, lead->finding, lead->runs[c.side], c.outcome, c.op,
-                      is_here ? replays[!c.side].outcome : NULL);
-}
-
-static void settle(dc_session *s, dc_lead *lead, const dc_replay *replays)
-{
-    json_t *finding = lead->finding;
-    add_elements(s, lead, replays);
-    dc_consequences_add(s, lead, replays);
-    json_object_set_new(
-        finding, "audit",
-        json_pack(
-            "{s[oo]}", "error_over_bound",
-            dc_json_rounded(dc_json_number(replays[0].outcome->json, "audit.focus.worst"), 3),
-            dc_json_rounded(dc_json_number(replays[1].outcome->json, "audit.focus.worst"), 3)));
-    conviction c = find_conviction(lead, replays);
-    if (c.op) {
-        convict(s, lead, replays, c);
-        return;
+    q->f->is_tied = ids.n > 1;
+    if (q->f->is_tied) {
+        json_t *texts = json_array();
+        for (int i = 0; i < ids.n; i++)
+            json_array_append_new(texts, dc_inputs_text(q->r->inputs, &ids.at[i], 1));
+        dc_finding_add(q->f, "tied",
+                       json_pack("{so so so}", "score", dc_json_from_float(best), "ids",
+                                 dc_json_from_ints(ids.at, ids.n), "texts", texts));
     }
-    dc_exhibit_encode(&lead->exhibit, s, finding, lead->runs[1], replays[1].outcome, "focus",
-                      replays[0].outcome);
-    if (dc_finding_is(finding, "unknown") && is_row_sound(&replays[0]) && is_row_sound(&replays[1]))
-        json_object_set_new(finding, "class", json_string("reordering"));
-    else if (dc_finding_is(finding, "unknown"))
-        json_object_set_new(finding, "missing",
-                            json_string("the op's inputs are not finite, so fp64 cannot judge it"));
+    free(ids.at);
 }
 
-/* A row that no replay repeats is judged by the recordings alone. Its side is then the guilty one.
- */
-static void give_up(const dc_lead *lead, const dc_replay *replay, int side)
+static void judge_row(const inquiry *q)
 {
-    if (replay->outcome) json_object_set_new(lead->finding, "replayed", json_false());
-    if (replay->outcome && dc_finding_is(lead->finding, "bug"))
-        json_object_set_new(lead->finding, "side", json_string(side ? "run" : "against"));
-    char *why = dc_format("a replay of %s could not show that row: %s", lead->runs[side]->id,
-                          replay->why_not.message);
-    json_object_set_new(lead->finding, "missing", dc_json_from_string(why));
-    free(why);
-}
-
-void dc_judge(dc_session *s, dc_lead *lead)
-{
-    dc_replay replays[2] = { { 0 }, { 0 } };
-    int side = 1; /* which has at least the other's passes, so one audit serves both */
-    for (; side >= 0 && lead->runs[side]; side--) {
-        dc_replay_side(&replays[side], s, lead, side);
-        if (!replays[side].row) break;
+    const dc_tap *taps = q->r->inputs->model->graph.taps.at, *tap = &taps[q->f->place.tap];
+    json_t *errors = json_array();
+    int n_sound = 0;
+    for (int side = 0; side < 2; side++) {
+        const dc_audit_stats *focus = q->replays[side]->outcome.focus;
+        n_sound += focus_of(q->replays[side], "output") && dc_first_violation(focus, ~0U) < 0 &&
+                   !memcmp(focus->n_judged, focus->n_computed, sizeof focus->n_judged);
+        json_array_append_new(errors, dc_json_rounded(focus->worst, 3));
     }
-    if (side < 0)
-        settle(s, lead, replays);
-    else if (lead->runs[side])
-        give_up(lead, &replays[side], side);
-    else
-        dc_exhibit_encode(&lead->exhibit, s, lead->finding, lead->runs[1], replays[1].outcome,
-                          "focus", NULL);
-    dc_outcome_release(&replays[0].own);
-    dc_outcome_release(&replays[1].own);
+    q->f->facts.is_sound = n_sound == 2 ? DC_YES : DC_NOT_KNOWN;
+    dc_finding_add(q->f, "audit", json_pack("{so}", "error_over_bound", errors));
+    describe_elements(q, tap);
+    if (tap->roles & DC_ROLE_CHOICE) describe_tie(q, &taps[tap->inputs[0]]);
+}
+
+/* The sides whose own row `replay`, which is of the side `side`, did not repeat. */
+static unsigned unrepeated_sides(const inquiry *q, const dc_run *replay, int side)
+{
+    const dc_finding *f = q->f;
+    dc_site site = { f->place.tap, f->place.position, f->place.version };
+    unsigned sides = 0;
+    for (int i = 0; i <= side; i++) {
+        if (q->runs[i] != q->runs[side]) continue;
+        dc_side was = dc_runner_side(q->r, q->runs[i], f->ids[i].pass, f->ids[i].prompt),
+                is = dc_runner_side(q->r, replay, f->ids[i].pass, f->ids[i].prompt);
+        sides |= (unsigned)(dc_track_row(&was.track, site).fingerprint !=
+                            dc_track_row(&is.track, site).fingerprint)
+                 << i;
+    }
+    return sides;
+}
+
+/* A run that its own replay does not repeat acquits nothing. Where the two part under equal plans,
+ * that is a bug, and the recordings alone have located it. */
+static void give_up(const inquiry *q, const dc_finding *departure, int side)
+{
+    dc_finding *f = q->f;
+    f->facts.is_repeatable = DC_NO;
+    if (dc_finding_class(f) == DC_BUG) {
+        if (f->kind == DC_FOUND_DIFFERENCE) f->guilty = unrepeated_sides(q, q->replays[side], side);
+    } else if (dc_finding_class(departure) == DC_BUG) {
+        leave_place(f);
+        dc_finding_place(
+            f, &q->r->inputs->model->graph, departure->place.tap, departure->place.position,
+            dc_runner_output(q->r, q->runs[side], 0, departure->ids[DC_RUN].prompt)->n_prompt);
+        dc_json_extend(f->details, json_pack("{sO sn}", "plans",
+                                             dc_json_at(departure->details, "plans"), "cause"));
+        f->place.rank = departure->place.rank;
+        f->facts = departure->facts;
+        f->facts.is_repeatable = DC_NO;
+        f->guilty = 1U << side;
+        turn_to(q, departure->ids[DC_RUN].prompt);
+    }
+    dc_finding_lacks(f,
+                     "a replay of %s could not show that row: it computed other values this time",
+                     q->runs[side]->id);
+}
+
+/* False unless that side's replay ran, and was true to its recording. */
+static bool replay(inquiry *q, int side)
+{
+    dc_error err;
+    if (dc_replay_side(&q->replays[side], q->r, q->f, side, &err) != DC_OK) {
+        dc_finding_lacks(q->f, "a replay of %s could not show that row: %s", q->runs[side]->id,
+                         err.message);
+        return false;
+    }
+    dc_finding *departure = dc_replay_departure(q->r, q->runs[side], q->replays[side]);
+    if (departure) give_up(q, departure, side);
+    dc_finding_free(departure);
+    return !departure;
+}
+
+dc_finding *dc_judge(dc_runner *r, dc_finding *f)
+{
+    inquiry q = { r, f, { dc_runner_run_of(r, f, DC_AGAINST), dc_runner_run_of(r, f, DC_RUN) } };
+
+    /* The second side has at least the other's passes, so if they are one run, one audit serves. */
+    if (!replay(&q, DC_RUN) || (q.runs[DC_AGAINST] && !replay(&q, DC_AGAINST))) return f;
+    f->facts.is_repeatable = DC_YES;
+    if (q.runs[DC_AGAINST] && f->facts.is_located) judge_row(&q);
+    conviction c = q.runs[DC_AGAINST] ? find_conviction(&q) : (conviction){ -1 };
+    if (c.op >= 0) {
+        convict(&q, c);
+        return f;
+    }
+    if (f->facts.is_located)
+        dc_op_dump_encode(f, r->inputs->model, q.replays[DC_RUN], "focus", q.replays[DC_AGAINST]);
+    if (!dc_may_be_rounding(&f->facts)) return f;
+    if (f->facts.is_sound == DC_YES) return dc_rerun_to_account(r, f);
+    dc_finding_lacks(f, "the op's inputs are not finite, so fp64 cannot judge it");
+    return f;
 }

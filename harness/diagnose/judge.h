@@ -1,16 +1,20 @@
-/* judge.h: rounding or bug. Both sides of a lead are replayed under audit. Within the bound on both
- * sides is `reordering`; outside it, anywhere in either run, is a `bug`. */
+/* judge.h: gathers the facts that only more runs can give, on a target that can replay.
+ *
+ * Both sides of a difference are replayed under audit. A replay counts only if all its fingerprints
+ * are the recorded ones; if they are not, that is a finding itself. An op outside its bound,
+ * anywhere in either run, is a bug. If there is none, the difference still has to be accounted for:
+ * both sides run again with every op pinned, where nothing may be left of it, and in fp32, where a
+ * bug that is smaller than a 16-bit rounding has nowhere to hide. */
 #ifndef DC_JUDGE_H
 #define DC_JUDGE_H
 
-#include "harness/check/lead.h"
+#include "harness/runner/runner.h"
 
-/* Settles the lead's class. A bug that explains the difference becomes its place. */
-void dc_judge(dc_session *s, dc_lead *lead);
+/* Takes the finding over, and returns it or the one that was left behind it. */
+dc_finding *dc_judge(dc_runner *runner, dc_finding *finding);
 
-/* Adds a lead for each op that the run's audit convicted. It names no axis if that of `against`,
- * which may be NULL, convicted the op too. */
-void dc_judge_add_violations(dc_leads *leads, const dc_session *s, dc_run *run,
-                             const dc_run *against);
+/* Adds a finding for each op that the run's audit convicted. It names no axis if its neighbour's
+ * convicted the op too. */
+void dc_judge_add_violations(dc_findings *found, const dc_runner *runner, const dc_run *run);
 
 #endif

@@ -1,21 +1,19 @@
-/* replay.h: one side of a lead, run again under audit. What a replay says of the lead's row counts
- * only if that row has the fingerprint that was recorded. */
+/* replay.h: a run, made again to look inside it. */
 #ifndef DC_REPLAY_H
 #define DC_REPLAY_H
 
-#include "harness/check/lead.h"
+#include "harness/runner/runner.h"
 
-typedef struct {
-    const dc_outcome *outcome; /* NULL if it failed */
-    const float *row;          /* the lead's, if it came out as recorded */
-    dc_error why_not;
-    dc_outcome own; /* unless the run keeps it as its audit */
-} dc_replay;
+/* Replays one side of a finding, and judges its row in full. A run is audited in its first replay.
+ */
+dc_status dc_replay_side(dc_run **out, dc_runner *runner, const dc_finding *finding, int side,
+                         dc_error *err);
 
-/* A run is audited once; a later replay judges only the lead's row. If the tokens part, the second
- * side is made to follow the first, and the finding gets "forced". Release out->own afterwards. */
-void dc_replay_side(dc_replay *out, dc_session *s, const dc_lead *lead, int side);
+/* Where a replay first left the recording of its run; or NULL. The caller owns it. */
+dc_finding *dc_replay_departure(const dc_runner *runner, const dc_run *run, const dc_run *replay);
 
-const dc_outcome *dc_run_audit(const dc_run *run); /* the outcome that has it, or NULL */
+/* Adds what became of a difference: its size after each layer, and the first choice of experts that
+ * it changed. Where the tokens part, the second side is made to follow the first. */
+void dc_replay_consequences(dc_runner *runner, dc_finding *finding);
 
 #endif

@@ -1,5 +1,6 @@
 #include "harness/diagnose/scenario_of_case.h"
 
+#include "base/file.h"
 #include "harness/scenario/launch.h"
 
 #include <string.h>
@@ -36,17 +37,56 @@ static json_t *prompts_json(const dc_prompts *all, dc_span span, int length, int
     return list;
 }
 
-static void inline_prompts(json_t *value, const char *key, const dc_session *s, const dc_node *node)
+/* Every prompt is changed in the same way, which keeps what they share. Without a vocabulary, the
+ * only ids known to be valid are a prompt's own. */
+static void hold_out(json_t *prompt, int round, int vocab)
 {
-    const dc_prompts *prompts = dc_subject_others(s->subject, node);
+    json_t *messages = json_deep_copy(dc_json_at(prompt, "messages")),
+           *ids = dc_json_at(prompt, "ids"), *id;
+    json_t *holder = messages ? json_array_get(messages, json_array_size(messages) - 1) : prompt;
+    const char *key = messages ? "content" : "text";
+    if (json_is_string(dc_json_at(holder, key)))
+        json_object_set_new(holder, key,
+                            json_sprintf("Part %d. %s", round + 1, dc_json_string(holder, key)));
+    json_object_set_new(prompt, "messages", messages);
+    size_t i;
+    json_array_foreach (ids, i, id)
+        if (vocab)
+            json_integer_set(id, (json_integer_value(id) + 1 + 37 * round % DC_MAX(vocab - 1, 1)) %
+                                     vocab);
+    if (!vocab) json_array_insert(ids, 0, json_array_get(ids, json_array_size(ids) - 1));
+}
+
+static json_t *own_prompts_json(const dc_case *c)
+{
+    const dc_inputs *inputs = c->runner->inputs;
+    const dc_prompt *first = &inputs->prompts.at[c->prompts.first];
+    json_t *list = prompts_json(&inputs->prompts, c->prompts, c->prompt_length, c->max_tokens),
+           *prompt;
+    if (!c->held_out) return list;
+    int half = DC_CEIL_DIV(first->ids.n + (int)json_string_length(first->given), 2);
+    json_t *shorter =
+        prompts_json(&inputs->prompts, (dc_span){ c->prompts.first, 1 }, half, c->max_tokens);
+    int vocab = inputs->model ? inputs->model->config.vocab : 0;
+    size_t i;
+    json_array_foreach (list, i, prompt)
+        hold_out(prompt, c->held_out, vocab);
+    hold_out(json_array_get(shorter, 0), c->held_out + 1, vocab);
+    json_array_extend(list, shorter);
+    json_decref(shorter);
+    return list;
+}
+
+static void inline_prompts(json_t *value, const char *key, const dc_case *c, const dc_node *node)
+{
+    const dc_prompts *prompts = dc_inputs_others(c->runner->inputs, node);
     if (prompts)
         json_object_set_new(value, key, prompts_json(prompts, (dc_span){ 0, prompts->n }, 0, 0));
 }
 
 /* A file that one run of the case exports for another gets a name of its own, so that no trial
  * writes over the user's. */
-static void settle_tuning(json_t *value, const dc_session *s, const dc_case *c,
-                          const dc_tuning_files *files)
+static void settle_tuning(json_t *value, const dc_case *c, const dc_tuning_files *files)
 {
     static const char passed_on[] = "${report}/repro-tuning.json";
     bool is_made = false, is_used = false;
@@ -57,31 +97,29 @@ static void settle_tuning(json_t *value, const dc_session *s, const dc_case *c,
     json_object_del(value, "export");
     if (is_used) json_object_set_new(value, "export", json_string(passed_on));
     if (!files->import) return;
-    char *path = dc_session_path(s, files->import), *absolute = dc_path_absolute(path);
+    char *path = dc_scenario_path(c->runner->scenario, c->runner->folder, files->import),
+         *absolute = dc_path_absolute(path);
     json_object_set_new(value, "import", dc_json_from_string(is_made ? passed_on : absolute));
     free(absolute);
     free(path);
 }
 
-static json_t *value_of(const dc_session *s, const dc_case *c, const dc_settings *run,
-                        const char *name)
+static json_t *value_of(const dc_case *c, const dc_settings *run, const char *name)
 {
-    if (dc_starts_with(name, DC_VARS_PREFIX))
-        return dc_node_to_literal(dc_vars_get(&run->vars, name + strlen(DC_VARS_PREFIX)));
-    json_t *value = dc_setting_value(run, dc_setting_find(name));
+    json_t *value = dc_settings_get(run, name);
     if (dc_streq(name, "traffic"))
-        inline_prompts(value, "prompts", s, run->workload.traffic.prompts);
-    if (dc_streq(name, "history")) inline_prompts(value, "after", s, run->workload.history.after);
-    if (dc_streq(name, "tuning")) settle_tuning(value, s, c, &run->tuning);
+        inline_prompts(value, "prompts", c, run->workload.traffic.prompts);
+    if (dc_streq(name, "history")) inline_prompts(value, "after", c, run->workload.history.after);
+    if (dc_streq(name, "tuning")) settle_tuning(value, c, &run->tuning);
     return value;
 }
 
 /* Runs that a change to the case has made alike are restarts of one another. */
-static void add_axis(json_t *vary, const dc_session *s, const dc_case *c)
+static void add_axis(json_t *vary, const dc_case *c)
 {
     json_t *values = json_array();
     for (int i = dc_streq(c->axis, "schedules"); i < c->n_runs; i++) {
-        json_t *value = value_of(s, c, &c->runs[i], c->axis);
+        json_t *value = value_of(c, &c->runs[i], c->axis);
         bool is_new = true;
         for (size_t j = 0; j < json_array_size(values); j++)
             is_new &= !json_equal(value, json_array_get(values, j));
@@ -95,7 +133,7 @@ static void add_axis(json_t *vary, const dc_session *s, const dc_case *c)
 }
 
 /* Without the axis, and without what the defaults say already. */
-static json_t *section_json(const dc_session *s, const dc_case *c, const char *section)
+static json_t *section_json(const dc_case *c, const char *section)
 {
     dc_settings defaults = dc_settings_default(), base = c->runs[0];
     if (c->max_tokens) base.generate.max_tokens = c->max_tokens;
@@ -106,7 +144,7 @@ static json_t *section_json(const dc_session *s, const dc_case *c, const char *s
     json_object_foreach (all, key, given) {
         char *name = dc_format("%s%s", dc_streq(section, "generate") ? "generate." : "", key);
         if (!dc_streq(name, c->axis) && !json_equal(given, json_object_get(usual, key))) {
-            json_t *value = value_of(s, c, &base, name);
+            json_t *value = value_of(c, &base, name);
             json_object_set_new(kept, key,
                                 dc_streq(section, "workload") ? json_pack("[o]", value) : value);
         }
@@ -117,10 +155,11 @@ static json_t *section_json(const dc_session *s, const dc_case *c, const char *s
     return kept;
 }
 
-static json_t *model_json(const dc_session *s)
+static json_t *model_json(const dc_case *c)
 {
-    const char *name = s->scenario->model->text;
-    char *path = dc_path_resolve(s->scenario->folder, name), *absolute = dc_path_absolute(path);
+    const char *name = c->runner->scenario->model->text;
+    char *path = dc_path_resolve(c->runner->scenario->folder, name),
+         *absolute = dc_path_absolute(path);
     json_t *json = dc_json_from_string(dc_path_is_folder(path) ? absolute : name);
     free(absolute);
     free(path);
@@ -146,24 +185,26 @@ static json_t *unless_empty(json_t *object)
 
 /* As it was written, with the folder that its programs run in. Secrets are left to the environment.
  */
-static json_t *launch_json(const dc_session *s, const dc_case *c)
+static json_t *launch_json(const dc_case *c)
 {
-    json_t *json = dc_node_to_literal(s->scenario->launch);
+    json_t *json = dc_node_to_literal(c->runner->scenario->launch);
     if (!json_is_object(json)) json = json_pack("{so}", "run", json);
+    if (c->runner->scenario->model) json_object_set_new(json, "model", model_json(c));
     const char *name;
     json_t *value;
     void *next;
     json_object_foreach_safe (dc_json_at(json, "env"), next, name, value)
         if (dc_is_secret_name(name)) json_object_del(dc_json_at(json, "env"), name);
     dc_launch launch;
-    if (dc_launch_read(&launch, s->scenario, &c->runs[0].vars, NULL, &(dc_error){ "" }) == DC_OK &&
+    if (dc_launch_read(&launch, c->runner->scenario, &c->runs[0].vars, NULL, &(dc_error){ "" }) ==
+            DC_OK &&
         launch.start.n) {
         const dc_node *given =
-            dc_node_get(s->scenario->launch, "folder"); /* which may hold a var */
-        char *absolute = dc_path_absolute(s->scenario->folder),
+            dc_node_get(c->runner->scenario->launch, "folder"); /* which may hold a var */
+        char *absolute = dc_path_absolute(c->runner->scenario->folder),
              *folder = dc_path_resolve(absolute, given ? given->text : ".");
         bool is_absolute = given && dc_starts_with(given->text, "${") &&
-                           !dc_starts_with(launch.folder, s->scenario->folder);
+                           !dc_starts_with(launch.folder, c->runner->scenario->folder);
         if (!is_absolute)
             json_object_set_new(json, "folder", dc_json_from_string(given ? folder : absolute));
         free(folder);
@@ -173,39 +214,36 @@ static json_t *launch_json(const dc_session *s, const dc_case *c)
     return json;
 }
 
-static json_t *target_json(const dc_session *s, const dc_case *c)
+static json_t *target_json(const dc_case *c)
 {
-    if (s->subject->model)
-        return json_pack("{so so*}", "model", model_json(s), "engine",
-                         unless_empty(section_json(s, c, "engine")));
-    return json_pack("{so so*}", dc_target_names[s->scenario->target], launch_json(s, c), "vars",
-                     unless_empty(dc_vars_to_json(&c->runs[0].vars)));
+    if (c->runner->scenario->target == DC_TARGET_ENGINE)
+        return json_pack("{so so*}", "model", model_json(c), "engine",
+                         unless_empty(section_json(c, "engine")));
+    return json_pack("{so so*}", dc_target_names[c->runner->scenario->target], launch_json(c),
+                     "vars", unless_empty(dc_vars_to_json(&c->runs[0].vars)));
 }
 
-json_t *dc_scenario_of_case(const dc_session *s, const dc_case *c)
+json_t *dc_scenario_of_case(const dc_case *c)
 {
-    json_t *vary = section_json(s, c, "workload"),
-           *json = json_pack("{so}", "name", repro_name(s->scenario->name));
-    if (!s->subject->model && c->runs[0].engine.batch > 1)
+    json_t *vary = section_json(c, "workload"),
+           *json = json_pack("{so}", "name", repro_name(c->runner->scenario->name));
+    if (c->runner->scenario->target != DC_TARGET_ENGINE && c->runs[0].engine.batch > 1)
         json_object_set_new(vary, "batch", json_pack("[i]", c->runs[0].engine.batch));
-    if (c->axis) add_axis(vary, s, c);
+    if (c->axis) add_axis(vary, c);
     if (c->restarts > 1) json_object_set_new(vary, "restarts", json_integer(c->restarts));
     if (c->repeats > 1) json_object_set_new(vary, "repeats", json_integer(c->repeats));
-    dc_compare compare = s->scenario->compare;
-    double coverage = s->scenario->diagnose.coverage;
-    bool audits = dc_finding_is(c->finding, "bug") &&
-                  (dc_json_at(c->finding, "violation") || !dc_json_at(c->finding, "against"));
-    dc_json_extend(json, target_json(s, c));
-    dc_json_extend(
-        json,
-        json_pack("{so so* so* so* so* so*}", "prompts",
-                  prompts_json(&s->subject->prompts, c->prompts, c->prompt_length, c->max_tokens),
-                  "generate", unless_empty(section_json(s, c, "generate")), "vary",
-                  unless_empty(vary), "compare",
-                  compare.on ? json_pack("{ss sf}", "on", dc_compare_names[compare.on], "tolerance",
-                                         compare.tolerance)
-                             : NULL,
-                  "audit", audits ? json_true() : NULL, "diagnose",
-                  coverage > 0 ? json_pack("{sf}", "coverage", coverage) : NULL));
+    dc_compare compare = c->runner->scenario->compare;
+    double coverage = c->runner->scenario->diagnose.coverage;
+    bool audits = c->finding->facts.is_violation && c->runner->inputs->model;
+    dc_json_extend(json, target_json(c));
+    dc_json_extend(json,
+                   json_pack("{so so* so* so* so* so*}", "prompts", own_prompts_json(c), "generate",
+                             unless_empty(section_json(c, "generate")), "vary", unless_empty(vary),
+                             "compare",
+                             compare.on ? json_pack("{ss sf}", "on", dc_compare_names[compare.on],
+                                                    "tolerance", compare.tolerance)
+                                        : NULL,
+                             "audit", audits ? json_true() : NULL, "diagnose",
+                             coverage > 0 ? json_pack("{sf}", "coverage", coverage) : NULL));
     return json;
 }

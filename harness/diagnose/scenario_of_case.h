@@ -4,6 +4,6 @@
 
 #include "harness/diagnose/case.h"
 
-json_t *dc_scenario_of_case(const dc_session *s, const dc_case *c);
+json_t *dc_scenario_of_case(const dc_case *c);
 
 #endif

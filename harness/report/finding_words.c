@@ -1,6 +1,6 @@
 /* The sentences about one finding: its class and cause, its place, what came of it, what to do. */
-#include "harness/check/outputs.h"
 #include "harness/report/words.h"
+#include "harness/result/output.h"
 
 #include <string.h>
 
@@ -32,6 +32,8 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
     else if (is(f, "axis", "reference") || dc_words_is_diff(dc_json_string(f, "axis")))
         dc_text_printf(&text, "%s differs from %s", run,
                        is(f, "axis", "reference") ? "the reference" : dc_json_string(f, "against"));
+    else if (dc_json_bool(f, "outputs_agree"))
+        dc_text_printf(&text, "%s changes tensors, though not yet the %s", run, compared);
     else if (is(f, "class", "sampling"))
         dc_text_printf(&text, "%s changes the tokens, from equal %s", run,
                        *tensor ? "logits" : compared);
@@ -69,12 +71,14 @@ char *dc_words_finding_title(const json_t *f)
     dc_text_puts(&text, dc_json_string(f, "run"));
     if (anomaly_of(f))
         dc_text_printf(&text, ": %s", anomaly_of(f));
+    else if (is(f, "against", dc_json_string(f, "run")) && !n_differing)
+        dc_text_printf(&text, ": its %s", dc_json_string(f, "axis"));
     else if (is(f, "against", dc_json_string(f, "run")))
         dc_text_printf(&text, ": %d of %d %s differ from the first", n_differing, n,
                        dc_json_string(f, "axis"));
     else
         dc_text_printf(&text, " against %s", dc_json_string(f, "against"));
-    if (n > 1 && !is(f, "against", dc_json_string(f, "run")))
+    if (n > 1 && n_differing && !is(f, "against", dc_json_string(f, "run")))
         dc_text_printf(&text, ": %d of %d %s differ", n_differing, n,
                        dc_json_at(f, "flaky") && !dc_json_at(f, "tensor") ? "outputs" : "prompts");
     if (n != 1) dc_text_printf(&text, "; prompt %d", dc_json_int(f, "prompt"));
@@ -104,12 +108,33 @@ static void say_violation(dc_lines *lines, const json_t *f)
     }
     DC_SAY(lines, "class", "bug in %s: %lld element%s that no rounding explains", run, n,
            dc_plural(n));
-    if (bound > 0)
+    if (dc_json_at(v, "of"))
+        DC_SAY(lines, "cause", "it reports %.9g for the top score's %s; the scores give %.9g",
+               value, dc_json_string(v, "of"), exact);
+    else if (bound > 0)
         DC_SAY(lines, "cause",
                "[%d] is %.9g; its inputs give %.9g in fp64, and rounding can add %.2g", column,
                value, exact, bound);
     else
         DC_SAY(lines, "cause", "[%d] is %.9g; its inputs give exactly %.9g", column, value, exact);
+}
+
+/* What the reruns showed. */
+static void say_account(dc_lines *lines, const json_t *f)
+{
+    const json_t *account = dc_json_at(f, "accounted");
+    if (account)
+        DC_SAY(lines, "", "%s nothing is left of it%s",
+               json_array_size(dc_json_at(account, "pinned")) ? "with every op pinned"
+                                                              : "when both round alike",
+               dc_json_bool(account, "widened") ? ", and in fp32 every op is within its bound too"
+                                                : "");
+    if (dc_json_at(account, "why_not_widened"))
+        DC_SAY(lines, "", "a very small bug could hide in it, since no run in fp32 was made: %s",
+               dc_json_string(account, "why_not_widened"));
+    if (dc_json_at(f, "uncovered_by"))
+        DC_SAY(lines, "", "rounding hid it; all that follows is of a rerun %s",
+               is(f, "uncovered_by", "pinning") ? "with every op pinned" : "in fp32");
 }
 
 static void say_class(dc_lines *lines, const json_t *f)
@@ -126,12 +151,19 @@ static void say_class(dc_lines *lines, const json_t *f)
                "bug: all earlier taps were finite; in fp16 this can be an overflow");
     else if (is(f, "kind", "ranks_disagree"))
         DC_SAY(lines, "class", "bug: every rank should have the bits of rank 0 here");
+    else if (is(f, "class", "bug") && !json_array_size(dc_json_at(f, "plans")))
+        DC_SAY(lines, "class",
+               "bug: the sampler's settings are equal, and do not give both results");
     else if (is(f, "class", "bug"))
         DC_SAY(lines, "class", "bug: equal inputs and equal plans gave different results");
     else if (dc_json_at(f, "temperature"))
         DC_SAY(lines, "class",
                "sampling: the reference's logprobs are these at a temperature of %g",
                dc_json_number(f, "temperature"));
+    else if (is(f, "class", "sampling") && dc_json_at(f, "first_difference") &&
+             !is(dc_json_at(f, "first_difference"), "tensor", dc_json_string(f, "tensor")))
+        DC_SAY(lines, "class",
+               "sampling: the logits differ too, but that is not why the tokens part");
     else if (is(f, "class", "sampling") &&
              (!dc_json_at(f, "tensor") || dc_json_at(f, "only_rounding")))
         DC_SAY(lines, "class", "sampling: all is equal up to the choice of that token");
@@ -149,6 +181,7 @@ static void say_class(dc_lines *lines, const json_t *f)
     else
         DC_SAY(lines, "class", "unknown%s%s", dc_json_at(f, "missing") ? ": " : "",
                dc_json_string(f, "missing"));
+    say_account(lines, f);
     if (is(f, "class", "reordering") && is_hidden)
         DC_SAY(lines, "",
                "a library hides its partial sums, so the bound is that of the worst order");
@@ -188,13 +221,11 @@ static void say_other_places(dc_lines *lines, const json_t *f)
 {
     const json_t *plans = dc_json_at(f, "first_plan_difference"),
                  *aside = dc_json_at(f, "first_difference");
-    if (aside &&
-        (!is(aside, "tensor", dc_json_string(f, "tensor")) || dc_json_bool(aside, "within_bounds")))
+    bool is_harmless = dc_json_bool(aside, "within_bounds") && dc_json_bool(aside, "plans_differ");
+    if (aside && (!is(aside, "tensor", dc_json_string(f, "tensor")) || is_harmless))
         DC_SAY(lines, "also", "their bits first differ at %s, position %d%s",
                dc_json_string(aside, "tensor"), dc_json_int(aside, "position"),
-               dc_json_bool(aside, "within_bounds") && dc_json_bool(aside, "plans_differ")
-                   ? ", by harmless rounding"
-                   : "");
+               is_harmless ? ", by harmless rounding" : "");
     if (plans && !is(plans, "tensor", dc_json_string(f, "tensor")) &&
         dc_json_bool(f, "plans_differ"))
         DC_SAY(lines, "earlier",
@@ -214,6 +245,10 @@ static void say_place(dc_lines *lines, const json_t *f)
     DC_SAY(lines, "first at", "%s%s", text.bytes,
            dc_json_at(f, "first_difference") || anomaly_of(f) ? "" : ", from equal inputs");
     free(text.bytes);
+    if (dc_json_bool(f, "order_assumed"))
+        DC_SAY(
+            lines, "",
+            "the traces do not say in which order their taps ran, so it is assumed from the names");
     if (dc_json_at(f, "beyond_rounding.error"))
         DC_SAY(lines, "jump",
                "its relative error is %.2g, and nothing before it had more than %.2g",
@@ -232,14 +267,19 @@ static void say_details(dc_lines *lines, const json_t *f)
     say_other_places(lines, f);
 }
 
-static void say_logprobs(dc_lines *lines, const json_t *logprobs)
+static void say_logprobs(dc_lines *lines, const json_t *f)
 {
+    const json_t *logprobs = dc_json_at(f, "logprobs");
+    double own = dc_json_to_double(dc_json_at(logprobs, "max_gap")),
+           all = dc_json_number(f, "outputs.max_gap");
     bool is_output = dc_json_at(logprobs, "index");
     DC_SAY(lines, "logprobs", "first differ at %s %d: %.9g against %.9g; the largest gap is %.3g",
            is_output ? "output token" : "prompt position",
            dc_json_int(logprobs, is_output ? "index" : "position"),
-           number_at(logprobs, "values", 0), number_at(logprobs, "values", 1),
-           dc_json_to_double(dc_json_at(logprobs, "max_gap")));
+           number_at(logprobs, "values", 0), number_at(logprobs, "values", 1), fmax(own, all));
+    if (all > own)
+        DC_SAY(lines, "", "that gap is in prompt %d; in this one it is %.3g",
+               dc_json_int(f, "outputs.max_gap_prompt"), own);
 }
 
 static void say_flakiness(dc_lines *lines, const json_t *f)
@@ -254,7 +294,8 @@ static void say_flakiness(dc_lines *lines, const json_t *f)
     }
     DC_SAY(lines, "how often", "%d of %d %s %s; %zu distinct: %s%s",
            dc_json_int(flaky, "differing"), dc_json_int(flaky, "of"), dc_json_string(flaky, "unit"),
-           is(flaky, "unit", dc_json_string(f, "axis")) ? "leave the commonest output" : "differ",
+           is(flaky, "unit", dc_json_string(f, "axis")) ? "differ from the commonest output"
+                                                        : "differ",
            json_array_size(groups), text.size ? text.bytes : "",
            json_array_size(groups) > MAX_GROUPS ? ", ..." : "");
     free(text.bytes);
@@ -263,13 +304,15 @@ static void say_flakiness(dc_lines *lines, const json_t *f)
 static void say_growth(dc_lines *lines, const json_t *f)
 {
     enum { MAX_SHOWN = 6 };
-    int n = (int)json_array_size(dc_json_at(f, "growth.by_layer")), n_shown = DC_MIN(n, MAX_SHOWN);
+    const char *errors =
+        dc_json_at(f, "growth.median_by_layer") ? "growth.median_by_layer" : "growth.by_layer";
+    int n = (int)json_array_size(dc_json_at(f, errors)), n_shown = DC_MIN(n, MAX_SHOWN);
     dc_text sizes = { 0 }, layers = { 0 };
     bool grows = false;
     for (int i = 0; i < n_shown; i++) {
         int layer = (int)((long long)i * (n - 1) / DC_MAX(n_shown - 1, 1));
-        grows |= number_at(f, "growth.by_layer", layer) != 0;
-        dc_text_printf(&sizes, "%s%.2g", i ? ", " : "", number_at(f, "growth.by_layer", layer));
+        grows |= number_at(f, errors, layer) != 0;
+        dc_text_printf(&sizes, "%s%.2g", i ? ", " : "", number_at(f, errors, layer));
         dc_text_printf(&layers, "%s%d", i ? ", " : "", layer);
     }
     if (grows)
@@ -349,8 +392,15 @@ static void say_tokens(dc_lines *lines, const json_t *finding)
 
 static void say_output(dc_lines *lines, const json_t *f)
 {
-    if (dc_json_at(f, "logprobs") && !dc_json_at(f, "tensor"))
-        say_logprobs(lines, dc_json_at(f, "logprobs"));
+    if (dc_json_at(f, "logprobs") && !dc_json_at(f, "tensor")) say_logprobs(lines, f);
+    const json_t *finishes = dc_json_at(f, "finishes");
+    if (finishes)
+        DC_SAY(lines, "finish", "'%s' becomes '%s'", dc_words_item(finishes, 0),
+               dc_words_item(finishes, 1));
+    if (dc_json_at(f, "margins") && !dc_json_at(f, "tensor"))
+        DC_SAY(lines, "runner-up", "output token %d leads by %.9g against %.9g",
+               dc_json_int(f, "margins.index"), number_at(f, "margins.values", 0),
+               number_at(f, "margins.values", 1));
     if (dc_json_at(f, "token") || (dc_json_at(f, "lengths") && !is(f, "axis", "length")))
         say_tokens(lines, f);
 }
@@ -395,6 +445,10 @@ static void say_fix(dc_lines *lines, const json_t *f)
                flags, number_at(fix, "cost.seconds", 1), number_at(fix, "cost.seconds", 0));
     else
         DC_SAY(lines, "fix", "%s, confirmed by a run", flags);
+    if (dc_json_at(fix, "held_out"))
+        DC_SAY(lines, "", "it also holds on %d other prompts, of which %d differ%s without it",
+               dc_json_int(fix, "held_out.prompts"), dc_json_int(fix, "held_out.diverged_before"),
+               dc_json_int(fix, "held_out.diverged_before") == 1 ? "s" : "");
     if (dc_json_bool(fix, "prevents_variation"))
         DC_SAY(lines, "", "it works by keeping the variation from taking place");
     if (dc_json_at(fix, "still_varies"))
@@ -408,16 +462,17 @@ static void say_threshold(dc_lines *lines, const json_t *f)
 {
     const json_t *threshold = dc_json_at(f, "threshold");
     const char *axis = dc_json_string(f, "axis");
-    if (threshold)
-        DC_SAY(lines, "threshold", "%s=%d is free of it, and %s=%d shows it%s%s", axis,
-               dc_json_int(threshold, "good"), axis, dc_json_int(threshold, "bad"),
-               dc_json_bool(threshold, "exact") ? "" : "; the search ended early",
-               dc_json_bool(threshold, "monotonic")
-                   ? ""
-                   : "; not monotonic: it goes away again further on");
-    if (threshold && dc_json_int(threshold, "first_differing") != dc_json_int(threshold, "bad"))
-        DC_SAY(lines, "", "%s=%d already differs, in another way", axis,
-               dc_json_int(threshold, "first_differing"));
+    if (!threshold) return;
+    double bad = dc_json_number(threshold, "bad"),
+           first = dc_json_number(threshold, "first_differing");
+    DC_SAY(lines, "threshold", "%s=%.12g is free of it, and %s=%.12g shows it%s%s", axis,
+           dc_json_number(threshold, "good"), axis, bad,
+           dc_json_bool(threshold, "exact") || dc_json_bool(threshold, "complete")
+               ? ""
+               : "; the search ended early",
+           dc_json_bool(threshold, "monotonic") ? ""
+                                                : "; not monotonic: it goes away again further on");
+    if (first != bad) DC_SAY(lines, "", "%s=%.12g already differs, in another way", axis, first);
 }
 
 static void say_repro(dc_lines *lines, const json_t *f)

@@ -2,9 +2,9 @@
 
 #include "base/digest.h"
 #include "base/version.h"
-#include "harness/check/verdict.h"
 #include "harness/report/record.h"
 #include "harness/report/view.h"
+#include "harness/result/verdict.h"
 
 #include <string.h>
 

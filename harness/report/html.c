@@ -1,9 +1,9 @@
 /* Arranges a result for assets/report.html. */
-#include "harness/check/verdict.h"
 #include "harness/report/record.h"
 #include "harness/report/report.h"
 #include "harness/report/template.h"
 #include "harness/report/view.h"
+#include "harness/result/verdict.h"
 
 enum { MAX_PAGE_BYTES = 4500 * 1000, MAX_VALUE_BYTES = 4096, MAX_FINDINGS = 32 };
 enum { MAX_PROMPTS = 20, MAX_PROMPT_BYTES = 1000 };

@@ -1,13 +1,13 @@
 /* Arranges a history for assets/index.html and assets/index.md. */
 #include "base/file.h"
-#include "harness/check/outputs.h"
-#include "harness/check/verdict.h"
 #include "harness/report/escape.h"
 #include "harness/report/history.h"
 #include "harness/report/record.h"
 #include "harness/report/report.h"
 #include "harness/report/template.h"
 #include "harness/report/view.h"
+#include "harness/result/result.h"
+#include "harness/result/verdict.h"
 
 #include <string.h>
 

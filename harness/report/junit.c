@@ -1,9 +1,9 @@
 /* Arranges a result for assets/junit.xml: one test for the verdict, and one for the golden. */
-#include "harness/check/verdict.h"
 #include "harness/report/record.h"
 #include "harness/report/report.h"
 #include "harness/report/template.h"
 #include "harness/report/view.h"
+#include "harness/result/verdict.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "harness/report/record.h"
 
 #include "base/digest.h"
-#include "harness/check/verdict.h"
+#include "harness/result/verdict.h"
 
 #include <string.h>
 

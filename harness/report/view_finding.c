@@ -1,8 +1,8 @@
 /* One finding: its sentences by topic, each with the picture that goes with it. */
-#include "harness/check/outputs.h"
 #include "harness/report/escape.h"
 #include "harness/report/record.h"
 #include "harness/report/view.h"
+#include "harness/result/output.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The runs of a result: as a matrix, and as what they covered. */
-#include "harness/check/outputs.h"
 #include "harness/report/view.h"
+#include "harness/result/output.h"
 
 enum { MAX_ROWS = 200, MAX_COLUMNS = 16, MAX_PASSES = 6, MAX_AXES = 24, MAX_VALUES = 12 };
 
@@ -144,8 +144,11 @@ json_t *dc_view_coverage(const json_t *result)
     size_t i, j;
     json_array_foreach (runs, i, run) {
         if (!dc_json_at(run, "observed")) continue;
-        json_array_foreach (dc_json_at(run, "requests"), j, request)
-            n_tokens += (long long)json_array_size(dc_request_tokens(request));
+        json_array_foreach (dc_json_at(run, "requests"), j, request) {
+            dc_output output = dc_output_read(request);
+            n_tokens += DC_MAX(dc_output_length(&output), 0);
+            dc_output_release(&output);
+        }
         const char *axis = dc_json_string(run, "axis");
         count = json_object_get(axes, axis);
         bool is_varied = *axis && !dc_words_is_diff(axis);

@@ -1,7 +1,7 @@
 #include "harness/report/words.h"
 
 #include "base/digest.h"
-#include "harness/check/verdict.h"
+#include "harness/result/verdict.h"
 
 #include <string.h>
 
@@ -62,6 +62,27 @@ int dc_words_count_finished(const json_t *result)
     return n;
 }
 
+/* What a pass speaks for. Traces and taps are counted where some were left out. */
+static void add_coverage(dc_text *text, const json_t *coverage)
+{
+    static const char *const parts[] = { "traces", "taps" };
+    long long n_tokens = dc_json_long(coverage, "tokens");
+    size_t start = text->size;
+    if (n_tokens) dc_text_printf(text, " (%lld token%s", n_tokens, dc_plural(n_tokens));
+    for (int i = 0; i < DC_COUNT(parts); i++) {
+        const json_t *share = dc_json_at(coverage, parts[i]);
+        long long n = json_integer_value(json_array_get(share, 0)),
+                  of = json_integer_value(json_array_get(share, 1));
+        if (n < of)
+            dc_text_printf(text, "%sonly %lld of %lld %s", text->size > start ? ", " : " (", n, of,
+                           parts[i]);
+    }
+    if (text->size > start) dc_text_puts(text, ")");
+    const json_t *off = dc_json_at(coverage, "switched_off");
+    for (size_t i = 0; i < json_array_size(off); i++)
+        dc_text_printf(text, "%s%s", i ? "; " : "; not tested: ", dc_words_item(off, i));
+}
+
 char *dc_words_headline(const json_t *result)
 {
     const char *verdict = dc_json_string(result, "verdict"),
@@ -77,11 +98,14 @@ char *dc_words_headline(const json_t *result)
     double tolerance = dc_json_number(result, "tolerance");
     char how[32] = "exactly";
     if (tolerance > 0) snprintf(how, sizeof how, "within %g", tolerance);
-    return dc_words_visible(dc_format(
-        "the %s agree%s %s, in %lld comparison%s over %d run%s", compared,
-        dc_streq(compared, "text") ? "s" : "",
-        dc_streq(compared, "logits") || dc_streq(compared, "tensors") ? "bit for bit" : how, n,
-        dc_plural(n), n_runs, dc_plural(n_runs)));
+    dc_text text = { 0 };
+    dc_text_printf(&text, "the %s agree%s %s, in %lld comparison%s over %d run%s", compared,
+                   dc_streq(compared, "text") ? "s" : "",
+                   dc_streq(compared, "logits") || dc_streq(compared, "tensors") ? "bit for bit"
+                                                                                 : how,
+                   n, dc_plural(n), n_runs, dc_plural(n_runs));
+    add_coverage(&text, dc_json_at(result, "coverage"));
+    return dc_words_visible(dc_text_take(&text));
 }
 
 char *dc_words_subject(const json_t *result)

@@ -67,9 +67,10 @@ dc_status dc_check_target_keys(dc_scenario *s, const dc_node *root, dc_error *er
         return dc_node_fail(err, dc_node_get(root, "engine"),
                             "engine sets up detcheck's own engine, and this scenario is about a %s",
                             target);
-    if (s->audits)
+    if (s->audits && !s->model)
         return dc_node_fail(err, dc_node_get(root, "audit"),
-                            "an audit needs a model and its tensors; see 'detcheck diff --model'");
+                            "an audit needs a model and its tensors; a command that writes traces "
+                            "can name one under command.model");
     if (s->target == DC_TARGET_SERVER && s->compare.is_given && s->compare.on == DC_ON_LOGITS)
         return dc_node_fail(err, dc_node_get(root, "compare"),
                             "a server shows no logits; logprobs are the strongest on offer");

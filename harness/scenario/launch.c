@@ -42,7 +42,7 @@ static dc_status read_process(dc_launch *l, const dc_node *node, const char *sce
 
 static dc_status read_command(dc_launch *l, const dc_node *node, dc_error *err)
 {
-    static const char *const keys[] = { "run", "env", "folder", "timeout", NULL };
+    static const char *const keys[] = { "run", "env", "folder", "timeout", "model", NULL };
     l->request_timeout = 3600;
     if (node->kind != DC_NODE_MAP) return read_argv(&l->start, node, "command", err);
     DC_TRY(dc_node_check_keys(node, "command", keys, err));

@@ -35,14 +35,6 @@ static dc_status unknown_axis(const dc_node *key, const char *what, dc_error *er
     return DC_ERROR;
 }
 
-static dc_status apply_value(dc_settings *settings, const axis *a, const dc_node *value,
-                             dc_error *err)
-{
-    return dc_starts_with(a->name, DC_VARS_PREFIX)
-               ? dc_vars_set(&settings->vars, a->name + strlen(DC_VARS_PREFIX), value, err)
-               : dc_setting_apply(settings, a->setting, value, err);
-}
-
 static dc_status check_values(const axis *a, dc_error *err)
 {
     json_t *seen = json_object();
@@ -52,7 +44,7 @@ static dc_status check_values(const axis *a, dc_error *err)
     for (int i = 0; i < dc_node_count(a->values) && st == DC_OK; i++) {
         const dc_node *value = dc_node_at(a->values, i);
         char *text = dc_node_format(value);
-        st = apply_value(&(dc_settings){ 0 }, a, value, err);
+        st = dc_settings_set(&(dc_settings){ 0 }, a->name, value, err);
         if (st == DC_OK && json_object_get(seen, text))
             st = dc_node_fail(err, value,
                               "%s has the value %s twice; to run the same settings again, use "
@@ -189,8 +181,8 @@ static void apply(dc_settings *settings, const axes *list, const int *choices)
     dc_error unused;
     for (int i = 0; i < list->n; i++)
         if (list->at[i].setting)
-            apply_value(settings, &list->at[i], dc_node_at(list->at[i].values, choices[i]),
-                        &unused);
+            dc_settings_set(settings, list->at[i].name, dc_node_at(list->at[i].values, choices[i]),
+                            &unused);
 }
 
 /* Counts like an odometer; false once it is back at zero. */

@@ -156,9 +156,11 @@ static dc_status read_target(dc_scenario *s, const dc_node *root, dc_error *err)
                        "server or a command",
                        s->path);
     if (s->launch && (s->model || (server && command)))
-        return dc_node_fail(
-            err, s->launch, "a scenario has one of model, server and command%s",
-            server && s->model ? "; a server's own name for its model goes under server" : "");
+        return dc_node_fail(err, s->launch, "a scenario has one of model, server and command%s",
+                            !s->model ? ""
+                            : server  ? "; a server's own name for its model goes under server"
+                                      : "; a model to audit its traces against goes under command");
+    if (command) s->model = dc_node_get(command, "model");
     return dc_node_string(&(const char *){ NULL }, s->model, "model", err);
 }
 
@@ -217,6 +219,25 @@ bool dc_scenario_varies(const dc_scenario *s, const char *axis)
     for (int i = 0; i < s->matrix.runs.n; i++)
         if (dc_streq(s->matrix.runs.at[i].axis, axis)) return true;
     return false;
+}
+
+json_t *dc_scenario_settings_json(const dc_scenario *s, const dc_settings *settings)
+{
+    json_t *json = s->target == DC_TARGET_ENGINE
+                       ? dc_settings_to_json(settings, "engine")
+                       : json_pack("{si}", "batch", settings->engine.batch);
+    if (settings->vars.n) json_object_set_new(json, "vars", dc_vars_to_json(&settings->vars));
+    json_object_del(json, "timeout");
+    dc_json_extend(json, dc_settings_to_json(settings, "workload"));
+    json_object_set_new(json, "generate", dc_settings_to_json(settings, "generate"));
+    return json;
+}
+
+char *dc_scenario_path(const dc_scenario *s, const char *report_folder, const char *name)
+{
+    static const char report[] = "${report}/";
+    return dc_starts_with(name, report) ? dc_path_resolve(report_folder, name + strlen(report))
+                                        : dc_path_resolve(s->folder, name);
 }
 
 dc_status dc_scenario_parse(dc_scenario **out, const char *path, const dc_text *text,

@@ -32,7 +32,7 @@ typedef struct {
     char *name;
     const dc_node *root;
     dc_target_kind target;
-    const dc_node *model;  /* of the engine */
+    const dc_node *model;  /* of the engine, or to audit a command's traces against; or NULL */
     const dc_node *launch; /* the `server` or the `command` */
     dc_strings secrets;    /* of that, in any run */
     const dc_node *prompts;
@@ -62,5 +62,12 @@ void dc_scenario_free(dc_scenario *scenario); /* accepts NULL */
 char *dc_scenario_peek_name(const char *path, const dc_strings *sets);
 
 bool dc_scenario_varies(const dc_scenario *scenario, const char *axis);
+
+/* All settings of a run, as results and goldens show them. */
+json_t *dc_scenario_settings_json(const dc_scenario *scenario, const dc_settings *settings);
+
+/* A path from the scenario, which may start with ${report}/. The caller frees it. */
+DC_NONNULL char *dc_scenario_path(const dc_scenario *scenario, const char *report_folder,
+                                  const char *name);
 
 #endif

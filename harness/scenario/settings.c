@@ -18,6 +18,8 @@ struct dc_setting {
     dc_status (*read)(void *field, const dc_node *value, dc_error *err);
     json_t *(*to_json)(const void *field);
     const char *when_off; /* the JSON that spells what `to_json` leaves out */
+    const char *resolved_in;
+    bool is_unordered;
 };
 
 static dc_status read_dtype(void *field, const dc_node *value, dc_error *err)
@@ -189,11 +191,14 @@ static const dc_setting table[] = {
       dc_cluster_to_json, "[]" },
     { ENGINE(mpirun, cluster.arguments), OTHER, "mpirun", .read = dc_cluster_read_arguments,
       dc_cluster_to_json, "[]" },
-    { ENGINE(threads, engine.threads), COUNT, "threads", 1, 256, WORDS("auto") },
+    { ENGINE(threads, engine.threads), COUNT, "threads", 1, 256, WORDS("auto"),
+      .resolved_in = "threads" },
     { ENGINE(isa, engine.isa), CHOICE, "kernels", .words = dc_isa_names },
-    { ENGINE(prefill_chunk, engine.prefill_chunk), COUNT, "max_chunk", 1, 1 << 24, WORDS("whole") },
+    { ENGINE(prefill_chunk, engine.prefill_chunk), COUNT, "max_chunk", 1, 1 << 24, WORDS("whole"),
+      .resolved_in = "max_prompt" },
     { ENGINE(prefix_cache, engine.prefix_cache), FLAG, "cache_hits" },
-    { ENGINE(kv_blocks, engine.kv_blocks), COUNT, "pool_shortages", 1, 1 << 24, WORDS("auto") },
+    { ENGINE(kv_blocks, engine.kv_blocks), COUNT, "pool_shortages", 1, 1 << 24, WORDS("auto"),
+      .resolved_in = "pool_blocks" },
     { ENGINE(timeout, engine.timeout), COUNT, NULL, 1, 1000000 },
     { ENGINE(faults, engine.faults), OTHER, "faults", .read = read_faults, faults_to_json, "[]" },
 
@@ -202,7 +207,7 @@ static const dc_setting table[] = {
     { GENERATE(temperature), NUMBER, NULL, 0, 100, .off = -1 },
     { GENERATE(top_k), COUNT, NULL, 1, 1 << 24, WORDS("none") },
     { GENERATE(top_p), NUMBER, NULL, 1e-9, 1 },
-    { GENERATE(seed), OTHER, .read = read_seed, seed_to_json, "0" },
+    { GENERATE(seed), OTHER, .read = read_seed, seed_to_json, "0", .is_unordered = true },
     { GENERATE(presence_penalty), NUMBER, NULL, -100, 100 },
     { GENERATE(frequency_penalty), NUMBER, NULL, -100, 100 },
     { GENERATE(repetition_penalty), NUMBER, NULL, 0.01, 100 },
@@ -214,9 +219,11 @@ static const dc_setting table[] = {
     { WORKLOAD(history, history), OTHER, "history", .read = dc_history_read, dc_history_to_json,
       "\"cold\"" },
     { WORKLOAD(order, order), CHOICE, "steps_digest", .words = dc_order_names },
-    { WORKLOAD(length, length), COUNT, "max_prompt", 1, 1 << 24, WORDS("whole") },
+    { WORKLOAD(length, length), COUNT, "max_prompt", 1, 1 << 24, WORDS("whole"),
+      .resolved_in = "max_prompt" },
     { WORKLOAD(decode_vs_prefill, decode_vs_prefill), FLAG, "rescored_rows" },
-    { WORKLOAD(schedules, schedule), COUNT, "steps_digest", 1, INT_MAX, WORDS("none") },
+    { WORKLOAD(schedules, schedule), COUNT, "steps_digest", 1, INT_MAX, WORDS("none"),
+      .is_unordered = true },
 };
 
 dc_settings dc_settings_default(void)
@@ -246,6 +253,16 @@ const char *dc_setting_evidence(const dc_setting *setting)
     return setting->evidence;
 }
 
+bool dc_setting_is_ordered(const dc_setting *setting)
+{
+    return !setting->is_unordered;
+}
+
+const char *dc_setting_resolved_in(const dc_setting *setting)
+{
+    return setting->resolved_in;
+}
+
 /* 0 and -1 are how servers spell "off". */
 static dc_status read_count(int *out, const dc_setting *s, const dc_node *value, dc_error *err)
 {
@@ -258,8 +275,8 @@ static dc_status read_count(int *out, const dc_setting *s, const dc_node *value,
     return s->words ? dc_fail(err, "%s; it can also be '%s'", err->message, s->words[0]) : DC_ERROR;
 }
 
-dc_status dc_setting_apply(dc_settings *settings, const dc_setting *s, const dc_node *value,
-                           dc_error *err)
+static dc_status apply(dc_settings *settings, const dc_setting *s, const dc_node *value,
+                       dc_error *err)
 {
     void *field = (char *)settings + s->offset;
     switch (s->type) {
@@ -287,7 +304,7 @@ dc_status dc_settings_read(dc_settings *settings, const char *section, const dc_
     DC_TRY(dc_node_check_keys(map, section, keys, err));
     for (int i = 0; i < DC_COUNT(table); i++) {
         const dc_node *value = dc_node_get(map, key_in(&table[i], section));
-        if (value) DC_TRY(dc_setting_apply(settings, &table[i], value, err));
+        if (value) DC_TRY(apply(settings, &table[i], value, err));
     }
     return DC_OK;
 }
@@ -309,6 +326,21 @@ json_t *dc_setting_value(const dc_settings *settings, const dc_setting *s)
     int value = integer_of(settings, s);
     if (s->type == FLAG) return json_boolean(value);
     return s->type == CHOICE || !value ? json_string(s->words[value]) : json_integer(value);
+}
+
+dc_status dc_settings_set(dc_settings *settings, const char *axis, const dc_node *value,
+                          dc_error *err)
+{
+    if (dc_starts_with(axis, DC_VARS_PREFIX))
+        return dc_vars_set(&settings->vars, axis + strlen(DC_VARS_PREFIX), value, err);
+    return apply(settings, dc_setting_find(axis), value, err);
+}
+
+json_t *dc_settings_get(const dc_settings *settings, const char *axis)
+{
+    if (dc_starts_with(axis, DC_VARS_PREFIX))
+        return dc_node_to_literal(dc_vars_get(&settings->vars, axis + strlen(DC_VARS_PREFIX)));
+    return dc_setting_value(settings, dc_setting_find(axis));
 }
 
 bool dc_setting_copy(dc_settings *to, const dc_settings *from, const dc_setting *s)
@@ -339,4 +371,29 @@ json_t *dc_settings_to_json(const dc_settings *settings, const char *section)
         if (value) json_object_set_new(json, key_in(&table[i], section), value);
     }
     return json;
+}
+
+dc_status dc_settings_read_json(dc_settings *settings, const char *section, const json_t *json,
+                                const char *source, dc_error *err)
+{
+    dc_document document = { 0 };
+    dc_status st =
+        dc_settings_read(settings, section, dc_node_from_json(&document, json, source, 0), err);
+    dc_document_release(&document);
+    return st;
+}
+
+bool dc_choose_alike(const dc_generate *a, const dc_generate *b)
+{
+    return a->temperature == b->temperature && a->top_k == b->top_k && a->top_p == b->top_p &&
+           a->seed == b->seed && a->presence_penalty == b->presence_penalty &&
+           a->frequency_penalty == b->frequency_penalty &&
+           a->repetition_penalty == b->repetition_penalty;
+}
+
+bool dc_end_alike(const dc_generate *a, const dc_generate *b)
+{
+    return a->max_tokens == b->max_tokens && a->ignore_eos == b->ignore_eos &&
+           !memcmp(a->stop, b->stop, sizeof a->stop) &&
+           !memcmp(&a->stop_ids, &b->stop_ids, sizeof a->stop_ids);
 }

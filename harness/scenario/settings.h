@@ -37,17 +37,31 @@ dc_status dc_settings_read(dc_settings *settings, const char *section, const dc_
  * one, which has no value of its own. */
 const dc_setting *dc_setting_find(const char *name);
 const char *dc_setting_name_at(int i); /* NULL past the last */
-dc_status dc_setting_apply(dc_settings *settings, const dc_setting *setting, const dc_node *value,
-                           dc_error *err);
-
 json_t *dc_setting_value(const dc_settings *settings, const dc_setting *setting); /* even if off */
 bool dc_setting_copy(dc_settings *to, const dc_settings *from,
                      const dc_setting *setting); /* true if it changed */
+
+/* By the name of an axis, which may be a var's. */
+dc_status dc_settings_set(dc_settings *settings, const char *axis, const dc_node *value,
+                          dc_error *err);
+json_t *dc_settings_get(const dc_settings *settings, const char *axis);
+
+/* False if its values, even where they are numbers, have no order: seeds, say. */
+bool dc_setting_is_ordered(const dc_setting *setting);
+
+/* The field of a run's `observed` with the number that `auto` or `whole` stood for, or NULL. */
+const char *dc_setting_resolved_in(const dc_setting *setting);
 
 /* The field of a run's `observed` that shows the setting at work, or NULL. */
 const char *dc_setting_evidence(const dc_setting *setting);
 
 /* The keys of one section, which dc_settings_read reads back. Those that are off are left out. */
 json_t *dc_settings_to_json(const dc_settings *settings, const char *section);
+dc_status dc_settings_read_json(dc_settings *settings, const char *section, const json_t *json,
+                                const char *source, dc_error *err);
+
+/* Two requests were told to choose their tokens alike; or to end alike. */
+bool dc_choose_alike(const dc_generate *a, const dc_generate *b);
+bool dc_end_alike(const dc_generate *a, const dc_generate *b);
 
 #endif

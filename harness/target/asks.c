@@ -2,9 +2,9 @@
 
 #include "base/random.h"
 #include "engine/serve/sampler.h"
-#include "harness/check/outputs.h"
-#include "harness/run/arrivals.h"
+#include "harness/result/output.h"
 #include "harness/target/answer.h"
+#include "harness/target/worker/arrivals.h"
 
 #include <string.h>
 
@@ -58,6 +58,14 @@ static void add(dc_asks *a, json_t *ask, int prompt)
     DC_PUSH(a->prompts, prompt);
 }
 
+static int length_of(const json_t *answer)
+{
+    dc_output output = dc_output_read(answer);
+    int n = DC_MAX(dc_output_length(&output), 0);
+    dc_output_release(&output);
+    return n;
+}
+
 static const json_t *scored_by(const dc_job *job, int prompt)
 {
     return json_array_get(job->scored, prompt);
@@ -101,7 +109,7 @@ static dc_status add_scoring(dc_asks *a, const dc_job *job, int prompt, dc_error
 {
     const dc_request *r = &job->requests.at[prompt];
     const json_t *scored = scored_by(job, prompt);
-    size_t n = json_array_size(dc_request_tokens(scored));
+    size_t n = length_of(scored);
     if (is_scored_at_once(job, prompt)) {
         json_t *ask = continued(a, r, scored, n);
         json_object_set_new(ask, "prompt_logprobs", json_true());
@@ -229,7 +237,7 @@ json_t *dc_asks_outcome(json_t *requests, const dc_asks *a, const dc_job *job, c
     json_array_foreach (requests, i, request) {
         longest = DC_MAX(longest, dc_json_long(request, "prompt_tokens"));
         n_cached += dc_json_long(request, "cached_tokens");
-        if (job->scored) n_rescored += (json_int_t)json_array_size(dc_request_tokens(request));
+        if (job->scored) n_rescored += length_of(request);
     }
     json_t *environment =
         json_pack("{ss ss sb}", "backend", backend, "device",

@@ -4,7 +4,7 @@
 #ifndef DC_ASKS_H
 #define DC_ASKS_H
 
-#include "harness/run/job.h"
+#include "harness/target/job.h"
 
 typedef struct {
     json_t *earlier;  /* what `history` sends first, one at a time */

@@ -1,11 +1,12 @@
 /* The `command` target: a program that reads a run's requests from one file, and writes answers or
  * traces. docs/engines.md has the contract. */
 #include "base/clock.h"
+#include "base/file.h"
+#include "harness/recording/trace.h"
 #include "harness/target/answer.h"
 #include "harness/target/asks.h"
 #include "harness/target/logfile.h"
 #include "harness/target/target.h"
-#include "harness/trace/trace.h"
 
 typedef struct {
     dc_target target;
@@ -155,7 +156,7 @@ static dc_status run_command(dc_outcome *out, dc_target *target, const dc_job *j
         st = dc_fail(err, "the command gave %zu answers to %d requests", json_array_size(answers),
                      n_lines);
     if (st == DC_OK) st = collect(requests, &max_batch, answers, &asks, job, err);
-    if (st == DC_OK) out->json = describe(c, requests, &asks, job, max_batch, pid);
+    if (st == DC_OK) *out = dc_outcome_of(describe(c, requests, &asks, job, max_batch, pid));
     dc_launch_release(&launch);
     dc_asks_release(&asks);
     json_decref(requests);
@@ -177,7 +178,7 @@ static void close_command(dc_target *target)
 dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const char *folder,
                           dc_error *err)
 {
-    command c = { { run_command, close_command, true },
+    command c = { { run_command, close_command, { .restart = true } },
                   scenario,
                   { dc_path_resolve(folder, "command.log") } };
     *out = dc_memdup(&c, 1, sizeof c);

@@ -3,7 +3,7 @@
 #ifndef DC_LINK_H
 #define DC_LINK_H
 
-#include "harness/run/worker.h"
+#include "base/watch.h"
 #include "harness/target/http.h"
 #include "harness/target/logfile.h"
 

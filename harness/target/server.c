@@ -273,6 +273,9 @@ static json_t *describe(const run *r, json_t *requests, const dc_asks *asks, boo
         json_array_append_new(
             notes, json_string("the server's prefix cache could not be emptied, so its state is "
                                "unverified, and a difference may come from a warm cache"));
+    else if (!r->job->earlier.n)
+        json_object_set_new(json, "switched_off",
+                            json_string("the server's prefix cache, in runs without a history"));
     if (r->n_retries)
         json_array_append_new(
             notes, json_string("the server answered 429 or 503, and requests were sent again, so a "
@@ -284,7 +287,7 @@ static json_t *describe(const run *r, json_t *requests, const dc_asks *asks, boo
     return json;
 }
 
-static dc_status play(json_t **out, run *r, const dc_asks *asks, dc_error *err)
+static dc_status play(dc_outcome *out, run *r, const dc_asks *asks, dc_error *err)
 {
     server *s = r->server;
     pid_t before = r->link->process.pid;
@@ -305,9 +308,8 @@ static dc_status play(json_t **out, run *r, const dc_asks *asks, dc_error *err)
         if (st == DC_OK) st = dc_asks_collect(requests, asks, r->job, answers, err);
         json_decref(answers);
     }
-    if (st == DC_OK) *out = describe(r, requests, asks, is_fresh);
-    json_object_set_new(dc_json_at(*out, "observed"), "step_seconds",
-                        dc_json_rounded(dc_seconds() - start, 4));
+    if (st == DC_OK) *out = dc_outcome_of(describe(r, requests, asks, is_fresh));
+    json_object_set_new(out->observed, "step_seconds", dc_json_rounded(dc_seconds() - start, 4));
     json_decref(requests);
     return st;
 }
@@ -325,7 +327,7 @@ static dc_status run_server(dc_outcome *out, dc_target *target, const dc_job *jo
               .random = { job->settings.workload.traffic.seed } };
     dc_asks asks;
     dc_status st = dc_asks_plan(&asks, job, err);
-    if (st == DC_OK) st = play(&out->json, &r, &asks, err);
+    if (st == DC_OK) st = play(out, &r, &asks, err);
     for (int i = 0; i < n_slots; i++)
         abandon(&r, &r.clients[i]);
     if (st != DC_OK) {
@@ -372,7 +374,7 @@ static dc_status check_requests(const dc_job *job, const dc_launch *launch, dc_e
     return st;
 }
 
-dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_subject *subject,
+dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
                          const char *folder, dc_error *err)
 {
     dc_status st = DC_OK;
@@ -380,7 +382,7 @@ dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_
     for (const dc_run_spec *spec = scenario->matrix.runs.at;
          st == DC_OK && spec < scenario->matrix.runs.at + scenario->matrix.runs.n; spec++) {
         dc_launch launch;
-        dc_job job = dc_subject_job(subject, &spec->settings, 1);
+        dc_job job = dc_job_new(inputs, &spec->settings, 1);
         job.scores_prompts = dc_streq(spec->axis, "length");
         st = dc_launch_read(&launch, scenario, &spec->settings.vars, NULL, err);
         if (st == DC_OK && check_requests(&job, &launch, err) != DC_OK)
@@ -390,7 +392,7 @@ dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_
         dc_job_release(&job);
     }
     DC_TRY(st);
-    server s = { { run_server, close_server, can_start },
+    server s = { { run_server, close_server, { .restart = can_start } },
                  { scenario, { dc_path_resolve(folder, "server.log") } } };
     *out = dc_memdup(&s, 1, sizeof s);
     return DC_OK;

@@ -1,10 +1,10 @@
 #include "harness/target/target.h"
 
-#include "harness/target/mpirun.h"
+#include "harness/target/worker/mpirun.h"
+#include "harness/target/worker/worker.h"
 
 typedef struct {
     dc_target target;
-    const dc_graph *taps;
     dc_mpirun *mpirun; /* NULL unless some run needs it */
 } engine_target;
 
@@ -14,7 +14,7 @@ static dc_status run_engine(dc_outcome *out, dc_target *target, const dc_job *jo
     const engine_target *engine = (engine_target *)target;
     return job->settings.engine.collectives == DC_COMM_MPI
                ? dc_mpirun_run(out, engine->mpirun, job, watch, err)
-               : dc_worker_run(out, job, engine->taps, watch, err);
+               : dc_worker_run(out, job, watch, err);
 }
 
 static void close_engine(dc_target *target)
@@ -23,17 +23,24 @@ static void close_engine(dc_target *target)
     free(target);
 }
 
-dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_subject *subject,
+dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
                          const char *folder, dc_error *err)
 {
     *out = NULL;
     if (scenario->target == DC_TARGET_SERVER)
-        return dc_server_open(out, scenario, subject, folder, err);
+        return dc_server_open(out, scenario, inputs, folder, err);
     if (scenario->target == DC_TARGET_COMMAND) return dc_program_open(out, scenario, folder, err);
-    engine_target engine = { { run_engine, close_engine, true }, &subject->model->graph };
+    engine_target engine = { { run_engine,
+                               close_engine,
+                               { .restart = true,
+                                 .record = true,
+                                 .replay = true,
+                                 .force = true,
+                                 .pin = true,
+                                 .widen = true } } };
     for (int i = 0; i < scenario->matrix.runs.n && !engine.mpirun; i++)
         if (scenario->matrix.runs.at[i].settings.engine.collectives == DC_COMM_MPI)
-            DC_TRY(dc_mpirun_new(&engine.mpirun, scenario, subject, folder, err));
+            DC_TRY(dc_mpirun_new(&engine.mpirun, scenario, inputs, folder, err));
     *out = dc_memdup(&engine, 1, sizeof engine);
     return DC_OK;
 }

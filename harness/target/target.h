@@ -2,27 +2,36 @@
 #ifndef DC_TARGET_H
 #define DC_TARGET_H
 
-#include "harness/run/subject.h"
-#include "harness/run/worker.h"
+#include "base/watch.h"
+#include "harness/target/job.h"
+#include "harness/target/outcome.h"
+
+/* All that the rest of the harness may know of a target. */
+typedef struct {
+    bool restart; /* give a run a fresh process */
+    bool record;  /* leave a recording of every row, with its plan and the steps that it shared */
+    bool replay;  /* repeat a run step for step, in each pass too, and audit or capture it then */
+    bool force;   /* follow given tokens, whatever the model would choose */
+    bool pin;     /* give an op one order of summation */
+    bool widen;   /* compute in fp32 */
+} dc_capabilities;
 
 typedef struct dc_target dc_target;
-
 struct dc_target {
-    /* The outcome's JSON is as dc_drive gives it, without what the target cannot show. Only our
-     * engine leaves a recording. */
+    /* `out` is zeroed before, and again after a failure. */
     dc_status (*run)(dc_outcome *out, dc_target *target, const dc_job *job, const dc_watch *watch,
                      dc_error *err);
     void (*close)(dc_target *target); /* ends every process that it started, and frees it */
-    bool can_restart;
+    dc_capabilities can;
 };
 
 /* Starts nothing yet, and fails if the target cannot honour a prompt or a setting. The first two
  * must outlive it. Logs go to `folder`. */
-dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_subject *subject,
+dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
                          const char *folder, dc_error *err);
 
 /* The two that are not ours. */
-dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_subject *subject,
+dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
                          const char *folder, dc_error *err);
 dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const char *folder,
                           dc_error *err);

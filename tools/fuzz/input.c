@@ -1,6 +1,6 @@
 /* The files that people write: scenarios and prompts. */
-#include "harness/run/subject.h"
 #include "harness/scenario/launch.h"
+#include "harness/target/job.h"
 #include "tools/fuzz/fuzz.h"
 
 #include <string.h>
@@ -8,19 +8,19 @@
 /* Whatever model it names, it gets the builtin, so nothing is fetched. No target is opened. */
 static void load(const char *path)
 {
-    static dc_subject builtin, none;
-    if (!builtin.model) must(dc_subject_load_model(&builtin, "builtin:tiny-llama", NULL, &ignored));
+    static dc_inputs builtin, none;
+    if (!builtin.model) must(dc_inputs_load_model(&builtin, "builtin:tiny-llama", NULL, &ignored));
     dc_scenario *scenario;
-    dc_subject subject;
+    dc_inputs inputs;
     if (dc_scenario_load(&scenario, path, NULL, &ignored) != DC_OK) return;
-    if (dc_subject_load_like(&subject, scenario, scenario->model ? &builtin : &none, &ignored) ==
+    if (dc_inputs_load_like(&inputs, scenario, scenario->model ? &builtin : &none, &ignored) ==
         DC_OK) {
         const dc_run_spec *last = &scenario->matrix.runs.at[scenario->matrix.runs.n - 1];
-        dc_job job = dc_subject_job(&subject, &last->settings, 1);
+        dc_job job = dc_job_new(&inputs, &last->settings, 1);
         if (scenario->model) json_decref(dc_job_to_json(&job));
         dc_job_release(&job);
     }
-    dc_subject_release(&subject);
+    dc_inputs_release(&inputs);
     dc_scenario_free(scenario);
 }
 

@@ -1,5 +1,5 @@
 /* What other engines answer: each server's reply, and a command's line. */
-#include "harness/check/outputs.h"
+#include "harness/compare/outputs.h"
 #include "harness/target/answer.h"
 #include "harness/target/api.h"
 #include "tools/fuzz/fuzz.h"
@@ -9,16 +9,21 @@ static void compare(json_t *answer)
     json_t *sound = json_pack("{ss s[ii] s[ff] si}", "text", "ab", "output_ids", 1, 2, "logprobs",
                               -0.5, -1.0, "prompt_tokens", 3);
     dc_answer_seal(answer);
-    for (int on = DC_ON_LOGPROBS; on <= DC_ON_TEXT; on++) {
-        if (dc_request_offers(answer) <= (dc_compare_on)on && dc_json_at(answer, "text") &&
-            dc_outputs_differ((dc_compare){ on }, answer, answer))
+    dc_output a = dc_output_read(sound), b = dc_output_read(answer);
+    dc_rule rule = { { DC_ON_LOGPROBS } };
+    dc_finding *finding =
+        dc_finding_new(DC_FOUND_DIFFERENCE, NULL, (dc_output_id){ 0 }, (dc_output_id){ 0 });
+    dc_outputs_describe(finding, &rule, &a, &b);
+    dc_outputs_describe(finding, &rule, &b, &a);
+    for (; rule.compare.on <= DC_ON_TEXT; rule.compare.on++) {
+        if ((int)dc_output_offers(&b) <= rule.compare.on && b.text &&
+            dc_outputs_differ(&rule, &b, &b))
             must(dc_fail(&ignored, "an answer differs from itself"));
-        dc_outputs_differ((dc_compare){ on }, sound, answer);
+        dc_outputs_differ(&rule, &a, &b);
     }
-    json_t *finding = json_object();
-    dc_outputs_describe(finding, sound, answer, 0);
-    dc_outputs_describe(finding, answer, sound, 0);
-    json_decref(finding);
+    dc_finding_free(finding);
+    dc_output_release(&a);
+    dc_output_release(&b);
     json_decref(sound);
     json_decref(answer);
 }

@@ -1,44 +1,44 @@
 /* What detcheck stored earlier: goldens, tuning files, results and traces. */
 #include "harness/check/check.h"
-#include "harness/check/result.h"
+#include "harness/check/diff.h"
 #include "harness/check/shards.h"
-#include "harness/run/driver.h"
-#include "harness/trace/diff.h"
+#include "harness/result/result.h"
+#include "harness/target/worker/driver.h"
 #include "tools/fuzz/fuzz.h"
 
 #include <unistd.h>
 
-static dc_subject builtin;
+static dc_inputs builtin;
 
 /* A worker's job, in this process, where its coverage counts. */
 static dc_status run_here(dc_outcome *out, dc_target *target, const dc_job *job,
                           const dc_watch *watch, dc_error *err)
 {
-    FILE *recording = tmpfile(), *parcels = tmpfile();
-    if (!recording || !parcels) abort();
-    dc_status st = dc_drive(&out->json, job, builtin.model, recording, parcels, NULL, err);
+    FILE *recording = tmpfile();
+    json_t *json;
+    if (!recording) abort();
+    dc_status st = dc_drive(&json, job, builtin.model, recording, NULL, err);
     fflush(recording);
-    if (st == DC_OK)
-        st = dc_recording_open(&out->recording, fileno(recording), &builtin.model->graph, err);
+    *out = dc_outcome_of(json);
+    if (st == DC_OK) st = dc_recording_open(&out->recording, fileno(recording), err);
     fclose(recording);
-    fclose(parcels);
     return st;
 }
 
 /* run.sh copies the scenarios of tests/formats here. */
 static void check(const char *path)
 {
-    if (!builtin.model) must(dc_subject_load_model(&builtin, "builtin:tiny-llama", NULL, &ignored));
+    if (!builtin.model) must(dc_inputs_load_model(&builtin, "builtin:tiny-llama", NULL, &ignored));
     dc_scenario *scenario;
-    dc_subject subject;
+    dc_inputs inputs;
     must(dc_scenario_load(&scenario, path, NULL, &ignored));
-    must(dc_subject_load_like(&subject, scenario, &builtin, &ignored));
-    json_t *result = dc_check_subject(
-        scenario, &subject,
-        &(dc_check_options){ .command = "", .folder = ".", .target = &(dc_target){ run_here } });
+    must(dc_inputs_load_like(&inputs, scenario, &builtin, &ignored));
+    dc_target target = { run_here, .can = { .record = true, .replay = true, .force = true } };
+    json_t *result = dc_check_on(&target, scenario, &inputs,
+                                 &(dc_check_options){ .command = "", .folder = "." });
     render(result);
     json_decref(result);
-    dc_subject_release(&subject);
+    dc_inputs_release(&inputs);
     dc_scenario_free(scenario);
 }
 

@@ -1,0 +1,123 @@
+#include "harness/diagnose/rerun.h"
+
+#include "harness/diagnose/judge.h"
+
+/* Pinned runs all round as their baseline does, so nothing that rounding decides is left to differ.
+ * A tuning file holds tactics for one dtype, and means nothing without tuned matmuls. */
+static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role)
+{
+    if (!run) return NULL;
+    dc_run **variant = role == DC_PINNED ? &run->pinned : &run->widened;
+    if (*variant) return *variant;
+    dc_run *v = *variant = dc_runner_add_like(r, run, role);
+    v->against = variant_of(r, run->against, role);
+    v->scored = variant_of(r, run->scored, role);
+    dc_engine_settings *e = &v->settings.engine;
+    v->settings.tuning = (dc_tuning_files){ .clock = run->settings.tuning.clock };
+    if (role == DC_WIDENED) {
+        e->dtype = DC_FP32;
+        e->tensor_cores = DC_NO_TENSOR_CORES;
+        return v;
+    }
+    const dc_engine_settings *model = v->against ? &v->against->settings.engine : e;
+    e->dtype = model->dtype;
+    e->tensor_cores = model->tensor_cores;
+    e->tuned = e->autotune = false;
+    e->pin = 0;
+    e->matmul = DC_MATMUL_AUTO;
+    v->settings.tuning.clock = 0;
+    return v;
+}
+
+static dc_status make(dc_runner *r, dc_run *run, int n_passes, dc_error *err)
+{
+    if (!run || dc_runner_n_passes(r, run) >= n_passes) return DC_OK;
+    if (!dc_runner_has_time(r)) return dc_fail(err, "the time budget ran out");
+    if (!dc_inputs_fit_in_memory(r->inputs, &run->settings.engine))
+        return dc_fail(err, "the weights do not fit in memory");
+    DC_TRY(make(r, run->scored, 1, err));
+    dc_job job = dc_runner_job(r, run, n_passes);
+    job.audit.ops = run->role == DC_WIDENED ? ~0U : 0;
+    run->audited = run->latest_replay = NULL;
+    return dc_runner_launch(r, run, &job, run->role == DC_PINNED ? "pinning" : "widening", err);
+}
+
+void dc_rerun_mark(dc_finding *f, const dc_run *run)
+{
+    if (run->role >= DC_PINNED)
+        dc_finding_add(f, "uncovered_by",
+                       json_string(run->role == DC_PINNED ? "pinning" : "widening"));
+}
+
+static bool has_violation(const dc_run *run)
+{
+    return dc_first_violation(run->outcome.audit, ~0U) >= 0;
+}
+
+/* *left is what rounding cannot explain in that variant of the finding's runs, judged; or NULL. */
+static dc_status rerun(dc_finding **left, dc_runner *r, const dc_finding *f, dc_run_role role,
+                       dc_error *err)
+{
+    dc_run *own = dc_runner_run_of(r, f, DC_RUN), *run = variant_of(r, own, role),
+           *against = variant_of(r, dc_runner_run_of(r, f, DC_AGAINST), role);
+    bool takes_all = role == DC_PINNED && dc_streq(f->axis, "repeats");
+    *left = NULL;
+    DC_TRY(make(r, run, takes_all ? dc_runner_n_passes(r, own) : f->ids[DC_RUN].pass + 1, err));
+    DC_TRY(make(r, against, 1, err));
+    dc_finding *found = dc_runner_compare(r, against, run, f->axis);
+    if (!found) return DC_OK;
+    bool is_suspect =
+        role == DC_PINNED
+            ? !found->is_hidden || dc_finding_class(found) != DC_SAMPLING
+            : has_violation(run) || has_violation(against) || dc_finding_class(found) == DC_BUG;
+    if (is_suspect) found = dc_judge(r, found);
+    if (is_suspect && (role == DC_PINNED || dc_finding_class(found) == DC_BUG))
+        *left = found;
+    else
+        dc_finding_free(found);
+    return DC_OK;
+}
+
+static dc_finding *replace(const dc_runner *r, dc_finding *f, dc_finding *left)
+{
+    dc_finding_set_aside(f);
+    json_object_set(left->details, "first_difference", dc_json_at(f->details, "first_difference"));
+    dc_rerun_mark(left, dc_runner_run_of(r, left, DC_RUN));
+    left->is_hidden = f->is_hidden;
+    left->n_restarts = f->n_restarts;
+    dc_finding_free(f);
+    return left;
+}
+
+dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
+{
+    const dc_run *against = dc_runner_run_of(r, f, DC_AGAINST),
+                 *run = dc_runner_run_of(r, f, DC_RUN);
+    if (run->role >= DC_PINNED || !r->target->can.pin) {
+        dc_finding_lacks(f, "its first row is within the rounding bound, but no pin removes it");
+        return f;
+    }
+    dc_finding *left;
+    dc_error err;
+    if (rerun(&left, r, f, DC_PINNED, &err) != DC_OK) {
+        dc_finding_lacks(f,
+                         "its first row is within the rounding bound, but the runs could not be "
+                         "made with all ops pinned: %s",
+                         err.message);
+        return f;
+    }
+    if (left) return replace(r, f, left);
+
+    bool widens = r->target->can.widen && (against->settings.engine.dtype != DC_FP32 ||
+                                           run->settings.engine.dtype != DC_FP32);
+    bool fails = widens && rerun(&left, r, f, DC_WIDENED, &err) != DC_OK;
+    if (left) return replace(r, f, left);
+    dc_settings pinned = { .engine.pin = dc_engine_numerics(&against->settings.engine).tuned_ops |
+                                         dc_engine_numerics(&run->settings.engine).tuned_ops };
+    f->facts.is_accounted_for = DC_YES;
+    dc_finding_add(f, "accounted",
+                   json_pack("{so sb so*}", "pinned", dc_settings_get(&pinned, "pin"), "widened",
+                             widens && !fails, "why_not_widened",
+                             fails ? dc_json_from_string(err.message) : NULL));
+    return f;
+}

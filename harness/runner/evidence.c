@@ -1,0 +1,222 @@
+#include "harness/runner/evidence.h"
+
+#include "engine/serve/sampler.h"
+
+#define EACH_OUTPUT(output, run)                              \
+    for (const dc_output *output = (run)->outcome.outputs.at; \
+         output < (run)->outcome.outputs.at + (run)->outcome.outputs.n; output++)
+
+static int length_of(const dc_output *o)
+{
+    return dc_output_length(o) >= 0 ? dc_output_length(o) : (int)json_string_length(o->text);
+}
+
+/* NULL if the axis, a key of `generate`, had an effect on some prompt. */
+static const char *why_idle(const dc_runner *r, const dc_run *run, const char *axis)
+{
+    static const char *const of_draws[] = { "generate.seed", "generate.top_k", "generate.top_p",
+                                            NULL };
+    const char *why = "no prompt's settings differ";
+    for (int i = 0; i < r->inputs->prompts.n; i++) {
+        const dc_generate *a = &run->against->generates[i], *b = &run->generates[i];
+        if (dc_choose_alike(a, b) && dc_end_alike(a, b)) continue;
+        if (dc_name_index(of_draws, axis) >= 0 && !dc_sampler_draws(a) && !dc_sampler_draws(b))
+            why = "decoding is greedy, so nothing was drawn";
+        else if (dc_choose_alike(a, b) && length_of(dc_runner_output(r, run->against, 0, i)) ==
+                                              length_of(dc_runner_output(r, run, 0, i)))
+            why = "every output ended at the same place";
+        else
+            return NULL;
+    }
+    return why;
+}
+
+static bool shows_its_prompts(const dc_run *run)
+{
+    bool shows = true;
+    EACH_OUTPUT (o, run)
+        for (int i = 1; i < DC_MAX(o->n_prompt, 2) && !o->trace; i++)
+            shows &= i < o->prompt_logprobs.n && o->prompt_logprobs.at[i] != DC_MISSING;
+    return shows;
+}
+
+/* NULL unless a target that shows no steps was seen, or could not be seen, to do less than it was
+ * asked. */
+static const char *why_not_honoured(dc_runner *r, const dc_run *run, const char *axis)
+{
+    const dc_settings *asked = &run->settings;
+    const json_t *observed = run->outcome.observed;
+    bool is_concurrent = asked->engine.batch + asked->workload.traffic.concurrency > 1;
+    if ((dc_streq(axis, "batch") || dc_streq(axis, "traffic")) && is_concurrent &&
+        dc_json_int(observed, "max_batch") < 2)
+        return "the requests were served one at a time";
+    if (dc_streq(axis, "length") && !(shows_its_prompts(run->against) && shows_its_prompts(run)))
+        return "prompts of different lengths share only their prompt logprobs, and some of those "
+               "are missing";
+    if (dc_starts_with(axis, "generate.") &&
+        json_equal(dc_json_at(observed, "bodies"),
+                   dc_json_at(run->against->outcome.observed, "bodies")))
+        return "both runs sent the same requests; see server.body";
+    if (!dc_streq(axis, "history") || !asked->workload.history.warm) return NULL;
+    if (run->outcome.outputs.at[0].n_cached >= 0)
+        return dc_json_int(observed, "cache_hits") ? NULL : "no token came from the cache";
+    dc_result_note(
+        r->result,
+        "the answers do not count cached tokens, so a warm run was not seen to use a cache");
+    return NULL;
+}
+
+/* A run's evidence may be that of only some of its prompts, and a pass speaks for those alone. */
+static const char *check_each_request(dc_runner *r, const dc_run *run, const char *axis)
+{
+    const dc_settings *asked = &run->settings;
+    bool is_batch = (dc_streq(axis, "batch") && asked->engine.batch > 1) ||
+                    (dc_streq(axis, "traffic") && asked->workload.traffic.concurrency),
+         is_cache = dc_streq(axis, "prefix_cache") && asked->engine.prefix_cache;
+    int n = r->inputs->prompts.n, n_untouched = 0;
+    for (int i = 0; i < n; i++) {
+        const dc_output *o = dc_runner_output(r, run, 0, i);
+        n_untouched += (is_batch && o->batch == 1) || (is_cache && o->n_cached == 0);
+    }
+    if (n_untouched == n && is_batch) return "no compared prompt shared a step";
+    if (n_untouched && n_untouched < n)
+        dc_result_note(r->result, "%s: only %d of the %d prompts %s", run->id, n - n_untouched, n,
+                       is_batch ? "shared a step" : "took tokens from the cache");
+    return NULL;
+}
+
+/* NULL if what was observed shows the setting at work; else why not, in `why`. */
+static const char *why_not_observed(dc_error *why, dc_runner *r, const dc_run *run,
+                                    const char *field)
+{
+    const char *axis = run->spec->axis;
+    const json_t *seen = dc_json_at(run->outcome.observed, field),
+                 *before = dc_json_at(run->against->outcome.observed, field);
+    char *value = json_dumps(seen ? seen : json_null(), JSON_ENCODE_ANY);
+    if (dc_streq(axis, "length") && json_integer_value(seen) < run->settings.workload.length)
+        dc_error_set(why, "the longest prompt has %s tokens", value);
+    else if (seen == before || json_equal(seen, before)) /* both may be absent */
+        dc_error_set(why, "%s was %s, as in %s", field, value, run->against->id);
+    else if (dc_streq(axis, "batch") && json_integer_value(seen) < run->settings.engine.batch)
+        dc_result_note(r->result, "%s: only %s %s", run->id, value,
+                       r->target->can.record ? "sequences ever shared a step"
+                                             : "requests were seen to be served at once");
+    free(value);
+    return *why->message ? why->message : NULL;
+}
+
+void dc_demand_evidence(dc_runner *r, const dc_run *run)
+{
+    const char *axis = run->spec->axis;
+    const dc_setting *setting = dc_setting_find(axis);
+    const char *field = setting ? dc_setting_evidence(setting) : "pid",
+               *why = field ? NULL : why_idle(r, run, axis);
+    bool shows_steps = r->target->can.record;
+    dc_error words = { "" };
+    if (!why && !shows_steps) why = why_not_honoured(r, run, axis);
+    if (!why && field && (shows_steps || !dc_streq(axis, "traffic")))
+        why = why_not_observed(&words, r, run, field);
+    if (!why) why = check_each_request(r, run, axis);
+    if (why) dc_result_error(r->result, "%s: the variation did not take place: %s", run->id, why);
+}
+
+/* Of the runs that were made, with `value` as JSON: whether one has it at `path`, or one has not.
+ */
+static bool some_run(const json_t *result, const char *path, bool has, const char *value)
+{
+    json_t *wanted = json_loads(value, JSON_DECODE_ANY, NULL);
+    bool found = false;
+    size_t i;
+    const json_t *run;
+    json_array_foreach (dc_json_at(result, "runs"), i, run) {
+        const json_t *own = dc_json_at(run, path);
+        found |= dc_json_at(run, "observed") && json_equal(own ? own : json_null(), wanted) == has;
+    }
+    json_decref(wanted);
+    return found;
+}
+
+void dc_note_idle_settings(json_t *result)
+{
+    /* A setting is given if it has, or has not, a value; it is idle if every run observed another.
+     */
+    static const struct {
+        const char *setting;
+        bool has;
+        const char *value, *observation, *idle, *why;
+    } rules[] = {
+        { "autotune", true, "true", "observed.tactics", "\"usual\"", "no run has tuned matmuls" },
+        { "tuning", false, "null", "observed.tactics", "\"usual\"",
+          "no run has timed or imported tactics" },
+        { "matmul", true, "\"vendor\"", "observed.matmul", "\"own\"", "no run has tuned matmuls" },
+        { "tensor_cores", false, "null", "observed.tensor_cores", "\"none\"",
+          "every matmul is the vendor's" },
+        { "collectives", false, "\"auto\"", "observed.ranks", "1", "no run has several ranks" },
+        { "hosts", false, "null", "observed.mpirun", "null", "no run has 'collectives: mpi'" },
+        { "mpirun", false, "null", "observed.mpirun", "null", "no run has 'collectives: mpi'" },
+        { "prefix_cache", true, "true", "observed.cache_hits", "0",
+          "no prompt found a block in the cache" },
+        { "kv_blocks", false, "\"auto\"", "observed.pool_shortages", "0",
+          "the pool never ran short" },
+        { "threads", false, "\"auto\"", "observed.backend", "\"cuda\"", "no run is on the CPU" },
+        { "isa", false, "\"auto\"", "observed.backend", "\"cuda\"", "no run is on the CPU" },
+    };
+    for (int i = 0; i < DC_COUNT(rules); i++) {
+        char path[48];
+        snprintf(path, sizeof path, "settings.%s", rules[i].setting);
+        if (some_run(result, path, rules[i].has, rules[i].value) &&
+            !some_run(result, rules[i].observation, false, rules[i].idle))
+            dc_result_note(result, "engine.%s had no effect: %s", rules[i].setting, rules[i].why);
+    }
+}
+
+static void settle_compare(dc_runner *r, const dc_run *run, int weakest)
+{
+    r->compare.on = weakest;
+    json_object_set_new(r->result, "compared", json_string(dc_compare_names[weakest]));
+    if (weakest > DC_ON_LOGPROBS && !run->outcome.outputs.at[0].trace)
+        dc_result_note(r->result,
+                       "the answers have no logprobs, so only their %s are compared, which "
+                       "hide most differences",
+                       weakest == DC_ON_TEXT ? "texts" : "tokens");
+}
+
+bool dc_demand_outputs(dc_runner *r, const dc_run *run)
+{
+    int weakest = DC_ON_LOGITS, n_missing = 0, n_empty = 0, n_void = 0, n = run->outcome.outputs.n;
+    bool has_texts = true;
+    EACH_OUTPUT (o, run) {
+        bool is_empty = dc_output_is_empty(o) && !o->trace;
+        n_empty += is_empty;
+        n_void += dc_output_is_void(o);
+        if (is_empty) continue;
+        weakest = DC_MAX(weakest, (int)dc_output_offers(o));
+        n_missing += dc_output_n_missing(o);
+        has_texts &= o->text || r->inputs->tokenizer;
+    }
+    if (!r->compare.is_given && !r->is_compare_settled) settle_compare(r, run, weakest);
+    r->is_compare_settled = true;
+    bool needs_all = r->compare.on == DC_ON_LOGPROBS && n_missing;
+    if (n_empty == n) {
+        dc_result_error(r->result, "%s: every output is empty, so there is nothing to compare",
+                        run->id);
+        return false;
+    }
+    if (weakest > r->compare.on || (r->compare.on == DC_ON_TEXT && !has_texts) ||
+        (needs_all && r->compare.is_given)) {
+        dc_result_error(
+            r->result,
+            "%s: some answers lack their %s, and what is missing is never taken to be equal",
+            run->id, dc_compare_names[r->compare.on]);
+        return false;
+    }
+    if (n_void)
+        dc_result_note(r->result,
+                       "%s: %d of the %d outputs are empty%s, and two such are no comparison",
+                       run->id, n_void, n, n_void > n_empty ? " or a lone end token" : "");
+    if (needs_all)
+        dc_result_note(r->result,
+                       "%s: %d logprobs are missing, so only the tokens are compared there",
+                       run->id, n_missing);
+    return true;
+}

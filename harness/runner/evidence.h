@@ -1,0 +1,18 @@
+/* evidence.h: agreement means nothing unless the two runs were seen to do something different. */
+#ifndef DC_EVIDENCE_H
+#define DC_EVIDENCE_H
+
+#include "harness/runner/runner.h"
+
+/* Makes it an error of the result if `run` did not differ from its neighbour on its axis. */
+void dc_demand_evidence(dc_runner *runner, const dc_run *run);
+
+/* Notes each setting that was given and had no effect in any run. That is no error, so that one
+ * --set can turn a tuned scenario into an invariant one. */
+void dc_note_idle_settings(json_t *result);
+
+/* Settles the level of comparison at the first run. False, with an error in the result, if a run's
+ * outputs do not offer it. */
+bool dc_demand_outputs(dc_runner *runner, const dc_run *run);
+
+#endif

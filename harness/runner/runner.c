@@ -1,0 +1,170 @@
+#include "harness/runner/runner.h"
+
+#include "base/clock.h"
+
+void dc_runner_release(dc_runner *r)
+{
+    for (int i = 0; i < r->runs.n; i++) {
+        dc_outcome_release(&r->runs.at[i]->outcome);
+        free(r->runs.at[i]->generates);
+        free(r->runs.at[i]->id);
+        free(r->runs.at[i]);
+    }
+    free(r->runs.at);
+}
+
+bool dc_runner_has_time(const dc_runner *r)
+{
+    return dc_seconds() < r->deadline && !dc_is_interrupted();
+}
+
+dc_run *dc_runner_add(dc_runner *r, const dc_run_spec *spec, dc_run *against)
+{
+    dc_run *run = dc_alloc(1, sizeof *run);
+    *run = (dc_run){ .id = dc_strdup(spec->id),
+                     .index = r->runs.n,
+                     .spec = spec,
+                     .settings = spec->settings,
+                     .against = against,
+                     .still_varies = -1 };
+    if (against && spec->settings.workload.decode_vs_prefill)
+        run->scored = against->scored ? against->scored : against;
+    DC_PUSH(r->runs, run);
+    return run;
+}
+
+dc_run *dc_runner_add_like(dc_runner *r, const dc_run *like, dc_run_role role)
+{
+    dc_run *run = dc_runner_add(r, like->spec, like->against);
+    free(run->id);
+    run->id = dc_strdup(like->id);
+    run->role = role;
+    run->settings = like->settings;
+    run->scored = like->scored;
+    return run;
+}
+
+dc_job dc_runner_job(const dc_runner *r, const dc_run *run, int n_passes)
+{
+    dc_job job = dc_job_new(r->inputs, &run->settings, n_passes);
+    job.scored = run->scored ? dc_json_at(run->scored->outcome.json, "requests") : NULL;
+    job.scores_prompts =
+        r->compare.on <= DC_ON_LOGPROBS && (dc_scenario_varies(r->scenario, "length") ||
+                                            dc_scenario_varies(r->scenario, "decode_vs_prefill"));
+    for (int i = 0; run->scored && i < job.requests.n; i++)
+        job.requests.at[i].forced = dc_ints_copy(&dc_runner_output(r, run->scored, 0, i)->ids);
+
+    /* A scripted clock reads otherwise in each run and each control, whatever ran before. */
+    uint64_t clock = run->settings.tuning.clock;
+    bool is_control = run->role == DC_CONTROL;
+    job.tuning.script = clock ? (clock << 24) + run->spec->number + (is_control << 20) : 0;
+    job.tuning.imported = json_incref(run->outcome.tuning);
+    job.restarts = dc_streq(run->spec->axis, "restarts") || is_control;
+    job.audit.coverage = r->scenario->diagnose.coverage;
+    return job;
+}
+
+/* A tuning file is read as late as this, since an earlier run may have exported it. */
+dc_status dc_runner_launch(dc_runner *r, dc_run *run, dc_job *job, const char *purpose,
+                           dc_error *err)
+{
+    const char *import = job->tuning.imported ? NULL : job->settings.tuning.import;
+    char *label = dc_format("%s: %s %s", r->scenario->name, purpose, run->id),
+         *path = import ? dc_scenario_path(r->scenario, r->folder, import) : NULL;
+    dc_outcome *outcome = &run->outcome;
+    r->n_launches++;
+    dc_outcome_release(outcome);
+    dc_status st =
+        path ? dc_json_load(&job->tuning.imported, path, JSON_REJECT_DUPLICATES, err) : DC_OK;
+    if (st == DC_OK)
+        st = r->target->run(outcome, r->target, job, &(dc_watch){ r->progress, label, r->deadline },
+                            err);
+    dc_outcome_hide_secrets(outcome, &r->scenario->secrets);
+    if (outcome->audit && job->audit.ops) run->audited = run;
+    run->generates = dc_resize(run->generates, job->requests.n, sizeof *run->generates);
+    for (int i = 0; i < job->requests.n; i++)
+        run->generates[i] = job->requests.at[i].generate;
+    free(path);
+    free(label);
+    dc_job_release(job);
+    return st;
+}
+
+int dc_runner_n_passes(const dc_runner *r, const dc_run *run)
+{
+    return run->outcome.outputs.n / r->inputs->prompts.n;
+}
+
+dc_output_id dc_runner_id(const dc_runner *r, const dc_run *run, int request)
+{
+    int n = r->inputs->prompts.n;
+    return (dc_output_id){ run->id, run->index, request / n, request % n };
+}
+
+int dc_runner_request(const dc_runner *r, dc_output_id id)
+{
+    return id.pass * r->inputs->prompts.n + id.prompt;
+}
+
+const dc_output *dc_runner_output(const dc_runner *r, const dc_run *run, int pass, int prompt)
+{
+    return &run->outcome.outputs.at[pass * r->inputs->prompts.n + prompt];
+}
+
+dc_side dc_runner_side(const dc_runner *r, const dc_run *run, int pass, int prompt)
+{
+    const json_t *observed = run->outcome.observed;
+    dc_side side = { .id = { run->id, run->index, pass, prompt },
+                     .output = dc_runner_output(r, run, pass, prompt),
+                     .generate = &run->generates[prompt] };
+    if (!run->outcome.recording) return side;
+    side.track = dc_recording_track(run->outcome.recording, dc_runner_request(r, side.id));
+    side.track.n_prompt = side.output->n_prompt;
+    side.track.generate = side.generate;
+    side.has_timed_tactics = run->outcome.tuning;
+    side.has_vendor_ranks =
+        dc_streq(dc_json_string(observed, "matmul"), "vendor") && side.track.n_ranks > 1;
+    return side;
+}
+
+dc_terms dc_runner_terms(const dc_runner *r, const dc_run *against, const dc_run *run,
+                         const char *axis)
+{
+    const dc_diagnosis *wanted = &r->scenario->diagnose;
+    return (dc_terms){ .rule = { r->compare, .tokenizer = r->inputs->tokenizer },
+                       .axis = axis,
+                       .is_forced = run->scored != against->scored,
+                       .cuts_prompts =
+                           against->settings.workload.length != run->settings.workload.length,
+                       .model = wanted->audit || r->audited_ops ? r->inputs->model : NULL,
+                       .coverage = wanted->coverage,
+                       .audits_all = r->audited_ops,
+                       .result = run->role <= DC_CONTROL ? r->result : NULL };
+}
+
+dc_finding *dc_runner_compare(dc_runner *r, const dc_run *against, const dc_run *run,
+                              const char *axis)
+{
+    /* A target that can replay gives each pass the same steps, so there the first stands for all.
+     * Rescored copies may have been given different tokens. */
+    bool is_copies = dc_streq(axis, "copies"), is_repeats = against == run && !is_copies;
+    bool takes_all = is_repeats || (!is_copies && !r->target->can.replay);
+    int n_passes = takes_all ? dc_runner_n_passes(r, run) : 1;
+    dc_comparison c = { dc_runner_terms(r, against, run, axis) };
+    dc_error err;
+    dc_status st = DC_OK;
+    for (int prompt = 0; prompt < r->inputs->prompts.n; prompt++) {
+        int other = is_copies ? r->inputs->prompts.at[prompt].original : prompt;
+        if (is_copies && (other == prompt || run->scored)) continue;
+        for (int pass = is_repeats; pass < n_passes && st == DC_OK && !dc_is_interrupted(); pass++)
+            st = dc_comparison_add(&c, dc_runner_side(r, against, 0, other),
+                                   dc_runner_side(r, run, pass, prompt), &err);
+    }
+    if (st != DC_OK)
+        dc_result_error(r->result, "%s: %s", run->id, err.message);
+    else if (c.n_pairs && !c.coverage.n_outputs && against != run && run->role == DC_AS_WRITTEN)
+        dc_result_error(r->result,
+                        "%s: every output is empty or a lone end token, which proves nothing",
+                        run->id);
+    return dc_comparison_finish(&c, run->entry);
+}

@@ -1,0 +1,60 @@
+/* job.h: all that a target is told for one run, and the JSON in which that travels to a worker. */
+#ifndef DC_JOB_H
+#define DC_JOB_H
+
+#include "harness/scenario/inputs.h"
+
+typedef struct {
+    dc_ints ids;
+    dc_generate generate;
+    dc_ints forced; /* see dc_sequence; in the last pass only, unless they are scored as a prompt */
+    json_t *given;  /* in place of `ids`; see dc_prompt. Borrowed */
+} dc_request;
+
+typedef DC_LIST(dc_request) dc_requests;
+
+/* What to judge against fp64. A replay has the same steps, so the focus goes by its place there. */
+typedef struct {
+    unsigned ops;    /* bit 1 << op for each; with none, and no focus, there is no audit */
+    double coverage; /* the share of each op's work, or 0 to choose by the size of the run */
+    dc_row_id focus; /* its tap is -1 for none */
+} dc_audit_order;
+
+/* Which rows to bring back whole. */
+typedef enum {
+    DC_CAPTURE_NOTHING,
+    DC_CAPTURE_STREAM, /* of one request: each choice of experts, and each layer's result at
+                          `position` and at every `stride`th one */
+    DC_CAPTURE_LOGITS, /* of the first pass */
+    DC_CAPTURE_ALL,    /* every tap of the first pass */
+} dc_capture_scope;
+
+typedef struct {
+    dc_capture_scope scope;
+    int request, position, stride;
+} dc_capture_order;
+
+/* Pass p runs prompt i as request p * requests.n + i. */
+typedef struct {
+    char *model;          /* a folder or a builtin */
+    dc_settings settings; /* what its nodes and paths name has been read into the fields below */
+    dc_requests requests, background, earlier;
+    dc_tuning_source tuning;
+    int n_passes;
+    dc_audit_order audit;
+    dc_capture_order capture;
+
+    /* Only for a server or a command: */
+    bool restarts;        /* in a fresh process, even if one with the same arguments is up */
+    bool scores_prompts;  /* ask for the logprobs of the prompts' own tokens */
+    const json_t *scored; /* the requests whose outputs are to be scored, or NULL; borrowed */
+} dc_job;
+
+dc_job dc_job_new(const dc_inputs *inputs, const dc_settings *settings, int n_passes);
+json_t *dc_job_to_json(const dc_job *job);
+
+/* Release `out` whether or not this succeeds. */
+dc_status dc_job_from_json(dc_job *out, const json_t *json, dc_error *err);
+void dc_job_release(dc_job *job); /* a job owns its requests, model and tuning file */
+
+#endif
