@@ -3,28 +3,28 @@
 
 /* clang-format off */
 static const struct {
-    dc_fault fault;
     const char *model;
     live_setup setup;
     const char *tap;
+    dc_fault fault;
     int request, position, rank;
 } faults[] = {
-    { DC_ARGMAX_TP, "tiny-llama", { { .tp = 4 }, { { 9, { 4 } } } },
-      "token", .position = 8 },
-    { DC_ARGMAX_TAIL, "tiny-qwen", { .requests = { { 9, { 12 } } } },
-      "token", .position = 8 },
-    { DC_IDLE_ROW_TOKEN, "tiny-llama", { { .batch = 2, .prefill_chunk = 8 }, { { 5, { 4 } }, { 20, { 2 } } } },
-      "next_token", .position = 5 },
-    { DC_LOGPROB_OFFSET, "tiny-llama", { { .batch = 2 }, { { 5, { 3 } }, { 7, { 3 } } } },
-      "logprob", .position = 4 },
-    { DC_KNORM_SHARD, "tiny-qwen", { { .tp = 6 }, { { 5, { 2 } } } },
-      "layers.0.k_norm", .rank = 1 },
-    { DC_RING_EVICT, "tiny-qwen", { { .prefill_chunk = 74 }, { { 148, { 1 } } } },
-      "layers.0.attn", .position = 74 },
-    { DC_STALE_INPUT_TOKEN, "tiny-llama", { { .batch = 2, .prefill_chunk = 8 }, { { 20, { 2 } }, { 5, { 4 } } } },
-      "embed", .request = 1, .position = 5 },
-    { DC_NEIGHBOUR_STOP, "tiny-llama", { { .batch = 2 }, { { 5, { 2 } }, { 7, { 6 } } } },
-      "finish", .request = 1, .position = 7 },
+    { "tiny-llama", { { .tp = 4 }, { { 9, { 4 } } } },
+      "token", DC_ARGMAX_TP, .position = 8 },
+    { "tiny-qwen", { .requests = { { 9, { 12 } } } },
+      "token", DC_ARGMAX_TAIL, .position = 8 },
+    { "tiny-llama", { { .batch = 2, .prefill_chunk = 8 }, { { 5, { 4 } }, { 20, { 2 } } } },
+      "next_token", DC_IDLE_ROW_TOKEN, .position = 5 },
+    { "tiny-llama", { { .batch = 2 }, { { 5, { 3 } }, { 7, { 3 } } } },
+      "logprob", DC_LOGPROB_OFFSET, .position = 4 },
+    { "tiny-qwen", { { .tp = 6 }, { { 5, { 2 } } } },
+      "layers.0.k_norm", DC_KNORM_SHARD, .rank = 1 },
+    { "tiny-qwen", { { .prefill_chunk = 74 }, { { 148, { 1 } } } },
+      "layers.0.attn", DC_RING_EVICT, .position = 74 },
+    { "tiny-llama", { { .batch = 2, .prefill_chunk = 8 }, { { 20, { 2 } }, { 5, { 4 } } } },
+      "embed", DC_STALE_INPUT_TOKEN, .request = 1, .position = 5 },
+    { "tiny-llama", { { .batch = 2 }, { { 5, { 2 } }, { 7, { 6 } } } },
+      "finish", DC_NEIGHBOUR_STOP, .request = 1, .position = 7 },
 };
 /* clang-format on */
 

@@ -95,18 +95,18 @@ START_TEST(post_norms_are_computed_sharded_and_audited)
 }
 END_TEST
 
-static const dc_generate samplers[] = {
-    { .max_tokens = 6 },
-    { .max_tokens = 6, .temperature = 2, .top_k = 9, .presence_penalty = 1 },
-    { .max_tokens = 60, .temperature = 2, .stop = "e\0a\0o" },
-    { .max_tokens = 60, .temperature = 2, .stop_ids = { 3, { 'e', 'a', 'o' } } },
+static const live_request requests[] = {
+    { 4, { .max_tokens = 6 } },
+    { 4, { .max_tokens = 6, .temperature = 2, .top_k = 9, .presence_penalty = 1 } },
+    { 4, { .max_tokens = 60, .temperature = 2, .stop = "e\0a\0o" } },
+    { 4, { .max_tokens = 60, .temperature = 2, .stop_ids = { 3, { 'e', 'a', 'o' } } } },
 };
 
 START_TEST(the_last_taps_show_what_a_sequence_got_and_looking_changes_nothing)
 {
     dc_model *model = open_builtin("tiny-llama");
     live_setup setup = { { .dtype = DC_BF16, .batch = 2, .tp = 2 },
-                         { { 4, samplers[_i] }, { 7, samplers[1] } } };
+                         { requests[_i], { 7, requests[1].generate } } };
     live_run *unseen = serve(model, &setup);
     setup.audits = setup.captures = true;
     live_run *run = serve(model, &setup);
@@ -164,7 +164,7 @@ void graph_suite(TCase *tests)
     ADD_TABLE(a_node_reads_earlier_nodes_and_standard_names_sort_as_they_run, builtins);
     ADD(other_names_sort_naturally_but_not_in_stored_digests);
     ADD_LOOP(post_norms_are_computed_sharded_and_audited, 6);
-    ADD_TABLE(the_last_taps_show_what_a_sequence_got_and_looking_changes_nothing, samplers);
+    ADD_TABLE(the_last_taps_show_what_a_sequence_got_and_looking_changes_nothing, requests);
     ADD_LOOP(a_top_k_that_cuts_nothing_changes_nothing, 2);
     ADD_LOOP(a_format_decodes_what_the_kernels_store, DC_N_DTYPES);
 }
