@@ -17,15 +17,62 @@ static const struct {
     { LONE_END LONE_END, LONE_END ANSWER, 1 },
 };
 
+static command run_on_answers(const char *first, const char *second, const char *arguments)
+{
+    write_file("first", first);
+    write_file("second", second);
+    write_file("engine.sh", "yes \"$(cat $1)\" | head -n $(wc -l <$2) >$3\n");
+    return run_scenario("command: [sh, engine.sh, '${answers}', '${in}', '${out}']\n"
+                        "prompts: [a, b]\nvary: {vars.answers: [first, second]}\n",
+                        arguments);
+}
+
 START_TEST(a_lone_end_token_is_no_evidence)
 {
-    write_file("first", endings[_i].first);
-    write_file("second", endings[_i].second);
-    write_file("engine.sh", "yes \"$(cat $1)\" | head -n $(wc -l <$2) >$3\n");
-    EXITS(run_scenario("command: [sh, engine.sh, '${answers}', '${in}', '${out}']\n"
-                       "prompts: [a, b]\nvary: {vars.answers: [first, second]}\n",
-                       ""),
-          endings[_i].status);
+    EXITS(run_on_answers(endings[_i].first, endings[_i].second, ""), endings[_i].status);
+}
+END_TEST
+
+/* One field of two answers whose tokens are equal. */
+static const struct {
+    const char *first, *second, *shown;
+} fields[] = {
+    { "\"finish\": \"stop\"", "\"finish\": \"length\"", "'stop' becomes 'length'" },
+    { "\"finish\": \"stop\"", "\"finish\": null", "'stop' becomes ''" },
+    { "\"text\": \"ab\"", "\"text\": \"aB\"", "part at byte 1" },
+    { "\"margins\": [1, 2]", "\"margins\": [1, 2.5]", "leads by 2 against 2.5" },
+};
+
+START_TEST(all_that_a_caller_sees_is_compared_unless_the_scenario_narrows_it)
+{
+    static const char answer[] = "{\"output_ids\": [7, 8], \"logprobs\": [-1, -2], %s}\n";
+    const char *first = FORMAT(answer, fields[_i].first),
+               *second = FORMAT(answer, fields[_i].second);
+    EXITS(run_on_answers(first, first, ""), 0);
+    command c = run_on_answers(first, second, "");
+    EXITS(c, 1);
+    CONTAINS(c.out, fields[_i].shown);
+    EXITS(run_on_answers(first, second, "--set compare=logprobs"), 0);
+}
+END_TEST
+
+START_TEST(a_logprob_that_only_one_side_has_is_a_difference)
+{
+    static const char answer[] = "{\"output_ids\": [7, 8], \"logprobs\": [-1, %s]}\n";
+    EXITS(run_on_answers(FORMAT(answer, "null"), FORMAT(answer, "-9999"), ""), 0);
+    EXITS(run_on_answers(FORMAT(answer, "-2"), FORMAT(answer, _i ? "null" : "-9999"), ""), 1);
+}
+END_TEST
+
+START_TEST(a_pass_says_which_prompts_met_the_variation)
+{
+    command c =
+        run_scenario(TINY "prompts: [{random: {length: 40}, copies: 2}, Hi]\n"
+                          "generate: {max_tokens: 2}\nvary: {prefix_cache: [false, true]}\n",
+                     "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "only 1 of the 3 prompts took tokens from the cache");
+    ck_assert_int_eq(int_at(item(item(c.result, "runs", 1), "requests", 1), "cached_tokens"), 32);
 }
 END_TEST
 
@@ -276,6 +323,9 @@ END_TEST
 void evidence_suite(TCase *tests)
 {
     ADD_TABLE(a_lone_end_token_is_no_evidence, endings);
+    ADD_TABLE(all_that_a_caller_sees_is_compared_unless_the_scenario_narrows_it, fields);
+    ADD_LOOP(a_logprob_that_only_one_side_has_is_a_difference, 2);
+    ADD(a_pass_says_which_prompts_met_the_variation);
     ADD(a_model_that_only_ever_ends_is_no_pass);
     ADD(a_pass_says_how_much_it_covered);
     ADD(a_pass_says_that_it_saw_no_tensor_and_bypassed_the_cache);

@@ -1,5 +1,6 @@
 /* A divergence gets one place and one class, whether it is seen in a run or in traces. */
 #include "engine/debug/faults/names.h"
+#include "harness/recording/trace.h"
 #include "tests/verdicts.h"
 
 #define BLOCKS(mark)                                                                        \
@@ -93,6 +94,32 @@ START_TEST(without_a_model_a_difference_is_not_called_rounding)
     CONTAINS(string_at(f, "missing"), "--model");
     const char *said = FORMAT("%s\n%s", headline(c), string_at(f, "missing"));
     ck_assert_msg(!strstr(said, "by rounding") && !strstr(said, "like rounding"), "%s", said);
+}
+END_TEST
+
+static void remove_tensor(const char *path, const char *name)
+{
+    dc_safetensors file;
+    OK(dc_safetensors_open(&file, path, &err));
+    DC_LIST(dc_stored_tensor) others = { 0 };
+    for (int i = 0; i < file.tensors.n; i++)
+        if (!dc_streq(file.tensors.at[i].name, name)) DC_PUSH(others, file.tensors.at[i]);
+    dc_text bytes = { 0 };
+    dc_safetensors_encode(&bytes, others.at, others.n, file.metadata);
+    OK(dc_file_write(path, kept(bytes.bytes), bytes.size, &err));
+    free(others.at);
+    dc_safetensors_close(&file);
+}
+
+/* The first difference, in layer 0, can be judged all the same. */
+START_TEST(a_tensor_that_differs_and_cannot_be_judged_is_not_rounding)
+{
+    trace("a", "--set generate.max_tokens=2");
+    trace("b", "--set generate.max_tokens=2 --set engine.numerics=tuned");
+    remove_tensor("b/0000.safetensors", "layers.2.act");
+    command c = diff("a b --model builtin:tiny-llama");
+    ck_assert_str_eq(string_at(first_finding(c), "class"), "unknown");
+    CONTAINS(string_at(first_finding(c), "missing"), "layers.2.mlp_out");
 }
 END_TEST
 
@@ -268,6 +295,7 @@ void trace_verdicts_suite(TCase *tests)
     ADD_TABLE(a_post_norm_comes_before_its_residual_add, post_norms);
     ADD_TABLE(without_a_model_a_difference_is_not_called_rounding, noises);
     ADD_TABLE(a_command_that_writes_traces_is_audited_against_its_model, traced_engines);
+    ADD(a_tensor_that_differs_and_cannot_be_judged_is_not_rounding);
     ADD(every_planted_fault_has_a_row);
     for (int i = 0; i < DC_COUNT(faults); i++) {
         if (faults[i].why_untraceable) continue;

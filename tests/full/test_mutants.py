@@ -7,7 +7,7 @@ import sys
 import pytest
 from conftest import ROOT
 
-pytest.importorskip("tomllib")
+tomllib = pytest.importorskip("tomllib")
 
 MAKEFILE = """
 .PHONY: build/run-tests
@@ -61,3 +61,9 @@ def run_mutant(project, broken, seconds):
 def test_only_a_failed_test_finds_a_mutant(broken, status, said, tmp_path):
     seconds = 2 if "sleep" in broken else 600
     assert run_mutant(tmp_path / "project", broken, seconds) == (status, f"m: {said}\n")
+
+
+def test_every_mutant_still_fits_its_source():
+    table = tomllib.loads((ROOT / "tools/mutants/mutants.toml").read_text())
+    counts = {name: (ROOT / m["file"]).read_text().count(m["sound"]) for name, m in table.items()}
+    assert counts == dict.fromkeys(table, 1)
