@@ -14,7 +14,8 @@ static const char usage[] =
     "\n"
     "Plants each known fault in the engine, or those named, and checks that it is found at the\n"
     "right tensor and with the right class: under invariant numerics, and behind the harmless\n"
-    "noise of tuned ones. Without its fault, each scenario must show no bug.\n"
+    "noise of tuned ones, each with and without 'audit'. Without its fault, each scenario must\n"
+    "show no bug.\n"
     "\n"
     "Exit status: 0 all were found; 1 some were not; 2 a check could not be made.\n";
 
@@ -25,15 +26,28 @@ static const char *fault_of(const json_t *test)
                                  : json_string_value(fault);
 }
 
+typedef struct {
+    const char *name;
+    bool is_tuned, audits;
+} run_mode;
+
+static const run_mode modes[] = {
+    { "invariant" },
+    { "invariant, audit", .audits = true },
+    { "tuned", .is_tuned = true },
+    { "tuned, audit", .is_tuned = true, .audits = true },
+};
+
 /* NULL, with a message, if the check could not be made. */
-static json_t *check(const json_t *test, const char *numerics, bool plants, const char *folder)
+static json_t *check(const json_t *test, run_mode mode, bool plants, const char *folder)
 {
     json_t *json = json_deep_copy(dc_json_at(test, "scenario")), *result = NULL;
-    json_t *engine = json_pack("{ss ss sO*}", "numerics", numerics, "matmul", "own", "faults",
-                               plants ? dc_json_at(test, "fault") : NULL);
+    json_t *engine =
+        json_pack("{ss ss sO*}", "numerics", mode.is_tuned ? "tuned" : "invariant", "matmul", "own",
+                  "faults", plants ? dc_json_at(test, "fault") : NULL);
     json_object_update(engine, dc_json_at(json, "engine"));
-    dc_json_extend(json, json_pack("{so s{sb sb sb}}", "engine", engine, "diagnose", "fix", false,
-                                   "threshold", false, "shrink", false));
+    dc_json_extend(json, json_pack("{so sb s{sb sb sb}}", "engine", engine, "audit", mode.audits,
+                                   "diagnose", "fix", false, "threshold", false, "shrink", false));
     dc_text text = { 0 };
     dc_yaml_emit(&text, json);
     dc_scenario *scenario;
@@ -71,14 +85,14 @@ static char *objection(const json_t *test, const json_t *planted, const json_t *
     return dc_expect_objection(first_finding(planted), dc_json_at(test, "found"));
 }
 
-static int try_fault(const json_t *test, const char *numerics, const char *folder)
+static int try_fault(const json_t *test, run_mode mode, const char *folder)
 {
-    json_t *planted = check(test, numerics, true, folder),
-           *sound = planted ? check(test, numerics, false, folder) : NULL;
-    char *why = sound ? objection(test, planted, sound, dc_streq(numerics, "tuned"))
-                      : dc_strdup("could not be checked");
+    json_t *planted = check(test, mode, true, folder),
+           *sound = planted ? check(test, mode, false, folder) : NULL;
+    char *why =
+        sound ? objection(test, planted, sound, mode.is_tuned) : dc_strdup("could not be checked");
     const json_t *f = first_finding(planted), *noise = first_finding(sound);
-    printf("%-18s %-10s %-7s ", fault_of(test), numerics, why ? "MISSED" : "found");
+    printf("%-18s %-16s %-7s ", fault_of(test), mode.name, why ? "MISSED" : "found");
     if (why)
         printf("%s\n", why);
     else
@@ -101,9 +115,12 @@ static int try_all(const json_t *tests, char **names, const char *folder)
     json_array_foreach (tests, i, test) {
         if (*names && dc_name_index((const char *const *)names, fault_of(test)) < 0) continue;
         if (dc_is_interrupted()) return DC_EXIT_ERROR;
-        int plain = dc_json_bool(test, "tuned_only") ? DC_EXIT_PASSED
-                                                     : try_fault(test, "invariant", folder);
-        int noisy = try_fault(test, "tuned", folder), status = DC_MAX(plain, noisy);
+        int status = DC_EXIT_PASSED;
+        for (const run_mode *mode = modes; mode < modes + DC_COUNT(modes); mode++) {
+            if (!mode->is_tuned && dc_json_bool(test, "tuned_only")) continue;
+            int own = try_fault(test, *mode, folder);
+            status = DC_MAX(status, own);
+        }
         n_tried++;
         n_found += status == DC_EXIT_PASSED;
         worst = DC_MAX(worst, status);

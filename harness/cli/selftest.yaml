@@ -1,5 +1,6 @@
 # What `detcheck selftest` plants, and where each fault must be found. Each scenario runs with and
-# without its fault, under both numerics. Under `tuned` it also has harmless noise to hide behind.
+# without its fault, under both numerics, and with and without `audit`. Under `tuned` it also has
+# harmless noise to hide behind.
 - fault: gate-overread
   found: {tensor: router_weights, class: bug}
   scenario:
@@ -151,7 +152,6 @@
     prompts: [What is deep learning?, {random: {length: 100}}]
     generate: {max_tokens: 8}
     vary: {batch: [1, 2]}
-    audit: true
 
 - fault: logprob-offset
   found: {tensor: logprob, class: bug}
@@ -160,7 +160,6 @@
     prompts: [What is deep learning?, Hello there]
     generate: {max_tokens: 8}
     vary: {batch: [1, 4]}
-    audit: true
 
 - fault: knorm-shard
   found: {tensor: k_norm, rank: 1, class: bug}
@@ -177,7 +176,6 @@
     prompts: [{random: {length: 148}}]
     generate: {max_tokens: 2}
     vary: {prefill_chunk: [16, 74]}
-    audit: true
 
 - fault: stale-input-token
   found: {tensor: embed, class: bug}
@@ -187,7 +185,6 @@
     prompts: [{random: {length: 100}}, What is deep learning?]
     generate: {max_tokens: 8}
     vary: {batch: [1, 2]}
-    audit: true
 
 - fault: neighbour-stop
   found: {tensor: finish, class: bug}
