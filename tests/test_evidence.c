@@ -218,6 +218,38 @@ START_TEST(a_bug_in_a_tensor_is_a_finding_though_the_outputs_agree)
 }
 END_TEST
 
+START_TEST(the_repro_of_a_bug_passes_without_it_though_rounding_is_left)
+{
+    EXITS(
+        diagnose_scenario(
+            TINY
+            "engine: {numerics: tuned, matmul: own, faults: lse-layout}\n"
+            "prompts: [{random: {length: 50}}]\ngenerate: {max_tokens: 8}\nvary: {batch: [1, 4]}\n",
+            "--set diagnose.threshold=false"),
+        1);
+    write_file("r.yaml", read_file("out/repro.yaml"));
+    EXITS(detcheck("run r.yaml --out out --set 'diagnose={shrink: false, fix: false}'"), 1);
+    command c = detcheck("run r.yaml --out out --set 'diagnose={shrink: false, fix: false}' --set "
+                         "engine.faults=null");
+    EXITS(c, 0);
+    ck_assert_str_eq(string_at(first_finding(c), "class"), "reordering");
+}
+END_TEST
+
+/* Only a tuned kernel has this bug, so pins take it away, and it strikes one row. */
+START_TEST(a_bug_that_a_sampled_audit_passes_over_is_not_rounding)
+{
+    command c = run_scenario(
+        TINY
+        "engine: {numerics: tuned, matmul: own, faults: lse-layout}\n"
+        "prompts: [{random: {length: 50}}]\ngenerate: {max_tokens: 2}\nvary: {batch: [1, 4]}\n",
+        "--set diagnose.coverage=0.001");
+    ck_assert_str_eq(string_at(first_finding(c), "class"), "bug");
+    ck_assert_str_eq(string_at(first_finding(c), "uncovered_by"), "widening");
+    ck_assert_str_eq(string_at(first_finding(c), "tensor"), "layers.0.attn");
+}
+END_TEST
+
 START_TEST(a_fix_is_confirmed_on_prompts_that_the_search_did_not_use)
 {
     command c = run_scenario(
@@ -332,6 +364,8 @@ void evidence_suite(TCase *tests)
     ADD_TABLE(rounding_accounts_for_the_whole_difference, roundings);
     ADD_TABLE(a_bug_behind_rounding_is_a_finding_of_its_own, hidden_bugs);
     ADD(a_bug_in_a_tensor_is_a_finding_though_the_outputs_agree);
+    ADD(the_repro_of_a_bug_passes_without_it_though_rounding_is_left);
+    ADD(a_bug_that_a_sampled_audit_passes_over_is_not_rounding);
     ADD(a_fix_is_confirmed_on_prompts_that_the_search_did_not_use);
     ADD_TABLE(a_fix_that_works_for_one_prompt_is_not_confirmed, remedies);
     ADD_TABLE(the_largest_gap_is_that_of_all_outputs, gaps);

@@ -267,6 +267,7 @@ dc_finding *dc_comparison_finish(dc_comparison *c, json_t *run)
         dc_finding_add(f, "prompts", dc_json_from_ints(c->prompts.at, c->prompts.n));
         f->is_hidden = !c->n_differing;
         f->n_prompts = c->prompts.n;
+        f->max_gap = c->max_gap;
     }
     free(c->prompts.at);
     return f;

@@ -141,6 +141,8 @@ void dc_diagnose_finish(dc_diagnoser *d)
         int index = (int)json_array_size(reported);
         if (index < MAX_FOLLOWED && (f->place.tensor || !r->target->can.record))
             follow_up(d, f, index);
+        if (r->scenario->compare.allows_rounding)
+            dc_finding_excuse(f, dc_finding_class(f) == DC_REORDERING);
         json_array_append_new(reported, dc_finding_to_json(f));
     }
     bool is_late = d->findings.n && dc_seconds() > r->deadline;

@@ -109,16 +109,43 @@ static void leave_place(dc_finding *f)
     dc_json_extend(f->details, json_pack("{sn sn}", "elements", "plans_differ"));
 }
 
+/* A sample may have passed over an earlier layer, so a larger one is taken. It cannot have where
+ * the runs first differ at that very tap. Returns the share that was judged, if it still may have.
+ */
+static double look_earlier(const inquiry *q, conviction *c)
+{
+    enum { LARGER = 8 };
+    const dc_run *run = q->runs[c->side];
+    int tap = violation_in(c->source, c->op)->at.tap;
+    double share = dc_share_judged(run->audited->outcome.audit, 1U << c->op);
+    if (share == 1 || tap == q->f->place.tap || q->r->inputs->model->graph.taps.at[tap].layer < 1)
+        return 1;
+    const dc_run *closer = dc_replay_closer(q->r, run, 1U << c->op, LARGER * share);
+    if (violation_in(closer, c->op) && violation_in(closer, c->op)->at.tap < tap)
+        c->source = closer;
+    bool is_first =
+        q->r->inputs->model->graph.taps.at[violation_in(c->source, c->op)->at.tap].layer < 1;
+    return is_first ? 1 : closer ? fmin(LARGER * share, 1) : share;
+}
+
 static void convict(const inquiry *q, conviction c)
 {
     dc_finding *f = q->f;
-    const dc_violation *v = violation_in(c.source, c.op);
+    double share = look_earlier(q, &c);
+    dc_violation first = *violation_in(c.source, c.op), *v = &first;
+    const dc_violation *whole = violation_in(q->runs[c.side]->audited, c.op);
+    if (whole) first.n_elements = DC_MAX(first.n_elements, whole->n_elements);
     int prompt = dc_runner_id(q->r, c.source, v->at.request).prompt;
     bool is_here = v->at.tap == f->place.tap && v->at.position == f->place.position &&
                    prompt == f->ids[c.side].prompt;
     if (!is_here) leave_place(f);
     move_to(f, q->r, q->runs[c.side], v, c.op);
     if (!is_here) show_plan_alone(f);
+    if (share < 1)
+        dc_finding_lacks(f,
+                         "%.2g%% of this op's work was judged, so an earlier layer may have the "
+                         "bug too; see diagnose.coverage",
+                         100 * share);
     turn_to(q, prompt);
     f->guilty = (unsigned)convicts(q, DC_AGAINST, c.op) << DC_AGAINST |
                 (unsigned)convicts(q, DC_RUN, c.op) << DC_RUN;

@@ -50,6 +50,28 @@ dc_status dc_replay_side(dc_run **out, dc_runner *r, const dc_finding *f, int si
     return DC_OK;
 }
 
+dc_run *dc_replay_closer(dc_runner *r, const dc_run *run, unsigned ops, double share)
+{
+    dc_run *replay = dc_runner_add_like(r, run, DC_REPLAY);
+    dc_job job = dc_runner_job(r, run, dc_runner_n_passes(r, run->audited));
+    job.audit.ops = ops;
+    job.audit.coverage = fmin(share, 1);
+    return dc_runner_launch(r, replay, &job, "auditing more of", &(dc_error){ "" }) == DC_OK
+               ? replay
+               : NULL;
+}
+
+double dc_share_judged(const dc_audit_stats *stats, unsigned ops)
+{
+    double least = 1;
+    for (int op = 0; op < DC_N_OPS; op++) {
+        dc_work work = dc_work_of(op);
+        if (ops >> op & 1 && stats->n_computed[work])
+            least = fmin(least, (double)stats->n_judged[work] / (double)stats->n_computed[work]);
+    }
+    return least;
+}
+
 dc_finding *dc_replay_departure(const dc_runner *r, const dc_run *run, const dc_run *replay)
 {
     dc_comparison c = { dc_runner_terms(r, run, replay, NULL) };

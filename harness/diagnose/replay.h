@@ -9,6 +9,12 @@
 dc_status dc_replay_side(dc_run **out, dc_runner *runner, const dc_finding *finding, int side,
                          dc_error *err);
 
+/* Audits those ops of a run again, with that share of their work. NULL if that cannot be done. */
+dc_run *dc_replay_closer(dc_runner *runner, const dc_run *run, unsigned ops, double share);
+
+/* The least share of some kind of work that an audit judged, among the kinds of those ops. */
+double dc_share_judged(const dc_audit_stats *stats, unsigned ops);
+
 /* Where a replay first left the recording of its run; or NULL. The caller owns it. */
 dc_finding *dc_replay_departure(const dc_runner *runner, const dc_run *run, const dc_run *replay);
 

@@ -1,6 +1,10 @@
 #include "harness/diagnose/rerun.h"
 
 #include "harness/diagnose/judge.h"
+#include "harness/diagnose/replay.h"
+
+/* Between logprobs in fp32. Rounding leaves about a thousandth of it. */
+static const double LARGE_GAP = 0.01;
 
 /* Pinned runs all round as their baseline does, so nothing that rounding decides is left to differ.
  * A tuning file holds tactics for one dtype, and means nothing without tuned matmuls. */
@@ -51,7 +55,23 @@ void dc_rerun_mark(dc_finding *f, const dc_run *run)
 
 static bool has_violation(const dc_run *run)
 {
-    return dc_first_violation(run->outcome.audit, ~0U) >= 0;
+    return run->audited && dc_first_violation(run->audited->outcome.audit, ~0U) >= 0;
+}
+
+static bool is_large(const dc_finding *in_fp32)
+{
+    return in_fp32->max_gap > LARGE_GAP || in_fp32->tokens_part;
+}
+
+/* A difference that fp32 does not make small may be from a row that a sampled audit passed over. */
+static dc_status audit_in_full(dc_runner *r, dc_run *run, dc_error *err)
+{
+    if (has_violation(run) || dc_share_judged(run->audited->outcome.audit, ~0U) == 1) return DC_OK;
+    dc_run *closer = dc_replay_closer(r, run, ~0U, 1);
+    if (closer) run->audited = closer;
+    return closer ? DC_OK
+                  : dc_fail(err,
+                            "the difference stays large, and there was no time to judge every row");
 }
 
 /* *left is what rounding cannot explain in that variant of the finding's runs, judged; or NULL. */
@@ -66,6 +86,13 @@ static dc_status rerun(dc_finding **left, dc_runner *r, const dc_finding *f, dc_
     DC_TRY(make(r, against, 1, err));
     dc_finding *found = dc_runner_compare(r, against, run, f->axis);
     if (!found) return DC_OK;
+    if (role == DC_WIDENED && is_large(found) &&
+        (audit_in_full(r, run, err) != DC_OK ||
+         (!has_violation(run) && audit_in_full(r, against, err) != DC_OK))) {
+        dc_finding_lacks(found, "even in fp32 %s", err->message);
+        *left = found;
+        return DC_OK;
+    }
     bool is_suspect =
         role == DC_PINNED
             ? !found->is_hidden || dc_finding_class(found) != DC_SAMPLING
@@ -108,8 +135,9 @@ dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
     }
     if (left) return replace(r, f, left);
 
-    bool widens = r->target->can.widen && (against->settings.engine.dtype != DC_FP32 ||
-                                           run->settings.engine.dtype != DC_FP32);
+    bool is_narrow =
+             against->settings.engine.dtype != DC_FP32 || run->settings.engine.dtype != DC_FP32,
+         widens = r->target->can.widen && (is_narrow || is_large(f));
     bool fails = widens && rerun(&left, r, f, DC_WIDENED, &err) != DC_OK;
     if (left) return replace(r, f, left);
     dc_settings pinned = { .engine.pin = dc_engine_numerics(&against->settings.engine).tuned_ops |

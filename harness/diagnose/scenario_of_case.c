@@ -223,6 +223,19 @@ static json_t *target_json(const dc_case *c)
                      "vars", unless_empty(dc_vars_to_json(&c->runs[0].vars)));
 }
 
+/* The repro of a bug passes once that is gone, though its runs may still round differently. */
+static json_t *compare_json(const dc_case *c)
+{
+    dc_compare compare = c->runner->scenario->compare;
+    json_t *json = compare.is_given && compare.on
+                       ? json_pack("{ss sf}", "on", dc_compare_names[compare.on], "tolerance",
+                                   compare.tolerance)
+                       : json_object();
+    if (dc_finding_class(c->finding) == DC_BUG)
+        json_object_set_new(json, "allow_rounding", json_true());
+    return json;
+}
+
 json_t *dc_scenario_of_case(const dc_case *c)
 {
     json_t *vary = section_json(c, "workload"),
@@ -232,18 +245,13 @@ json_t *dc_scenario_of_case(const dc_case *c)
     if (c->axis) add_axis(vary, c);
     if (c->restarts > 1) json_object_set_new(vary, "restarts", json_integer(c->restarts));
     if (c->repeats > 1) json_object_set_new(vary, "repeats", json_integer(c->repeats));
-    dc_compare compare = c->runner->scenario->compare;
     double coverage = c->runner->scenario->diagnose.coverage;
     bool audits = c->finding->facts.is_violation && c->runner->inputs->model;
     dc_json_extend(json, target_json(c));
-    dc_json_extend(json,
-                   json_pack("{so so* so* so* so* so*}", "prompts", own_prompts_json(c), "generate",
-                             unless_empty(section_json(c, "generate")), "vary", unless_empty(vary),
-                             "compare",
-                             compare.on ? json_pack("{ss sf}", "on", dc_compare_names[compare.on],
-                                                    "tolerance", compare.tolerance)
-                                        : NULL,
-                             "audit", audits ? json_true() : NULL, "diagnose",
-                             coverage > 0 ? json_pack("{sf}", "coverage", coverage) : NULL));
+    dc_json_extend(json, json_pack("{so so* so* so* so* so*}", "prompts", own_prompts_json(c),
+                                   "generate", unless_empty(section_json(c, "generate")), "vary",
+                                   unless_empty(vary), "compare", unless_empty(compare_json(c)),
+                                   "audit", audits ? json_true() : NULL, "diagnose",
+                                   coverage > 0 ? json_pack("{sf}", "coverage", coverage) : NULL));
     return json;
 }

@@ -23,8 +23,20 @@ static const char *anomaly_of(const json_t *finding)
                                                    : NULL;
 }
 
+/* Its tensor is one number that stands for a token, or for an ending. */
+static bool is_choice(const json_t *f)
+{
+    return is(f, "op", "sample") || is(f, "op", "append") || is(f, "op", "stop");
+}
+
+static bool is_after_logits(const json_t *f)
+{
+    return is_choice(f) || is(f, "op", "scores") || is(f, "op", "logprob");
+}
+
 char *dc_words_finding_headline(const json_t *f, const char *compared)
 {
+    if (is(f, "class", "bug") && is_after_logits(f)) compared = "output";
     const char *run = dc_json_string(f, "run"), *tensor = dc_json_string(f, "tensor");
     dc_text text = { 0 };
     if (anomaly_of(f))
@@ -43,7 +55,8 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
     else
         dc_text_printf(&text, "%s changes the %s", run, compared);
     if (*tensor && !anomaly_of(f) && is(f, "class", "bug"))
-        dc_text_printf(&text, ", by a bug at %s", tensor);
+        dc_text_printf(&text, ", by a bug%s%s at %s", is(f, "side", "against") ? " of " : "",
+                       is(f, "side", "against") ? dc_json_string(f, "against") : "", tensor);
     else if (dc_json_at(f, "beyond_rounding"))
         dc_text_printf(&text, ", with a jump in error at %s", tensor);
     else if (*tensor && !is(f, "class", "sampling"))
@@ -89,6 +102,14 @@ char *dc_words_finding_title(const json_t *f)
     return dc_words_visible(dc_text_take(&text));
 }
 
+static const char *ending_of(double finish)
+{
+    static const char *const endings[] = { "gone on", "ended at max_tokens",
+                                           "ended at an end token", "ended at a stop string or id",
+                                           "been cancelled" };
+    return finish >= 0 && finish < DC_COUNT(endings) ? endings[(int)finish] : "ended somehow";
+}
+
 static void say_violation(dc_lines *lines, const json_t *f)
 {
     const json_t *v = dc_json_at(f, "violation");
@@ -104,6 +125,12 @@ static void say_violation(dc_lines *lines, const json_t *f)
             DC_SAY(lines, "cause", "its row was written after other tokens");
         else
             DC_SAY(lines, "cause", "[%d] reads %.9g, and %.9g was written", column, value, exact);
+        return;
+    }
+    if (is(f, "op", "stop")) {
+        DC_SAY(lines, "class", "bug in %s: a request did not end as its settings say", run);
+        DC_SAY(lines, "cause", "after this token it has %s, where it should have %s",
+               ending_of(value), ending_of(exact));
         return;
     }
     DC_SAY(lines, "class", "bug in %s: %lld element%s that no rounding explains", run, n,
@@ -238,10 +265,11 @@ static void say_place(dc_lines *lines, const json_t *f)
     dc_text text = { 0 };
     dc_text_printf(&text, "%s, position %d", dc_json_string(f, "tensor"),
                    dc_json_int(f, "position"));
-    if (dc_json_at(f, "in_prompt"))
+    if (dc_json_at(f, "in_prompt") && !is_after_logits(f))
         dc_text_puts(&text, dc_json_bool(f, "in_prompt") ? " (in the prompt)" : " (generated)");
     if (dc_json_at(f, "op")) dc_text_printf(&text, ": %s", dc_json_string(f, "op"));
-    if (dc_json_at(f, "rank")) dc_text_printf(&text, " on rank %d", dc_json_int(f, "rank"));
+    if (dc_json_at(f, "rank") && !is_after_logits(f))
+        dc_text_printf(&text, " on rank %d", dc_json_int(f, "rank"));
     DC_SAY(lines, "first at", "%s%s", text.bytes,
            dc_json_at(f, "first_difference") || anomaly_of(f) ? "" : ", from equal inputs");
     free(text.bytes);
@@ -258,8 +286,7 @@ static void say_place(dc_lines *lines, const json_t *f)
 
 static void say_details(dc_lines *lines, const json_t *f)
 {
-    if (dc_json_at(f, "elements") && !is(f, "op", "sample"))
-        say_elements(lines, dc_json_at(f, "elements"));
+    if (dc_json_at(f, "elements") && !is_choice(f)) say_elements(lines, dc_json_at(f, "elements"));
     size_t i;
     const json_t *hint;
     json_array_foreach (dc_json_at(f, "hints"), i, hint)

@@ -44,6 +44,7 @@ typedef struct {
     bool is_hidden;     /* tensors differ, but what is compared of the outputs agrees */
     bool tokens_part;
     bool is_tied;       /* several tokens share the top score at that place */
+    double max_gap;     /* between logprobs, in any of the outputs that differ */
     int n_prompts;      /* that differ */
     int n_odd, n_alike; /* so many outputs stand out, of so many that had the same settings */
     int n_restarts;     /* the runs that gave those */

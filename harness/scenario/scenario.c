@@ -40,11 +40,13 @@ static dc_status read_name(dc_scenario *s, const dc_node *node, dc_error *err)
 
 static dc_status read_compare(dc_compare *out, const dc_node *node, dc_error *err)
 {
-    static const char *const keys[] = { "on", "tolerance", NULL };
+    static const char *const keys[] = { "on", "tolerance", "allow_rounding", NULL };
     out->is_given = node && (node->kind == DC_NODE_SCALAR || dc_node_get(node, "on"));
     if (node && node->kind == DC_NODE_SCALAR)
         return dc_node_choice(&out->on, node, "compare", dc_compare_names, err);
     DC_TRY(dc_node_check_keys(node, "compare", keys, err));
+    DC_TRY(dc_node_bool(&out->allows_rounding, dc_node_get(node, "allow_rounding"),
+                        "compare.allow_rounding", err));
     const dc_node *tolerance = dc_node_get(node, "tolerance");
     DC_TRY(dc_node_number(&out->tolerance, tolerance, "compare.tolerance", 0, 1000, err));
     out->is_given |= out->tolerance > 0;

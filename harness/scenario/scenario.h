@@ -12,7 +12,8 @@ extern const char *const dc_compare_names[];
 typedef struct {
     int on;           /* a dc_compare_on */
     double tolerance; /* between logprobs */
-    bool is_given;    /* or else it is the strongest that the target offers */
+    bool allows_rounding;
+    bool is_given; /* or else it is the strongest that the target offers */
 } dc_compare;
 
 /* How far a divergence is followed up. */
