@@ -7,6 +7,7 @@ directions, and one side's sketches are looked up among the other's, sorted.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import torch
@@ -34,6 +35,12 @@ class Vectors:
     hashes: Tensor  # [n], of the real values
     exact: Callable[[int], Tensor]  # one vector, in fp64
     start: Callable[[int], int]  # where a vector starts in the output
+
+    @cached_property
+    def index(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The first projections in ascending order, their vectors, and their runs of one hash."""
+        keys, by_key = self.sketches[:, 0].nan_to_num().sort(stable=True)
+        return keys, by_key, self.hashes[by_key].unique_consecutive(return_inverse=True)[1]
 
 
 def find_blame(sides: tuple[list[OpCall], list[OpCall]]) -> tuple[Element, Element] | None:
@@ -123,11 +130,10 @@ def _hash(vectors: Tensor) -> Tensor:
 
 def _candidates(a: Vectors, b: Vectors) -> Iterator[tuple[int, int]]:
     """Pairs of vectors that have equal sketches and different values."""
-    keys, by_key = b.sketches[:, 0].nan_to_num().sort(stable=True)
+    keys, by_key, runs = b.index
     slack = TOLERANCE * a.sketches.norm(dim=1)
     nearest = torch.searchsorted(keys, a.sketches[:, 0] - slack).clamp(max=len(keys) - 1)
     # A vector may have many twins, such as rows of padding. Step over those of its own value.
-    _, runs = b.hashes[by_key].unique_consecutive(return_inverse=True)
     next_run = torch.searchsorted(runs, runs[nearest] + 1).clamp(max=len(keys) - 1)
     twins = by_key[torch.where(b.hashes[by_key[nearest]] == a.hashes, next_run, nearest)]
     close = (a.sketches - b.sketches[twins]).norm(dim=1) <= slack
