@@ -6,7 +6,7 @@
 #                 QUICK=1 leaves out the slow ones
 # make test-aarch64  cross-build, and hold the NEON kernels to the goldens under qemu-user
 # make nightly    run every shipped scenario against its golden, into reports/nightly
-# make install    under PREFIX (/usr/local) and DESTDIR; also uninstall, dist and deb
+# make install    under PREFIX (/usr/local) and DESTDIR; also uninstall, dist, deb and wheel
 # make bench      measure speed beside transformers
 # make fuzz       fuzz every parser for FUZZ_SECONDS (300); make fuzz-golden takes one
 # make test-threads  run the threaded kernels and the engine under ThreadSanitizer

@@ -1,6 +1,7 @@
 #!/bin/sh
-# Usage: packages.sh check|install GROUP...
+# Usage: packages.sh check|install|missing GROUP...
 # `check` names the Debian packages that the groups lack; `install` says so and installs them.
+# `missing` prints only their names, and succeeds.
 #
 # Usage: packages.sh unpack ARCHITECTURE FOLDER
 # Unpacks another architecture's libraries into FOLDER, for a cross-build. It installs nothing.
@@ -92,6 +93,10 @@ if [ "$mode" = unpack ]; then
 fi
 find_missing "$@"
 [ -n "$missing" ] || exit 0
+if [ "$mode" = missing ]; then
+    echo "${missing# }"
+    exit
+fi
 
 if [ "$mode" = check ] || ! command -v apt-get >/dev/null; then
     echo "These packages are missing (by their Debian and Ubuntu names):$missing" >&2

@@ -1,10 +1,10 @@
-# Installing, and the two kinds of package.
+# Installing, and the packages.
 
 PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/.*DC_VERSION "\(.*\)"/\1/p' base/version.h)
 SHARE = $(DESTDIR)$(PREFIX)/share
 
-.PHONY: install uninstall dist deb
+.PHONY: install uninstall dist deb wheel
 install:
 	+@$(SUBMAKE) all
 	install -Dm755 $(BUILD)/detcheck "$(DESTDIR)$(PREFIX)/bin/detcheck"
@@ -34,3 +34,13 @@ deb:
 	rm -rf $(BUILD)/deb
 	+@$(SUBMAKE) install PREFIX=/usr DESTDIR=$(BUILD)/deb/debian/detcheck
 	packaging/deb.sh $(BUILD) $(VERSION)
+
+# pip calls packaging/hatch_build.py, which asks for the stripped program.
+wheel:
+	@tools/packages.sh install build python
+	@tools/venv.sh $(VENV)
+	+@$(SUBMAKE) all
+	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pip wheel --no-deps --wheel-dir $(BUILD) .
+
+$(BUILD)/stripped/detcheck: $(BUILD)/detcheck
+	install -D --strip $< $@
