@@ -6,15 +6,29 @@ double dc_rounding_unit(dc_dtype dtype)
     return dc_formats[dtype].unit * (dtype == DC_FP32 ? 4 : 1);
 }
 
-/* fp32 and bf16 may flush subnormals to zero. */
-dc_envelope dc_envelope_of(dc_dtype dtype, int kv_dtype)
+dc_quantiser dc_quantiser_of(int format, double scale)
 {
-    dc_dtype cache = kv_dtype < 0 ? dtype : (dc_dtype)kv_dtype;
+    if (!dc_format_is_fp8(format)) return (dc_quantiser){ 0 };
+    return (dc_quantiser){ dc_formats[format].unit, dc_formats[format].floor, scale };
+}
+
+/* fp32 and bf16 may flush subnormals to zero. */
+dc_envelope dc_envelope_of(dc_dtype dtype, int kv_dtype, double kv_scale)
+{
+    dc_dtype cache = kv_dtype < 0 || dc_format_is_fp8(kv_dtype) ? dtype : (dc_dtype)kv_dtype;
     double floor = 2 * fmax(dc_formats[dtype].floor, dc_formats[cache].floor);
     return (dc_envelope){ .unit = dc_rounding_unit(dtype),
                           .kv_unit = fmax(dc_rounding_unit(dtype), dc_rounding_unit(cache)),
                           .floor = fmax(floor, 0x1p-126),
-                          .sums_narrow = cache == DC_FP16 };
+                          .sums_narrow = cache == DC_FP16,
+                          .cache = dc_quantiser_of(kv_dtype, kv_scale) };
+}
+
+dc_exact dc_envelope_stored(const dc_envelope *e, dc_exact x)
+{
+    const dc_quantiser *q = &e->result;
+    return (dc_exact){ x.value,
+                       x.bound + q->unit * (fabs(x.value) + x.bound) + q->floor * q->scale };
 }
 
 dc_call dc_envelope_call(const dc_graph *graph, int tap)
@@ -56,19 +70,53 @@ dc_exact dc_envelope_product(const dc_envelope *e, dc_factors f, int n_terms)
                                            e->floor * n_terms };
 }
 
+/* What rounding both to fp8 does to the product of a query and a key: the worst case, or else 4.5
+ * standard deviations. Only differences of scores count, and two of those make over six. One
+ * rounding has 0.42 of its unit, and a subnormal's 0.58 of its floor. */
+static double spread_in_fp8(const dc_quantiser *fp8, terms t, const float *q, const float *k, int n)
+{
+    if (fp8->unit == 0) return 0;
+    double lengths = sqrt(terms_of(q, q, n).sum + terms_of(k, k, n).sum);
+    return fp8->unit * fmin((2 + fp8->unit) * t.sizes, 4.5 * 0.42 * sqrt(2 * t.squares)) +
+           4.5 * 0.58 * fp8->floor * fp8->scale * lengths;
+}
+
+/* How far column d's mean can move in the direction `sign`, if each weight may grow by its bound or
+ * shrink by the same factor. It moves most when those beyond the moved mean grow and all others
+ * shrink, so each round gets farther until that holds (Dinkelbach). */
+static double reach_of_mean(const dc_exact *weights, const dc_head *head, int d, double mean,
+                            int sign)
+{
+    for (double reach = 0;;) {
+        double moment = 0, sum = 0;
+        for (int j = 0; j < head->n_keys; j++) {
+            double distance = sign * (head->values[j * head->stride + d] - mean),
+                   p = weights[j].value, grown = p + weights[j].bound,
+                   weight = distance > reach || grown == 0 ? grown : p * p / grown;
+            moment += weight * distance;
+            sum += weight;
+        }
+        if (!isfinite(moment / sum)) return INFINITY;
+        if (moment / sum <= reach) return reach;
+        reach = moment / sum;
+    }
+}
+
 /* If score j errs by d, its weight p becomes p * exp(d), and the output moves by the sum of
  * p * (exp(d) - 1) * (value - output), over the new sum of weights. Scores may be rounded twice,
- * weights and values once each, and a narrow running sum once a key. */
+ * weights and values once each, and a narrow running sum once a key. In fp8, a weight is rounded as
+ * a share of the largest, and a small one may be lost; the sum of the weights may be of those. */
 void dc_envelope_attention(dc_exact *out, const dc_envelope *e, const dc_head *head)
 {
     int n = head->n_keys;
     dc_exact *weights = dc_alloc(n, sizeof *weights);
     double max = -INFINITY, sum = 0, least_sum = 0;
     for (int j = 0; j < n; j++) {
-        terms t = terms_of(head->q, head->keys + j * head->stride, head->head_dim);
-        weights[j] = (dc_exact){ t.sum * head->scale, (spread_of(t, head->head_dim, e->kv_unit) +
-                                                       2 * e->unit * fabs(t.sum)) *
-                                                          head->scale };
+        const float *key = head->keys + j * head->stride;
+        terms t = terms_of(head->q, key, head->head_dim);
+        double error = spread_of(t, head->head_dim, e->kv_unit) + 2 * e->unit * fabs(t.sum) +
+                       spread_in_fp8(&e->cache, t, head->q, key, head->head_dim);
+        weights[j] = (dc_exact){ t.sum * head->scale, error * head->scale };
         max = fmax(max, weights[j].value);
     }
     for (int j = 0; j < n; j++) {
@@ -77,20 +125,27 @@ void dc_envelope_attention(dc_exact *out, const dc_envelope *e, const dc_head *h
         least_sum += exp(weights[j].value - max - weights[j].bound);
         weights[j] = (dc_exact){ p, exp(weights[j].value - max + weights[j].bound) - p };
     }
-    double relative = e->kv_unit * (4 + (e->sums_narrow ? 4 * sqrt(n) : 0)) + 0x1p-23 * n;
+    double relative = e->kv_unit * (4 + (e->sums_narrow ? 4 * sqrt(n) : 0)) + 0x1p-23 * n +
+                      e->cache.unit * (2 + e->cache.unit);
     for (int d = 0; d < head->head_dim; d++) {
-        double mean = 0, sizes = 0, moved = 0, farthest = 0, largest = 0;
+        double mean = 0, sizes = 0, moved = 0, lost = 0, farthest = 0, largest = 0;
         for (int j = 0; j < n; j++)
             mean += weights[j].value / sum * head->values[j * head->stride + d];
         for (int j = 0; j < n; j++) {
             double value = head->values[j * head->stride + d], distance = fabs(value - mean);
             sizes += weights[j].value / sum * fabs(value);
             moved += weights[j].bound * distance;
+            lost += DC_MIN(weights[j].value, e->cache.floor) * DC_MAX(distance, fabs(value));
             farthest = DC_MAX(farthest, distance);
             largest = DC_MAX(largest, fabs(value));
         }
-        out[d] = (dc_exact){ mean, fmin(moved / least_sum, farthest) + relative * sizes +
-                                       e->floor * (1 + n * largest) };
+        moved /= least_sum;
+        if (e->cache.unit > 0) /* errors are then too large for that estimate to be of use */
+            moved = fmax(reach_of_mean(weights, head, d, mean, 1),
+                         reach_of_mean(weights, head, d, mean, -1));
+        double in_fp8 = lost / sum + e->cache.unit * fabs(mean) + e->cache.floor * e->cache.scale;
+        out[d] = (dc_exact){ mean, fmin(moved, farthest) + relative * sizes +
+                                       e->floor * (1 + n * largest) + in_fp8 };
     }
     free(weights);
 }

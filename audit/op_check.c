@@ -44,6 +44,7 @@ static void record(progress *p, const dc_checked_row *row, dc_violation violatio
 static void judge(progress *p, const dc_checked_row *row, int column, dc_exact exact)
 {
     float value = row->result[column];
+    if (p->check->envelope) exact = dc_envelope_stored(p->check->envelope, exact);
     if (p->check->exact) p->check->exact[column] = exact;
     if (!dc_audit_admits(p->check->stats, p->op, exact, value))
         record(p, row, (dc_violation){ .column = column, .value = value, .exact = exact });

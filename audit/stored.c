@@ -97,6 +97,25 @@ static void load_row(reader *r, dc_op_check *check, int position)
     r->rows[check->n_rows++] = row;
 }
 
+static bool is_cached(const dc_graph *graph, int tap)
+{
+    for (const dc_tap *t = graph->taps.at + tap; t < graph->taps.at + graph->taps.n; t++)
+        if (t->roles & DC_ROLE_CACHE) return t == graph->taps.at + tap || t->inputs[0] == tap;
+    return false;
+}
+
+/* A tracer may see the rotated keys only when they come back from the cache. */
+static dc_envelope envelope_of(const dc_stored_rows *s, int tap)
+{
+    dc_envelope e = dc_envelope_of(s->dtype, s->kv_dtype, s->kv_scale);
+    dc_op op = s->graph->taps.at[tap].op;
+    if (s->formats && dc_format_is_fp8(s->formats[tap]))
+        e.result = dc_quantiser_of(s->formats[tap], s->kv_scale);
+    else if ((op == DC_OP_KV_WRITE || op == DC_OP_ROPE) && is_cached(s->graph, tap))
+        e.result = e.cache;
+    return e;
+}
+
 /* Judges positions [first, end), up to the first stretch in which an element fails. */
 static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, int end,
                                 double share)
@@ -111,7 +130,7 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
         r.row_size += r.taps[tap->inputs[i]].width;
     r.memory = dc_alloc(DC_MIN(end - first, ROWS_AT_ONCE) * r.row_size, sizeof(float));
     dc_audit_stats stats = { 0 };
-    dc_envelope envelope = dc_envelope_of(s->dtype, s->kv_dtype);
+    dc_envelope envelope = envelope_of(s, index);
     dc_columns weights = { 0 };
     dc_op_check check = { .call = dc_envelope_call(s->graph, index),
                           .envelope = &envelope,

@@ -12,7 +12,7 @@ typedef struct {
     dc_ints tokens;        /* all within its vocabulary, and within a learned table of positions */
     int n_prompt;
     dc_dtype dtype;
-    int kv_dtype;       /* or -1 */
+    int kv_dtype;       /* any format, or -1 */
     bool is_recomputed; /* attention read keys that were not stored, from this position on: */
     int recomputed_from;
 
@@ -22,6 +22,9 @@ typedef struct {
     bool (*read)(float *out, void *context, int tap, int position); /* false if it is not held */
     void *context;
     dc_ints forced; /* with `generate`: the output, if it was given and not chosen */
+
+    double kv_scale;    /* of all that is in fp8 */
+    const int *formats; /* by tap, in which each is stored; or NULL if none is in fp8 */
 } dc_stored_rows;
 
 /* Adds to `stats`. It stops after the first tap that fails, whose violation is then its earliest

@@ -70,7 +70,7 @@ typedef struct {
     dc_op op;
     int width;
     int n_parts; /* of equal width: K and V in a cache, or one for each chosen expert; else 1 */
-    int dtype;   /* the dc_dtype in which its values are exact, or -1 for that of the run */
+    int dtype;   /* in which its values are exact, or -1 for that of the run; fp8 only in a trace */
     unsigned roles;
     int inputs[DC_MAX_INPUTS], past; /* taps, or -1 */
 

@@ -1,6 +1,7 @@
 #include "graph/names.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <string.h>
 
 #define LAYERS "layers."
@@ -98,6 +99,13 @@ bool dc_tap_of_name(dc_tap *out, const char *name)
 const char *dc_tap_short_name(const dc_tap *tap)
 {
     return split(&(int){ 0 }, tap->name);
+}
+
+int dc_tap_layers_attended(const dc_tap *tap)
+{
+    const standard_name *own = find(tap->layer, dc_tap_short_name(tap));
+    if (tap->layer < 0) return own && own->section == BEFORE_LAYERS ? 0 : INT_MAX;
+    return tap->layer + (!own || own >= find(tap->layer, "attn"));
 }
 
 /* Standard names have odd places, so that others fit in between. */

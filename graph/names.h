@@ -12,6 +12,10 @@ bool dc_tap_of_name(dc_tap *out, const char *name);
 
 const char *dc_tap_short_name(const dc_tap *tap); /* without `layers.N.` */
 
+/* How many layers have run their attention when the tap is made: INT_MAX after the last. A name
+ * that is not standard counts as late as it could be. */
+int dc_tap_layers_attended(const dc_tap *tap);
+
 /* For traces that do not state their order: standard names in order of execution; other names of a
  * layer just before that layer's `out`; all others just before `final_norm`; and among themselves
  * in natural order, so that blocks.2 comes before blocks.10. */

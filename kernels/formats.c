@@ -1,5 +1,6 @@
 #include "kernels/formats.h"
 
+#include <math.h>
 #include <string.h>
 #include <strings.h>
 
@@ -25,32 +26,78 @@ static float decode_bf16(const void *element)
     return dc_from_bf16(two_bytes(element));
 }
 
+/* It has no infinities, so its top exponent holds numbers up to 448, and one NaN. */
+static float decode_e4m3(const void *element)
+{
+    int bits = *(const uint8_t *)element, exponent = bits >> 3 & 15, fraction = bits & 7;
+    if (exponent == 15 && fraction == 7) return dc_from_bits(DC_NAN_BITS);
+    float size = exponent ? ldexpf((float)(8 + fraction), exponent - 10) : (float)fraction / 512;
+    return bits >> 7 ? -size : size;
+}
+
+/* The upper byte of an fp16. */
+static float decode_e5m2(const void *element)
+{
+    return dc_from_fp16((uint16_t)(*(const uint8_t *)element << 8));
+}
+
 /* In the order of dc_dtype. */
-#define EACH_FORMAT(X)                                                      \
+#define EACH_DTYPE(X)                                                       \
     X("fp32", "float32", "float", "F32", 4, 0x1p-24, 0x1p-150, decode_fp32) \
     X("fp16", "float16", "half", "F16", 2, 0x1p-11, 0x1p-25, decode_fp16)   \
-    X("bf16", "bfloat16", NULL, "BF16", 2, 0x1p-8, 0x1p-134, decode_bf16)
+    X("bf16", "bfloat16", "", "BF16", 2, 0x1p-8, 0x1p-134, decode_bf16)
+
+/* AMD's "fnuz" variants have other bytes, but round as finely. */
+#define EACH_FP8(X)                                                                          \
+    X("fp8_e4m3", "float8_e4m3fn", "fp8 e4m3 e4m3fn fp8_e4m3fn float8_e4m3 float8_e4m3fnuz", \
+      "F8_E4M3", 1, 0x1p-4, 0x1p-10, decode_e4m3)                                            \
+    X("fp8_e5m2", "float8_e5m2", "e5m2 float8_e5m2fnuz", "F8_E5M2", 1, 0x1p-3, 0x1p-17, decode_e5m2)
 
 #define ROW(...) { __VA_ARGS__ },
 #define NAME(name, ...) name,
-const dc_number_format dc_formats[DC_N_DTYPES] = { EACH_FORMAT(ROW) };
-const char *const dc_dtype_names[] = { EACH_FORMAT(NAME) NULL };
+const dc_number_format dc_formats[DC_N_FORMATS] = { EACH_DTYPE(ROW) EACH_FP8(ROW) };
+const char *const dc_dtype_names[] = { EACH_DTYPE(NAME) NULL };
 
-int dc_dtype_by_name(const char *name)
+static bool is_among(const char *name, const char *words)
+{
+    while (*words) {
+        size_t length = strcspn(words, " ");
+        if (strlen(name) == length && !strncasecmp(name, words, length)) return true;
+        words += length + (words[length] == ' ');
+    }
+    return false;
+}
+
+int dc_format_by_name(const char *name)
 {
     if (strncmp(name, "torch.", strlen("torch.")) == 0) name += strlen("torch.");
-    for (int dtype = 0; dtype < DC_N_DTYPES; dtype++) {
-        const dc_number_format *f = &dc_formats[dtype];
+    for (int format = 0; format < DC_N_FORMATS; format++) {
+        const dc_number_format *f = &dc_formats[format];
         if (!strcasecmp(name, f->name) || !strcasecmp(name, f->torch_name) ||
-            !strcasecmp(name, f->stored_name) || (f->alias && !strcasecmp(name, f->alias)))
-            return dtype;
+            !strcasecmp(name, f->stored_name) || is_among(name, f->aliases))
+            return format;
     }
     return -1;
 }
 
+int dc_format_by_stored_name(const char *name)
+{
+    for (int format = 0; format < DC_N_FORMATS; format++)
+        if (strcmp(name, dc_formats[format].stored_name) == 0) return format;
+    return -1;
+}
+
+static int if_dtype(int format)
+{
+    return format < DC_N_DTYPES ? format : -1;
+}
+
+int dc_dtype_by_name(const char *name)
+{
+    return if_dtype(dc_format_by_name(name));
+}
+
 int dc_dtype_by_stored_name(const char *name)
 {
-    for (int dtype = 0; dtype < DC_N_DTYPES; dtype++)
-        if (strcmp(name, dc_formats[dtype].stored_name) == 0) return dtype;
-    return -1;
+    return if_dtype(dc_format_by_stored_name(name));
 }

@@ -5,12 +5,14 @@
 
 #include "kernels/dtype.h"
 
-enum { DC_N_DTYPES = DC_BF16 + 1 };
+/* A format is a dc_dtype, which engines compute in, or one of 8 bits, which only holds values. Each
+ * is coarser than the one before. */
+enum { DC_N_DTYPES = DC_BF16 + 1, DC_E4M3 = DC_N_DTYPES, DC_E5M2, DC_N_FORMATS };
 
 typedef struct {
     const char *name;        /* ours: "bf16" */
     const char *torch_name;  /* PyTorch's, and that of config.json: "bfloat16" */
-    const char *alias;       /* or NULL */
+    const char *aliases;     /* between spaces */
     const char *stored_name; /* in a safetensors file: "BF16" */
     size_t size;             /* of an element, in bytes */
     double unit;             /* one rounding moves a normal number by at most this share of it */
@@ -18,11 +20,20 @@ typedef struct {
     float (*decode)(const void *element); /* which need not be aligned */
 } dc_number_format;
 
-extern const dc_number_format dc_formats[DC_N_DTYPES]; /* by dc_dtype */
+extern const dc_number_format dc_formats[DC_N_FORMATS];
 
 /* Both give -1 for a format that we lack. */
-int dc_dtype_by_name(const char *name); /* any spelling, in any case, also after "torch." */
+int dc_format_by_name(const char *name); /* any spelling, in any case, also after "torch." */
+int dc_format_by_stored_name(const char *name);
+
+/* The same, but also -1 for a format that is no dc_dtype. */
+int dc_dtype_by_name(const char *name);
 int dc_dtype_by_stored_name(const char *name);
+
+static inline bool dc_format_is_fp8(int format)
+{
+    return format == DC_E4M3 || format == DC_E5M2;
+}
 
 /* The types of one run. */
 typedef struct {

@@ -24,7 +24,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum { DETCHECK_F32, DETCHECK_F16, DETCHECK_BF16, DETCHECK_I32 } detcheck_type;
+typedef enum {
+    DETCHECK_F32,
+    DETCHECK_F16,
+    DETCHECK_BF16,
+    DETCHECK_I32,
+    DETCHECK_F8_E4M3,
+    DETCHECK_F8_E5M2
+} detcheck_type;
 
 enum { DETCHECK_NO_LAYER = -1 };
 
@@ -57,6 +64,7 @@ static inline bool detcheck_trace_row(detcheck_trace *trace, int layer, const ch
                                       size_t width);
 
 /* Sets a key, once, to a UTF-8 string: "engine", "dtype", "kv_dtype" or "prompt_tokens".
+ * An fp8 cache is a "kv_dtype" of "fp8_e4m3" or "fp8_e5m2", and "kv_scale" multiplies rows in F8.
  * "order", a JSON array of the taps' names, replaces the order of the calls. */
 static inline bool detcheck_trace_metadata(detcheck_trace *trace, const char *key,
                                            const char *value);
@@ -113,12 +121,13 @@ static inline bool detcheck_append_text_(detcheck_trace *trace, detcheck_buffer_
 
 static inline size_t detcheck_type_size_(detcheck_type type)
 {
+    if (type == DETCHECK_F8_E4M3 || type == DETCHECK_F8_E5M2) return 1;
     return type == DETCHECK_F16 || type == DETCHECK_BF16 ? 2 : 4;
 }
 
 static inline const char *detcheck_type_name_(detcheck_type type)
 {
-    static const char *const names[] = { "F32", "F16", "BF16", "I32" };
+    static const char *const names[] = { "F32", "F16", "BF16", "I32", "F8_E4M3", "F8_E5M2" };
     return names[type];
 }
 
@@ -168,7 +177,8 @@ static inline bool detcheck_trace_row(detcheck_trace *trace, int layer, const ch
                            : snprintf(blank.name, sizeof blank.name, "layers.%d.%s", layer, name);
     if (!detcheck_is_word_(name) || length >= (int)sizeof blank.name || !strcmp(name, "tokens"))
         return detcheck_fail_(trace, "'%s' cannot name a tap", name);
-    if (!row || width == 0 || width > INT32_MAX || position < 0 || (unsigned)type > DETCHECK_I32)
+    if (!row || width == 0 || width > INT32_MAX || position < 0 ||
+        (unsigned)type > DETCHECK_F8_E5M2)
         return detcheck_fail_(trace, "%s: a row needs elements, a type and a position", blank.name);
 
     detcheck_tap_ *tap = detcheck_find_(trace, &blank);
@@ -273,7 +283,7 @@ static inline bool detcheck_lay_out_(detcheck_trace *trace, detcheck_layout_ *la
             detcheck_place_(trace, layout, taps[i].name, ".positions", DETCHECK_I32, 0,
                             &taps[i].positions);
     }
-    for (size_t size = 4; size >= 2; size /= 2)
+    for (size_t size = 4; size >= 1; size /= 2)
         for (size_t i = 0; i < n_taps; i++)
             if (detcheck_type_size_(taps[i].type) == size)
                 detcheck_place_(trace, layout, taps[i].name, "", taps[i].type, taps[i].width,

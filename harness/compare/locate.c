@@ -1,6 +1,7 @@
 #include "harness/compare/locate.h"
 
 #include "audit/envelope.h"
+#include "graph/names.h"
 #include "harness/compare/growth.h"
 
 #include <string.h>
@@ -17,7 +18,9 @@ typedef struct {
     dc_location found;
 
     /* For measuring: */
-    double unit;
+    double unit;         /* of the coarser dtype */
+    double fp8_unit;     /* of an fp8 rounding that the tap in hand is the first to show, or 0 */
+    int layers_attended; /* so many have shown their attention, or some tap after it */
     float *noise;        /* by position: the largest error so far, at any tap, up to there */
     routing *routes;     /* by position */
     int latest_layer;    /* of the taps compared so far */
@@ -89,7 +92,8 @@ static double measure(sweep *w, dc_site site, const float *a, const float *b)
 
     /* Before any tap differs, two roundings and the drift of RoPE's angles are to be expected. */
     double error = dc_gap_relative(gap),
-           before = fmax(w->noise[site.position], 2 * w->unit + 0x1p-22 * (16 + site.position));
+           expected = fmax(2 * w->unit + 0x1p-22 * (16 + site.position), w->fp8_unit),
+           before = fmax(w->noise[site.position], expected);
     bool skips_layers = tap->layer >= 0 ? tap->layer > w->latest_layer + 1
                                         : tap->op != DC_OP_EMBED && w->latest_layer < 0;
     bool jumps = !(error <= (skips_layers ? JUMP_OVER_LAYERS : JUMP) * before) &&
@@ -122,12 +126,26 @@ static bool compare_position(sweep *w, dc_site site, int other, float *worst)
     return differs;
 }
 
+/* An fp8 cache adds its noise at the cache and at attention. Where those were not recorded, it
+ * shows at the next tap that was. From there on it has been measured, like all other noise. */
+static void expect_fp8(sweep *w, const dc_tap *tap, const dc_tap *other)
+{
+    int n_attended = dc_tap_layers_attended(tap);
+    bool meets_cache = n_attended > w->layers_attended || tap->roles & DC_ROLE_CACHE ||
+                       dc_streq(dc_tap_short_name(tap), "k_rope");
+    int format = DC_MAX(DC_MAX(tap->dtype, other->dtype),
+                        meets_cache ? DC_MAX(w->a->kv_dtype, w->b->kv_dtype) : -1);
+    w->fp8_unit = dc_format_is_fp8(format) ? dc_formats[format].unit : 0;
+    if (tap->op != DC_OP_OPAQUE) w->layers_attended = DC_MAX(w->layers_attended, n_attended);
+}
+
 static void compare_taps(sweep *w, int own, int other)
 {
     const dc_tap *tap = &w->a->graph->taps.at[own];
     long n_before = w->found.n_rows;
     bool differs = false;
     float worst = 0;
+    if (w->search.measures) expect_fp8(w, tap, &w->b->graph->taps.at[other]);
     for (int i = 0; i < w->found.n_positions && (w->search.measures || !differs); i++) {
         differs |= compare_position(w, (dc_site){ own, i }, other, &worst);
         if (w->search.measures) w->noise[i] = fmaxf(w->noise[i], worst);
@@ -138,14 +156,18 @@ static void compare_taps(sweep *w, int own, int other)
     if (tap->roles & DC_ROLE_ROUTER_SCORES) w->layer_of_router = tap->layer;
 }
 
+static dc_dtype narrowest_dtype(const dc_track *t)
+{
+    return DC_MAX((int)t->dtype, dc_format_is_fp8(t->kv_dtype) ? -1 : t->kv_dtype);
+}
+
 static void prepare_to_measure(sweep *w)
 {
     const dc_track *a = w->a, *b = w->b;
     int n = w->found.n_positions, n_layers = 1;
     for (int i = 0; i < a->graph->taps.n; i++)
         n_layers = DC_MAX(n_layers, a->graph->taps.at[i].layer + 1);
-    w->unit = dc_rounding_unit(
-        DC_MAX(DC_MAX((int)a->dtype, a->kv_dtype), DC_MAX((int)b->dtype, b->kv_dtype)));
+    w->unit = dc_rounding_unit(DC_MAX(narrowest_dtype(a), narrowest_dtype(b)));
     w->noise = dc_alloc(n, sizeof *w->noise);
     w->routes = dc_alloc(n, sizeof *w->routes);
     w->stride = a->is_whole ? DC_MAX(DC_CEIL_DIV(n, DC_MAX_GROWTH_POSITIONS), 1) : 1;

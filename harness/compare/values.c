@@ -1,28 +1,19 @@
 /* What two tracks prove that have all their values and need have no plans, as traces do. Nothing
  * can be run again, so rounding is accounted for only if every tensor that differs was judged
  * against the model, and the logits explain the choice at which the tokens part. */
-#include "audit/stored.h"
 #include "engine/serve/sampler.h"
 #include "harness/compare/elements.h"
 #include "harness/compare/hints.h"
 #include "harness/compare/pair.h"
+#include "harness/compare/track_audit.h"
 #include "harness/recording/trace.h"
 #include "harness/result/result.h"
-
-#include <string.h>
-
-typedef struct {
-    const dc_track *track;
-    dc_stored_rows rows;
-    dc_audit_stats stats;
-    bool *judged; /* by the model's tap */
-} audit;
 
 typedef struct {
     dc_finding *finding;
     const dc_pair *pair;
     const dc_track *a, *b;
-    audit audits[2];
+    dc_track_audit audits[2];
     dc_location location;
 } examination;
 
@@ -36,15 +27,6 @@ int dc_first_violation(const dc_audit_stats *stats, unsigned ops)
             first = op;
     }
     return first;
-}
-
-static bool read_row(float *out, void *context, int tap, int position)
-{
-    const audit *a = context;
-    const dc_graph *graph = a->rows.graph;
-    const float *values =
-        dc_track_row(a->track, dc_site_in(a->track, graph, (dc_site){ tap, position })).values;
-    return values && memcpy(out, values, graph->taps.at[tap].width * sizeof *out);
 }
 
 static dc_status check_fit(const dc_track *track, const dc_model *model, dc_error *err)
@@ -65,24 +47,13 @@ static dc_status check_fit(const dc_track *track, const dc_model *model, dc_erro
     return DC_OK;
 }
 
-static dc_status prepare_audit(audit *a, const dc_side *side, const dc_terms *terms, dc_error *err)
+static dc_status prepare_audit(dc_track_audit *a, const dc_side *side, const dc_terms *terms,
+                               dc_error *err)
 {
-    const dc_track *t = a->track = &side->track;
-    if (check_fit(t, terms->model, err) != DC_OK)
+    if (check_fit(&side->track, terms->model, err) != DC_OK)
         return dc_fail(err, "%s is not a trace of this model: %s",
                        side->output->trace ? side->output->trace : side->id.run, err->message);
-    a->rows = (dc_stored_rows){ .graph = &terms->model->graph,
-                                .tokens = t->tokens,
-                                .n_prompt = t->n_prompt,
-                                .dtype = t->dtype,
-                                .kv_dtype = t->kv_dtype,
-                                .is_recomputed = t->is_recomputed,
-                                .recomputed_from = t->recomputed_from,
-                                .generate = t->generate,
-                                .read = read_row,
-                                .context = a,
-                                .forced = t->forced };
-    a->judged = dc_alloc(a->rows.graph->taps.n, sizeof *a->judged);
+    dc_track_audit_open(a, &side->track, &terms->model->graph);
     return DC_OK;
 }
 
@@ -96,7 +67,7 @@ static bool is_sound_on_both_sides(void *context, dc_site site)
 {
     examination *e = context;
     int tap = tap_of_model(e, site.tap), n_sound = 0;
-    for (audit *a = e->audits; tap >= 0 && a < e->audits + 2; a++)
+    for (dc_track_audit *a = e->audits; tap >= 0 && a < e->audits + 2; a++)
         n_sound += dc_audit_stored_row(&a->stats, &a->rows, tap, site.position);
     return n_sound == 2;
 }
@@ -193,7 +164,7 @@ static bool convict(examination *e)
     int side = v[DC_RUN] && (!v[DC_AGAINST] || v[DC_RUN]->at.tap <= v[DC_AGAINST]->at.tap);
     if (!v[side]) return false;
     dc_finding *f = e->finding;
-    const audit *own = &e->audits[side];
+    const dc_track_audit *own = &e->audits[side];
     dc_site site = { v[side]->at.tap, v[side]->at.position };
     place_beyond_rounding(e, own->track, dc_site_in(own->track, own->rows.graph, site));
     f->place.tap = site.tap;
@@ -290,7 +261,7 @@ static void conclude(examination *e, int parting)
 static bool audit_both(examination *e)
 {
     bool convicts = false;
-    for (audit *a = e->audits; e->pair->terms->model && a < e->audits + 2; a++) {
+    for (dc_track_audit *a = e->audits; e->pair->terms->model && a < e->audits + 2; a++) {
         dc_audit_stored(&a->stats, a->judged, &a->rows, e->pair->terms->coverage);
         dc_result_add_audit(e->pair->terms->result, NULL, &a->stats);
         convicts |= dc_first_violation(&a->stats, ~0U) >= 0;
@@ -318,7 +289,7 @@ dc_status dc_values_examine(bool *is_found, dc_location *location, dc_finding *f
                        *is_found ? json_boolean(dc_may_be_rounding(&f->facts)) : NULL);
     }
     *location = e.location;
-    free(e.audits[0].judged);
-    free(e.audits[1].judged);
+    dc_track_audit_close(&e.audits[0]);
+    dc_track_audit_close(&e.audits[1]);
     return st;
 }

@@ -5,6 +5,7 @@
 #include "kernels/fingerprint.h"
 #include "kernels/formats.h"
 
+#include <float.h>
 #include <limits.h>
 #include <string.h>
 
@@ -73,8 +74,9 @@ static double width_of(const dc_stored_tensor *t)
 
 static dc_status check_tap(const dc_trace_tap *tap, int n_tokens, dc_error *err)
 {
-    if (dc_dtype_by_stored_name(tap->rows->type) < 0 && !is_integer(tap->rows))
-        return dc_fail(err, "is %s; it can be F32, F16, BF16, I32 or I64", tap->rows->type);
+    if (dc_format_by_stored_name(tap->rows->type) < 0 && !is_integer(tap->rows))
+        return dc_fail(err, "is %s; it can be F32, F16, BF16, F8_E4M3, F8_E5M2, I32 or I64",
+                       tap->rows->type);
     if (width_of(tap->rows) < 1 || width_of(tap->rows) > 1 << 26)
         return dc_fail(err, "must be [rows, width]");
     return check_positions(tap, n_tokens, err);
@@ -110,6 +112,14 @@ static dc_status sort_taps(bool *is_stated, dc_trace *trace, int n, dc_error *er
     return is_valid ? DC_OK : dc_fail(err, "its order must be a JSON array of names");
 }
 
+/* An engine cannot have computed in a wider type than it stores, but none computes in fp8. */
+static void narrow_types(dc_track *track, const dc_tap *tap)
+{
+    bool is_cache = tap->roles & DC_ROLE_CACHE, is_fp8 = dc_format_is_fp8(tap->dtype);
+    if (is_cache && is_fp8) track->kv_dtype = DC_MAX(track->kv_dtype, tap->dtype);
+    if (!is_cache && !is_fp8) track->dtype = DC_MAX((int)track->dtype, tap->dtype);
+}
+
 static void make_graph(dc_trace *trace, int n_taps, bool is_order_stated)
 {
     int widest = 1;
@@ -118,10 +128,8 @@ static void make_graph(dc_trace *trace, int n_taps, bool is_order_stated)
         dc_tap tap;
         trace->track.is_order_assumed |= !dc_tap_of_name(&tap, rows->name) && !is_order_stated;
         tap.width = (int)width_of(rows);
-        tap.dtype = DC_MAX(dc_dtype_by_stored_name(rows->type), DC_FP32);
-        if (!(tap.roles &
-              DC_ROLE_CACHE)) /* it cannot have computed in a wider type than it stores */
-            trace->track.dtype = DC_MAX((int)trace->track.dtype, tap.dtype);
+        tap.dtype = DC_MAX(dc_format_by_stored_name(rows->type), DC_FP32);
+        narrow_types(&trace->track, &tap);
         widest = DC_MAX(widest, tap.width);
         dc_graph_add(&trace->graph, tap);
     }
@@ -161,6 +169,23 @@ static dc_status read_generate(dc_trace *trace, const char *text, dc_error *err)
     return st;
 }
 
+static dc_status read_types(dc_track *track, const json_t *metadata, dc_error *err)
+{
+    int dtype = dc_dtype_by_name(dc_json_string(metadata, "dtype"));
+    if (dtype < 0 && dc_json_at(metadata, "dtype"))
+        return dc_fail(err, "its dtype must be fp32, fp16 or bf16");
+    track->dtype = DC_MAX(dtype, DC_FP32);
+    track->kv_dtype = dc_format_by_name(dc_json_string(metadata, "kv_dtype"));
+    if (track->kv_dtype < 0 && dc_json_at(metadata, "kv_dtype"))
+        return dc_fail(err, "its kv_dtype must be fp32, fp16, bf16, fp8_e4m3 or fp8_e5m2");
+    char *rest;
+    track->kv_scale = strtod(
+        dc_json_at(metadata, "kv_scale") ? dc_json_string(metadata, "kv_scale") : "1", &rest);
+    if (*rest || !(track->kv_scale >= FLT_MIN && track->kv_scale <= FLT_MAX))
+        return dc_fail(err, "its kv_scale must be a number above 0");
+    return DC_OK;
+}
+
 static dc_status read_metadata(dc_trace *trace, dc_error *err)
 {
     const json_t *metadata = trace->file.metadata;
@@ -170,15 +195,7 @@ static dc_status read_metadata(dc_trace *trace, dc_error *err)
         return dc_fail(err, "this is not a trace: its metadata lack \"detcheck_trace\": \"1\"");
     if (format > DC_TRACE_FORMAT)
         return dc_fail(err, "this trace has a newer format than this detcheck reads");
-    static const char *const keys[] = { "dtype", "kv_dtype" };
-    int dtypes[2];
-    for (int i = 0; i < 2; i++) {
-        dtypes[i] = dc_dtype_by_name(dc_json_string(metadata, keys[i]));
-        if (dtypes[i] < 0 && dc_json_at(metadata, keys[i]))
-            return dc_fail(err, "its %s must be fp32, fp16 or bf16", keys[i]);
-    }
-    trace->track.dtype = DC_MAX(dtypes[0], DC_FP32);
-    trace->track.kv_dtype = dtypes[1];
+    DC_TRY(read_types(&trace->track, metadata, err));
     trace->track.n_prompt = n_prompt > 0 && n_prompt <= INT_MAX ? (int)n_prompt : 0;
     trace->track.is_recomputed = dc_json_at(metadata, "recomputed");
     long from = strtol(dc_json_string(metadata, "recomputed_from"), NULL, 10);
@@ -229,6 +246,12 @@ static uint64_t read_integers(dc_trace *trace, const dc_stored_tensor *rows, int
     return rest;
 }
 
+static void read_fp8(dc_trace *trace, const dc_tap *tap, const uint8_t *elements)
+{
+    for (int i = 0; i < tap->width; i++)
+        trace->row[i] = dc_formats[tap->dtype].decode(elements + i) * (float)trace->track.kv_scale;
+}
+
 static dc_row read_site(const dc_track *track, dc_site site)
 {
     dc_trace *trace = track->source;
@@ -239,6 +262,8 @@ static dc_row read_site(const dc_track *track, dc_site site)
     if (!row.is_recorded) return row;
     if (is_integer(rows))
         row.fingerprint = read_integers(trace, rows, index * tap->width, tap->width);
+    else if (dc_format_is_fp8(tap->dtype))
+        read_fp8(trace, tap, (const uint8_t *)rows->bytes + index * tap->width);
     else
         dc_weights_column(trace->row, DC_FP32,
                           &(dc_weights){ rows->bytes, tap->dtype, (int)rows->shape[0], tap->width,

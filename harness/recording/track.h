@@ -9,6 +9,7 @@
 
 #include "graph/generate.h"
 #include "graph/graph.h"
+#include "kernels/formats.h"
 
 #include <stdint.h>
 
@@ -38,7 +39,8 @@ struct dc_track {
     int n_prompt;          /* or 0 if that is not known */
     int n_ranks;           /* 0 without plans */
     dc_dtype dtype;        /* that the engine computed in */
-    int kv_dtype;          /* or -1 */
+    int kv_dtype;          /* any format, or -1 */
+    double kv_scale;       /* what values in fp8 are multiplied by */
     bool is_whole;         /* every row that was computed has its values */
     bool is_recomputed;    /* attention read keys that it does not hold, from this position on: */
     int recomputed_from;
@@ -65,11 +67,11 @@ static inline dc_site dc_site_in(const dc_track *to, const dc_graph *from, dc_si
     return site;
 }
 
-/* In which that tap's values are exact. Integers take as much room as fp32. */
+/* In which that tap's values are exact. Integers, and fp8 with its scale, need fp32. */
 static inline dc_dtype dc_track_dtype(const dc_track *track, int tap)
 {
     int own = track->graph->taps.at[tap].dtype;
-    return own < 0 ? track->dtype : (dc_dtype)own;
+    return own < 0 ? track->dtype : dc_format_is_fp8(own) ? DC_FP32 : (dc_dtype)own;
 }
 
 static inline dc_plan dc_row_plan(dc_row row, int rank, int position)

@@ -54,6 +54,7 @@ int main(int argc, char **argv)
     detcheck_trace t = DETCHECK_TRACE_INIT;
     const float f32[] = { 0.5f, -0.0f, 1.5f, 2, 2.5f, 3 };
     const uint16_t one_in_f16 = 0x3c00, two_in_bf16 = 0x4000;
+    const uint8_t one_in_e4m3 = 0x38, one_in_e5m2 = 0x3c;
     const int32_t chosen = 7;
     if (argc > 2 && argv[2][0] == 'o') return write_in_order(argv[1], argv[3]);
     detcheck_trace_metadata(&t, "engine", "a \"b\"\\\n caf\xc3\xa9");
@@ -64,6 +65,8 @@ int main(int argc, char **argv)
         for (int layer = 0; layer < 40; layer++)
             detcheck_trace_row(&t, layer, "q", p, DETCHECK_F32, f32 + 2 * p, 2);
         if (p != 1) detcheck_trace_row(&t, 1, "out", p, DETCHECK_BF16, &two_in_bf16, 1);
+        detcheck_trace_row(&t, 1, "k_rope", p, DETCHECK_F8_E5M2, &one_in_e5m2, 1);
+        detcheck_trace_row(&t, 1, "kv_cache", p, DETCHECK_F8_E4M3, &one_in_e4m3, 1);
     }
     detcheck_trace_row(&t, DETCHECK_NO_LAYER, "token", 2, DETCHECK_I32, &chosen, 1);
     switch (argc > 2 ? atoi(argv[2]) : -1) { CASES }
@@ -97,6 +100,8 @@ def test_rows_come_back(write, tmp_path):
     want = {f"layers.{i}.q": torch.tensor([[0.5, -0.0], [1.5, 2], [2.5, 3]]) for i in range(40)}
     want["embed"] = torch.ones(3, 1, dtype=torch.float16)
     want["layers.1.out"] = torch.full((2, 1), 2, dtype=torch.bfloat16)
+    want["layers.1.k_rope"] = torch.ones(3, 1).to(torch.float8_e5m2)
+    want["layers.1.kv_cache"] = torch.ones(3, 1).to(torch.float8_e4m3fn)
     want["token"] = torch.tensor([[7]], dtype=torch.int32)
     torch.testing.assert_close(trace.taps, want, rtol=0, atol=0)
     assert (trace.positions["layers.1.out"], trace.positions["token"]) == ([0, 2], [2])

@@ -8,7 +8,7 @@ import torch
 
 from .batch import Batch, Step
 from .errors import TraceError
-from .files import DTYPE_NAMES, Sequence
+from .files import DTYPE_NAMES, FP8_NAMES, Sequence
 
 
 class Recorder:
@@ -16,6 +16,7 @@ class Recorder:
         self.patterns = patterns
         self.claimed: set[str] = set()
         self.dtypes = {torch.float32}  # all that the model was seen to compute in
+        self.kv_dtypes: set[torch.dtype] = set()  # and those of 8 bits that attention used
         self.batches: list[Batch] = []
         self.step: Step | None = None
 
@@ -53,16 +54,23 @@ class Recorder:
         """A copy in a type that traces have. The model may go on to overwrite its own."""
         if not tensor.is_floating_point():
             return tensor.to("cpu", torch.int32, copy=True)
-        if tensor.dtype not in DTYPE_NAMES:
-            raise TraceError(f"{tap} is {tensor.dtype}; traces hold float32, float16 and bfloat16")
-        self.dtypes.add(tensor.dtype)
+        if tensor.dtype in DTYPE_NAMES:
+            self.dtypes.add(tensor.dtype)
+        elif tensor.dtype not in FP8_NAMES:
+            raise TraceError(
+                f"{tap} is {tensor.dtype}; traces hold float32, float16, bfloat16, float8_e4m3fn"
+                " and float8_e5m2"
+            )
         return tensor.detach().to("cpu", copy=True)
 
     def sequences(self) -> list[Sequence]:
         return [each for batch in self.batches for each in batch.sequences if each.tokens]
 
-    def narrowest_dtype(self) -> str:
-        return [name for dtype, name in DTYPE_NAMES.items() if dtype in self.dtypes][-1]
+    def metadata(self) -> dict[str, str]:
+        """What the calls showed of the model. Of several types, the narrowest counts."""
+        known = {"dtype": name for dtype, name in DTYPE_NAMES.items() if dtype in self.dtypes}
+        known |= {"kv_dtype": name for dtype, name in FP8_NAMES.items() if dtype in self.kv_dtypes}
+        return known
 
 
 def _matmul_dtype(device: torch.device) -> torch.dtype:

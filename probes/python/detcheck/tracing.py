@@ -1,5 +1,6 @@
 """The entry point: attaches the hooks, takes them off again, and writes the files."""
 
+import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,8 @@ def trace(
     names: Names | None = None,
     taps: Iterable[str] = ("*",),
     incremental: bool = False,
+    kv_dtype: str | torch.dtype | None = None,
+    kv_scale: float | None = None,
     overwrite: bool = False,
 ) -> Iterator[None]:
     """Records the calls of `model` in the block, and then writes a trace for each sequence.
@@ -37,6 +40,9 @@ def trace(
         taps: shell patterns of the taps to keep, as in `["layers.*.out", "logits"]`.
         incremental: each call continues the one before. For models that are not from
             transformers and keep their own KV cache.
+        kv_dtype: the type of a KV cache that is narrower than the model, such as "fp8_e4m3". An
+            attention function of transformers that handles fp8 tensors is noticed without this.
+        kv_scale: what the values of an fp8 cache, and all taps in fp8, are multiplied by.
         overwrite: replace the traces that `folder` holds.
 
     Raises:
@@ -45,6 +51,7 @@ def trace(
     folder = Path(folder)
     if files.traces_in(folder) and not overwrite:
         raise TraceError(f"{folder} already holds traces; pass overwrite=True to replace them")
+    declared = _describe_cache(kv_dtype, kv_scale)
     recorder = Recorder([taps] if isinstance(taps, str) else list(taps))
     recorder.dtypes.update(parameter.dtype for parameter in model.parameters())
     with ExitStack() as stack:
@@ -54,8 +61,22 @@ def trace(
     sequences = recorder.sequences()
     if not sequences:
         raise TraceError("nothing was recorded: call the traced model itself inside the block")
-    metadata = {"engine": engine, "dtype": recorder.narrowest_dtype()}
+    metadata = {"engine": engine} | recorder.metadata() | declared
     files.replace_traces(folder, sequences, metadata)
+
+
+def _describe_cache(dtype: str | torch.dtype | None, scale: float | None) -> dict[str, str]:
+    metadata = {}
+    if dtype is not None:
+        names = files.DTYPE_NAMES | files.FP8_NAMES
+        metadata["kv_dtype"] = names.get(dtype, dtype)
+        if metadata["kv_dtype"] not in names.values():
+            raise TraceError(f"kv_dtype is {dtype}; it can be {', '.join(names.values())}")
+    if scale is not None:
+        if not 0 < scale < math.inf:
+            raise TraceError(f"kv_scale is {scale}; it must be a number above 0")
+        metadata["kv_scale"] = repr(float(scale))
+    return metadata
 
 
 def _attach(

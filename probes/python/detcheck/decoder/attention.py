@@ -8,6 +8,7 @@ import torch
 from transformers import AttentionInterface
 
 from ..errors import TraceError
+from ..fp8 import Fp8Watch
 from ..patching import Function, around
 from ..recorder import Recorder
 
@@ -33,7 +34,7 @@ def watch(
         **kwargs: Any,
     ) -> Any:
         taps = taps_of.get(module)  # the function serves every model in the process
-        if not taps:
+        if taps is None:
             return function(module, query, key, value, *args, **kwargs)
 
         def record(kind: str, tensor: torch.Tensor) -> None:
@@ -45,8 +46,10 @@ def watch(
         q, k, v = (x[:, :, new].detach().transpose(1, 2).flatten(2) for x in (query, key, value))
         record("q_rope", q)
         record("k_rope", k)
-        record("kv_cache", torch.cat([k, v], -1))
-        result = function(module, query, key, value, *args, **kwargs)
+        if "kv_cache" in taps:
+            record("kv_cache", torch.cat([k, v], -1))
+        with Fp8Watch(recorder.kv_dtypes):
+            result = function(module, query, key, value, *args, **kwargs)
         record("attn", result[0])
         return result
 
