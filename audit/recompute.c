@@ -80,7 +80,7 @@ static void norm(dc_exact *out, const dc_call *call, const float *x)
 /* Tables are made in fp32, as models were trained. Rounding the exponent moves the frequency by
  * ln(1 / frequency) roundings, and six more follow, so the angle's error grows with the position.
  * Where llama3 blends two frequencies, its weight passes that error on once more. */
-static dc_turn turn_of(const dc_rope *rope, int pair, int position)
+dc_exact dc_rope_frequency(const dc_rope *rope, int pair)
 {
     double plain = pow(rope->theta, -(double)pair / rope->n_pairs), frequency = plain;
     double error = plain * (fabs(log(plain)) + 6) * 0x1p-24;
@@ -94,8 +94,14 @@ static dc_turn turn_of(const dc_rope *rope, int pair, int position)
         frequency = (1 - blend) * plain / rope->factor + blend * plain;
         if (band > 0) error *= 1 + rope->high_factor / band;
     }
-    return (dc_turn){ cos(position * frequency), sin(position * frequency),
-                      position * error + 0x1p-24 };
+    return (dc_exact){ frequency, error };
+}
+
+static dc_turn turn_of(const dc_rope *rope, int pair, int position)
+{
+    dc_exact frequency = dc_rope_frequency(rope, pair);
+    return (dc_turn){ cos(position * frequency.value), sin(position * frequency.value),
+                      position * frequency.bound + 0x1p-24 };
 }
 
 static void rotate(dc_exact *out, const dc_call *call, const dc_operands *row)

@@ -11,8 +11,9 @@ typedef enum { DC_WORK_MATMUL, DC_WORK_ATTENTION, DC_WORK_OTHER, DC_N_WORKS } dc
 extern const char *const dc_work_names[]; /* NULL ends it */
 dc_work dc_work_of(dc_op op);
 
-/* What was wrong: an element of the tap, or a number that is reported beside `token`. */
-typedef enum { DC_ASPECT_ELEMENT, DC_ASPECT_MARGIN, DC_ASPECT_TIES } dc_aspect;
+/* What was wrong: an element of the tap, a number that is reported beside `token`, or the frequency
+ * of RoPE's pair `column`. */
+typedef enum { DC_ASPECT_ELEMENT, DC_ASPECT_MARGIN, DC_ASPECT_TIES, DC_ASPECT_FREQUENCY } dc_aspect;
 
 /* An op's first violation: at the earliest tap, and there the earliest in time. */
 typedef struct {
@@ -24,6 +25,7 @@ typedef struct {
     dc_plan plan;
     bool is_foreign; /* a cached row that was written after other tokens */
     dc_aspect aspect;
+    dc_dtype frequencies; /* to which those of RoPE were rounded; DC_FP32 if that was not seen */
 } dc_violation;
 
 typedef struct {

@@ -1,6 +1,7 @@
 #include "audit/stored.h"
 
 #include "audit/choice.h"
+#include "audit/frequencies.h"
 #include "audit/op_check.h"
 
 #include <string.h>
@@ -26,6 +27,7 @@ static bool read_row(float *out, const reader *r, int tap, int position)
 /* One head's columns of a tap at positions [0, n). */
 static bool read_head(float *out, const reader *r, int tap, int column, int n)
 {
+    if (tap < 0) return false;
     size_t dim = r->taps[tap].heads.dim;
     float *row = dc_alloc(r->taps[tap].width, sizeof *row);
     int position = 0;
@@ -162,6 +164,18 @@ static void record_earliest(dc_audit_stats *stats, const dc_stored_rows *s, cons
     dc_audit_record_violation(stats, op, earliest.n_elements ? &earliest : v);
 }
 
+/* They are a violation by themselves, and explain one that the tap has already. */
+static bool record_rounded_frequencies(dc_audit_stats *stats, const dc_stored_rows *s, int tap)
+{
+    dc_violation v = { 0 }, *known = &stats->violations[DC_OP_ROPE];
+    if (!dc_find_rounded_frequencies(&v, s, tap)) return false;
+    if (known->n_elements && known->at.tap == tap)
+        known->frequencies = v.frequencies;
+    else
+        dc_audit_record_violation(stats, DC_OP_ROPE, &v);
+    return true;
+}
+
 static int count_outputs(const dc_stored_rows *s)
 {
     int logits = dc_graph_find_role(s->graph, DC_ROLE_LOGITS), n = 0;
@@ -185,10 +199,21 @@ void dc_audit_stored(dc_audit_stats *stats, bool *judged, const dc_stored_rows *
         stats->n_judged[work] += own.n_judged[work];
         stats->worst = fmax(stats->worst, own.worst);
         if (judged && own.n_judged[work]) judged[tap] = true;
-        if (!own.violations[op].n_elements) continue;
-        record_earliest(stats, s, &own.violations[op]);
-        return;
+        bool fails = own.violations[op].n_elements;
+        if (fails) record_earliest(stats, s, &own.violations[op]);
+        if (op == DC_OP_ROPE) fails |= record_rounded_frequencies(stats, s, tap);
+        if (fails) return;
     }
+}
+
+dc_audit_stats dc_audit_stored_tap(const dc_stored_rows *s, int tap, int n_positions, double share)
+{
+    dc_audit_stats stats = judge_tap(s, tap, 0, n_positions, share);
+    dc_op op = s->graph->taps.at[tap].op;
+    dc_violation sampled = stats.violations[op];
+    stats.violations[op].n_elements = 0;
+    if (sampled.n_elements) record_earliest(&stats, s, &sampled);
+    return stats;
 }
 
 bool dc_audit_stored_row(dc_audit_stats *stats, const dc_stored_rows *s, int tap, int position)

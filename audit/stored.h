@@ -33,6 +33,10 @@ typedef struct {
 void dc_audit_stored(dc_audit_stats *stats, bool *judged, const dc_stored_rows *rows,
                      double coverage);
 
+/* Judges that share of one tap's first rows. A violation is at its earliest wrong row. */
+dc_audit_stats dc_audit_stored_tap(const dc_stored_rows *rows, int tap, int n_positions,
+                                   double share);
+
 /* Judges one row in full. True if that could be done and it is within its envelope. A violation
  * joins `stats`, at the tap's earliest wrong row; the counts stay as they are. */
 bool dc_audit_stored_row(dc_audit_stats *stats, const dc_stored_rows *rows, int tap, int position);

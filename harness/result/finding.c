@@ -124,9 +124,10 @@ void dc_finding_convict(dc_finding *f, const dc_violation *v, dc_output_id id, b
                                        dc_plan_to_json(&v->plan)));
         f->place.rank = v->at.rank;
     }
-    if (v->aspect != DC_ASPECT_ELEMENT)
-        json_object_set_new(json, "of",
-                            json_string(v->aspect == DC_ASPECT_TIES ? "ties" : "margin"));
+    static const char *const aspects[] = { NULL, "margin", "ties", "frequency" };
+    dc_json_extend(json,
+                   json_pack("{ss* ss*}", "of", aspects[v->aspect], "frequencies",
+                             v->frequencies == DC_FP32 ? NULL : dc_dtype_names[v->frequencies]));
     f->facts.is_violation = true;
     f->violation_pass = id.pass;
     dc_finding_add(f, "violation", json);
@@ -137,6 +138,17 @@ void dc_finding_convict(dc_finding *f, const dc_violation *v, dc_output_id id, b
 void dc_finding_excuse(dc_finding *f, bool is_allowed)
 {
     dc_finding_add(f, "excused", json_boolean(is_allowed && dc_may_be_rounding(&f->facts)));
+}
+
+void dc_finding_hint(dc_finding *f, const char *format, ...)
+{
+    dc_error text;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text.message, sizeof text.message, format, arguments);
+    va_end(arguments);
+    if (!dc_json_at(f->details, "hints")) dc_finding_add(f, "hints", json_array());
+    json_array_append_new(dc_json_at(f->details, "hints"), dc_json_from_string(text.message));
 }
 
 void dc_finding_lacks(dc_finding *f, const char *format, ...)

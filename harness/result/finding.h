@@ -93,6 +93,9 @@ void dc_finding_convict(dc_finding *finding, const dc_violation *violation, dc_o
 /* Where rounding `is_allowed`, a finding that may be no more than that does not fail the check. */
 void dc_finding_excuse(dc_finding *finding, bool is_allowed);
 
+/* Adds to what it may be. */
+void dc_finding_hint(dc_finding *finding, const char *format, ...) DC_PRINTF(2, 3);
+
 /* Says what could not be found out. */
 void dc_finding_lacks(dc_finding *finding, const char *format, ...) DC_PRINTF(2, 3);
 
