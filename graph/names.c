@@ -39,6 +39,8 @@ static const standard_name names[] = {
     { "up", IN_LAYER, DC_OP_MATMUL },
     { "act", IN_LAYER, DC_OP_ACTIVATION },
     { "router_logits", IN_LAYER, DC_OP_MATMUL, DC_ROLE_ROUTER_SCORES },
+    { "router_scores", IN_LAYER, DC_OP_ROUTER, DC_ROLE_ROUTER_SCORES, true },
+    { "router_groups", IN_LAYER, DC_OP_ROUTER, .is_after_format_1 = true },
     { "router_experts", IN_LAYER, DC_OP_ROUTER, DC_ROLE_ROUTING | DC_ROLE_INTEGER },
     { "router_weights", IN_LAYER, DC_OP_ROUTER, DC_ROLE_BY_SLOT },
     { "expert_gate", IN_LAYER, DC_OP_MATMUL, DC_ROLE_BY_SLOT },

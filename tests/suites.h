@@ -24,6 +24,7 @@
     X(verdict)        \
     X(verdict_cases)  \
     X(trace_verdicts) \
+    X(trace_causes)   \
     X(evidence)       \
     X(run)            \
     X(report)         \

@@ -3,6 +3,7 @@
 #include "audit/envelope.h"
 #include "graph/names.h"
 #include "harness/compare/growth.h"
+#include "harness/compare/near_tie.h"
 
 #include <string.h>
 
@@ -58,14 +59,20 @@ static json_t *describe_experts(const float *ids, int top_k)
     return json;
 }
 
-/* Where the router's scores were compared and made no jump, other experts mean a near tie. */
-static void follow_route(sweep *w, const dc_tap *tap, int position, const float *a, const float *b)
+/* Where the router's scores were compared and made no jump, other experts mean a near tie, unless
+ * the scores show that there was none. */
+static void follow_route(sweep *w, const dc_tap *tap, int position, const float *x, const float *y)
 {
     if (w->routes[position] == REROUTED || tap->width > DC_MAX_EXPERTS) return;
+    float a[DC_MAX_EXPERTS], b[DC_MAX_EXPERTS]; /* since the scores are read next */
+    memcpy(a, x, tap->width * sizeof *a);
+    memcpy(b, y, tap->width * sizeof *b);
     bool is_same_set = are_same_experts(a, b, tap->width);
-    w->routes[position] = !is_same_set && w->layer_of_router == tap->layer ? REROUTED
-                          : memcmp(a, b, tap->width * sizeof *a)           ? REORDERED
-                                                                           : SAME_ROUTE;
+    bool is_tie = !is_same_set && w->layer_of_router == tap->layer &&
+                  dc_may_be_near_tie(w->a, w->b, tap, position, a, b);
+    w->routes[position] = is_tie                                 ? REROUTED
+                          : memcmp(a, b, tap->width * sizeof *a) ? REORDERED
+                                                                 : SAME_ROUTE;
     json_t **experts = &w->found.experts;
     if (is_same_set || (*experts && dc_json_int(*experts, "position") <= position)) return;
     json_decref(*experts);
@@ -107,6 +114,14 @@ static double measure(sweep *w, dc_site site, const float *a, const float *b)
     return error;
 }
 
+static void note_difference(dc_location *l, dc_site site)
+{
+    if (l->first.tap < 0) l->first = site;
+    dc_site latest = l->n_lower ? l->lower[l->n_lower - 1] : l->first;
+    if (site.position < latest.position && l->n_lower < DC_MAX_LOWER_SITES)
+        l->lower[l->n_lower++] = site;
+}
+
 /* True if some version of the position differs. */
 static bool compare_position(sweep *w, dc_site site, int other, float *worst)
 {
@@ -119,7 +134,7 @@ static bool compare_position(sweep *w, dc_site site, int other, float *worst)
         found->n_rows += x.is_recorded && y.is_recorded;
         found->n_rows_alone += x.is_recorded != y.is_recorded;
         differs = rows_differ(x, y);
-        if (differs && found->first.tap < 0) found->first = site;
+        if (differs) note_difference(found, site);
         if (w->search.measures && x.values && y.values && site.version == 0)
             *worst = fmaxf(*worst, (float)measure(w, site, x.values, y.values));
     }

@@ -14,6 +14,8 @@
 #include "base/json.h"
 #include "harness/recording/track.h"
 
+enum { DC_MAX_LOWER_SITES = 3 };
+
 typedef struct {
     unsigned ignored_ops; /* bit 1 << op for each whose taps are passed over */
     bool measures;
@@ -32,6 +34,11 @@ typedef struct {
 
     long n_rows, n_computed_rows; /* that were compared; and that are more than a table's entry */
     long n_rows_alone;            /* of shared taps, that one side lacks */
+
+    /* After `first`, the first difference at a lower position than the one before. No row reads a
+     * later position, so each of these has a cause of its own. */
+    dc_site lower[DC_MAX_LOWER_SITES];
+    int n_lower;
 
     dc_site jump;
     double jump_error, error_before; /* relative */

@@ -2,6 +2,8 @@
  * can be run again, so rounding is accounted for only if every tensor that differs was judged
  * against the model, and the logits explain the choice at which the tokens part. */
 #include "engine/serve/sampler.h"
+#include "harness/compare/bare_attention.h"
+#include "harness/compare/buffers.h"
 #include "harness/compare/elements.h"
 #include "harness/compare/hints.h"
 #include "harness/compare/pair.h"
@@ -63,13 +65,19 @@ static int tap_of_model(const examination *e, int tap)
     return model ? dc_graph_find(&model->graph, e->a->graph->taps.at[tap].name) : -1;
 }
 
-static bool is_sound_on_both_sides(void *context, dc_site site)
+static bool is_sound_on_both_sides(examination *e, dc_site site)
 {
-    examination *e = context;
     int tap = tap_of_model(e, site.tap), n_sound = 0;
     for (dc_track_audit *a = e->audits; tap >= 0 && a < e->audits + 2; a++)
         n_sound += dc_audit_stored_row(&a->stats, &a->rows, tap, site.position);
     return n_sound == 2;
+}
+
+static bool explains_jump(void *context, dc_site site)
+{
+    examination *e = context;
+    return e->pair->terms->model ? is_sound_on_both_sides(e, site)
+                                 : dc_bare_attention_is_sound(e->a, e->b, site);
 }
 
 /* The token that a side chose after `position`, or -1. */
@@ -172,11 +180,46 @@ static bool convict(examination *e)
     dc_finding_convict(f, v[side], f->ids[side], false);
     bool is_shared = v[!side] && v[!side]->at.tap == site.tap;
     f->guilty = 1U << side | (unsigned)is_shared << !side;
-    if (is_shared)
-        dc_json_add_line(
-            dc_json_at(f->details, "hints"),
-            "both traces fail here, so they may be of other weights than this model's");
+    if (v[side]->frequencies != DC_FP32)
+        dc_finding_hint(f,
+                        "the angles fit an inv_freq that was rounded to %s, as casting a model "
+                        "does; keep it in fp32",
+                        dc_dtype_names[v[side]->frequencies]);
+    else if (is_shared)
+        dc_finding_hint(f,
+                        "both traces fail here, so they may be of other weights than this model's");
     return true;
+}
+
+/* Without a model, at the first attention before any jump that the sides define differently. */
+static bool find_other_attention(examination *e)
+{
+    const dc_location *l = &e->location;
+    for (int i = 0; !e->pair->terms->model && i < l->differing_taps.n; i++) {
+        dc_site site = { l->differing_taps.at[i] };
+        int odd;
+        if (site.tap == l->jump.tap) break;
+        if (!dc_bare_attention_differs(&site, &odd, e->a, e->b)) continue;
+        place_beyond_rounding(e, e->a, site);
+        e->finding->facts.is_accounted_for = DC_NO;
+        dc_finding_lacks(e->finding,
+                         "%s has plain causal attention here, and %s has another scale or mask, or "
+                         "a bug; only the model can tell which is right; see --model",
+                         e->pair->sides[!odd].id.run, e->pair->sides[odd].id.run);
+        return true;
+    }
+    return false;
+}
+
+static void add_lower_positions(examination *e)
+{
+    json_t *places = e->location.n_lower ? json_array() : NULL;
+    for (const dc_site *s = e->location.lower; s < e->location.lower + e->location.n_lower; s++)
+        json_array_append_new(places,
+                              json_pack("{so si}", "tensor",
+                                        dc_json_from_string(e->a->graph->taps.at[s->tap].name),
+                                        "position", s->position));
+    dc_finding_add(e->finding, "lower_positions", places);
 }
 
 /* The first tap before the sampler that differs and was not judged on both sides, or NULL. */
@@ -242,8 +285,9 @@ static void conclude(examination *e, int parting)
         dc_finding_set_aside(f);
     }
     f->facts.jumps = l->jump.tap >= 0;
-    if (convict(e)) return;
+    if (convict(e) || find_other_attention(e)) return;
     if (!f->facts.jumps) {
+        add_lower_positions(e);
         account(e, parting);
         return;
     }
@@ -277,14 +321,14 @@ dc_status dc_values_examine(bool *is_found, dc_location *location, dc_finding *f
     for (int side = 0; pair->terms->model && side < 2 && st == DC_OK; side++)
         st = prepare_audit(&e.audits[side], &pair->sides[side], pair->terms, err);
     if (st == DC_OK) {
-        e.location =
-            dc_locate(e.a, e.b, (dc_search){ ignored_ops, true, is_sound_on_both_sides, &e });
+        e.location = dc_locate(e.a, e.b, (dc_search){ ignored_ops, true, explains_jump, &e });
         int parting = ignored_ops >> DC_OP_SAMPLE & 1 ? -1 : find_parting(&e);
         *is_found = e.location.first.tap >= 0 || e.location.jump.tap >= 0 || parting >= 0 ||
                     (e.location.n_positions < DC_MIN(e.a->tokens.n, e.b->tokens.n) &&
                      !(ignored_ops >> DC_OP_SAMPLE & 1));
         if (*is_found || pair->terms->audits_all) *is_found |= audit_both(&e);
         if (*is_found) conclude(&e, parting);
+        if (*is_found) dc_buffers_examine(f, pair);
         dc_finding_add(f, "only_rounding",
                        *is_found ? json_boolean(dc_may_be_rounding(&f->facts)) : NULL);
     }

@@ -197,6 +197,9 @@ static dc_status read_metadata(dc_trace *trace, dc_error *err)
         return dc_fail(err, "this trace has a newer format than this detcheck reads");
     DC_TRY(read_types(&trace->track, metadata, err));
     trace->track.n_prompt = n_prompt > 0 && n_prompt <= INT_MAX ? (int)n_prompt : 0;
+    long head_dim = strtol(dc_json_string(metadata, "head_dim"), NULL, 10);
+    trace->track.head_dim = head_dim > 0 && head_dim <= INT_MAX ? (int)head_dim : 0;
+    trace->track.buffers = json_string_value(dc_json_at(metadata, "buffers"));
     trace->track.is_recomputed = dc_json_at(metadata, "recomputed");
     long from = strtol(dc_json_string(metadata, "recomputed_from"), NULL, 10);
     trace->track.recomputed_from = from > 0 && from <= INT_MAX ? (int)from : trace->track.n_prompt;

@@ -41,6 +41,8 @@ struct dc_track {
     dc_dtype dtype;        /* that the engine computed in */
     int kv_dtype;          /* any format, or -1 */
     double kv_scale;       /* what values in fp8 are multiplied by */
+    int head_dim;          /* of attention, or 0 if that is not stated */
+    const char *buffers;   /* a JSON object, as a trace's metadata has it; or NULL */
     bool is_whole;         /* every row that was computed has its values */
     bool is_recomputed;    /* attention read keys that it does not hold, from this position on: */
     int recomputed_from;

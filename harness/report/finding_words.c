@@ -58,10 +58,15 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
         dc_text_printf(&text, ", by a bug%s%s at %s", is(f, "side", "against") ? " of " : "",
                        is(f, "side", "against") ? dc_json_string(f, "against") : "", tensor);
     else if (dc_json_at(f, "beyond_rounding"))
-        dc_text_printf(&text, ", with a jump in error at %s", tensor);
+        dc_text_printf(&text,
+                       dc_json_at(f, "beyond_rounding.error") ? ", with a jump in error at %s"
+                                                              : ", beyond rounding at %s",
+                       tensor);
     else if (*tensor && !is(f, "class", "sampling"))
         dc_text_printf(&text, "%s, first at %s", is(f, "class", "reordering") ? " by rounding" : "",
                        tensor);
+    if (dc_json_bool(f, "excused") && is(f, "class", "unknown"))
+        dc_text_puts(&text, "; its cause is unknown");
     return dc_words_visible(dc_text_take(&text));
 }
 
@@ -131,6 +136,15 @@ static void say_violation(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "class", "bug in %s: a request did not end as its settings say", run);
         DC_SAY(lines, "cause", "after this token it has %s, where it should have %s",
                ending_of(value), ending_of(exact));
+        return;
+    }
+    if (is(v, "of", "frequency")) {
+        DC_SAY(lines, "class",
+               "bug in %s: RoPE's frequencies were rounded to %s, an error that grows with the "
+               "position",
+               run, dc_json_string(v, "frequencies"));
+        DC_SAY(lines, "cause", "inv_freq[%d] is %.9g, and the model defines it as %.9g", column,
+               value, exact);
         return;
     }
     DC_SAY(lines, "class", "bug in %s: %lld element%s that no rounding explains", run, n,
@@ -253,6 +267,14 @@ static void say_other_places(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "also", "their bits first differ at %s, position %d%s",
                dc_json_string(aside, "tensor"), dc_json_int(aside, "position"),
                is_harmless ? ", by harmless rounding" : "");
+    size_t i;
+    const json_t *lower;
+    int below = dc_json_int(aside, "position");
+    json_array_foreach (dc_json_at(f, "lower_positions"), i, lower) {
+        DC_SAY(lines, "also", "before position %d they differ first at %s, position %d", below,
+               dc_json_string(lower, "tensor"), dc_json_int(lower, "position"));
+        below = dc_json_int(lower, "position");
+    }
     if (plans && !is(plans, "tensor", dc_json_string(f, "tensor")) &&
         dc_json_bool(f, "plans_differ"))
         DC_SAY(lines, "earlier",

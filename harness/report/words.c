@@ -353,6 +353,18 @@ static void say_support(dc_lines *lines, const json_t *result)
         if (json_is_string(item)) DC_SAY(lines, "note", "%s", json_string_value(item));
 }
 
+/* Allowing rounding also lets pass what was never shown to be that. */
+static const char *why_it_passes(const json_t *result)
+{
+    const json_t *first = json_array_get(dc_json_at(result, "findings"), 0);
+    if (!dc_json_bool(first, "excused")) return "the scenario expects this divergence";
+    if (!dc_streq(dc_json_string(first, "class"), "unknown")) return "rounding is allowed";
+    return dc_json_at(result, "audit")
+               ? "rounding is allowed, but not all was judged: a small bug would pass too"
+               : "rounding is allowed, but nothing was judged: a small bug would pass too. To find "
+                 "out, run diff with --model";
+}
+
 static void say_judgement(dc_lines *lines, const json_t *result)
 {
     const json_t *golden = dc_json_at(result, "golden");
@@ -366,10 +378,7 @@ static void say_judgement(dc_lines *lines, const json_t *result)
     if (!dc_json_bool(result, "expect.met"))
         DC_SAY(lines, "expect", "NOT MET: %s", dc_json_string(result, "expect.reason"));
     else if (json_array_size(dc_json_at(result, "findings")))
-        DC_SAY(lines, "expect", "met: %s",
-               dc_json_bool(json_array_get(dc_json_at(result, "findings"), 0), "excused")
-                   ? "rounding is allowed"
-                   : "the scenario expects this divergence");
+        DC_SAY(lines, "expect", "met: %s", why_it_passes(result));
 }
 
 dc_lines dc_words_outcome(const json_t *result, unsigned parts)
