@@ -12,6 +12,7 @@ import transformers
 from conftest import BUILD
 from detcheck import trace
 from gguf_file import write_gguf
+from test_diff_causes import E4M3, attention_in
 from transformers.models.llama import modeling_llama
 
 GPT2, SMOLLM = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -220,3 +221,15 @@ def test_a_planted_bug_is_found_behind_bf16(name, plant, tensor, position, subje
 
     assert (status, found["class"], found["side"]) == (1, "bug", "run"), out
     assert (found["tensor"], found["position"]) == (tensor, position), out
+
+
+def test_fp8_attention_is_rounding_and_hides_no_gross_bug(subjects, tmp_path, monkeypatch):
+    subject = subjects[SMOLLM]
+    monkeypatch.setattr(modeling_llama, "eager_attention_forward", attention_in(E4M3))
+    sound = by_transformers(subject, tmp_path / "sound")
+    status, found, out = diff(subject.wide_trace, sound, tmp_path / "out", "--model", SMOLLM)
+    assert (status, found["class"]) == (0, "reordering"), out
+    with unscaled_scores(subject.narrow):
+        buggy = by_transformers(subject, tmp_path / "buggy")
+    status, found, out = diff(subject.wide_trace, buggy, tmp_path / "out", "--model", SMOLLM)
+    assert (status, found["class"], found["tensor"]) == (1, "bug", "layers.9.attn"), out

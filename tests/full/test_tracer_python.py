@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 
 import detcheck
 import pytest
@@ -57,6 +58,10 @@ def test_every_tap_against_fp64(family, attention, traced):
     assert torch.equal(trace.taps["logits"], output.logits[0])
     assert_rows_are_right(model, trace)
     engine = f"transformers {transformers.__version__}, torch {torch.__version__}"
+    buffers = json.loads(trace.metadata.pop("buffers", "{}"))
+    assert [name.split(".")[-1] for name in buffers] == ([] if family == "gpt2" else ["inv_freq"])
+    head_dim = trace.taps["layers.0.q"].shape[1] // model.config.num_attention_heads
+    assert trace.metadata.pop("head_dim") == str(head_dim)
     assert trace.metadata == {"detcheck_trace": "1", "dtype": "fp32", "engine": engine}
 
 

@@ -17,6 +17,7 @@ class Recorder:
         self.claimed: set[str] = set()
         self.dtypes = {torch.float32}  # all that the model was seen to compute in
         self.kv_dtypes: set[torch.dtype] = set()  # and those of 8 bits that attention used
+        self.head_dims: set[int] = set()
         self.batches: list[Batch] = []
         self.step: Step | None = None
 
@@ -68,8 +69,11 @@ class Recorder:
 
     def metadata(self) -> dict[str, str]:
         """What the calls showed of the model. Of several types, the narrowest counts."""
-        known = {"dtype": name for dtype, name in DTYPE_NAMES.items() if dtype in self.dtypes}
-        known |= {"kv_dtype": name for dtype, name in FP8_NAMES.items() if dtype in self.kv_dtypes}
+        known = {"dtype": [name for dtype, name in DTYPE_NAMES.items() if dtype in self.dtypes][-1]}
+        if fp8 := [name for dtype, name in FP8_NAMES.items() if dtype in self.kv_dtypes]:
+            known["kv_dtype"] = fp8[-1]
+        if len(self.head_dims) == 1:
+            known["head_dim"] = str(*self.head_dims)
         return known
 
 

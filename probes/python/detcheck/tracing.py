@@ -1,5 +1,6 @@
 """The entry point: attaches the hooks, takes them off again, and writes the files."""
 
+import json
 import math
 import os
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import torch
 
 from . import files, plain
+from .buffers import describe_buffers
 from .errors import TraceError
 from .names import Names, hook_modules
 from .recorder import Recorder
@@ -62,6 +64,8 @@ def trace(
     if not sequences:
         raise TraceError("nothing was recorded: call the traced model itself inside the block")
     metadata = {"engine": engine} | recorder.metadata() | declared
+    if buffers := describe_buffers(model):
+        metadata["buffers"] = json.dumps(buffers)
     files.replace_traces(folder, sequences, metadata)
 
 

@@ -18,12 +18,14 @@ def attach(stack: ExitStack, recorder: Recorder, model: PreTrainedModel) -> None
         raise TraceError(f"{type(model).__name__} has an encoder; only decoders can be traced")
     config, body = model.config.get_text_config(), model.get_decoder()
     path, layers = _find_layers(body, config.num_hidden_layers)
-    family = families.family_of(config, path)
+    family = families.family_of(config, path, layers)
 
     hook_modules(stack, recorder, body, family.names)
     attention.watch(stack, recorder, layers, family.has_rope)
     if family.has_experts:
         experts.watch(stack, recorder, layers)
+    else:
+        experts.watch_routers(stack, recorder, layers)
     calls = Calls(stack, recorder, model)
     if model.can_generate():
         Generation(stack, recorder, model, calls)

@@ -41,6 +41,7 @@ def watch(
             if kind in taps:
                 recorder.record(taps[kind], tensor)
 
+        recorder.head_dims.add(query.shape[-1])
         # Each is [batch, heads, columns, head size], and a cache puts the new columns last.
         new = slice(-query.shape[2], None)
         q, k, v = (x[:, :, new].detach().transpose(1, 2).flatten(2) for x in (query, key, value))

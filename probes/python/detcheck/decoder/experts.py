@@ -13,9 +13,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ..patching import Function, around
+from ..plain import named_arguments
 from ..recorder import Recorder
 
 _ROUTED = ("expert_gate", "expert_up", "expert_act", "expert_out")
+_ROUTER = ("router_scores", "router_groups", "router_experts", "router_weights")
 
 
 def watch(stack: ExitStack, recorder: Recorder, layers: torch.nn.ModuleList) -> None:
@@ -30,6 +32,24 @@ def watch(stack: ExitStack, recorder: Recorder, layers: torch.nn.ModuleList) -> 
         if hasattr(block, "shared_expert_gate") and recorder.claim(shared):
             wrapper = functools.partial(_run_block, recorder, shared)
             stack.enter_context(around(block, "forward", wrapper))
+
+
+def watch_routers(stack: ExitStack, recorder: Recorder, layers: torch.nn.ModuleList) -> None:
+    """For a family that we do not know: the choice of experts, and the scores that were ranked."""
+    for index, layer in enumerate(layers):
+        block = next((child for child in layer.children() if _has_experts(child)), None)
+        if block is not None:
+            taps = {k: tap for k in _ROUTER if recorder.claim(tap := f"layers.{index}.{k}")}
+            if taps:
+                router = _Router(recorder, taps)
+                stack.enter_context(around(block, "forward", router.run_block))
+                stack.enter_context(around(block.experts, "forward", router.run_experts))
+
+
+def _has_experts(block: torch.nn.Module) -> bool:
+    """In one module that is called for all of them."""
+    experts = getattr(block, "experts", None)
+    return isinstance(experts, torch.nn.Module) and not isinstance(experts, torch.nn.ModuleList)
 
 
 class _Call(NamedTuple):
@@ -53,6 +73,47 @@ class _Spy(TorchFunctionMode):  # type: ignore[misc]
         if (name := getattr(function, "__name__", "")) in self.names:
             self.calls.append(_Call(name, args, result))
         return result
+
+
+class _Router:
+    def __init__(self, recorder: Recorder, taps: dict[str, str]) -> None:
+        self.recorder, self.taps = recorder, taps
+        self.spy = _Spy({"topk"})
+
+    def run_block(self, forward: Function, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with self.spy:
+                return forward(*args, **kwargs)
+        finally:
+            self.spy.calls.clear()
+
+    def run_experts(self, forward: Function, *args: Any, **kwargs: Any) -> Any:
+        match list(named_arguments(forward, args, kwargs).values()):
+            case [_, torch.Tensor(ndim=2, dtype=torch.int64) as chosen, torch.Tensor() as weights]:
+                ranked = [call.args[0] for call in self.spy.calls if call.args]
+                self._record(_ranked_taps(ranked, len(chosen)))
+                self._record({"router_experts": chosen, "router_weights": weights})
+            case [_] if len(self.spy.calls) == 1:  # Llama 4's are not told the choice
+                _, (scores, *_), (_, chosen) = self.spy.calls[0]
+                self._record({"router_scores": scores, "router_experts": chosen})
+        return forward(*args, **kwargs)
+
+    def _record(self, tensors: dict[str, torch.Tensor]) -> None:
+        for kind, tensor in tensors.items():
+            if kind in self.taps:
+                self.recorder.record(self.taps[kind], tensor)
+
+
+def _ranked_taps(ranked: list[torch.Tensor], n_tokens: int) -> dict[str, torch.Tensor]:
+    """A router ranks the experts; or those within each group, then the groups, then all again."""
+    if any(len(tensor) != n_tokens for tensor in ranked):
+        return {}
+    match ranked:
+        case [experts]:
+            return {"router_scores": experts}
+        case [in_groups, groups, experts] if in_groups.numel() == experts.numel():
+            return {"router_scores": in_groups.flatten(1), "router_groups": groups}
+    return {}
 
 
 def _run_block(recorder: Recorder, tap: str, forward: Function, *args: Any, **kwargs: Any) -> Any:

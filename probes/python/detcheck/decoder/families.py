@@ -15,7 +15,7 @@ class Family:
     has_experts: bool = False
 
 
-def family_of(config: PretrainedConfig, path: str) -> Family:
+def family_of(config: PretrainedConfig, path: str, layers: torch.nn.ModuleList) -> Family:
     """`path` leads from the model's body to its list of layers."""
     match config.model_type:
         case "gpt2":
@@ -31,7 +31,16 @@ def family_of(config: PretrainedConfig, path: str) -> Family:
         case "mixtral" | "qwen2_moe" | "qwen3_moe":
             return Family(_names(path, _LLAMA | _MOE, "norm"), has_rope=True, has_experts=True)
     has_rope = getattr(config, "rope_parameters", None) is not None
-    return Family(_names(path, _USUAL, "norm"), has_rope)
+    return Family(_names(path, {**_USUAL, **_mixers(layers), **_OTHER_MLPS}, "norm"), has_rope)
+
+
+def _mixers(layers: torch.nn.ModuleList) -> Names:
+    """What mixes positions in place of attention, or beside it: a Mamba, a delta net and so on."""
+    blocks = {
+        name for layer in layers for name, child in layer.named_children() if list(child.children())
+    }
+    ends = {":input": "mixer_in", "": "mixer_out"}
+    return {name + end: tap for name in _MIXERS if name in blocks for end, tap in ends.items()}
 
 
 def _names(path: str, in_layer: Names, final_norm: str) -> Names:
@@ -69,6 +78,9 @@ _USUAL = {
     "mlp.down_proj:input": "act",
     "mlp": "mlp_out",
 }
+
+_MIXERS = ("mixer", "mamba", "linear_attn", "conv", "temporal_block")
+_OTHER_MLPS = {"feed_forward": "mlp_out"}
 
 # These do not: Gemma 2's post_attention_layernorm, for one, comes before the residual sum.
 _LLAMA = _USUAL | {
