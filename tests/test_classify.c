@@ -76,7 +76,7 @@ START_TEST(of_all_sets_of_facts_only_a_whole_account_is_rounding)
         ck_assert(f.is_sound == DC_YES && f.is_accounted_for == DC_YES && f.is_repeatable != DC_NO);
     }
     ck_assert_int_eq(n_reorderings,
-                     3 * 2); /* whatever the samplers, and with or without a replay */
+                     6); /* whatever the samplers (3), with or without a replay (2) */
 }
 END_TEST
 

@@ -79,7 +79,7 @@ static dc_status match_prompts(holding *h, const dc_outputs *reference, dc_error
         DC_PUSH(h->theirs, dc_output_read(answer));
         json_decref(answer);
     }
-    return DC_OK;
+    return h->theirs.n > 0 ? DC_OK : dc_fail(err, "there is no prompt to hold to the reference");
 }
 
 static dc_status force_tokens(dc_job *job, const dc_config *config, const dc_outputs *theirs,

@@ -47,14 +47,14 @@ static bool is_index(const dc_recording *r, int value)
 
 static entry *entry_at(entries *list, int index)
 {
-    while (!list->at || list->n <= index)
+    while (list->n <= index)
         DC_PUSH(*list, (entry){ 0 });
     return &list->at[index];
 }
 
 static request *request_at(dc_recording *r, int index)
 {
-    while (!r->requests.at || r->requests.n <= index)
+    while (r->requests.n <= index)
         DC_PUSH(r->requests, (request){ 0 });
     return &r->requests.at[index];
 }
@@ -66,7 +66,7 @@ static bool add_version(dc_recording *r, int index, int position, entry e)
     if (!e.row || position > q->tokens.n) return false;
     if (position == q->tokens.n) DC_PUSH(q->tokens, e.row->token);
     entry *last = entry_at(&q->positions, position);
-    while (last->next && r->later.at)
+    while (last->next)
         last = &r->later.at[last->next - 1];
     if (!last->row) *last = e;
     if (last->row == e.row) return true;

@@ -242,11 +242,11 @@ dc_run *dc_group_run(dc_findings *found, dc_runner *r, int first, bool always_co
 {
     const dc_run_spec *specs = r->scenario->matrix.runs.at;
     int end = dc_group_end(&r->scenario->matrix, first), offset = r->runs.n - first;
-    group g = { r, found };
+    group g = { r, found, .baseline = dc_runner_add(r, &specs[first], NULL) };
     for (int i = first; i < end; i++) {
-        dc_run *run =
-            dc_runner_add(r, &specs[i], i > first ? r->runs.at[specs[i].against + offset] : NULL);
-        if (i == first) g.baseline = run;
+        dc_run *run = i == first
+                          ? g.baseline
+                          : dc_runner_add(r, &specs[i], r->runs.at[specs[i].against + offset]);
 
         /* Those that are compared with a run follow it at once, so most recordings can go now. */
         bool is_needed = i == first || (i + 1 < end && specs[i + 1].against == i);

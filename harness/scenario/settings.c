@@ -9,6 +9,7 @@ typedef enum { COUNT, CHOICE, FLAG, NUMBER, OTHER } value_type;
 
 struct dc_setting {
     const char *name, *section;
+    bool is_unordered;
     int offset, size;
     value_type type;
     const char *evidence;
@@ -19,7 +20,6 @@ struct dc_setting {
     json_t *(*to_json)(const void *field);
     const char *when_off; /* the JSON that spells what `to_json` leaves out */
     const char *resolved_in;
-    bool is_unordered;
 };
 
 static dc_status read_dtype(void *field, const dc_node *value, dc_error *err)
@@ -167,7 +167,7 @@ static json_t *stop_ids_to_json(const void *field)
     return ids->n ? dc_json_from_ints(ids->at, ids->n) : NULL;
 }
 
-#define FIELD(field) offsetof(dc_settings, field), sizeof((dc_settings *)0)->field
+#define FIELD(field) .offset = offsetof(dc_settings, field), sizeof((dc_settings *)0)->field
 #define ENGINE(key, field) #key, "engine", FIELD(field)
 #define GENERATE(key) "generate." #key, "generate", FIELD(generate.key)
 #define WORKLOAD(key, field) #key, "workload", FIELD(workload.field)
