@@ -37,6 +37,21 @@ START_TEST(the_fix_is_enough_and_each_of_its_pins_is_needed)
 }
 END_TEST
 
+/* Attention differs first, but by less than the tolerance. */
+START_TEST(a_fix_leaves_out_a_pin_that_the_later_ones_make_needless)
+{
+    static const char scenario[] =
+        TINY "engine: {backend: cpu, dtype: bf16, tp: 2, pin: [matmul, norm]}\n"
+             "prompts: [{random: {length: 200}}]\ngenerate: {max_tokens: 1}\n"
+             "compare: {tolerance: 0.003}\nvary: {numerics: [invariant, tuned]}\n";
+    const json_t *f = only_finding(run_scenario(scenario, "--set diagnose.fix=true"));
+    ck_assert_str_eq(string_at(item(f, "causes", 0), "op"), "attention");
+    ck_assert(json_equal(field_at(f, "fix.pin"),
+                         kept_json(json_pack("[sss]", "matmul", "norm", "allreduce"))));
+    EXITS(run_scenario(scenario, kept(dc_words_fix(field_at(f, "fix")))), 0);
+}
+END_TEST
+
 START_TEST(a_fix_replaces_what_each_would_put_over_it)
 {
     static const char scenario[] = TUNED "vary: {batch: [1, 4]}\neach: {pin: [[norm]]}\n";
@@ -163,6 +178,17 @@ START_TEST(a_repro_is_smaller_and_runs_from_anywhere)
 }
 END_TEST
 
+/* No threshold has led the way, and shorter prompts than this one are free of the bug. */
+START_TEST(shrinking_stops_at_the_smallest_case_that_shows_the_finding)
+{
+    const json_t *f = only_finding(run_scenario(LONG_PREFILL "vary: {prefill_chunk: [whole, 8]}\n",
+                                                "--set diagnose.shrink=true"));
+    ck_assert(bool_at(f, "repro.verified"));
+    ck_assert_int_eq(int_at(f, "repro.prompts"), 1);
+    ck_assert_int_eq(int_at(f, "repro.prompt_tokens"), 38);
+}
+END_TEST
+
 START_TEST(a_repro_keeps_strings_that_look_like_something_else)
 {
     command c = diagnose_scenario(
@@ -240,6 +266,7 @@ END_TEST
 void diagnosis_suite(TCase *tests)
 {
     ADD(the_fix_is_enough_and_each_of_its_pins_is_needed);
+    ADD(a_fix_leaves_out_a_pin_that_the_later_ones_make_needless);
     ADD(a_fix_replaces_what_each_would_put_over_it);
     ADD(a_bug_that_the_search_meets_is_reported);
     ADD(a_fix_that_leaves_other_plans_apart_says_so);
@@ -248,6 +275,7 @@ void diagnosis_suite(TCase *tests)
     ADD_TABLE(a_threshold_is_found_from_either_side, boundaries);
     ADD(a_boundary_that_is_not_monotonic_is_said_to_be_so);
     ADD(a_repro_is_smaller_and_runs_from_anywhere);
+    ADD(shrinking_stops_at_the_smallest_case_that_shows_the_finding);
     ADD(a_repro_keeps_strings_that_look_like_something_else);
     ADD(a_flaky_bug_is_located_without_a_replay);
     ADD(a_clean_result_says_what_it_could_have_missed);

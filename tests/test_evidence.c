@@ -206,6 +206,19 @@ START_TEST(a_bug_behind_rounding_is_a_finding_of_its_own)
 }
 END_TEST
 
+/* In fp32 nothing is widened, and so small a bug is within every bound. */
+START_TEST(what_is_left_with_all_ops_pinned_is_not_rounding)
+{
+    const char *arguments = "--set engine.dtype=fp32 --set 'expect={class: reordering}'";
+    EXITS(run_with_rope_bug("2", 8, arguments), 0);
+    command c = run_with_rope_bug("2.0000005", 8, arguments);
+    EXITS(c, 1);
+    ck_assert_str_eq(string_at(first_finding(c), "class"), "bug");
+    ck_assert_str_eq(string_at(first_finding(c), "op"), "rope");
+    ck_assert_str_eq(string_at(first_finding(c), "uncovered_by"), "pinning");
+}
+END_TEST
+
 START_TEST(a_bug_in_a_tensor_is_a_finding_though_the_outputs_agree)
 {
     EXITS(run_with_rope_bug("2", 11, "--set engine.numerics=invariant"), 0);
@@ -363,6 +376,7 @@ void evidence_suite(TCase *tests)
     ADD(a_pass_says_that_it_saw_no_tensor_and_bypassed_the_cache);
     ADD_TABLE(rounding_accounts_for_the_whole_difference, roundings);
     ADD_TABLE(a_bug_behind_rounding_is_a_finding_of_its_own, hidden_bugs);
+    ADD(what_is_left_with_all_ops_pinned_is_not_rounding);
     ADD(a_bug_in_a_tensor_is_a_finding_though_the_outputs_agree);
     ADD(the_repro_of_a_bug_passes_without_it_though_rounding_is_left);
     ADD(a_bug_that_a_sampled_audit_passes_over_is_not_rounding);

@@ -66,6 +66,19 @@ START_TEST(no_tolerance_excuses_a_nan)
 }
 END_TEST
 
+START_TEST(logits_can_differ_where_tokens_and_logprobs_agree)
+{
+    static const char layout[] = "{s[i] s[f] ss}";
+    json_t *was = kept_json(
+               json_pack(layout, "output_ids", 1, "logprobs", -1.0, "logits_sha256", "1")),
+           *is = kept_json(
+               json_pack(layout, "output_ids", 1, "logprobs", -1.0, "logits_sha256", "2"));
+    ck_assert(differ((dc_compare){ DC_ON_LOGITS }, was, is));
+    ck_assert(!differ((dc_compare){ DC_ON_LOGITS }, was, was));
+    ck_assert(!differ((dc_compare){ DC_ON_LOGPROBS, .is_given = true }, was, is));
+}
+END_TEST
+
 START_TEST(traces_that_show_no_output_are_held_to_their_tensors_at_any_level)
 {
     json_t *was = kept_json(json_pack("{s[] ss}", "output_ids", "tensors_sha256", "1")),
@@ -166,6 +179,7 @@ void false_pass_suite(TCase *tests)
     ADD_TABLE(a_shorter_output_agrees_only_if_it_was_told_to_stop, answers);
     ADD(two_empty_outputs_are_no_comparison);
     ADD(no_tolerance_excuses_a_nan);
+    ADD(logits_can_differ_where_tokens_and_logprobs_agree);
     ADD(traces_that_show_no_output_are_held_to_their_tensors_at_any_level);
     ADD(an_error_in_any_shard_is_one_of_the_merged_check);
     ADD(a_reference_is_not_compared_with_its_own_tokens);

@@ -63,6 +63,20 @@ START_TEST(a_mismatch_names_the_first_tap_and_the_changed_settings)
 }
 END_TEST
 
+START_TEST(the_logits_of_each_prompt_are_held_to_the_golden)
+{
+    make_golden();
+    json_t *golden = read_json("g/g.json");
+    json_object_set_new(item(item(golden, "baselines", 0), "requests", _i), "logits_sha256",
+                        json_sprintf("%064d", 0));
+    OK(dc_json_save("g/g.json", golden, &err));
+    command c = run_scenario(HELD, "");
+    EXITS(c, 1);
+    ck_assert_str_eq(string_at(c.result, "golden.status"), "mismatch");
+    ck_assert_int_eq(int_at(c.result, "golden.prompt"), _i);
+}
+END_TEST
+
 static const struct {
     const char *key, *value, *arguments, *message;
 } strangers[] = {
@@ -101,6 +115,7 @@ void golden_suite(TCase *tests)
 {
     ADD(a_golden_is_written_only_on_request_and_then_matches);
     ADD_TABLE(a_mismatch_names_the_first_tap_and_the_changed_settings, changes);
+    ADD_LOOP(the_logits_of_each_prompt_are_held_to_the_golden, 2);
     ADD_TABLE(a_golden_for_something_else_is_an_error, strangers);
     ADD(an_incomplete_check_leaves_the_golden_alone);
 }

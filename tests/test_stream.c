@@ -19,17 +19,21 @@ static void add(dc_text *stream, uint64_t type, const void *payload, uint64_t si
 #define ADD_WORDS(stream, type, ...) \
     add(stream, type, (int32_t[]){ __VA_ARGS__ }, sizeof(int32_t[]){ __VA_ARGS__ })
 
-/* Of an engine that has no plans, and one tap under a name of its own. */
-static dc_text begin(void)
+static dc_text begin_with(const char *graph)
 {
-    static const char graph[] =
-        "{\"dtype\": \"bf16\", \"ranks\": 0, \"taps\": [{\"name\": \"mixer\", \"width\": 2},"
-        "{\"name\": \"layers.0.kv_cache\", \"width\": 2}, {\"name\": \"logits\", \"width\": 2}]}";
     dc_text stream = { 0 };
     dc_text_add(&stream, "DCRECORD\1\0\0\0\0\0\0\0", 16);
     add(&stream, GRAPH, graph, strlen(graph));
     ADD_WORDS(&stream, STEP, 0, 0);
     return stream;
+}
+
+/* Of an engine that has no plans, and one tap under a name of its own. */
+static dc_text begin(void)
+{
+    return begin_with(
+        "{\"dtype\": \"bf16\", \"ranks\": 0, \"taps\": [{\"name\": \"mixer\", \"width\": 2},"
+        "{\"name\": \"layers.0.kv_cache\", \"width\": 2}, {\"name\": \"logits\", \"width\": 2}]}");
 }
 
 /* It is row 0 of its step and predicts a token. Its slot is its position. */
@@ -109,6 +113,30 @@ START_TEST(a_row_that_is_wrong_only_when_computed_again_is_found)
 }
 END_TEST
 
+/* Each of so many taps is in turn the first that differs, and all after it differ too. */
+START_TEST(no_tap_is_passed_over)
+{
+    enum { N_TAPS = 40, HEAD = 6 };
+    dc_text graph = { 0 };
+    dc_text_printf(&graph, "{\"dtype\": \"bf16\", \"ranks\": 0, \"taps\": [");
+    for (int tap = 0; tap < N_TAPS; tap++)
+        dc_text_printf(&graph, "{\"name\": \"mixer%d\", \"width\": 2}%s", tap,
+                       tap + 1 < N_TAPS ? "," : "]}");
+    kept(graph.bytes);
+    for (int first = 0; first < N_TAPS; first++) {
+        dc_text s = begin_with(graph.bytes);
+        int32_t row[HEAD + 2 * N_TAPS] = { 0 };
+        for (int request = 0; request < 2; request++) {
+            row[0] = request;
+            for (int tap = 0; tap < N_TAPS; tap++)
+                row[HEAD + 2 * tap] = 10 + (request && tap >= first);
+            add(&s, ROW, row, sizeof row);
+        }
+        ck_assert_int_eq(first_difference(finish(&s)).tap, first);
+    }
+}
+END_TEST
+
 START_TEST(a_cache_hit_inherits_the_rows_of_whoever_wrote_the_slots_last)
 {
     dc_text s = begin();
@@ -177,6 +205,7 @@ void stream_suite(TCase *tests)
     ADD(rows_go_by_request_and_position_with_their_values);
     ADD_LOOP(every_version_of_a_row_is_compared_unless_it_was_retracted, 2);
     ADD(a_row_that_is_wrong_only_when_computed_again_is_found);
+    ADD(no_tap_is_passed_over);
     ADD(a_cache_hit_inherits_the_rows_of_whoever_wrote_the_slots_last);
     ADD(a_stream_that_is_cut_anywhere_is_refused);
     ADD(a_damaged_stream_is_refused_or_safe_to_read);
