@@ -16,8 +16,8 @@ static const char *logits_of_run(command c, int run)
 }
 
 static const char *const races[] = {
-    "prompts: [Hi, Yo]\nvary: {batch: [1, 2]}\ndiagnose: {fix: false, threshold: false, shrink: "
-    "false}\n",
+    ("prompts: [Hi, Yo]\nvary: {batch: [1, 2]}\n"
+     "diagnose: {fix: false, threshold: false, shrink: false}\n"),
     "prompts: [Hi, Yo]\nvary: {batch: [1, 2]}\ndiagnose: {threshold: false, shrink: false}\n",
     "prompts: [Hi]\nvary: {tp: [1, 2]}\ndiagnose: {fix: false, threshold: false, shrink: false}\n",
 };
