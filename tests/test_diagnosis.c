@@ -178,14 +178,15 @@ START_TEST(a_repro_is_smaller_and_runs_from_anywhere)
 }
 END_TEST
 
-/* No threshold has led the way, and shorter prompts than this one are free of the bug. */
+/* No threshold has led the way, and the last lengths that are tried are free of the bug. */
 START_TEST(shrinking_stops_at_the_smallest_case_that_shows_the_finding)
 {
-    const json_t *f = only_finding(run_scenario(LONG_PREFILL "vary: {prefill_chunk: [whole, 8]}\n",
-                                                "--set diagnose.shrink=true"));
+    const json_t *f = only_finding(
+        run_scenario(LONG_PREFILL "vary: {prefill_chunk: [whole, 8]}\n",
+                     "--set diagnose.shrink=true --set 'engine.faults=[{long-prefill: 35}]'"));
     ck_assert(bool_at(f, "repro.verified"));
     ck_assert_int_eq(int_at(f, "repro.prompts"), 1);
-    ck_assert_int_eq(int_at(f, "repro.prompt_tokens"), 38);
+    ck_assert_int_eq(int_at(f, "repro.prompt_tokens"), 36);
 }
 END_TEST
 
