@@ -114,7 +114,8 @@ static const json_t *find_baseline(const json_t *golden, const char *id)
 
 static bool is_whole(const dc_runner *r, const json_t *request, int prompt, int cut)
 {
-    if (!r->target->can.force) return strlen(dc_json_string(request, "tokens_sha256")) == 64;
+    if (!r->target->can.force || !r->inputs->model)
+        return strlen(dc_json_string(request, "tokens_sha256")) == 64;
     const dc_config *config = &r->inputs->model->config;
     const json_t *ids = dc_json_at(request, "output_ids"), *id;
     size_t i;

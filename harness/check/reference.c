@@ -104,11 +104,12 @@ static dc_status follow(holding *h, dc_error *err)
 {
     dc_runner *r = h->r;
     const dc_output *first = h->theirs.at;
-    bool shows_tensors = r->target->can.force || dc_runner_output(r, h->baseline, 0, 0)->trace;
+    bool can_follow = r->target->can.force && r->inputs->model,
+         shows_tensors = can_follow || dc_runner_output(r, h->baseline, 0, 0)->trace;
     h->has_tensors =
         first->trace && shows_tensors && (r->compare.on == DC_ON_LOGITS || !r->compare.is_given);
     bool has_logprobs = first->logprobs.n && first->has_ids && r->compare.on <= DC_ON_LOGPROBS;
-    if (!r->target->can.force || !(h->has_tensors || has_logprobs)) return DC_OK;
+    if (!can_follow || !(h->has_tensors || has_logprobs)) return DC_OK;
     dc_job job = dc_runner_job(r, h->baseline, 1);
     job.capture.scope = h->has_tensors ? DC_CAPTURE_ALL : DC_CAPTURE_LOGITS;
     if (force_tokens(&job, &r->inputs->model->config, &h->theirs, err) != DC_OK) {

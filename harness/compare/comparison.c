@@ -36,9 +36,11 @@ static bool was_told_to_end_sooner(const dc_side *shorter, const dc_side *longer
            (x->stop_ids.n && memcmp(&x->stop_ids, &y->stop_ids, sizeof x->stop_ids) != 0);
 }
 
-static bool has_plans(const dc_pair *pair)
+/* Both sides are recordings of fingerprints, and not traces. */
+static bool is_live(const dc_pair *pair)
 {
-    return pair->sides[0].track.n_ranks && pair->sides[1].track.n_ranks;
+    const dc_track *a = &pair->sides[0].track, *b = &pair->sides[1].track;
+    return a->graph && b->graph && !a->is_whole && !b->is_whole;
 }
 
 static bool is_cut(const dc_pair *pair)
@@ -54,9 +56,18 @@ static dc_rule rule_of(const dc_pair *pair)
     if (pair->terms->is_forced || dc_pair_same_sampler(pair, DC_OP_STOP) == DC_NO)
         rule.skipped |= DC_FIELD_FINISH | DC_FIELD_TEXT;
     if (dc_pair_same_sampler(pair, DC_OP_SAMPLE) == DC_NO ||
-        (pair->terms->is_forced && !has_plans(pair)))
+        (pair->terms->is_forced && !is_live(pair)))
         rule.skipped |= DC_FIELD_MARGINS;
     return rule;
+}
+
+/* In the logits, or `before` them: in the last tensor that every position has. */
+static bool logits_differ(const dc_pair *pair, bool before)
+{
+    const dc_track *a = &pair->sides[0].track, *b = &pair->sides[1].track;
+    int tap = dc_graph_find_role(a->graph, DC_ROLE_LOGITS);
+    if (before && tap == 0) return false;
+    return dc_count_differing(a, b, tap - before);
 }
 
 /* Prompts of different lengths share no output, only positions; and one output may be a beginning
@@ -68,15 +79,12 @@ static bool outputs_differ(const dc_pair *pair)
     const dc_output *a = sides[0].output, *b = sides[1].output;
     dc_rule rule = rule_of(pair);
     int shorter = dc_shorter_side(a, b);
+    if (sides[0].track.is_sketched) return logits_differ(pair, false) || logits_differ(pair, true);
     if (!is_cut(pair) &&
         !(shorter >= 0 && was_told_to_end_sooner(&sides[shorter], &sides[!shorter])))
         return dc_outputs_differ(&rule, a, b);
-    if (has_plans(pair) && rule.compare.on == DC_ON_LOGITS) {
-        const dc_graph *graph = sides[0].track.graph;
-        int tap = is_cut(pair) ? dc_graph_find(graph, "final_norm")
-                               : dc_graph_find_role(graph, DC_ROLE_LOGITS);
-        if (dc_count_differing(&sides[0].track, &sides[1].track, tap)) return true;
-    }
+    if (is_live(pair) && rule.compare.on == DC_ON_LOGITS && logits_differ(pair, is_cut(pair)))
+        return true;
     return (is_cut(pair) || rule.compare.on <= DC_ON_LOGPROBS) &&
            dc_logprob_gaps(a, b, rule.compare.tolerance).first >= 0;
 }
@@ -87,7 +95,7 @@ void dc_pair_describe(dc_finding *f, const dc_pair *pair)
     for (int side = 0; side < 2; side++)
         f->ids[side] = pair->sides[side].id;
     dc_outputs_describe(f, &rule, pair->sides[0].output, pair->sides[1].output);
-    if (has_plans(pair)) dc_plans_describe(f, pair);
+    if (is_live(pair)) dc_plans_describe(f, pair);
 }
 
 static void note_what_is_left_out(dc_comparison *c, const dc_pair *pair, const dc_location *l)
@@ -138,12 +146,15 @@ static dc_status examine_tensors(bool *is_found, dc_finding *f, dc_comparison *c
     unsigned ignored = is_cut(pair)                              ? SAMPLER_OPS
                        : rule_of(pair).skipped & DC_FIELD_FINISH ? 1 << DC_OP_STOP
                                                                  : 0;
-    if (has_plans(pair)) {
+    if (is_live(pair)) {
         dc_location l = dc_locate(a, b, (dc_search){ ignored });
         c->coverage.n_rows += l.n_rows;
-        c->n_taps = c->n_taps_shared = a->graph->taps.n;
+        c->n_taps = DC_MAX(a->graph->taps.n, b->graph->taps.n);
+        c->n_taps_shared = 0;
+        for (int i = 0; i < a->graph->taps.n; i++)
+            c->n_taps_shared += dc_site_in(b, a->graph, (dc_site){ i }).tap >= 0;
         *is_found = l.first.tap >= 0;
-        if (*is_found) dc_plans_examine(f, pair, l.first);
+        if (*is_found) (a->n_ranks ? dc_plans_examine : dc_modules_examine)(f, pair, l.first);
         return DC_OK;
     }
 
@@ -178,7 +189,7 @@ static long gravity(const dc_finding *f)
 /* A recording of a prompt is evidence, unless it was to go on and be about decoding. */
 static bool is_void(const dc_pair *pair, const dc_side *side)
 {
-    bool was_to_go_on = has_plans(pair) && side->generate->max_tokens > 1 && !is_cut(pair);
+    bool was_to_go_on = is_live(pair) && side->generate->max_tokens > 1 && !is_cut(pair);
     return was_to_go_on ? dc_output_ends_at_once(side->output) : dc_output_is_void(side->output);
 }
 

@@ -11,6 +11,10 @@
  * were recorded, they all may have. */
 static const double JUMP = 8, JUMP_OVER_LAYERS = 32;
 
+/* Sound models in fp64 differ by about 1e-13, and a bug of 0.2% in one column of 4,096 gives 3e-5.
+ */
+static const double WIDE_NOISE = 1e-8;
+
 typedef enum { SAME_ROUTE, REORDERED, REROUTED } routing;
 
 typedef struct {
@@ -38,9 +42,18 @@ int dc_shared_positions(const dc_track *a, const dc_track *b)
     return n;
 }
 
-static bool rows_differ(dc_row x, dc_row y)
+static double sketch_gap(dc_row x, dc_row y)
 {
-    return x.is_recorded && y.is_recorded && x.fingerprint != y.fingerprint;
+    double a, b;
+    memcpy(&a, &x.fingerprint, sizeof a);
+    memcpy(&b, &y.fingerprint, sizeof b);
+    return x.is_recorded && y.is_recorded ? fabs(a - b) : 0;
+}
+
+static bool rows_differ(const dc_track *a, dc_row x, dc_row y)
+{
+    return x.is_recorded && y.is_recorded && x.fingerprint != y.fingerprint &&
+           !(a->is_sketched && sketch_gap(x, y) < WIDE_NOISE);
 }
 
 static bool are_same_experts(const float *a, const float *b, int top_k)
@@ -133,7 +146,7 @@ static bool compare_position(sweep *w, dc_site site, int other, float *worst)
         n_versions = DC_MAX(x.n_versions, y.n_versions);
         found->n_rows += x.is_recorded && y.is_recorded;
         found->n_rows_alone += x.is_recorded != y.is_recorded;
-        differs = rows_differ(x, y);
+        differs = rows_differ(w->a, x, y);
         if (differs) note_difference(found, site);
         if (w->search.measures && x.values && y.values && site.version == 0)
             *worst = fmaxf(*worst, (float)measure(w, site, x.values, y.values));
@@ -231,7 +244,17 @@ int dc_count_differing(const dc_track *a, const dc_track *b, int tap)
 {
     int n = 0, other = dc_site_in(b, a->graph, (dc_site){ tap }).tap;
     for (int i = dc_shared_positions(a, b) - 1; i >= 0; i--)
-        n += rows_differ(dc_track_row(a, (dc_site){ tap, i }),
+        n += rows_differ(a, dc_track_row(a, (dc_site){ tap, i }),
                          dc_track_row(b, (dc_site){ other, i }));
     return n;
+}
+
+double dc_largest_sketch_gap(const dc_track *a, const dc_track *b, int tap)
+{
+    int other = dc_site_in(b, a->graph, (dc_site){ tap }).tap;
+    double largest = 0;
+    for (int i = dc_shared_positions(a, b) - 1; i >= 0; i--)
+        largest = fmax(largest, sketch_gap(dc_track_row(a, (dc_site){ tap, i }),
+                                           dc_track_row(b, (dc_site){ other, i })));
+    return largest;
 }

@@ -56,5 +56,6 @@ dc_status dc_check_widths(const dc_track *a, const dc_track *b, const char *cons
 int dc_shared_positions(const dc_track *a, const dc_track *b);
 int dc_count_differing(const dc_track *a, const dc_track *b,
                        int tap); /* positions; the tap is a's */
+double dc_largest_sketch_gap(const dc_track *a, const dc_track *b, int tap);
 
 #endif

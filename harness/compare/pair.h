@@ -1,5 +1,6 @@
 /* pair.h: two outputs that ought to agree, with their tensors where there are any. What the tensors
- * can prove depends on what they come with: plans (plans.c), or all their values (values.c). */
+ * can prove depends on what they come with: plans (plans.c), modules (modules.c), or all their
+ * values (values.c). */
 #ifndef DC_PAIR_H
 #define DC_PAIR_H
 
@@ -49,6 +50,12 @@ void dc_plans_examine(dc_finding *finding, const dc_pair *pair, dc_site site);
 void dc_plans_describe(dc_finding *finding, const dc_pair *pair);
 
 int dc_first_op_with_other_plans(const dc_track *a, const dc_track *b); /* or -1 */
+
+/* modules.c */
+
+void dc_modules_examine(dc_finding *finding, const dc_pair *pair,
+                        dc_site site); /* as that of plans */
+void dc_modules_place(dc_finding *finding, const dc_track *track, dc_site site);
 
 /* values.c */
 

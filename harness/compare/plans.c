@@ -30,7 +30,7 @@ static plan_pair compare_plans(const dc_track *a, const dc_track *b, dc_site sit
 
 static dc_site first_other_plan(const dc_track *a, const dc_track *b)
 {
-    int n_positions = dc_shared_positions(a, b);
+    int n_positions = a->n_ranks ? dc_shared_positions(a, b) : 0;
     for (dc_site at = { 0 }; at.tap < a->graph->taps.n; at.tap++) {
         for (at.position = 0; at.position < n_positions; at.position++) {
             dc_site start = { 0, at.position };
@@ -109,6 +109,7 @@ void dc_plans_examine(dc_finding *f, const dc_pair *pair, dc_site site)
      * a vendor's need not be. */
     bool is_hidden = dc_plan_is_hidden(&p.plans[0]) ||
                      (tap->op == DC_OP_ATTENTION && (a->has_vendor_ranks || b->has_vendor_ranks));
+    if (f->place.op < DC_N_PINNABLE_OPS) f->pins = json_pack("[[s]]", dc_op_names[f->place.op]);
     f->facts.is_located = true;
     f->facts.is_in_sampler = tap->roles & DC_ROLE_SAMPLER;
     f->facts.same_sampler = dc_pair_same_sampler(pair, tap->op);

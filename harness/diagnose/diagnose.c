@@ -113,10 +113,10 @@ static void follow_up(const dc_diagnoser *d, dc_finding *f, int index)
 {
     const dc_runner *r = d->runner;
     const dc_diagnosis *wanted = &r->scenario->diagnose;
-    char *dump = file_name(d, "op", index, "safetensors"),
+    char *dump = file_name(d, "op", index, f->dumps_script ? "py" : "safetensors"),
          *tuning = file_name(d, "fix-tuning", index, "json");
     if (f->op_dump.size && save(r, dump, &f->op_dump))
-        dc_finding_add(f, "tensors", json_string(dump));
+        dc_finding_add(f, f->dumps_script ? "script" : "tensors", json_string(dump));
     bool is_steady = f->facts.is_repeatable != DC_NO;
     dc_document document = { 0 };
     dc_case largest = dc_case_of(r, f, 2), c = largest;

@@ -4,6 +4,7 @@
 #include "harness/diagnose/follow.h"
 #include "harness/diagnose/merge.h"
 
+#include <string.h>
 #include <unistd.h>
 
 static bool is_bug(const dc_finding *f)
@@ -18,16 +19,33 @@ static bool works(const dc_case *c, const dc_trial *trial)
     return avoids ? trial && !dc_case_shown_in(c, trial) : dc_trial_agrees(trial);
 }
 
-static dc_case with_pins(dc_case c, unsigned pins)
+/* The section of the scenario that has the target's `pin`. */
+static const char *pin_section(const dc_case *c)
 {
-    for (int i = 0; i < c.n_runs; i++)
-        c.runs[i].engine.pin |= pins;
+    return dc_target_names[c->runner->scenario->target];
+}
+
+static const char *pin_axis(const dc_case *c)
+{
+    return c->runner->scenario->target == DC_TARGET_ENGINE ? "pin" : "torch.pin";
+}
+
+static dc_case with_pins(dc_case c, const dc_pins *pins)
+{
+    for (int i = 0; i < c.n_runs; i++) {
+        json_t *names = dc_settings_get(&c.runs[i], pin_axis(&c)),
+               *section = json_pack("{so}", "pin", names);
+        for (int j = 0; j < pins->n; j++)
+            json_array_append_new(names, json_string(pins->at[j]));
+        dc_settings_read_json(&c.runs[i], pin_section(&c), section, "", &(dc_error){ "" });
+        json_decref(section);
+    }
     return c;
 }
 
 static dc_trial *try_on(dc_case c, int held_out)
 {
-    c.held_out = held_out;
+    c.held_out = c.runner->target->can.reprompt ? held_out : 0;
     return dc_case_try(&c, DC_TO_LOCATE);
 }
 
@@ -57,6 +75,7 @@ static json_t *describe_cost(const dc_case *c, const dc_trial *fixed)
 /* Other prompts prove little unless they show the finding without the fix. */
 static json_t *describe_held_out(const dc_case *c, int held_out)
 {
+    if (!c->runner->target->can.reprompt) return json_null();
     dc_trial *before = try_on(*c, held_out);
     int n_diverged = before && !works(c, before) ? DC_MAX(before->findings.at[0]->n_prompts, 1) : 0;
     json_t *json =
@@ -83,7 +102,7 @@ static json_t *set_for(const dc_case *c, const char *axis, const char *key, json
 }
 
 /* `c` is the case without the fix, and `fixed` the trial with it. Takes `set` over. */
-static void report(const dc_case *c, unsigned pins, json_t *set, const dc_trial *fixed,
+static void report(const dc_case *c, const dc_pins *pins, json_t *set, const dc_trial *fixed,
                    int held_out)
 {
     json_t *runs = json_array();
@@ -92,9 +111,15 @@ static void report(const dc_case *c, unsigned pins, json_t *set, const dc_trial 
     int varies = -1;
     for (int i = 0; i < fixed->runner.runs.n && varies < 0 && !is_bug(c->finding); i++)
         varies = fixed->runner.runs.at[i]->still_varies;
-    dc_settings pinned = { .engine.pin = pins ? pins | c->runs[c->n_runs - 1].engine.pin : 0 };
-    json_t *pin = dc_settings_get(&pinned, "pin");
-    if (pins) dc_json_extend(set, set_for(c, "pin", "engine.pin", json_incref(pin)));
+    json_t *pin = json_array();
+    if (pins) {
+        dc_case pinned = with_pins(*c, pins);
+        char *key = dc_format("%s.pin", pin_section(c));
+        json_decref(pin);
+        pin = dc_settings_get(&pinned.runs[c->n_runs - 1], pin_axis(c));
+        dc_json_extend(set, set_for(c, pin_axis(c), key, json_incref(pin)));
+        free(key);
+    }
     json_object_del(set, "engine.pin"); /* which "pin" says already */
     dc_finding_add(c->finding, "fix",
                    json_pack("{so so sb sb so ss? so so}", "pin", pin, "set", set, "confirmed",
@@ -102,10 +127,17 @@ static void report(const dc_case *c, unsigned pins, json_t *set, const dc_trial 
                              varies < 0 ? NULL : dc_op_names[varies], "cost",
                              is_bug(c->finding) ? json_null() : describe_cost(c, fixed), "held_out",
                              describe_held_out(c, held_out)));
+    if (pins && c->runner->scenario->target == DC_TARGET_TORCH) {
+        char *names = json_dumps(pin, 0);
+        json_object_set_new(
+            dc_json_at(c->finding->details, "fix"), "in_python",
+            json_sprintf("with detcheck.pin(%.*s):", (int)strlen(names) - 2, names + 1));
+        free(names);
+    }
 }
 
 /* Reports the change that makes `c` into `changed`, if it works on both sets of prompts. */
-static bool confirm(const dc_case *c, dc_case changed, unsigned pins, json_t *set)
+static bool confirm(const dc_case *c, dc_case changed, const dc_pins *pins, json_t *set)
 {
     dc_trial *own = try_on(changed, 0), *other = works(c, own) ? try_on(changed, 1) : NULL;
     bool holds = works(c, other);
@@ -116,29 +148,41 @@ static bool confirm(const dc_case *c, dc_case changed, unsigned pins, json_t *se
     return holds;
 }
 
-/* 0 if the finding's op has no other plan to be pinned to. */
-static unsigned pin_for(const dc_finding *f)
-{
-    return f->place.op >= 0 && f->place.op < DC_N_PINNABLE_OPS ? 1U << f->place.op : 0;
-}
-
 typedef struct {
     const dc_case *c;
-    unsigned pins, needed; /* the second are known to be */
+    dc_pins pins;
+    int n_needed; /* of the first, which are known to be */
+    int n_latest; /* of the last, which were added together */
     json_t *causes;
 } pinning;
+
+/* Adds the narrowest of the finding's pins that are new. False if there are none. */
+static bool add_pins(pinning *p, const dc_finding *f)
+{
+    int n_before = p->pins.n;
+    for (size_t i = 0; i < json_array_size(f->pins) && p->pins.n == n_before && !is_bug(f); i++) {
+        const json_t *names = json_array_get(f->pins, i);
+        for (size_t j = 0; j < json_array_size(names); j++)
+            if (json_is_string(json_array_get(names, j)))
+                dc_pins_add(&p->pins, json_string_value(json_array_get(names, j)));
+    }
+    p->n_latest = p->pins.n - n_before;
+    return p->n_latest > 0;
+}
 
 /* Lists the finding as a cause, and pins its op. False if that cannot help. */
 static bool pin_next(pinning *p, const dc_finding *f)
 {
-    bool helps = !is_bug(f) && (pin_for(f) & ~p->pins);
-    if (helps || p->pins)
+    bool helps = add_pins(p, f);
+    const json_t *last = json_array_get(p->causes, json_array_size(p->causes) - 1);
+    if (p->pins.n && !(helps && dc_streq(dc_json_string(last, "tensor"), f->place.tensor) &&
+                       !dc_json_at(f->details, "cause")))
         json_array_append_new(p->causes,
-                              json_pack("{ss? ss? si sO?}", "op",
+                              json_pack("{ss? ss? si sO? sO*}", "op",
                                         f->place.op < 0 ? NULL : dc_op_names[f->place.op], "tensor",
                                         f->place.tensor, "position", f->place.position, "cause",
-                                        dc_json_at(f->details, "cause")));
-    if (helps) p->pins |= pin_for(f);
+                                        dc_json_at(f->details, "cause"), "module",
+                                        dc_json_at(f->details, "module")));
     return helps;
 }
 
@@ -146,22 +190,21 @@ static bool pin_next(pinning *p, const dc_finding *f)
  * Returns the trial in which they agreed, or NULL. */
 static dc_trial *search_pins(pinning *p)
 {
-    unsigned before = 0;
-    dc_trial *trial = try_on(with_pins(*p->c, p->pins), 0);
+    dc_trial *trial = try_on(with_pins(*p->c, &p->pins), 0);
     while (trial && trial->findings.n) {
-        before = p->pins;
         bool goes_on = pin_next(p, trial->findings.at[0]);
         dc_trial_free(trial);
-        trial = goes_on ? try_on(with_pins(*p->c, p->pins), 0) : NULL;
+        trial = goes_on ? try_on(with_pins(*p->c, &p->pins), 0) : NULL;
     }
-    p->needed |= p->pins & ~before; /* the latest */
-    for (unsigned pin = 1; trial && pin <= p->pins; pin <<= 1) {
-        dc_trial *without =
-            pin & p->pins & ~p->needed ? try_on(with_pins(*p->c, p->pins & ~pin), 0) : NULL;
+    for (int i = p->pins.n - 1 - (p->n_latest == 1); trial && i >= p->n_needed; i--) {
+        dc_pins others = { 0 };
+        for (int j = 0; j < p->pins.n; j++)
+            if (j != i) dc_pins_add(&others, p->pins.at[j]);
+        dc_trial *without = others.n ? try_on(with_pins(*p->c, &others), 0) : NULL;
         bool is_needless = dc_trial_agrees(without);
         dc_trial_free(is_needless ? trial : without);
         if (is_needless) trial = without;
-        if (is_needless) p->pins &= ~pin;
+        if (is_needless) p->pins = others;
     }
     return trial;
 }
@@ -173,10 +216,10 @@ static void pin_causes(const dc_case *c)
     bool goes_on = pin_next(&p, c->finding);
     for (int held_out = 1; goes_on; held_out++) {
         dc_trial *own = search_pins(&p),
-                 *other = own ? try_on(with_pins(*c, p.pins), held_out) : NULL;
-        if (dc_trial_agrees(other)) report(c, p.pins, json_object(), own, held_out);
+                 *other = own ? try_on(with_pins(*c, &p.pins), held_out) : NULL;
+        if (dc_trial_agrees(other)) report(c, &p.pins, json_object(), own, held_out);
         goes_on = other && other->findings.n && pin_next(&p, other->findings.at[0]);
-        p.needed = p.pins;
+        p.n_needed = p.pins.n;
         dc_trial_free(other);
         dc_trial_free(own);
     }
@@ -195,7 +238,7 @@ static bool import_tactics(const dc_case *c, const json_t *tuning, const char *f
                           json_pack("{so}", "import", dc_json_from_string(absolute)));
     if (json_object_del(set, "engine.tuning") == 0)
         json_object_set_new(set, "engine.tuning.import", dc_json_from_string(absolute));
-    bool holds = is_saved && confirm(c, imported, 0, json_incref(set));
+    bool holds = is_saved && confirm(c, imported, NULL, json_incref(set));
     if (!holds) unlink(path);
     json_decref(set);
     free(absolute);
@@ -208,15 +251,19 @@ static void decode_greedily(const dc_case *c)
     dc_case greedy = *c;
     for (int i = 0; i < c->n_runs; i++)
         greedy.runs[i].generate.temperature = 0;
-    confirm(c, greedy, 0,
+    confirm(c, greedy, NULL,
             set_for(c, "generate.temperature", "generate.temperature", json_integer(0)));
 }
 
 static void avoid_bug(const dc_case *c)
 {
-    unsigned pin =
-        pin_for(c->finding) & dc_engine_numerics(&c->runs[c->n_runs - 1].engine).tuned_ops;
-    if (pin && c->finding->violation_pass >= 0) confirm(c, with_pins(*c, pin), pin, json_object());
+    int op = c->finding->place.op;
+    dc_pins pins = { 0 };
+    if (c->finding->violation_pass < 0 || op >= DC_N_PINNABLE_OPS ||
+        !dc_is_tuned(dc_engine_numerics(&c->runs[c->n_runs - 1].engine), op))
+        return;
+    dc_pins_add(&pins, dc_op_names[op]);
+    confirm(c, with_pins(*c, &pins), &pins, json_object());
 }
 
 /* Tries one var at the value that another of the scenario's runs has. Timing decides some
@@ -236,7 +283,7 @@ static bool try_var(dc_case c, const char *name, const dc_node *value, bool may_
     bool holds = works(&c, other) && (is_serial || !dc_trial_has_errors(other));
     if (holds) {
         char *key = dc_format(DC_VARS_PREFIX "%s", name);
-        report(&c, 0, set_for(&c, key, key, dc_node_to_literal(value)), own, 1);
+        report(&c, NULL, set_for(&c, key, key, dc_node_to_literal(value)), own, 1);
         dc_json_extend(dc_json_at(c.finding->details, "fix"),
                        json_pack("{sb si}", "prevents_variation", is_serial, "passes", c.repeats));
         free(key);

@@ -2,6 +2,7 @@
 
 #include "harness/diagnose/judge.h"
 #include "harness/diagnose/replay.h"
+#include "harness/diagnose/widen.h"
 #include "harness/runner/entry.h"
 
 dc_run *dc_neighbour_of(const dc_runner *r, const dc_finding *f)
@@ -17,7 +18,7 @@ static dc_finding *judge(dc_runner *r, dc_finding *f)
     const char *why_not = !r->scenario->diagnose.audit ? "the scenario turns the audit off"
                           : !dc_runner_has_time(r)     ? "the time budget ran out before the audit"
                                                        : NULL;
-    if (!why_not) return dc_judge(r, f);
+    if (!why_not) return (r->target->explain ? dc_judge_by_widening : dc_judge)(r, f);
     if (f->facts.is_located) dc_finding_lacks(f, "%s", why_not);
     return f;
 }

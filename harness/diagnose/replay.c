@@ -26,10 +26,9 @@ dc_status dc_replay_side(dc_run **out, dc_runner *r, const dc_finding *f, int si
     dc_run *run = dc_runner_run_of(r, f, side), *latest = run->latest_replay;
     dc_output_id id = f->ids[side];
     dc_side own = side_of(r, run, id);
-    dc_row row =
-        dc_track_row(&own.track, (dc_site){ f->place.tap, f->place.position, f->place.version });
-    dc_row_id focus = { f->place.tap, dc_runner_request(r, id), f->place.position, 0, row.step,
-                        row.row };
+    int tap = f->place.tensor ? dc_graph_find(own.track.graph, f->place.tensor) : -1;
+    dc_row row = dc_track_row(&own.track, (dc_site){ tap, f->place.position, f->place.version });
+    dc_row_id focus = { tap, dc_runner_request(r, id), f->place.position, 0, row.step, row.row };
     *out = latest;
     if (latest && !memcmp(&latest->focus, &focus, sizeof focus)) return DC_OK;
 
@@ -45,7 +44,7 @@ dc_status dc_replay_side(dc_run **out, dc_runner *r, const dc_finding *f, int si
     (*out)->captured = job.capture.scope ? focus.request : -1;
     run->latest_replay = *out;
     if (audits) run->audited = *out;
-    if (audits && run->role <= DC_CONTROL)
+    if (audits && run->role <= DC_CONTROL && (*out)->outcome.audit)
         dc_result_add_audit(r->result, run->entry, (*out)->outcome.audit);
     return DC_OK;
 }
@@ -111,7 +110,8 @@ void dc_replay_consequences(dc_runner *r, dc_finding *f)
 {
     const dc_output *first =
         side_of(r, dc_runner_run_of(r, f, DC_AGAINST), f->ids[DC_AGAINST]).output;
-    bool follows = f->tokens_part && !dc_runner_run_of(r, f, DC_RUN)->scored;
+    bool follows =
+        f->tokens_part && r->target->can.force && !dc_runner_run_of(r, f, DC_RUN)->scored;
     dc_side sides[2];
     for (int side = 0; side < 2; side++) {
         const dc_run *replay = capture(r, f, side, side == DC_RUN && follows ? &first->ids : NULL);

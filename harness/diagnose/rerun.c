@@ -19,6 +19,8 @@ static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role)
     dc_engine_settings *e = &v->settings.engine;
     v->settings.tuning = (dc_tuning_files){ .clock = run->settings.tuning.clock };
     if (role == DC_WIDENED) {
+        v->settings.torch.widen = true;
+        if (v->against) v->settings.torch.dtype = v->against->settings.torch.dtype;
         e->dtype = DC_FP32;
         e->tensor_cores = DC_NO_TENSOR_CORES;
         return v;
@@ -33,15 +35,18 @@ static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role)
     return v;
 }
 
-static dc_status make(dc_runner *r, dc_run *run, int n_passes, dc_error *err)
+/* `leader`, unless NULL, is the run whose tokens it is to follow. */
+static dc_status make(dc_runner *r, dc_run *run, int n_passes, const dc_run *leader, dc_error *err)
 {
     if (!run || dc_runner_n_passes(r, run) >= n_passes) return DC_OK;
     if (!dc_runner_has_time(r)) return dc_fail(err, "the time budget ran out");
     if (!dc_inputs_fit_in_memory(r->inputs, &run->settings.engine))
         return dc_fail(err, "the weights do not fit in memory");
-    DC_TRY(make(r, run->scored, 1, err));
+    DC_TRY(make(r, run->scored, 1, leader, err));
     dc_job job = dc_runner_job(r, run, n_passes);
-    job.audit.ops = run->role == DC_WIDENED ? ~0U : 0;
+    job.audit.ops = run->role == DC_WIDENED && r->inputs->model ? ~0U : 0;
+    for (int i = 0; leader && !run->scored && i < job.requests.n; i++)
+        job.requests.at[i].forced = dc_ints_copy(&dc_runner_output(r, leader, 0, i)->ids);
     run->audited = run->latest_replay = NULL;
     return dc_runner_launch(r, run, &job, run->role == DC_PINNED ? "pinning" : "widening", err);
 }
@@ -82,8 +87,9 @@ static dc_status rerun(dc_finding **left, dc_runner *r, const dc_finding *f, dc_
            *against = variant_of(r, dc_runner_run_of(r, f, DC_AGAINST), role);
     bool takes_all = role == DC_PINNED && dc_streq(f->axis, "repeats");
     *left = NULL;
-    DC_TRY(make(r, run, takes_all ? dc_runner_n_passes(r, own) : f->ids[DC_RUN].pass + 1, err));
-    DC_TRY(make(r, against, 1, err));
+    DC_TRY(
+        make(r, run, takes_all ? dc_runner_n_passes(r, own) : f->ids[DC_RUN].pass + 1, NULL, err));
+    DC_TRY(make(r, against, 1, NULL, err));
     dc_finding *found = dc_runner_compare(r, against, run, f->axis);
     if (!found) return DC_OK;
     if (role == DC_WIDENED && is_large(found) &&
@@ -105,11 +111,32 @@ static dc_status rerun(dc_finding **left, dc_runner *r, const dc_finding *f, dc_
     return DC_OK;
 }
 
-static dc_finding *replace(const dc_runner *r, dc_finding *f, dc_finding *left)
+dc_status dc_rerun_widened(dc_finding **left, dc_runner *r, const dc_finding *f, dc_error *err)
+{
+    dc_run *first = dc_runner_run_of(r, f, DC_AGAINST), *against = variant_of(r, first, DC_WIDENED),
+           *run = variant_of(r, dc_runner_run_of(r, f, DC_RUN), DC_WIDENED);
+
+    /* Only a last pass can be forced, and a prompt that is cut otherwise has another output. */
+    bool follows = r->target->can.force && !f->ids[DC_RUN].pass && !dc_streq(f->axis, "length") &&
+                   !dc_streq(f->axis, "copies");
+    DC_TRY(make(r, run, f->ids[DC_RUN].pass + 1, follows ? first : NULL, err));
+    DC_TRY(make(r, against, 1, follows ? first : NULL, err));
+    *left = dc_runner_compare(r, against, run, f->axis);
+    return DC_OK;
+}
+
+dc_finding *dc_rerun_replace(const dc_runner *r, dc_finding *f, dc_finding *left)
 {
     dc_finding_set_aside(f);
     json_object_set(left->details, "first_difference", dc_json_at(f->details, "first_difference"));
     dc_rerun_mark(left, dc_runner_run_of(r, left, DC_RUN));
+    static const char *const of_outputs[] = { "token", "texts", "logprobs", "lengths" };
+    for (int i = 0; left->facts.survives_widening && i < DC_COUNT(of_outputs); i++) {
+        json_object_del(left->details, of_outputs[i]); /* those were forced */
+        if (left->ids[DC_RUN].prompt == f->ids[DC_RUN].prompt)
+            json_object_set(left->details, of_outputs[i],
+                            json_object_get(f->details, of_outputs[i]));
+    }
     left->is_hidden = f->is_hidden;
     left->n_restarts = f->n_restarts;
     dc_finding_free(f);
@@ -133,13 +160,13 @@ dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
                          err.message);
         return f;
     }
-    if (left) return replace(r, f, left);
+    if (left) return dc_rerun_replace(r, f, left);
 
     bool is_narrow =
              against->settings.engine.dtype != DC_FP32 || run->settings.engine.dtype != DC_FP32,
          widens = r->target->can.widen && (is_narrow || is_large(f));
     bool fails = widens && rerun(&left, r, f, DC_WIDENED, &err) != DC_OK;
-    if (left) return replace(r, f, left);
+    if (left) return dc_rerun_replace(r, f, left);
     dc_settings pinned = { .engine.pin = dc_engine_numerics(&against->settings.engine).tuned_ops |
                                          dc_engine_numerics(&run->settings.engine).tuned_ops };
     f->facts.is_accounted_for = DC_YES;

@@ -107,6 +107,12 @@ static void settle_tuning(json_t *value, const dc_case *c, const dc_tuning_files
 static json_t *value_of(const dc_case *c, const dc_settings *run, const char *name)
 {
     json_t *value = dc_settings_get(run, name);
+    if (dc_streq(name, "torch.model") || dc_streq(name, "torch.load")) {
+        json_t *absolute =
+            dc_torch_source_to_json(json_string_value(value), c->runner->scenario->folder);
+        json_decref(value);
+        return absolute;
+    }
     if (dc_streq(name, "traffic"))
         inline_prompts(value, "prompts", c, run->workload.traffic.prompts);
     if (dc_streq(name, "history")) inline_prompts(value, "after", c, run->workload.history.after);
@@ -140,9 +146,10 @@ static json_t *section_json(const dc_case *c, const char *section)
     base.workload.decode_vs_prefill = false;
     json_t *all = dc_settings_to_json(&base, section),
            *usual = dc_settings_to_json(&defaults, section), *kept = json_object(), *given;
+    bool has_prefix = dc_streq(section, "generate") || dc_streq(section, "torch");
     const char *key;
     json_object_foreach (all, key, given) {
-        char *name = dc_format("%s%s", dc_streq(section, "generate") ? "generate." : "", key);
+        char *name = has_prefix ? dc_format("%s.%s", section, key) : dc_strdup(key);
         if (!dc_streq(name, c->axis) && !json_equal(given, json_object_get(usual, key))) {
             json_t *value = value_of(c, &base, name);
             json_object_set_new(kept, key,
@@ -219,6 +226,8 @@ static json_t *target_json(const dc_case *c)
     if (c->runner->scenario->target == DC_TARGET_ENGINE)
         return json_pack("{so so*}", "model", model_json(c), "engine",
                          unless_empty(section_json(c, "engine")));
+    if (c->runner->scenario->target == DC_TARGET_TORCH)
+        return json_pack("{so}", "torch", section_json(c, "torch"));
     return json_pack("{so so*}", dc_target_names[c->runner->scenario->target], launch_json(c),
                      "vars", unless_empty(dc_vars_to_json(&c->runs[0].vars)));
 }

@@ -11,6 +11,9 @@
  * plans, of whoever computed them. A position that is written again gets one more version. One that
  * is retracted, as a rejected draft is, was never there.
  *
+ * Two runs in fp64 still differ in their last bits. So those write a sketch in place of each
+ * fingerprint: one double that moves by about the row's relative error.
+ *
  * A reader skips records of types that it does not know, so those can be added within a version. */
 #ifndef DC_STREAM_H
 #define DC_STREAM_H
@@ -20,6 +23,7 @@
 #include <stdio.h>
 
 #define DC_STREAM_MAGIC "DCRECORD"
+#define DC_NO_ROW UINT64_MAX /* the fingerprint of a tap that a step did not have */
 enum { DC_STREAM_VERSION = 1 };
 
 typedef enum {

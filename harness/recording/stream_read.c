@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { HEADER_SIZE = 16, MAX_WIDTH = 1 << 26, MAX_ROWS = 1 << 24 };
+enum { HEADER_SIZE = 16, MAX_WIDTH = 1 << 26, MAX_ROWS = 1 << 24, MAX_LAYERS = 4096 };
 
 /* One version of one position. */
 typedef struct {
@@ -26,6 +26,7 @@ typedef struct {
 
 struct dc_recording {
     dc_mapping mapping;
+    json_t *header;
     dc_graph graph;
     dc_dtype dtype;
     int n_ranks;
@@ -77,7 +78,7 @@ static bool add_version(dc_recording *r, int index, int position, entry e)
 
 static bool read_graph(dc_recording *r, const char *text, size_t size)
 {
-    json_t *json = json_loadb(text, size, 0, NULL), *item;
+    json_t *json = r->header = json_loadb(text, size, 0, NULL), *item;
     int dtype = dc_dtype_by_name(dc_json_string(json, "dtype"));
     r->dtype = DC_MAX(dtype, 0);
     r->n_ranks = dc_json_int(json, "ranks");
@@ -89,12 +90,12 @@ static bool read_graph(dc_recording *r, const char *text, size_t size)
         int op = dc_name_index(dc_op_names, dc_json_string(item, "op"));
         if (op >= 0) tap.op = op;
         if (dc_json_at(item, "roles")) tap.roles = dc_json_int(item, "roles");
+        if (dc_json_at(item, "layer")) tap.layer = DC_MIN(dc_json_int(item, "layer"), MAX_LAYERS);
         tap.width = dc_json_int(item, "width");
         is_valid &=
             tap.width > 0 && tap.width < MAX_WIDTH && dc_graph_find(&r->graph, tap.name) < 0;
         dc_graph_add(&r->graph, tap);
     }
-    json_decref(json);
     return is_valid && r->graph.taps.n;
 }
 
@@ -236,6 +237,7 @@ void dc_recording_free(dc_recording *r)
     free(r->values.at);
     free(r->requests.at);
     free(r->later.at);
+    json_decref(r->header);
     dc_graph_release(&r->graph);
     dc_file_unmap(&r->mapping);
     free(r);
@@ -255,11 +257,13 @@ static dc_row read_site(const dc_track *track, dc_site site)
      * it came about. */
     const dc_tap *tap = &r->graph.taps.at[site.tap];
     bool is_output = dc_tap_is_output(tap), is_own = e->row->request == track->request;
-    if (is_output && (e->row->output < 0 || !is_own)) return (dc_row){ .n_versions = n_versions };
+    uint64_t fingerprint = ((const uint64_t *)(e->row + 1))[site.tap];
+    if ((is_output && (e->row->output < 0 || !is_own)) || (fingerprint == DC_NO_ROW && !r->n_ranks))
+        return (dc_row){ .n_versions = n_versions };
     const dc_plan *plans = (const dc_plan *)(e->step + 1);
     return (dc_row){
         .is_recorded = true,
-        .fingerprint = ((const uint64_t *)(e->row + 1))[site.tap],
+        .fingerprint = fingerprint,
         .values = e->values && (is_own || tap->roles & DC_ROLE_CACHE) ? e->values[site.tap] : NULL,
         .n_versions = n_versions,
         .step = e->step->number,
@@ -277,6 +281,8 @@ dc_track dc_recording_track(dc_recording *r, int index)
                        .n_ranks = r->n_ranks,
                        .dtype = r->dtype,
                        .kv_dtype = -1,
+                       .is_sketched = dc_json_bool(r->header, "sketched"),
+                       .about = dc_json_at(r->header, "taps"),
                        .read = read_site,
                        .source = r,
                        .request = index };

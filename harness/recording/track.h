@@ -7,6 +7,7 @@
 #ifndef DC_TRACK_H
 #define DC_TRACK_H
 
+#include "base/json.h"
 #include "graph/generate.h"
 #include "graph/graph.h"
 #include "kernels/formats.h"
@@ -43,6 +44,8 @@ struct dc_track {
     double kv_scale;       /* what values in fp8 are multiplied by */
     int head_dim;          /* of attention, or 0 if that is not stated */
     const char *buffers;   /* a JSON object, as a trace's metadata has it; or NULL */
+    const json_t *about;   /* what a stream says of each tap, or NULL */
+    bool is_sketched;      /* it was widened: each fingerprint is a double; see stream.h */
     bool is_whole;         /* every row that was computed has its values */
     bool is_recomputed;    /* attention read keys that it does not hold, from this position on: */
     int recomputed_from;

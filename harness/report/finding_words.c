@@ -160,11 +160,50 @@ static void say_violation(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "cause", "[%d] is %.9g; its inputs give exactly %.9g", column, value, exact);
 }
 
+static void say_bug_of_module(dc_lines *lines, const json_t *f)
+{
+    const json_t *kernel = dc_json_at(f, "kernel");
+    if (kernel) {
+        char *shapes = dc_words_value(dc_json_at(kernel, "shapes"));
+        DC_SAY(lines, "class",
+               "bug in %s: a kernel's result is too far from what its inputs give in fp64",
+               dc_json_string(kernel, "run"));
+        DC_SAY(lines, "cause", "%s on %s is off by %.2g of its size, and rounding can add %.2g",
+               dc_json_string(kernel, "op"), shapes, dc_json_number(kernel, "error"),
+               dc_json_number(kernel, "bound"));
+        free(shapes);
+        return;
+    }
+    DC_SAY(lines, "class",
+           "bug: in fp64, where rounding is gone, the runs still differ, by about %g of that row",
+           dc_json_number(f, "widened_error"));
+    if (dc_json_at(f, "weight"))
+        DC_SAY(lines, "cause", "they do not have the same weights: %s differs",
+               dc_json_string(f, "weight"));
+}
+
+static void say_aten(dc_lines *lines, const json_t *f)
+{
+    const json_t *aten = dc_json_at(f, "aten");
+    DC_SAY(lines, "cause", "%s in %s gives other bits for the same row", dc_json_string(aten, "op"),
+           dc_json_string(aten, "dtype"));
+    for (int side = 0; side < 2; side++) {
+        char *label = dc_words_side(f, side),
+             *shapes = dc_words_value(json_array_get(dc_json_at(aten, "shapes"), side));
+        const char *order = dc_words_item(dc_json_at(aten, "orders"), side);
+        DC_SAY(lines, label, "on %s%s%s", shapes, *order ? ": " : "", order);
+        free(shapes);
+        free(label);
+    }
+}
+
 /* What the reruns showed. */
 static void say_account(dc_lines *lines, const json_t *f)
 {
     const json_t *account = dc_json_at(f, "accounted");
-    if (account)
+    if (account && json_object_get(f, "module"))
+        DC_SAY(lines, "", "in fp64 nothing is left of it");
+    else if (account)
         DC_SAY(lines, "", "%s nothing is left of it%s",
                json_array_size(dc_json_at(account, "pinned")) ? "with every op pinned"
                                                               : "when both round alike",
@@ -173,7 +212,7 @@ static void say_account(dc_lines *lines, const json_t *f)
     if (dc_json_at(account, "why_not_widened"))
         DC_SAY(lines, "", "a very small bug could hide in it, since no run in fp32 was made: %s",
                dc_json_string(account, "why_not_widened"));
-    if (dc_json_at(f, "uncovered_by"))
+    if (dc_json_at(f, "uncovered_by") && !dc_json_at(f, "widened_error"))
         DC_SAY(lines, "", "rounding hid it; all that follows is of a rerun %s",
                is(f, "uncovered_by", "pinning") ? "with every op pinned" : "in fp32");
 }
@@ -185,6 +224,8 @@ static void say_class(dc_lines *lines, const json_t *f)
         is_hidden |= dc_json_bool(json_array_get(dc_json_at(f, "plans"), side), "hidden");
     if (dc_json_at(f, "violation"))
         say_violation(lines, f);
+    else if (dc_json_at(f, "widened_error") || dc_json_at(f, "kernel"))
+        say_bug_of_module(lines, f);
     else if (is(f, "kind", "not_finite") && !dc_json_at(f, "tensor"))
         DC_SAY(lines, "class", "bug: a logprob is not finite; in fp16 this can be an overflow");
     else if (is(f, "kind", "not_finite"))
@@ -228,6 +269,7 @@ static void say_class(dc_lines *lines, const json_t *f)
                "a library hides its partial sums, so the bound is that of the worst order");
     if (!is(f, "class", "unknown") && dc_json_at(f, "missing"))
         DC_SAY(lines, "", "%s", dc_json_string(f, "missing"));
+    if (dc_json_at(f, "aten")) say_aten(lines, f);
     if (dc_json_at(f, "cause")) DC_SAY(lines, "cause", "%s", dc_json_string(f, "cause"));
 }
 
@@ -289,7 +331,10 @@ static void say_place(dc_lines *lines, const json_t *f)
                    dc_json_int(f, "position"));
     if (dc_json_at(f, "in_prompt") && !is_after_logits(f))
         dc_text_puts(&text, dc_json_bool(f, "in_prompt") ? " (in the prompt)" : " (generated)");
-    if (dc_json_at(f, "op")) dc_text_printf(&text, ": %s", dc_json_string(f, "op"));
+    if (*dc_json_string(f, "module"))
+        dc_text_printf(&text, ", in the module %s", dc_json_string(f, "module"));
+    else if (dc_json_at(f, "op"))
+        dc_text_printf(&text, ": %s", dc_json_string(f, "op"));
     if (dc_json_at(f, "rank") && !is_after_logits(f))
         dc_text_printf(&text, " on rank %d", dc_json_int(f, "rank"));
     DC_SAY(lines, "first at", "%s%s", text.bytes,
@@ -459,7 +504,8 @@ char *dc_words_fix(const json_t *fix)
     dc_text text = { 0 };
     size_t i;
     const json_t *value;
-    json_array_foreach (dc_json_at(fix, "pin"), i, value)
+    const json_t *pins = dc_json_at(fix, "in_python") ? NULL : dc_json_at(fix, "pin");
+    json_array_foreach (pins, i, value)
         dc_text_printf(&text, "%s%s", i ? "," : "--set 'engine.pin=[",
                        dc_words_item(dc_json_at(fix, "pin"), i));
     dc_text_puts(&text, i ? "]'" : "");
@@ -478,8 +524,9 @@ static void say_fix(dc_lines *lines, const json_t *f)
     for (size_t i = 1; i < json_array_size(causes); i++) {
         const json_t *next = json_array_get(causes, i);
         DC_SAY(lines, i == 1 ? "behind it" : "", "%s: %s", dc_json_string(next, "tensor"),
-               dc_json_at(next, "cause") ? dc_json_string(next, "cause")
-                                         : "it differs under equal plans");
+               dc_json_at(next, "cause")    ? dc_json_string(next, "cause")
+               : dc_json_at(next, "module") ? "it differs next"
+                                            : "it differs under equal plans");
     }
     if (!fix) {
         if (json_array_size(causes))
@@ -494,6 +541,8 @@ static void say_fix(dc_lines *lines, const json_t *f)
                flags, number_at(fix, "cost.seconds", 1), number_at(fix, "cost.seconds", 0));
     else
         DC_SAY(lines, "fix", "%s, confirmed by a run", flags);
+    if (dc_json_at(fix, "in_python"))
+        DC_SAY(lines, "", "in your own code: %s", dc_json_string(fix, "in_python"));
     if (dc_json_at(fix, "held_out"))
         DC_SAY(lines, "", "it also holds on %d other prompts, of which %d differ%s without it",
                dc_json_int(fix, "held_out.prompts"), dc_json_int(fix, "held_out.diverged_before"),
@@ -534,6 +583,9 @@ static void say_repro(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "repro", "%s, beside the report: %d prompt%s%s%s",
                dc_json_string(repro, "file"), n_prompts, dc_plural(n_prompts), tokens,
                dc_json_bool(repro, "verified") ? "" : "; it was NOT seen to show this again");
+    if (dc_json_at(f, "script"))
+        DC_SAY(lines, repro ? "" : "repro", "%s runs that one op both ways, and needs only torch",
+               dc_json_string(f, "script"));
     if (dc_json_at(f, "tensors"))
         DC_SAY(lines, repro ? "" : "tensors", "%s has the op's inputs and outputs",
                dc_json_string(f, "tensors"));

@@ -35,15 +35,21 @@ const char *dc_record_tensors(const json_t *finding)
     return file_at(finding, "tensors", ".safetensors");
 }
 
+const char *dc_record_script(const json_t *finding)
+{
+    return file_at(finding, "script", ".py");
+}
+
 json_t *dc_record_files(const json_t *result)
 {
     json_t *files = json_object();
     size_t i;
     const json_t *finding;
     json_array_foreach (dc_json_at(result, "findings"), i, finding) {
-        const char *repro = dc_record_repro(finding), *tensors = dc_record_tensors(finding);
-        if (repro) json_object_set_new(files, repro, json_true());
-        if (tensors) json_object_set_new(files, tensors, json_true());
+        const char *names[] = { dc_record_repro(finding), dc_record_tensors(finding),
+                                dc_record_script(finding) };
+        for (int k = 0; k < DC_COUNT(names); k++)
+            if (names[k]) json_object_set_new(files, names[k], json_true());
     }
     return files;
 }

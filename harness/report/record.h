@@ -11,6 +11,7 @@ int dc_record_status(const json_t *record);
 /* The name of the repro or the op's tensors. NULL unless it is a plain name of the right kind. */
 const char *dc_record_repro(const json_t *finding);
 const char *dc_record_tensors(const json_t *finding);
+const char *dc_record_script(const json_t *finding);
 
 /* Both, of all findings, as the keys of a new object. */
 json_t *dc_record_files(const json_t *result);

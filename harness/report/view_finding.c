@@ -168,10 +168,12 @@ static json_t *link_view(const char *file)
 
 static json_t *repro_view(const json_t *f)
 {
-    if (!dc_json_at(f, "repro") && !dc_json_at(f, "tensors")) return NULL;
+    if (!dc_json_at(f, "repro") && !dc_json_at(f, "tensors") && !dc_json_at(f, "script"))
+        return NULL;
     json_t *links = json_array();
     json_array_append_new(links, link_view(dc_record_repro(f)));
     json_array_append_new(links, link_view(dc_record_tensors(f)));
+    json_array_append_new(links, link_view(dc_record_script(f)));
     return json_pack("{so so}", "lines", said(f, DC_TOPIC_REPRO), "links", links);
 }
 

@@ -4,10 +4,11 @@
  * recordings, an audit against fp64, a replay, or a rerun. The class is a pure function of those
  * facts, so it cannot depend on which command gathered them, or in what order.
  *
- * The burden of proof is not even. One piece of evidence makes a bug: an op outside its bound, or
- * two results from the same arithmetic. Rounding needs all of its evidence: the first row that
- * differs is within its bound on both sides, and nothing of the difference is left unexplained.
- * Whatever was not tried counts against rounding, and gives `unknown`. */
+ * The burden of proof is not even. One piece of evidence makes a bug: an op outside its bound, two
+ * results from the same arithmetic, or a difference that fp64 does not remove. Rounding needs all
+ * of its evidence: the first row that differs is within its bound on both sides, and nothing of the
+ * difference is left unexplained. Whatever was not tried counts against rounding, and gives
+ * `unknown`. */
 #ifndef DC_CLASSIFY_H
 #define DC_CLASSIFY_H
 
@@ -26,13 +27,15 @@ typedef struct {
     bool is_in_sampler; /* the logits do not account for it: it starts with the choice of a token */
     dc_tristate same_sampler; /* both sides had the same settings for that step */
 
-    bool same_arithmetic; /* that row had equal inputs and equal plans, and no plan is hidden */
-    bool jumps;           /* some row's error is far above that of all rows before it */
+    bool same_arithmetic;   /* that row had equal inputs and equal plans, and no plan is hidden */
+    bool survives_widening; /* in fp64, it still reaches the logits */
+    bool jumps;             /* some row's error is far above that of all rows before it */
     dc_tristate is_repeatable; /* a replay had all the recorded fingerprints */
     dc_tristate is_sound;      /* that row is within its bound on both sides */
 
-    /* Nothing is left of the difference with all ops pinned; or, where nothing can be run again,
-     * every tensor that differs was judged, and so was the choice at which the tokens part. */
+    /* Nothing is left of the difference with all ops pinned, or in fp64; or, where nothing can be
+     * run again, every tensor that differs was judged, and so was the choice at which the tokens
+     * part. */
     dc_tristate is_accounted_for;
 } dc_facts;
 

@@ -25,6 +25,7 @@ void dc_finding_free(dc_finding *f)
 {
     if (!f) return;
     json_decref(f->details);
+    json_decref(f->pins);
     free(f->place.tensor);
     free(f->others.at);
     free(f->op_dump.bytes);
@@ -96,7 +97,8 @@ void dc_finding_place(dc_finding *f, const dc_graph *graph, int tap, int positio
 
 json_t *dc_finding_place_to_json(const dc_finding *f)
 {
-    static const char *const keys[] = { "in_prompt", "plans", "plans_differ", "cause", "elements" };
+    static const char *const keys[] = { "in_prompt", "plans",    "plans_differ",
+                                        "cause",     "elements", "module" };
     json_t *json = place_to_json(&f->place);
     for (int i = 0; i < DC_COUNT(keys); i++)
         json_object_set(json, keys[i], json_object_get(f->details, keys[i]));

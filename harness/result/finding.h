@@ -49,8 +49,10 @@ typedef struct {
     int n_odd, n_alike; /* so many outputs stand out, of so many that had the same settings */
     int n_restarts;     /* the runs that gave those */
     dc_ints others;     /* the indices of other runs with the same symptom, on the same axis */
+    json_t *pins;       /* lists of names that may remove it, the narrowest first; or NULL */
     json_t *details;
-    dc_text op_dump; /* the op's tensors, as a safetensors file */
+    dc_text op_dump;   /* the op's tensors, as a safetensors file; */
+    bool dumps_script; /* or as a Python script that runs the op */
 } dc_finding;
 
 typedef DC_LIST(dc_finding *) dc_findings;

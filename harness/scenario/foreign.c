@@ -4,6 +4,40 @@
 
 #include <string.h>
 
+static dc_status check_torch_axis(const dc_scenario *s, const dc_node *key, dc_error *err)
+{
+    static const char *const honoured[] = {
+        "batch", "order", "history", "length", "decode_vs_prefill", "repeats", "restarts", NULL
+    };
+    const char *axis = key->text;
+    const dc_setting *setting = dc_setting_find(axis);
+    if (s->target != DC_TARGET_TORCH)
+        return dc_node_fail(err, key, "%s is an axis of a scenario with 'torch'", axis);
+    if (dc_starts_with(axis, "torch.") ? dc_setting_evidence(setting) != NULL
+                                       : dc_name_index(honoured, axis) >= 0)
+        return DC_OK;
+    char *name = dc_format("torch.%s", axis);
+    dc_node_error(err, key, "a PyTorch model has no axis %s%s%s", axis,
+                  dc_setting_find(name) ? "; write " : "", dc_setting_find(name) ? name : "");
+    free(name);
+    return DC_ERROR;
+}
+
+static dc_status check_torch(const dc_settings *run, const dc_node *root, dc_error *err)
+{
+    const dc_node *node = dc_node_get(root, "torch");
+    if (!run->torch.model == !run->torch.load)
+        return dc_node_fail(
+            err, node,
+            "torch needs one of model, a hub id or a folder, and load, such as my_model.py:build");
+    if (run->workload.history.memory)
+        return dc_node_fail(err, root, "history can fill the memory of detcheck's own engine only");
+    if (run->torch.cache && !dc_streq(run->torch.cache, "dynamic") &&
+        !dc_streq(run->torch.cache, "static"))
+        return dc_node_fail(err, node, "torch.cache must be dynamic or static");
+    return DC_OK;
+}
+
 static dc_status check_axis(const dc_scenario *s, const dc_node *key, bool can_start, dc_error *err)
 {
     static const char *const honoured[] = { "batch",   "traffic",  "order",
@@ -15,7 +49,10 @@ static dc_status check_axis(const dc_scenario *s, const dc_node *key, bool can_s
                    ? DC_OK
                    : dc_node_fail(err, key, "%s varies nothing: no server or command holds ${%s}",
                                   axis, axis + strlen(DC_VARS_PREFIX));
-    if (s->target == DC_TARGET_ENGINE || dc_starts_with(axis, "generate.")) return DC_OK;
+    if (dc_starts_with(axis, "generate.")) return DC_OK;
+    if (s->target == DC_TARGET_TORCH || dc_starts_with(axis, "torch."))
+        return check_torch_axis(s, key, err);
+    if (s->target == DC_TARGET_ENGINE) return DC_OK;
     if (dc_name_index(honoured, axis) < 0)
         return dc_node_fail(err, key,
                             "%s is an axis of detcheck's own engine; for a %s, put a var in its "
@@ -56,7 +93,8 @@ dc_status dc_check_target_keys(dc_scenario *s, const dc_node *root, dc_error *er
     bool can_start = true, is_foreign = s->target != DC_TARGET_ENGINE;
     const char *target = dc_target_names[s->target];
     for (int i = 0; is_foreign && i < s->matrix.runs.n; i++)
-        DC_TRY(check_run(&can_start, s, &s->matrix.runs.at[i].settings, root, err));
+        DC_TRY(s->launch ? check_run(&can_start, s, &s->matrix.runs.at[i].settings, root, err)
+                         : check_torch(&s->matrix.runs.at[i].settings, root, err));
     const dc_node *maps[] = { dc_node_get(root, "vary"), dc_node_get(root, "each") };
     for (int m = 0; m < DC_COUNT(maps); m++)
         for (int i = 0; maps[m] && i < maps[m]->keys.n; i++)
@@ -66,7 +104,7 @@ dc_status dc_check_target_keys(dc_scenario *s, const dc_node *root, dc_error *er
     if (dc_node_get(root, "engine"))
         return dc_node_fail(err, dc_node_get(root, "engine"),
                             "engine sets up detcheck's own engine, and this scenario is about a %s",
-                            target);
+                            s->launch ? target : "PyTorch model");
     if (s->audits && !s->model)
         return dc_node_fail(err, dc_node_get(root, "audit"),
                             "an audit needs a model and its tensors; a command that writes traces "

@@ -120,7 +120,7 @@ static dc_status settle_run(const dc_inputs *s, const dc_scenario *scenario, dc_
 {
     dc_settings *settings = &run->settings;
     dc_workload *w = &settings->workload;
-    for (int i = 0; w->length && i < s->prompts.n; i++)
+    for (int i = 0; w->length && scenario->launch && i < s->prompts.n; i++)
         if (s->prompts.at[i].given)
             return dc_node_fail(err, s->prompts.at[i].source,
                                 "length counts tokens, so here it needs prompts of ids");
@@ -158,7 +158,8 @@ static dc_status load_workload(dc_inputs *out, dc_scenario *scenario, dc_error *
 /* A GPU refuses what does not fit by itself, and other hosts have their own memory. */
 bool dc_inputs_fit_in_memory(const dc_inputs *s, const dc_engine_settings *e)
 {
-    return dc_model_n_weights(s->model) * dc_dtype_size(e->dtype) <= dc_memory_capacity() ||
+    return !s->model ||
+           dc_model_n_weights(s->model) * dc_dtype_size(e->dtype) <= dc_memory_capacity() ||
            e->collectives == DC_COMM_MPI ||
            (e->backend != DC_BACKEND_CPU && dc_cuda_count(&(int){ 0 }, &(dc_error){ "" }) == DC_OK);
 }

@@ -7,7 +7,7 @@
 
 #define SOURCE "--set " /* starts the file name of the nodes that a --set made */
 
-const char *const dc_keys_with_vars[] = { "model", "engine", "golden", "reference", NULL };
+const char *const dc_keys_with_vars[] = { "model", "engine", "torch", "golden", "reference", NULL };
 
 static dc_node *with_key(dc_document *document, const dc_node *map, const char *path,
                          dc_node *value, bool is_axis)

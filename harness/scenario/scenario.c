@@ -10,7 +10,7 @@
 
 const char *const dc_compare_names[] = { "logits", "logprobs", "tokens", "text", NULL };
 
-const char *const dc_target_names[] = { "engine", "server", "command", NULL };
+const char *const dc_target_names[] = { "engine", "server", "command", "torch", NULL };
 
 static dc_status read_root(dc_node **root, dc_scenario *s, const dc_text *text,
                            const dc_strings *sets, dc_error *err)
@@ -18,7 +18,7 @@ static dc_status read_root(dc_node **root, dc_scenario *s, const dc_text *text,
     static const char *const keys[] = { "name",    "model",     "engine",  "server",   "command",
                                         "vars",    "reference", "prompts", "generate", "vary",
                                         "combine", "each",      "compare", "audit",    "diagnose",
-                                        "golden",  "expect",    NULL };
+                                        "golden",  "expect",    "torch",   NULL };
     DC_TRY(dc_yaml_parse(root, &s->document, text->bytes, text->size, s->path, true, err));
     if (dc_node_is_null(*root)) return dc_fail(err, "%s: the file is empty", s->path);
     DC_TRY(dc_node_check_keys(*root, "a scenario", keys, err));
@@ -100,9 +100,9 @@ static dc_status read_expect(json_t **out, const dc_node *node, dc_error *err)
 {
     static const char *const verdicts[] = { "identical", "diverged", NULL };
     static const char *const classes[] = { "reordering", "bug", "sampling", "unknown", NULL };
-    static const char *const keys[] = { "verdict", "kind",  "axis",      "class",  "op",
-                                        "tensor",  "layer", "position",  "prompt", "rank",
-                                        "run",     "side",  "threshold", "fix",    NULL };
+    static const char *const keys[] = { "verdict",   "kind",     "axis",   "class", "op",  "tensor",
+                                        "layer",     "position", "prompt", "rank",  "run", "side",
+                                        "threshold", "fix",      "module", NULL };
     bool is_map = node && node->kind == DC_NODE_MAP;
     const dc_node *given = is_map ? dc_node_get(node, "verdict") : node;
     bool describes_findings = is_map && node->keys.n > (given != NULL);
@@ -152,10 +152,15 @@ static dc_status read_target(dc_scenario *s, const dc_node *root, dc_error *err)
     s->model = dc_node_get(root, "model");
     s->launch = server ? server : command;
     s->target = server ? DC_TARGET_SERVER : command ? DC_TARGET_COMMAND : DC_TARGET_ENGINE;
-    if (!s->model && !s->launch)
+    const dc_node *torch = dc_node_get(root, "torch");
+    if (torch && (s->model || s->launch))
+        return dc_node_fail(err, torch, "a scenario has one of model, torch, server and command%s",
+                            s->model ? "; a PyTorch model's name goes under torch" : "");
+    if (torch) s->target = DC_TARGET_TORCH;
+    if (!torch && !s->model && !s->launch)
         return dc_fail(err,
-                       "%s: a scenario needs a model, such as 'model: builtin:tiny-llama', or a "
-                       "server or a command",
+                       "%s: a scenario needs a model, such as 'model: builtin:tiny-llama', or "
+                       "torch, a server or a command",
                        s->path);
     if (s->launch && (s->model || (server && command)))
         return dc_node_fail(err, s->launch, "a scenario has one of model, server and command%s",
@@ -204,6 +209,7 @@ static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_str
         return dc_fail(err, "%s: a scenario needs at least one entry in 'prompts'", s->path);
 
     DC_TRY(dc_settings_read(&base, "engine", dc_node_get(root, "engine"), err));
+    DC_TRY(dc_settings_read(&base, "torch", dc_node_get(root, "torch"), err));
     DC_TRY(dc_settings_read(&base, "generate", dc_node_get(root, "generate"), err));
     DC_TRY(dc_matrix_read(&s->matrix, &s->document, root, &base, err));
     settle_backend(s);
@@ -228,6 +234,8 @@ json_t *dc_scenario_settings_json(const dc_scenario *s, const dc_settings *setti
     json_t *json = s->target == DC_TARGET_ENGINE
                        ? dc_settings_to_json(settings, "engine")
                        : json_pack("{si}", "batch", settings->engine.batch);
+    if (s->target == DC_TARGET_TORCH)
+        json_object_set_new(json, "torch", dc_settings_to_json(settings, "torch"));
     if (settings->vars.n) json_object_set_new(json, "vars", dc_vars_to_json(&settings->vars));
     json_object_del(json, "timeout");
     dc_json_extend(json, dc_settings_to_json(settings, "workload"));

@@ -23,7 +23,12 @@ typedef struct {
     double coverage; /* of an audit, or 0 to go by the size of the run */
 } dc_diagnosis;
 
-typedef enum { DC_TARGET_ENGINE, DC_TARGET_SERVER, DC_TARGET_COMMAND } dc_target_kind;
+typedef enum {
+    DC_TARGET_ENGINE,
+    DC_TARGET_SERVER,
+    DC_TARGET_COMMAND,
+    DC_TARGET_TORCH
+} dc_target_kind;
 extern const char *const dc_target_names[];
 
 typedef struct {

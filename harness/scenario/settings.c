@@ -118,6 +118,17 @@ static json_t *tuning_to_json(const void *field)
                      t->clock ? json_integer(t->clock) : NULL);
 }
 
+static dc_status read_name(void *field, const dc_node *value, dc_error *err)
+{
+    return dc_node_string(field, value, "this", err);
+}
+
+static json_t *name_to_json(const void *field)
+{
+    const char *name = *(const char *const *)field;
+    return name ? dc_json_from_string(name) : NULL;
+}
+
 static dc_status read_seed(void *field, const dc_node *value, dc_error *err)
 {
     return dc_node_long(field, value, "seed", LLONG_MIN, LLONG_MAX, err);
@@ -170,6 +181,8 @@ static json_t *stop_ids_to_json(const void *field)
 #define FIELD(field) .offset = offsetof(dc_settings, field), sizeof((dc_settings *)0)->field
 #define ENGINE(key, field) #key, "engine", FIELD(field)
 #define GENERATE(key) "generate." #key, "generate", FIELD(generate.key)
+#define TORCH(key) "torch." #key, "torch", FIELD(torch.key)
+#define NAME(evidence) OTHER, evidence, .read = read_name, name_to_json, .is_unordered = true
 #define WORKLOAD(key, field) #key, "workload", FIELD(workload.field)
 #define WORDS(...) .words = ((const char *const[]){ __VA_ARGS__, NULL })
 
@@ -202,6 +215,19 @@ static const dc_setting table[] = {
     { ENGINE(timeout, engine.timeout), COUNT, NULL, 1, 1000000 },
     { ENGINE(faults, engine.faults), OTHER, "faults", .read = read_faults, faults_to_json, "[]" },
 
+    { TORCH(model), NAME("source") },
+    { TORCH(load), NAME("source") },
+    { TORCH(dtype), OTHER, "dtype", .read = read_dtype, dtype_to_json },
+    { TORCH(attention), NAME("attention") },
+    { TORCH(cache), NAME("cache") },
+    { TORCH(compile), FLAG, "compiled" },
+    { TORCH(device), NAME("device") },
+    { TORCH(threads), COUNT, "threads", 1, 256, WORDS("auto"), .resolved_in = "threads" },
+    { TORCH(pin), OTHER, "pin", .read = dc_pins_read, dc_pins_to_json, "[]" },
+    { TORCH(widen), FLAG, "widened" },
+    { TORCH(python), NAME(NULL) },
+    { TORCH(host), NAME(NULL) },
+    { TORCH(calls), FLAG },
     { GENERATE(max_tokens), COUNT, NULL, 1, 1 << 24 },
     { GENERATE(ignore_eos), FLAG },
     { GENERATE(temperature), NUMBER, NULL, 0, 100, .off = -1 },
@@ -230,6 +256,7 @@ dc_settings dc_settings_default(void)
 {
     return (dc_settings){
         .engine = { .dtype = DC_DTYPE_OF_CHECKPOINT, .batch = 1, .tp = 1, .timeout = 900 },
+        .torch.dtype = DC_DTYPE_OF_CHECKPOINT,
         .generate = { .max_tokens = 32, .temperature = -1 }
     };
 }

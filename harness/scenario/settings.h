@@ -5,6 +5,7 @@
 
 #include "engine/engine.h"
 #include "harness/scenario/cluster.h"
+#include "harness/scenario/torch.h"
 #include "harness/scenario/vars.h"
 #include "harness/scenario/workload.h"
 
@@ -20,6 +21,7 @@ typedef struct {
     dc_engine_settings engine;
     dc_tuning_files tuning;
     dc_cluster cluster;
+    dc_torch_settings torch;
     dc_generate generate;
     dc_workload workload;
     dc_vars vars;
@@ -29,7 +31,8 @@ typedef struct dc_setting dc_setting;
 
 dc_settings dc_settings_default(void);
 
-/* `section` is "engine", "generate" or "workload", whose keys are only axes. `map` may be NULL. */
+/* `section` is "engine", "torch", "generate" or "workload", whose keys are only axes. `map` may be
+ * NULL. */
 dc_status dc_settings_read(dc_settings *settings, const char *section, const dc_node *map,
                            dc_error *err);
 

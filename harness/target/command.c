@@ -178,7 +178,7 @@ static void close_command(dc_target *target)
 dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const char *folder,
                           dc_error *err)
 {
-    command c = { { run_command, close_command, { .restart = true } },
+    command c = { { run_command, close_command, { .restart = true, .reprompt = true } },
                   scenario,
                   { dc_path_resolve(folder, "command.log") } };
     *out = dc_memdup(&c, 1, sizeof c);

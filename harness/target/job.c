@@ -31,8 +31,8 @@ static json_t *requests_to_json(const dc_requests *requests)
         const dc_request *r = &requests->at[i];
         json_array_append_new(
             list,
-            json_pack("{so so so}", "ids", dc_json_from_ints(r->ids.at, r->ids.n), "forced",
-                      dc_json_from_ints(r->forced.at, r->forced.n), "generate",
+            json_pack("{so sO* so so}", "ids", dc_json_from_ints(r->ids.at, r->ids.n), "given",
+                      r->given, "forced", dc_json_from_ints(r->forced.at, r->forced.n), "generate",
                       dc_settings_to_json(&(dc_settings){ .generate = r->generate }, "generate")));
     }
     return list;

@@ -19,7 +19,7 @@ typedef struct {
 
 dc_outcome dc_outcome_of(json_t *json); /* takes it over */
 
-/* Our engine's, from the descriptors of its two files. */
+/* From the descriptors of two files. */
 dc_status dc_outcome_open(dc_outcome *out, int result, int recording, dc_error *err);
 
 void dc_outcome_hide_secrets(dc_outcome *outcome, const dc_strings *secrets);

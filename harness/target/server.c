@@ -392,7 +392,7 @@ dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_
         dc_job_release(&job);
     }
     DC_TRY(st);
-    server s = { { run_server, close_server, { .restart = can_start } },
+    server s = { { run_server, close_server, { .restart = can_start, .reprompt = true } },
                  { scenario, { dc_path_resolve(folder, "server.log") } } };
     *out = dc_memdup(&s, 1, sizeof s);
     return DC_OK;

@@ -30,12 +30,15 @@ dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_
     if (scenario->target == DC_TARGET_SERVER)
         return dc_server_open(out, scenario, inputs, folder, err);
     if (scenario->target == DC_TARGET_COMMAND) return dc_program_open(out, scenario, folder, err);
+    if (scenario->target == DC_TARGET_TORCH)
+        return dc_torch_open(out, scenario, inputs, folder, err);
     engine_target engine = { { run_engine,
                                close_engine,
                                { .restart = true,
                                  .record = true,
                                  .replay = true,
                                  .force = true,
+                                 .reprompt = true,
                                  .pin = true,
                                  .widen = true } } };
     for (int i = 0; i < scenario->matrix.runs.n && !engine.mpirun; i++)

@@ -1,4 +1,5 @@
-/* target.h: whatever a scenario checks, behind one call: our engine, a server or a command. */
+/* target.h: whatever a scenario checks, behind one call: our engine, a PyTorch model, a server or a
+ * command. */
 #ifndef DC_TARGET_H
 #define DC_TARGET_H
 
@@ -8,12 +9,13 @@
 
 /* All that the rest of the harness may know of a target. */
 typedef struct {
-    bool restart; /* give a run a fresh process */
-    bool record;  /* leave a recording of every row, with its plan and the steps that it shared */
-    bool replay;  /* repeat a run step for step, in each pass too, and audit or capture it then */
-    bool force;   /* follow given tokens, whatever the model would choose */
-    bool pin;     /* give an op one order of summation */
-    bool widen;   /* compute in fp32 */
+    bool restart;  /* give a run a fresh process */
+    bool record;   /* leave a recording of every row, and of the steps that it shared */
+    bool replay;   /* repeat a run step for step, in each pass too, and audit or capture it then */
+    bool force;    /* follow given tokens, whatever the model would choose */
+    bool reprompt; /* take other prompts than the scenario's */
+    bool pin;      /* give an op one order of summation */
+    bool widen;    /* compute in a wider type */
 } dc_capabilities;
 
 typedef struct dc_target dc_target;
@@ -23,6 +25,11 @@ struct dc_target {
                      dc_error *err);
     void (*close)(dc_target *target); /* ends every process that it started, and frees it */
     dc_capabilities can;
+
+    /* Only of a target that judges its own ops, since we lack its model: what two replays show of
+     * the op before their focus. May give NULL. */
+    json_t *(*explain)(dc_target *target, const dc_outcome *const replays[2],
+                       const char *const labels[2], const dc_watch *watch);
 };
 
 /* Starts nothing yet, and fails if the target cannot honour a prompt or a setting. The first two
@@ -30,7 +37,9 @@ struct dc_target {
 dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
                          const char *folder, dc_error *err);
 
-/* The two that are not ours. */
+/* Those that are not ours. */
+dc_status dc_torch_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
+                        const char *folder, dc_error *err);
 dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
                          const char *folder, dc_error *err);
 dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const char *folder,

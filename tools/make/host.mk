@@ -10,7 +10,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvl
 	-Wno-unused-parameter -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -DDC_SANITIZED)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. $(CUDA_FLAGS) $(MPI_FLAGS) $(WARNINGS) $(call flags_of,--cflags $(LIBRARIES))
-COMPILE = $(CC) $(LANGUAGE) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(SANITIZERS) -pthread -MMD -MP
+COMPILE = $(CC) $(LANGUAGE) $(OWN_FLAGS) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(SANITIZERS) -pthread -MMD -MP
 LINK = $(CC) $(SANITIZERS) $(LDFLAGS) -pthread
 LIBS := $(call flags_of,--libs $(LIBRARIES)) -lm -ldl
 
@@ -76,6 +76,14 @@ $(BUILD)/obj/harness/cli/init.o: $(wildcard harness/cli/starters/*) packaging/sc
 $(BUILD)/obj/harness/cli/selftest.o: harness/cli/selftest.yaml
 $(BUILD)/obj/engine/load/tokenizer/chat.o: engine/load/tokenizer/chat.py
 
+# The part of the Python package that the `torch` target unpacks and runs.
+PROBE_SOURCES := errors.py $(patsubst probes/python/detcheck/%,%,$(wildcard probes/python/detcheck/probe/*.py probes/python/detcheck/explain/*.py))
+$(BUILD)/probe-sources.txt: $(addprefix probes/python/detcheck/,$(PROBE_SOURCES))
+	@mkdir -p $(@D)
+	@cd probes/python/detcheck && tail -n +1 $(PROBE_SOURCES) >$(abspath $@)
+$(BUILD)/obj/harness/target/torch.o: $(BUILD)/probe-sources.txt
+$(BUILD)/obj/harness/target/torch.o tidy/harness/target/torch.c: private OWN_FLAGS = -DDC_PROBE_SOURCES='"$(BUILD)/probe-sources.txt"'
+
 .SECONDARY:
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
@@ -86,6 +94,6 @@ TIDY := clang-tidy --quiet $(addprefix --extra-arg=,-Xclang -analyzer-config -Xc
 tidy: $(addprefix tidy/,$(filter-out $(SIMD_SOURCES),$(call sources_in,base kernels graph audit engine harness tests tools))) \
 	$(addprefix tidy-simd/,$(SIMD_SOURCES))
 tidy/%:
-	@$(TIDY) $* -- $(LANGUAGE) -fno-caret-diagnostics
+	@$(TIDY) $* -- $(LANGUAGE) $(OWN_FLAGS) -fno-caret-diagnostics
 tidy-simd/%:
 	@$(foreach isa,$(filter-out avx512,$(ISAS)),$(TIDY) $* -- $(LANGUAGE) $(FLAGS_$(isa)) -DDC_ISA=$(isa) -fno-caret-diagnostics &&) true

@@ -1,0 +1,89 @@
+"""Judges the kernels that really ran, which widening replaces along with any bug that they have.
+
+Products and custom ops are computed again in fp64 from their own inputs: the first few calls at
+each shape, and all that lead up to the tap in question. Those calls are kept, to be explained.
+"""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+
+from ..errors import TraceError
+from . import ops
+
+CALLS_AT_EACH_SHAPE = 2
+ROUNDINGS = 8  # of a 16-bit result
+FP32_BOUND = 2.0**-9  # which TF32 keeps too
+
+
+def _copy(value: Any) -> Any:
+    """With its strides, since a kernel may go by those. Weights do not change, and are large."""
+    if not isinstance(value, torch.Tensor) or isinstance(value, torch.nn.Parameter):
+        return value.detach() if isinstance(value, torch.Tensor) else value
+    storage = value.untyped_storage().clone()
+    return value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
+
+
+def _error_of(result: torch.Tensor, exact: torch.Tensor) -> float:
+    """Of the worst row, over its RMS or, if that is larger, the whole tensor's."""
+    result, exact = torch.atleast_2d(result.double()), torch.atleast_2d(exact)
+    is_finite = exact.isfinite() & (exact.abs() < torch.finfo(torch.float16).max)
+    exact = exact.where(is_finite, 0)
+    gaps = (result.where(is_finite, 0) - exact).nan_to_num(torch.inf).square().mean(-1)
+    sizes = exact.square().mean(-1).clamp(min=max(float(exact.square().mean()), 2.0**-28))
+    return float((gaps / sizes).max().sqrt())
+
+
+class Isolation(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.n_seen: Counter[Any] = Counter()
+        self.n_judged = 0
+        self.worst = 0.0  # of the errors that were admitted, as a share of their bound
+        self.violation: dict[str, Any] | None = None
+        self.unjudged = ""
+        self.keeps_calls = False
+        self.calls: list[dict[str, Any]] = []
+
+    def __torch_dispatch__(self, op: ops.Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not ops.is_inexact(op):
+            return op(*args, **kwargs)
+        shapes = [list(x.shape) for x in ops.tensors_in((args, kwargs))]
+        self.n_seen[op, str(shapes)] += 1
+        is_product = ops.is_foreign(op) or op.overloadpacket.__name__ in ops.PRODUCTS
+        judges = self.keeps_calls or self.n_seen[op, str(shapes)] <= CALLS_AT_EACH_SHAPE
+        if not self.keeps_calls and not (is_product and judges):
+            return op(*args, **kwargs)
+
+        inputs = tree_map(_copy, (args, kwargs))
+        result = op(*args, **kwargs)
+        outputs = ops.tensors_in(result) or ops.tensors_in(ops.written_by(op, args, kwargs))
+        if not outputs or not outputs[0].is_floating_point() or not outputs[0].numel():
+            return result
+        if self.keeps_calls:
+            call = {"op": str(op), "args": inputs[0], "kwargs": inputs[1]}
+            self.calls.append(call | {"output": outputs[0].clone()})
+        if is_product:
+            self._judge(op, inputs, outputs[0], shapes)
+        return result
+
+    def _judge(self, op: ops.Op, inputs: Any, output: torch.Tensor, shapes: Any) -> None:
+        args, kwargs = ops.map_floats(ops.widen, inputs) if op._schema.is_mutable else inputs
+        try:
+            result = ops.call_wide(op, args, kwargs)
+        except TraceError as error:
+            self.unjudged = self.unjudged or str(error)
+            return
+        exact = ops.tensors_in(result) or ops.tensors_in(ops.written_by(op, args, kwargs))
+        bound = max(ROUNDINGS * torch.finfo(output.dtype).eps / 2, FP32_BOUND)
+        gap = _error_of(output, exact[0])
+        self.n_judged += 1
+        if gap <= bound:
+            self.worst = max(self.worst, gap / bound)
+        elif not self.violation:
+            self.violation = {"op": ops.name_of(op), "shapes": shapes, "bound": bound}
+            self.violation["error"] = min(gap, 1e300)

@@ -1,0 +1,213 @@
+"""Plays one of the program's jobs to a loaded model, and describes what came of it."""
+
+import hashlib
+import json
+import math
+import os
+import random
+import struct
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from ..errors import TraceError
+from . import ops, stream
+from .driver import Request, run_batch
+from .loading import Loaded
+from .recorder import DTYPES, Recorder
+from .survey import Tap
+from .widening import dtype_of, pin, widened
+
+Json = dict[str, Any]
+Survey = tuple[list[Tap], list[str]]
+Player = Callable[[Loaded, Json, Recorder], list[tuple[Request, int]]]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def prompt_ids(loaded: Loaded, request: Json, cut: int | None = None) -> list[int]:
+    ids = request["ids"] or loaded.encode(request["given"])
+    if not ids:
+        raise TraceError("a prompt has no tokens")
+    embeddings = getattr(loaded.model, "get_input_embeddings", lambda: None)()
+    if max(ids) >= getattr(embeddings, "num_embeddings", math.inf):
+        raise TraceError(f"the token {max(ids)} is outside the model's vocabulary")
+    return list(ids[:cut])
+
+
+def _fillers(requests: list[Request], n: int, context: float) -> list[Request]:
+    """The first is longer than any prompt, so that those are padded. The others are shorter."""
+    chance, ids = random.Random(1), [token for request in requests for token in request.prompt]
+    longest = max(len(request.prompt) for request in requests)
+    n_tokens = max(request.max_tokens for request in requests)
+    lengths = [int(min(longest + 5, context - n_tokens)), *chance.choices(range(1, longest + 1), k=n)]
+    return [
+        Request(-1, chance.choices(ids, k=length), forced=chance.choices(ids, k=n_tokens))
+        for length in lengths[:n]
+    ]
+
+
+def play_prompts(loaded: Loaded, job: Json, recorder: Recorder) -> list[tuple[Request, int]]:
+    """Each request, by pass and by prompt, with the size of its batch."""
+    model, batch, n = loaded.model, job["engine"]["batch"], len(job["requests"])
+    scores, cut = job["workload"].get("decode_vs_prefill", False), job["workload"].get("length")
+    context = getattr(getattr(model, "config", None), "max_position_embeddings", None) or math.inf
+    cache = job["torch"].get("cache")
+    for earlier in job["earlier"]:
+        request = Request(-1, prompt_ids(loaded, earlier), earlier["generate"], eos=loaded.eos())
+        run_batch(model, [request], recorder, cache=cache)
+    played = []
+    for number in range(job["passes"]):
+        forces = scores or number == job["passes"] - 1
+        requests = [
+            Request(number * n + i, prompt_ids(loaded, r, cut), r["generate"], eos=loaded.eos())
+            for i, r in enumerate(job["requests"])
+        ]
+        for request, given in zip(requests, job["requests"], strict=True):
+            request.forced = given["forced"] if forces else []
+        for first in range(0, n, batch):
+            wave = [requests[i] for i in job["order"][first : first + batch]]
+            fillers = _fillers(requests, batch - len(wave), context)
+            run_batch(model, fillers[:1] + wave + fillers[1:], recorder, scores=scores, cache=cache)
+        played += [(request, batch) for request in requests]
+    return played
+
+
+def _number(value: float) -> float | str:
+    return value if math.isfinite(value) else str(value)
+
+
+def _describe(loaded: Loaded, request: Request, batch: int, shows_choices: bool) -> Json:
+    ids = request.choices if shows_choices else request.output
+    described = {
+        "prompt_tokens": len(request.prompt),
+        "prompt_ids": request.prompt,
+        "output_ids": ids,
+        "logprobs": [*map(_number, request.logprobs)],
+        "margins": [*map(_number, request.margins)],
+        "finish": request.finish,
+        "batch": batch,
+        "tokens_sha256": hashlib.sha256(struct.pack(f"<{len(ids)}i", *ids)).hexdigest(),
+        "logits_sha256": request.logits_digest.hexdigest(),
+    }
+    if tokenizer := loaded.find_tokenizer():
+        described["text"] = tokenizer.decode(ids)
+        described["pieces"] = [tokenizer.decode([token]) for token in ids]
+    return described
+
+
+def _hash_weights(model: torch.nn.Module) -> dict[str, str]:
+    """Of each parameter and buffer, on its device: sums of its words, with a key for each column."""
+    hashes = {}
+    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+        data = tensor.detach().contiguous().flatten().view(torch.uint8)
+        whole = len(data) // 8192 * 8192 if data.storage_offset() % 8 == 0 else 0
+        columns = data[:whole].view(torch.int64).view(-1, 1024) if whole else torch.zeros(0, 1)
+        parts = columns.sum(0), columns.sum(1), data[whole:]
+        hashes[name] = hashlib.sha256(b"".join(map(stream.bytes_of, parts))).hexdigest()[:16]
+    return hashes
+
+
+def _observe(loaded: Loaded, job: Json, recorder: Recorder, played: list[Any]) -> Json:
+    model, settings = loaded.model, job["torch"]
+    compiled = torch._dynamo.utils.counters["stats"]["unique_graphs"] if settings.get("compile") else 0
+    scores = job["workload"].get("decode_vs_prefill", False)
+    return {
+        "pid": os.getpid(),
+        "steps": len(recorder.steps),
+        "steps_digest": _digest([job["order"], recorder.steps]),
+        "max_batch": max(batch for _, batch in played),
+        "max_prompt": max(len(request.prompt) for request, _ in played),
+        "rescored_rows": sum(len(request.output) - 1 for request, _ in played if scores),
+        "history": {"requests": len(job["earlier"]), "digest": _digest(job["earlier"])},
+        "source": settings.get("load") or settings.get("model"),
+        "dtype": DTYPES.get(recorder.dtype, str(recorder.dtype)),
+        "attention": getattr(getattr(model, "config", None), "_attn_implementation", None)
+        or settings.get("attention"),
+        "cache": settings.get("cache", "dynamic"),
+        "compiled": compiled > 0,
+        "threads": torch.get_num_threads(),
+        "device": str(next((p.device for p in model.parameters()), "cpu")),
+        "widened": recorder.is_wide,
+    }
+
+
+def _environment(device: str) -> Json:
+    is_gpu = device.startswith("cuda")
+    kernels = f"CUDA {torch.version.cuda}" if is_gpu else torch.backends.cpu.get_cpu_capability()
+    return {
+        "backend": "torch",
+        "device": torch.cuda.get_device_name(device) if is_gpu else device,
+        "kernels": f"torch {torch.__version__}, {kernels}",
+        "simulated": False,
+    }
+
+
+def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_prompts) -> Json:
+    model, settings = loaded.model, job["torch"]
+    is_compiled = settings.get("compile", False)
+    weights = _hash_weights(model)
+    with open(job["recording"], "wb") as file, ExitStack() as stack:
+        recorder = Recorder(file, *(([], []) if is_compiled else survey), dtype_of(model), job)
+        precision = None
+        if "threads" in settings:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(settings["threads"])
+        if is_compiled and (recorder.is_wide or settings.get("pin")):
+            raise TraceError("torch.compile hides the model's modules and ops")
+        if is_compiled:
+            stack.callback(delattr, model, "forward")
+            model.forward = torch.compile(model.forward)
+        threads = torch.get_num_threads()
+        with ExitStack() as modes:
+            modes.enter_context(torch.no_grad() if is_compiled else ops.whole_ops())
+            if not is_compiled:
+                modes.enter_context(recorder.hooks.on(model))
+            if recorder.isolation and not is_compiled:
+                modes.enter_context(recorder.isolation)
+            if recorder.is_wide:
+                precision = modes.enter_context(widened(model))
+            elif settings.get("pin"):
+                precision = modes.enter_context(pin(*settings["pin"]))
+            start = time.perf_counter()
+            played = play(loaded, job, recorder)
+            seconds = time.perf_counter() - start
+        recorder.close()
+        observed = _observe(loaded, job, recorder, played)
+    if recorder.is_wide and precision and precision.narrowed_by:
+        raise TraceError(f"{precision.narrowed_by} writes to a tensor that was made before the run")
+    observed |= {"step_seconds": round(seconds, 6), "pin": sorted(precision.used if precision else ())}
+    shows_choices = job["workload"].get("decode_vs_prefill", False) or play is not play_prompts
+    outcome = {
+        "requests": [_describe(loaded, *item, shows_choices) for item in played],
+        "observed": observed,
+        "environment": _environment(observed["device"]),
+        "weights": weights,
+    }
+    if is_compiled:
+        outcome["switched_off"] = "tensors before the logits, which torch.compile hides"
+    if (isolation := recorder.isolation) and not is_compiled:
+        calls = job["recording"] + ".calls"
+        torch.save({"calls": recorder.calls, "threads": threads}, calls)
+        outcome["isolation"] = {
+            "judged": isolation.n_judged,
+            "worst": isolation.worst,
+            "violation": isolation.violation,
+            "unjudged": isolation.unjudged or None,
+            "calls": calls,
+        }
+    return outcome
+
+
+def explain_calls(job: Json) -> Json:
+    """For the calls that two replays kept: the op that is to blame, if one is."""
+    from ..explain import OpCall, explain
+
+    a, b = (torch.load(path, weights_only=True) for path in job["calls"])
+    sides = [OpCall(**call) for call in a["calls"]], [OpCall(**call) for call in b["calls"]]
+    return explain(sides, tuple(job["labels"]), (a["threads"], b["threads"])) or {}

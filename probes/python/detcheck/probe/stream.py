@@ -1,0 +1,58 @@
+"""Writes a recording, as docs/formats.md has it, and makes the word that stands for each row."""
+
+import ctypes
+import json
+import struct
+from functools import cache
+from typing import Any, BinaryIO
+
+import torch
+
+END, GRAPH, STEP, ROW, _, _, VALUES = range(7)
+ABSENT = -1  # the word of a row that a step does not have
+
+
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    tensor = tensor.detach().cpu().contiguous()
+    return ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size())
+
+
+def _signed(word: int) -> int:
+    return word - (word >> 63 << 64)
+
+
+@cache
+def _keys(width: int, device: torch.device) -> torch.Tensor:
+    """Those of kernels/fingerprint.h: SplitMix64, in integers that wrap as unsigned ones do."""
+    z = torch.arange(1, width + 1) * _signed(0x9E3779B97F4A7C15) + 0x646574636865636B
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+        z = (z ^ z >> shift & (1 << 64 - shift) - 1) * _signed(factor)
+    return (z | 1).to(device)
+
+
+def fingerprints(rows: torch.Tensor) -> torch.Tensor:
+    """Over the last dimension. Any change to one element's bits changes it."""
+    bits = rows.float().contiguous().view(torch.int32).long()
+    return bits.bitwise_and_(0xFFFFFFFF).mul_(_keys(rows.shape[-1], rows.device)).sum(-1)
+
+
+def sketches(rows: torch.Tensor) -> torch.Tensor:
+    """The bits of an fp64 that moves by about as much as the row does, relative to its size.
+
+    It is a random projection of the row's direction, plus the logarithm of its length.
+    """
+    rows = rows.double().nan_to_num(1e30, 1e30, -1e30)
+    size = torch.linalg.vector_norm(rows, dim=-1).clamp(min=1e-100)
+    projection = rows @ (_keys(rows.shape[-1], rows.device).double() / 2.0**63)
+    return (projection / size + size.log()).view(torch.int64)
+
+
+class Stream:
+    def __init__(self, file: BinaryIO, graph: dict[str, Any]) -> None:
+        self.file = file
+        file.write(b"DCRECORD" + struct.pack("<Q", 1))
+        self.add(GRAPH, [], json.dumps(graph).encode())
+
+    def add(self, kind: int, fields: list[int], body: bytes = b"") -> None:
+        payload = struct.pack(f"<{len(fields)}i", *fields) + body
+        self.file.write(struct.pack("<QQ", kind, len(payload)) + payload + bytes(-len(payload) % 8))

@@ -1,0 +1,146 @@
+"""Takes rounding out of a model: all of it, or that of chosen ops and modules.
+
+Rounding shrinks with precision, and a bug does not. Widened, every op computes in fp64 and no cast
+narrows its result. The weights stay as they are, and are converted op by op. The model's own code
+is still told that its tensors have their usual dtype, so it takes the branches that it always does.
+
+A pinned op computes in fp64 and rounds once, which gives the same bits at any shape. A pinned
+module is widened inside, and its outputs are rounded once.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.nn.modules import module as modules
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..errors import TraceError
+from . import ops
+
+
+class Precision(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, pinned_ops: Iterable[str] = ()) -> None:
+        super().__init__()
+        self.pinned_ops = set(pinned_ops)
+        self.dtypes: list[torch.dtype] = []  # while widened: that which each open scope stands for
+        self.used: set[str] = set()
+        self.narrowed_by = ""  # an op that had to write to a narrow tensor while widened
+
+    def __torch_dispatch__(self, op: ops.Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self.dtypes:
+            return self._widen(op, args, kwargs)
+        if ops.name_of(op) not in self.pinned_ops:
+            return op(*args, **kwargs)
+        floats = [x for x in ops.tensors_in(args) if x.is_floating_point()]
+        if not floats:
+            return op(*args, **kwargs)
+        self.used.add(ops.name_of(op))
+        asked = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.dtype)]
+        dtype = asked[0] if asked else floats[0].dtype
+        return ops.map_floats(lambda y: y.to(dtype), ops.call_wide(op, args, kwargs))
+
+    def _widen(self, op: ops.Op, args: Any, kwargs: dict[str, Any]) -> Any:
+        short = op.overloadpacket.__name__
+        if op is torch.ops.aten.view.dtype and args[0].dtype == torch.float64:
+            raise TraceError("the model reads the bits of a float, which cannot be done in fp64")
+        if short in ops.CASTS and isinstance(args[0], torch.nn.Parameter):
+            wanted = next((x for x in (*args, *kwargs.values()) if isinstance(x, torch.dtype)), None)
+            if wanted == args[0].dtype:
+                return op(*args, **kwargs)
+        if short == "lift_fresh":  # as `torch.tensor` makes it
+            return ops.widen(op(*args, **kwargs))
+        if (op.is_view and short not in ops.CASTS) or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
+        for written in ops.tensors_in(ops.written_by(op, args, kwargs)):
+            if written.is_floating_point() and written.dtype != torch.float64:
+                self.narrowed_by = ops.name_of(op)
+        return ops.call_wide(op, args, kwargs)
+
+
+class _Disguise(TorchFunctionMode):  # type: ignore[misc]
+    """Gives a widened tensor's dtype as the one that it stands for."""
+
+    def __init__(self, precision: Precision) -> None:
+        super().__init__()
+        self.precision = precision
+
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = call(*args, **(kwargs or {}))
+        if not self.precision.dtypes:
+            return result
+        if call is torch.Tensor.data_ptr and args[0].dtype == torch.float64:
+            raise TraceError("a kernel outside PyTorch reads a tensor's memory, so fp64 is no use")
+        return self.precision.dtypes[-1] if result is torch.float64 else result
+
+
+@contextmanager
+def _wide_scope(precision: Precision, dtype: torch.dtype) -> Iterator[None]:
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    precision.dtypes.append(dtype)
+    try:
+        yield
+    finally:
+        precision.dtypes.pop()
+        torch.set_default_dtype(default)
+
+
+def dtype_of(module: torch.nn.Module, inputs: Any = ()) -> torch.dtype:
+    """The narrowest that it computes in."""
+    with ops.unseen():
+        tensors = [*ops.tensors_in(inputs), *module.parameters()]
+        dtypes = {x.dtype for x in tensors if x.is_floating_point() and x.itemsize > 1}
+    return min(dtypes, key=lambda dtype: dtype.itemsize, default=torch.float32)
+
+
+@contextmanager
+def widened(model: torch.nn.Module) -> Iterator[Precision]:
+    """Buffers may be state that the model writes to, so those are widened for the time."""
+    buffers = [(buffer, buffer.data) for buffer in model.buffers() if buffer.is_floating_point()]
+    for buffer, data in buffers:
+        buffer.data = data.double()
+    precision = Precision()
+    try:
+        with ops.whole_ops(), _wide_scope(precision, dtype_of(model)), precision:
+            with _Disguise(precision):
+                yield precision
+    finally:
+        for buffer, data in buffers:
+            buffer.data = data
+
+
+@contextmanager
+def pin(*names: str) -> Iterator[Precision]:
+    """Makes these ops and modules give the same bits whatever their batch. For inference only.
+
+    Args:
+        names: ops, as in `"aten.linear"`, and classes of modules, as in `"LlamaAttention"`. A
+            finding's `fix` lists those that it needs.
+    """
+    precision = Precision(name for name in names if "." in name)
+    classes = {name for name in names if "." not in name}
+    scopes: list[tuple[torch.nn.Module, ExitStack]] = []
+
+    def enter(module: torch.nn.Module, args: Any) -> None:
+        if type(module).__name__ in classes and not scopes:
+            precision.used.add(type(module).__name__)
+            scopes.append((module, ExitStack()))
+            scopes[0][1].enter_context(_wide_scope(precision, dtype_of(module, args)))
+
+    def leave(module: torch.nn.Module, args: Any, output: Any) -> Any:
+        if not scopes or scopes[0][0] is not module:
+            return output
+        dtype = precision.dtypes[-1]
+        scopes.pop()[1].close()
+        return ops.map_floats(lambda y: y.to(dtype), output)
+
+    with ops.whole_ops(), precision, ExitStack() as stack:
+        if classes:
+            stack.enter_context(_Disguise(precision))
+            stack.callback(modules.register_module_forward_pre_hook(enter).remove)
+            stack.callback(modules.register_module_forward_hook(leave, always_call=True).remove)
+        yield precision
