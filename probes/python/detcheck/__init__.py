@@ -1,13 +1,28 @@
-"""Records a PyTorch model's tensors as traces for `detcheck diff`.
+"""Tells you why a PyTorch model gave the same prompt a different answer.
 
 ```python
-with detcheck.trace(model, "traces/batched"):
+detcheck.assert_reproducible(model, prompts, batch=[1, 4])
+finding = detcheck.compare(model, run_a, run_b)
+with detcheck.pin(*finding.pins):
+    run_b()
+with detcheck.trace(model, "traces/batched"):  # for `detcheck diff`
     model.generate(**batch, max_new_tokens=32)
 ```
 """
 
+from .checks import Finding, assert_reproducible, compare
 from .errors import TraceError, TraceWarning
 from .names import Fused
+from .probe.widening import pin
 from .tracing import trace
 
-__all__ = ["Fused", "TraceError", "TraceWarning", "trace"]
+__all__ = [
+    "Finding",
+    "Fused",
+    "TraceError",
+    "TraceWarning",
+    "assert_reproducible",
+    "compare",
+    "pin",
+    "trace",
+]

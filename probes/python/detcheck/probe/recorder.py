@@ -123,11 +123,14 @@ class Recorder(Observer):
         self.heaps.clear()
         self.n_waiting = 0
 
-    def _open(self, vocabulary: int) -> stream.Stream:
+    def open(self, vocabulary: int) -> None:
+        """Before the first rows are written. Their logits do it, if they have any."""
+        if self.stream:
+            return
         logits = {"name": "logits", "width": vocabulary, "module": "", "ops": self.last_ops}
         taps = [*map(_describe, self.taps), logits, {"name": "token", "width": 1}]
         graph = {"dtype": DTYPES.get(self.dtype, "fp32"), "ranks": 0, "taps": taps}
-        return stream.Stream(self.file, graph | {"sketched": self.is_wide})
+        self.stream = stream.Stream(self.file, graph | {"sketched": self.is_wide})
 
     def end_step(self, outputs: dict[int, tuple[torch.Tensor, int]]) -> None:
         rows, n = self.step.rows, len(self.taps)
@@ -141,7 +144,7 @@ class Recorder(Observer):
             for i, row in enumerate(rows):
                 if row.place in outputs:
                     logits, token = outputs[row.place]
-                    self.stream = self.stream or self._open(len(logits))
+                    self.open(len(logits))
                     table[n, i] = self.words_of(logits[None])[0]
                     table[n + 1, i] = self.words_of(torch.tensor([[token]]))[0]
                     if self._has_focus() and self.focus["tap"] == n:
@@ -151,7 +154,7 @@ class Recorder(Observer):
         self.n_steps += 1
 
     def _write(self, table: torch.Tensor, outputs: dict[int, Any]) -> None:
-        assert self.stream  # every first step predicts a token
+        assert self.stream
         for index, place, values in self.values:
             self.stream.add(stream.VALUES, [index, place], values)
         self.stream.add(stream.STEP, [self.n_steps, 0])

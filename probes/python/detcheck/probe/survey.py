@@ -48,6 +48,8 @@ class Layout(NamedTuple):
         """[n_sequences * length, width]; None if the tensor is not of this shape after all."""
         dims = list(dict.fromkeys(d for d in (self.batch, self.time) if d is not None))
         n_rows = (n_sequences if self.batch is not None else 1) * length
+        if self.batch == 0 != self.time and tensor.shape[:1] == (1,):  # it is broadcast this time
+            tensor = tensor.expand(n_sequences, *tensor.shape[1:])
         if tensor.numel() != n_rows * self.width or tensor.dim() <= max(dims, default=-1):
             return None
         if math.prod(tensor.shape[d] for d in dims) != n_rows:
