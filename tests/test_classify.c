@@ -58,21 +58,22 @@ END_TEST
 START_TEST(of_all_sets_of_facts_only_a_whole_account_is_rounding)
 {
     int n_reorderings = 0;
-    for (int i = 0; i < 32 * 81; i++) {
-        int t = i / 32;
+    for (int i = 0; i < 64 * 81; i++) {
+        int t = i / 64;
         dc_facts f = { .is_violation = i & 1,
                        .is_located = i & 2,
                        .is_in_sampler = i & 4,
                        .same_arithmetic = i & 8,
                        .jumps = i & 16,
+                       .survives_widening = i & 32,
                        .same_sampler = t % 3,
                        .is_repeatable = t / 3 % 3,
                        .is_sound = t / 9 % 3,
                        .is_accounted_for = t / 27 };
-        if (f.is_violation) ck_assert_int_eq(dc_classify(&f), DC_BUG);
+        if (f.is_violation || f.survives_widening) ck_assert_int_eq(dc_classify(&f), DC_BUG);
         if (dc_classify(&f) != DC_REORDERING) continue;
         n_reorderings++;
-        ck_assert_int_eq(i % 32, 2);
+        ck_assert_int_eq(i % 64, 2);
         ck_assert(f.is_sound == DC_YES && f.is_accounted_for == DC_YES && f.is_repeatable != DC_NO);
     }
     ck_assert_int_eq(n_reorderings,

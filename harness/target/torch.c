@@ -108,7 +108,10 @@ static dc_status await(torch *t, const char *line, const dc_watch *watch, dc_err
         DC_TRY(dc_watch_check(watch, err));
         dc_progress_show(watch->progress, watch->label, 0);
         struct pollfd ready = { t->socket, at < size ? POLLOUT : POLLIN, 0 };
-        if (poll(&ready, 1, 200) <= 0) continue;
+        bool is_ready = poll(&ready, 1, 200) > 0;
+        /* Its guardian holds the socket too, so that does not close when Python ends. */
+        if (!is_ready && !t->own.host && dc_process_wait(&t->process, 0)) break;
+        if (!is_ready) continue;
         ssize_t n = at < size ? send(t->socket, line + at, size - at, MSG_NOSIGNAL | MSG_DONTWAIT)
                               : read(t->socket, &(char){ 0 }, 1);
         if (n <= 0) break;

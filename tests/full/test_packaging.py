@@ -184,11 +184,11 @@ def test_the_schema_takes_every_shipped_scenario_and_refuses_mistakes():
 
 
 @pytest.mark.parametrize(
-    "section", [None, "engine", "generate", "server", "diagnose", "expect", "vary"]
+    "section", [None, "engine", "generate", "server", "torch", "diagnose", "expect", "vary"]
 )
 def test_the_schema_has_the_keys_that_the_program_has(section, detcheck):
     """A key that is like none of them makes the program list them all."""
-    target = {"server": {}} if section == "server" else {"model": "builtin:tiny-llama"}
+    target = {section: {}} if section in ("server", "torch") else {"model": "builtin:tiny-llama"}
     strange = {"zzzzzzzzzzzzzzzzzzzzzzzz": 1}
     done = detcheck(target | {"prompts": ["Hi"]} | ({section: strange} if section else strange))
     listed = set(re.split(r", | or ", re.search(r"keys are (.*)\.$", done.err.strip())[1]))
