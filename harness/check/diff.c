@@ -5,6 +5,7 @@
 #include "harness/recording/trace.h"
 #include "harness/result/verdict.h"
 #include "harness/target/answer.h"
+#include "harness/target/python.h"
 
 void dc_diff_report(json_t *result, dc_finding *f)
 {
@@ -74,7 +75,36 @@ typedef struct {
     const dc_inputs *inputs;
     json_t *result, *answers[2];
     dc_comparison comparison;
+    dc_python python;
+    dc_error refusal; /* of the model, by our engine */
+    json_t *replays;  /* by a trace's path */
 } differ;
+
+/* Has transformers judge a trace, if the model is one that our engine refused. Borrowed. */
+static dc_status replay(const json_t **out, differ *d, const char *path, dc_error *err)
+{
+    *out = json_object_get(d->replays, path);
+    if (*out || !d->inputs->refused_model) return DC_OK;
+    dc_trace trace;
+    dc_status st = dc_trace_open(&trace, path, err);
+    const char *dtype = dc_dtype_names[trace.track.dtype];
+    dc_trace_close(&trace);
+    DC_TRY(st);
+    json_t *job = json_pack("{so s{so ss}}", "trace", dc_json_from_string(path), "torch", "model",
+                            dc_json_from_string(d->inputs->refused_model), "dtype", dtype),
+           *answer = dc_python_ask(&d->python, job,
+                                   &(dc_watch){ d->options->progress, "replaying a trace" }, err);
+    if (!answer)
+        return dc_fail(err, "%s\nNor could transformers judge %s: %s", d->refusal.message, path,
+                       err->message);
+    json_object_set_new_nocheck(d->replays, path, answer);
+    json_object_set_new(d->result, "model",
+                        json_pack("{so sO ss}", "name", dc_json_from_string(d->options->model),
+                                  "family", dc_json_at(answer, "family"), "replayed_by",
+                                  "transformers"));
+    *out = answer;
+    return DC_OK;
+}
 
 static json_t *as_request(const differ *d, const json_t *answer, int prompt)
 {
@@ -120,7 +150,10 @@ static dc_status compare_pair(differ *d, const json_t *first, const json_t *seco
     if (is_one_file(outputs[0].trace, outputs[1].trace))
         dc_result_note(d->result,
                        "both paths lead to the same file, so a trace was compared with itself");
-    dc_status st = dc_comparison_add(&d->comparison, sides[0], sides[1], err);
+    dc_status st = DC_OK;
+    for (int side = 0; side < 2 && st == DC_OK; side++)
+        st = replay(&sides[side].replay, d, outputs[side].trace, err);
+    if (st == DC_OK) st = dc_comparison_add(&d->comparison, sides[0], sides[1], err);
     dc_output_release(&outputs[0]);
     dc_output_release(&outputs[1]);
     return st;
@@ -195,18 +228,29 @@ dc_status dc_diff_traces(json_t **result, const dc_diff_options *options, dc_err
 {
     double start = dc_seconds();
     dc_inputs inputs = { 0 };
-    differ d = { options, &inputs, dc_result_blank("diff", options->command, (dc_compare){ 0 }) };
+    differ d = { options, &inputs, dc_result_blank("diff", options->command, (dc_compare){ 0 }),
+                 .python = { .secrets = &(dc_strings){ 0 },
+                             { dc_path_resolve(options->folder, "torch.log") },
+                             -1 },
+                 .replays = json_object() };
     json_object_set_new(d.result, "compared", json_string("tensors"));
     dc_status st = add_side(&d, 0, err);
     if (st == DC_OK) st = add_side(&d, 1, err);
     if (st == DC_OK && options->model)
         st = dc_inputs_load_model(&inputs, options->model, options->progress, err);
     if (st == DC_OK && options->model) dc_result_set_model(d.result, options->model, &inputs);
+    if (inputs.refused_model) {
+        d.refusal = *err;
+        st = DC_OK;
+        dc_result_note(
+            d.result,
+            "the built-in engine cannot read this model, so transformers replayed the traces");
+    }
     d.comparison.terms = (dc_terms){ .axis = "trace",
                                      .only_tensors = true,
                                      .model = inputs.model,
                                      .coverage = options->coverage,
-                                     .audits_all = inputs.model,
+                                     .audits_all = options->model,
                                      .result = d.result };
     if (st == DC_OK) st = compare_sets(&d, err);
     dc_finding *f = dc_comparison_finish(&d.comparison, NULL);
@@ -218,6 +262,8 @@ dc_status dc_diff_traces(json_t **result, const dc_diff_options *options, dc_err
     json_decref(d.result);
     json_decref(d.answers[0]);
     json_decref(d.answers[1]);
+    json_decref(d.replays);
+    dc_python_release(&d.python);
     dc_inputs_release(&inputs);
     return st;
 }

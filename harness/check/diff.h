@@ -12,6 +12,7 @@ typedef struct {
     bool allows_rounding;
     const char *command;
     const dc_progress *progress;
+    const char *folder; /* of the reports */
 } dc_diff_options;
 
 dc_status dc_diff_traces(json_t **result, const dc_diff_options *options, dc_error *err);

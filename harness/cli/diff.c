@@ -26,8 +26,7 @@ static bool is_result(const char *path)
     return found;
 }
 
-static dc_status read_arguments(dc_diff_options *o, const char **out, int argc, char **argv,
-                                dc_error *err)
+static dc_status read_arguments(dc_diff_options *o, int argc, char **argv, dc_error *err)
 {
     static const struct option options[] = { { "model", required_argument, NULL, 'm' },
                                              { "allow-rounding", no_argument, NULL, 'a' },
@@ -39,7 +38,7 @@ static dc_status read_arguments(dc_diff_options *o, const char **out, int argc, 
         switch (option) {
         case 'm': o->model = optarg; break;
         case 'a': o->allows_rounding = true; break;
-        case 'o': *out = optarg; break;
+        case 'o': o->folder = optarg; break;
         case 'c':
             o->coverage = strtod(optarg, &rest);
             if (*rest || !(o->coverage > 0 && o->coverage <= 1))
@@ -48,7 +47,7 @@ static dc_status read_arguments(dc_diff_options *o, const char **out, int argc, 
         default: return dc_cli_bad_option(option, argv, "diff", err);
         }
     }
-    if (argc - optind != 2 || !**out)
+    if (argc - optind != 2 || !*o->folder)
         return dc_fail(err, "diff needs two paths; see 'detcheck diff --help'");
     o->paths[0] = argv[optind];
     o->paths[1] = argv[optind + 1];
@@ -63,15 +62,17 @@ int dc_command_diff(int argc, char **argv)
     dc_text command = { 0 };
     for (int i = -1; i < argc; i++)
         dc_text_add_shell_word(&command, i < 0 ? "detcheck" : argv[i]);
-    dc_diff_options options = { .command = command.bytes, .progress = dc_cli_progress() };
-    const char *out = "reports/diff";
+    dc_diff_options options = { .command = command.bytes,
+                                .progress = dc_cli_progress(),
+                                .folder = "reports/diff" };
     json_t *result = NULL;
     dc_error err;
-    dc_status st = read_arguments(&options, &out, argc, argv, &err);
+    dc_status st = read_arguments(&options, argc, argv, &err);
     if (st == DC_OK)
         st = (is_result(options.paths[0]) ? dc_diff_results : dc_diff_traces)(&result, &options,
                                                                               &err);
-    int status = st == DC_OK ? dc_cli_publish(result, out, "") : dc_cli_error("%s", err.message);
+    int status =
+        st == DC_OK ? dc_cli_publish(result, options.folder, "") : dc_cli_error("%s", err.message);
     json_decref(result);
     free(command.bytes);
     return status;

@@ -14,6 +14,7 @@ typedef struct {
     const dc_generate *generate; /* as it was asked, or NULL if that is not known */
     bool has_timed_tactics;      /* from a clock or a tuning file */
     bool has_vendor_ranks;       /* several, whose matmuls are a library's */
+    const json_t *replay; /* in place of an audit: what the probe's steering.py made of its trace */
 } dc_side;
 
 #define DC_FORCED_CHOICES "the choice of tokens, since those of the reference were forced"

@@ -11,6 +11,8 @@
 #include "harness/recording/trace.h"
 #include "harness/result/result.h"
 
+#define BOTH_FAIL "both traces fail here, so they may be of other weights than this model's"
+
 typedef struct {
     dc_finding *finding;
     const dc_pair *pair;
@@ -65,8 +67,25 @@ static int tap_of_model(const examination *e, int tap)
     return model ? dc_graph_find(&model->graph, e->a->graph->taps.at[tap].name) : -1;
 }
 
+static bool has_judge(const examination *e)
+{
+    return e->pair->terms->model || e->pair->sides[0].replay;
+}
+
+static bool passed_both_replays(const examination *e, int tap)
+{
+    int n_sound = 0;
+    size_t i;
+    const json_t *name;
+    for (int side = 0; side < 2; side++)
+        json_array_foreach (dc_json_at(e->pair->sides[side].replay, "sound"), i, name)
+            n_sound += dc_streq(json_string_value(name), e->a->graph->taps.at[tap].name);
+    return n_sound == 2;
+}
+
 static bool is_sound_on_both_sides(examination *e, dc_site site)
 {
+    if (passed_both_replays(e, site.tap)) return true;
     int tap = tap_of_model(e, site.tap), n_sound = 0;
     for (dc_track_audit *a = e->audits; tap >= 0 && a < e->audits + 2; a++)
         n_sound += dc_audit_stored_row(&a->stats, &a->rows, tap, site.position);
@@ -76,8 +95,8 @@ static bool is_sound_on_both_sides(examination *e, dc_site site)
 static bool explains_jump(void *context, dc_site site)
 {
     examination *e = context;
-    return e->pair->terms->model ? is_sound_on_both_sides(e, site)
-                                 : dc_bare_attention_is_sound(e->a, e->b, site);
+    return has_judge(e) ? is_sound_on_both_sides(e, site)
+                        : dc_bare_attention_is_sound(e->a, e->b, site);
 }
 
 /* The token that a side chose after `position`, or -1. */
@@ -186,8 +205,34 @@ static bool convict(examination *e)
                         "does; keep it in fp32",
                         dc_dtype_names[v[side]->frequencies]);
     else if (is_shared)
-        dc_finding_hint(f,
-                        "both traces fail here, so they may be of other weights than this model's");
+        dc_finding_hint(f, BOTH_FAIL);
+    return true;
+}
+
+/* The same, by the replays. */
+static bool convict_by_replay(examination *e)
+{
+    const json_t *v[2];
+    int taps[2]; /* in the order of the first side, where it has them */
+    for (int side = 0; side < 2; side++) {
+        v[side] = dc_json_at(e->pair->sides[side].replay, "violation");
+        taps[side] = dc_graph_find(e->a->graph, dc_json_string(v[side], "tensor"));
+    }
+    int side = v[DC_RUN] && (!v[DC_AGAINST] || taps[DC_RUN] <= taps[DC_AGAINST]);
+    if (!v[side]) return false;
+    dc_finding *f = e->finding;
+    const dc_track *own = &e->pair->sides[side].track;
+    place_beyond_rounding(e, own,
+                          (dc_site){ dc_graph_find(own->graph, dc_json_string(v[side], "tensor")),
+                                     dc_json_int(v[side], "position") });
+    bool is_shared = v[!side] && taps[0] == taps[1];
+    f->facts.is_violation = true;
+    f->guilty = 1U << side | (unsigned)is_shared << !side;
+    dc_finding_add(f, "replay",
+                   json_pack("{so so so}", "run", dc_json_from_string(f->ids[side].run), "error",
+                             dc_json_rounded(dc_json_number(v[side], "error"), 3), "bound",
+                             dc_json_rounded(dc_json_number(v[side], "bound"), 3)));
+    if (is_shared) dc_finding_hint(f, BOTH_FAIL);
     return true;
 }
 
@@ -195,7 +240,7 @@ static bool convict(examination *e)
 static bool find_other_attention(examination *e)
 {
     const dc_location *l = &e->location;
-    for (int i = 0; !e->pair->terms->model && i < l->differing_taps.n; i++) {
+    for (int i = 0; !has_judge(e) && i < l->differing_taps.n; i++) {
         dc_site site = { l->differing_taps.at[i] };
         int odd;
         if (site.tap == l->jump.tap) break;
@@ -222,6 +267,16 @@ static void add_lower_positions(examination *e)
     dc_finding_add(e->finding, "lower_positions", places);
 }
 
+static bool has_scores(const examination *e, int layer)
+{
+    for (int i = 0; i < e->a->graph->taps.n; i++) {
+        const dc_tap *tap = &e->a->graph->taps.at[i];
+        if (tap->layer == layer && tap->roles & DC_ROLE_ROUTER_SCORES && passed_both_replays(e, i))
+            return true;
+    }
+    return false;
+}
+
 /* The first tap before the sampler that differs and was not judged on both sides, or NULL. */
 static const char *first_unjudged(const examination *e)
 {
@@ -229,6 +284,10 @@ static const char *first_unjudged(const examination *e)
         const dc_tap *tap = &e->a->graph->taps.at[e->location.differing_taps.at[i]];
         int own = tap_of_model(e, e->location.differing_taps.at[i]);
         bool is_judged = own >= 0 && e->audits[0].judged[own] && e->audits[1].judged[own];
+        is_judged |= passed_both_replays(e, e->location.differing_taps.at[i]);
+        /* A replay takes the experts as they were chosen. Any but a near tie has made a jump. */
+        is_judged |=
+            e->pair->sides[0].replay && tap->roles & DC_ROLE_ROUTING && has_scores(e, tap->layer);
         if (!is_judged && !(tap->roles & DC_ROLE_SAMPLER)) return tap->name;
     }
     return NULL;
@@ -254,7 +313,7 @@ static void account(examination *e, int parting)
     else if (choice == DC_NO)
         dc_finding_lacks(
             f, "the tokens part at a random draw, and the traces do not say how it was made");
-    else if (!e->pair->terms->model)
+    else if (!has_judge(e))
         dc_finding_lacks(
             f,
             "no error jumps, but only the model can tell rounding from a small bug; see --model");
@@ -285,7 +344,7 @@ static void conclude(examination *e, int parting)
         dc_finding_set_aside(f);
     }
     f->facts.jumps = l->jump.tap >= 0;
-    if (convict(e) || find_other_attention(e)) return;
+    if (convict(e) || convict_by_replay(e) || find_other_attention(e)) return;
     if (!f->facts.jumps) {
         add_lower_positions(e);
         account(e, parting);
@@ -296,7 +355,7 @@ static void conclude(examination *e, int parting)
                    json_pack("{so so}", "error", dc_json_rounded(l->jump_error, 3), "before",
                              dc_json_rounded(l->error_before, 3)));
     dc_finding_lacks(f, "%s",
-                     e->pair->terms->model
+                     has_judge(e)
                          ? "the traces lack the inputs of that op"
                          : "only the model can tell a bug from a sensitive op; see --model");
 }
@@ -305,6 +364,8 @@ static void conclude(examination *e, int parting)
 static bool audit_both(examination *e)
 {
     bool convicts = false;
+    for (int side = 0; side < 2; side++)
+        convicts |= dc_json_at(e->pair->sides[side].replay, "violation") != NULL;
     for (dc_track_audit *a = e->audits; e->pair->terms->model && a < e->audits + 2; a++) {
         dc_audit_stored(&a->stats, a->judged, &a->rows, e->pair->terms->coverage);
         dc_result_add_audit(e->pair->terms->result, NULL, &a->stats);

@@ -224,6 +224,12 @@ static void say_class(dc_lines *lines, const json_t *f)
         is_hidden |= dc_json_bool(json_array_get(dc_json_at(f, "plans"), side), "hidden");
     if (dc_json_at(f, "violation"))
         say_violation(lines, f);
+    else if (dc_json_at(f, "replay"))
+        DC_SAY(lines, "class",
+               "bug in %s: that row is off by %.2g of its size from what the model makes of its "
+               "inputs, and rounding can add %.2g",
+               is(f, "side", "both") ? "both" : dc_json_string(f, "replay.run"),
+               dc_json_number(f, "replay.error"), dc_json_number(f, "replay.bound"));
     else if (dc_json_at(f, "widened_error") || dc_json_at(f, "kernel"))
         say_bug_of_module(lines, f);
     else if (is(f, "kind", "not_finite") && !dc_json_at(f, "tensor"))

@@ -359,7 +359,7 @@ static const char *why_it_passes(const json_t *result)
     const json_t *first = json_array_get(dc_json_at(result, "findings"), 0);
     if (!dc_json_bool(first, "excused")) return "the scenario expects this divergence";
     if (!dc_streq(dc_json_string(first, "class"), "unknown")) return "rounding is allowed";
-    return dc_json_at(result, "audit")
+    return dc_json_at(result, "audit") || dc_json_at(result, "model.replayed_by")
                ? "rounding is allowed, but not all was judged: a small bug would pass too"
                : "rounding is allowed, but nothing was judged: a small bug would pass too. To find "
                  "out, run diff with --model";

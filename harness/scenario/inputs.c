@@ -30,6 +30,7 @@ static dc_status load_model(dc_inputs *s, const dc_node *name, const char *folde
     dc_status st = find_model(&source, s, name->text, folder, progress, err);
     bool blames_a_file = st == DC_OK && !dc_starts_with(source, DC_BUILTIN_PREFIX);
     if (st == DC_OK) st = dc_model_open(&s->model, source, err);
+    if (st != DC_OK && blames_a_file) s->refused_model = dc_strdup(source);
     free(source);
     if (st != DC_OK) return blames_a_file ? DC_ERROR : dc_node_fail(err, name, "%s", err->message);
     for (int i = 0; i < s->model->notes.n; i++)
@@ -204,7 +205,8 @@ dc_status dc_inputs_load_model(dc_inputs *out, const char *name, const dc_progre
 dc_status dc_inputs_load_like(dc_inputs *out, dc_scenario *scenario, const dc_inputs *other,
                               dc_error *err)
 {
-    *out = (dc_inputs){ other->model, other->model_hash, other->tokenizer, .borrows_model = true };
+    *out = (dc_inputs){ other->model, NULL, other->model_hash, other->tokenizer,
+                        .borrows_model = true };
     return load_workload(out, scenario, err);
 }
 
@@ -215,6 +217,7 @@ void dc_inputs_release(dc_inputs *s)
     free(s->others.at);
     dc_prompts_release(&s->prompts);
     dc_strings_free(&s->notes);
+    free(s->refused_model);
     if (s->borrows_model) return;
     dc_tokenizer_free(s->tokenizer);
     dc_model_free(s->model);

@@ -13,7 +13,8 @@ typedef struct {
 } dc_prompt_set;
 
 typedef struct {
-    dc_model *model; /* or NULL: that our engine runs, or that traces are audited against */
+    dc_model *model;     /* or NULL: that our engine runs, or that traces are audited against */
+    char *refused_model; /* the folder of one that was found, and that our engine cannot read */
     dc_hash model_hash;
     dc_tokenizer *tokenizer; /* or NULL, as it is for another engine, which has its own */
     dc_prompts prompts;

@@ -76,13 +76,13 @@ $(BUILD)/obj/harness/cli/init.o: $(wildcard harness/cli/starters/*) packaging/sc
 $(BUILD)/obj/harness/cli/selftest.o: harness/cli/selftest.yaml
 $(BUILD)/obj/engine/load/tokenizer/chat.o: engine/load/tokenizer/chat.py
 
-# The part of the Python package that the `torch` target unpacks and runs.
-PROBE_SOURCES := errors.py $(patsubst probes/python/detcheck/%,%,$(wildcard probes/python/detcheck/probe/*.py probes/python/detcheck/explain/*.py))
+# The Python package, which the program unpacks and runs. It imports only the modules that it needs.
+PROBE_SOURCES := $(filter-out __init__.py,$(patsubst probes/python/detcheck/%,%,$(wildcard probes/python/detcheck/*.py probes/python/detcheck/*/*.py)))
 $(BUILD)/probe-sources.txt: $(addprefix probes/python/detcheck/,$(PROBE_SOURCES))
 	@mkdir -p $(@D)
 	@cd probes/python/detcheck && tail -n +1 $(PROBE_SOURCES) >$(abspath $@)
-$(BUILD)/obj/harness/target/torch.o: $(BUILD)/probe-sources.txt
-$(BUILD)/obj/harness/target/torch.o tidy/harness/target/torch.c: private OWN_FLAGS = -DDC_PROBE_SOURCES='"$(BUILD)/probe-sources.txt"'
+$(BUILD)/obj/harness/target/python.o: $(BUILD)/probe-sources.txt
+$(BUILD)/obj/harness/target/python.o tidy/harness/target/python.c: private OWN_FLAGS = -DDC_PROBE_SOURCES='"$(BUILD)/probe-sources.txt"'
 
 .SECONDARY:
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

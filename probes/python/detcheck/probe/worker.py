@@ -77,6 +77,11 @@ def main() -> None:
         if "calls" in job:
             return dict(_in_child(lambda: explain_calls(job)))
         settings = job["torch"]
+        if "trace" in job:
+            from ..steering import judge_trace
+
+            loading.import_ahead(settings)
+            return dict(_in_child(lambda: judge_trace(job)))
         model = json.dumps([settings.get(key) for key in ("model", "load", "attention")])
         if model not in surveys:
             loading.import_ahead(settings)

@@ -1,0 +1,47 @@
+"""`detcheck diff --model` on families that the built-in engine lacks, which transformers replays."""
+
+import sys
+
+import pytest
+import torch
+from test_diff_causes import DEEPSEEK, LLAMA, Bench
+
+QWEN = LLAMA | {"head_dim": 32, "layer_types": ["linear_attention"] * 2 + ["full_attention"]}
+QWEN |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+QWEN |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+MODEL = "--model", "model"
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("DETCHECK_PYTHON", sys.executable)
+    return Bench(tmp_path)
+
+
+@pytest.mark.parametrize(("family", "sizes"), [("qwen3_5_text", QWEN), ("deepseek_v3", DEEPSEEK)])
+def test_another_dtype_is_rounding(bench, family, sizes):
+    bench.trace("a", bench.build(family, sizes, torch.float32))
+    bench.trace("b", bench.load(torch.bfloat16))
+    finding = bench.passes(*MODEL)
+    assert finding["class"] == "reordering", finding["said"]
+    assert "transformers replayed the traces" in finding["said"]
+
+
+def test_a_wrong_scale_behind_noise_is_a_bug_in_that_trace(bench):
+    bench.trace("a", bench.build("deepseek_v3", DEEPSEEK, torch.float32))
+    model = bench.load(torch.bfloat16)
+    model.model.layers[2].self_attn.scaling *= 1.2
+    bench.trace("b", model)
+    status, finding = bench.diff(*MODEL)
+    assert (status, finding["class"], finding["side"]) == (1, "bug", "run"), finding["said"]
+    assert finding["tensor"] == "layers.2.attn"
+
+
+def test_a_bug_that_equal_traces_share_is_found(bench):
+    model = bench.build("qwen3_5_text", QWEN)
+    model.model.layers[1].linear_attn.A_log.data += 1
+    bench.trace("a", model)
+    bench.trace("b", model)
+    status, finding = bench.diff(*MODEL)
+    assert (status, finding["class"], finding["side"]) == (1, "bug", "both"), finding["said"]
+    assert finding["tensor"] == "layers.1.mixer_out"
