@@ -4,6 +4,8 @@ Started by the program, it imports what is slow to import and runs no op itself.
 forked process that loads the model afresh, so no run sees what an earlier one did.
 """
 
+import gc
+import importlib
 import json
 import os
 import pickle
@@ -69,9 +71,12 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     surveys: dict[str, Survey] = {}
 
-    def look(job: Json) -> Survey:
+    def look(job: Json) -> tuple[Survey, list[str]]:
+        """Also the files of transformers that the model is made of, to be imported only once."""
         loaded = loading.load(job["torch"])
-        return survey(loaded.model, prompt_ids(loaded, job["requests"][0]))
+        files = {type(module).__module__ for module in loaded.model.modules()}
+        shared = sorted(name for name in files if name.startswith("transformers.models."))
+        return survey(loaded.model, prompt_ids(loaded, job["requests"][0])), shared
 
     def answer(job: Json) -> Json:
         if "calls" in job:
@@ -85,7 +90,10 @@ def main() -> None:
         model = json.dumps([settings.get(key) for key in ("model", "load", "attention")])
         if model not in surveys:
             loading.import_ahead(settings)
-            surveys[model] = _in_child(lambda: look(job))
+            surveys[model], shared = _in_child(lambda: look(job))
+            for name in shared:
+                importlib.import_module(name)
+            gc.freeze()  # or a child's collections would copy every page
         return dict(_in_child(lambda: run_job(loading.load(settings), surveys[model], job)))
 
     serve(jobs, replies, answer)
