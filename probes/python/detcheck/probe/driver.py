@@ -214,5 +214,6 @@ def run_batch(
     """Until all have finished. If it `scores`, their forced tokens go in as part of the prompt."""
     if has_generate(model) and not scores:
         _generate(model, requests, observer, cache)
-    while not all(request.finish for request in requests if request.index >= 0):
+    awaited = [request for request in requests if request.index >= 0] or requests
+    while not all(request.finish for request in awaited):
         _call_whole(model, requests, observer, scores)
