@@ -57,10 +57,10 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
         is_product = ops.is_foreign(op) or op.overloadpacket.__name__ in ops.PRODUCTS
         judges = self.keeps_calls or self.n_seen[op, str(shapes)] <= CALLS_AT_EACH_SHAPE
         if not self.keeps_calls and not (is_product and judges):
-            return op(*args, **kwargs)
+            return ops.call(op, args, kwargs)
 
         inputs = tree_map(_copy, (args, kwargs))
-        result = op(*args, **kwargs)
+        result = ops.call(op, args, kwargs)
         outputs = ops.tensors_in(result) or ops.tensors_in(ops.written_by(op, args, kwargs))
         if not outputs or not outputs[0].is_floating_point() or not outputs[0].numel():
             return result

@@ -73,6 +73,18 @@ def written_by(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[in
     return written
 
 
+def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """From inside a dispatch mode, with the kernel that the op has outside one.
+
+    `matmul` folds a strided batch into one matrix if the weights' transpose requires a gradient.
+    Inside a mode, a view would not inherit that.
+    """
+    if op.overloadpacket.__name__ not in PRODUCTS or op._schema.is_mutable:
+        return op(*args, **kwargs)
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+        return op(*args, **kwargs)
+
+
 def _linear(x: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> torch.Tensor:
     """A slice of the weights at a time, so that they are never copied whole."""
     x, step = widen(x), max(WEIGHTS_AT_ONCE // weight.shape[-1], 1)

@@ -34,7 +34,7 @@ class Precision(TorchDispatchMode):  # type: ignore[misc]
         if self.dtypes:
             return self._widen(op, args, kwargs)
         if ops.name_of(op) not in self.pinned_ops:
-            return op(*args, **kwargs)
+            return ops.call(op, args, kwargs)
         floats = [x for x in ops.tensors_in(args) if x.is_floating_point()]
         if not floats:
             return op(*args, **kwargs)
