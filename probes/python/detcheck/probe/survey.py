@@ -3,23 +3,27 @@
 Shapes alone do not tell. A batch of 4 with 4 heads looks the same either way round, and an expert
 may get as many tokens as the step has. So the model runs twice, on 3 prompts of 7 tokens and on 2
 of 11, with one text in both. A dimension that follows those numbers is the batch or the time. The
-rows of that text must then be alike in both runs, or they were not its rows.
+rows of that text must then be alike in both runs, or they were not its rows, or there is a bug.
 """
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..errors import TraceError
 from . import ops
 from .driver import Observer, Request, Step, run_batch
 from .hooks import Hooks, Port
+from .widening import widened
 
 SHAPES = (3, 7), (2, 11)
 ALIKE = 0.3  # as a relative error
+ALIKE_IN_FP64 = 1e-8
 
 STANDARD_NAMES = {
     "input_layernorm": "attn_norm",
@@ -43,6 +47,7 @@ class Layout(NamedTuple):
     batch: int | None
     time: int | None
     width: int
+    is_time_major: bool = False  # where one does both
 
     def rows(self, tensor: torch.Tensor, n_sequences: int, length: int) -> torch.Tensor | None:
         """[n_sequences * length, width]; None if the tensor is not of this shape after all."""
@@ -56,6 +61,8 @@ class Layout(NamedTuple):
             return None
         if dims != [0, 1][: len(dims)]:
             tensor = tensor.movedim(dims, [0, 1][: len(dims)])
+        if self.is_time_major:
+            tensor = tensor.unflatten(0, (length, n_sequences)).transpose(0, 1)
         rows = tensor.reshape(n_rows, self.width)
         return rows if self.batch is not None else rows.repeat(n_sequences, 1)
 
@@ -119,10 +126,26 @@ def _layout(first: torch.Size, second: torch.Size, is_decode: bool) -> Layout | 
     return Layout(batch, time, width) if width else None
 
 
-def _error(a: torch.Tensor, b: torch.Tensor) -> float:
-    """Of the median row, since a near tie may send a few to other experts."""
-    a, b = a.double().nan_to_num(0, 0, 0), b.double().nan_to_num(0, 0, 0)
+def _rows_of(layout: Layout, tensors: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+    for tensor, shape in zip(tensors, SHAPES, strict=True):
+        rows = layout.rows(tensor, *shape)
+        assert rows is not None
+        yield rows.double().nan_to_num(0, 0, 0)
+
+
+def _error(layout: Layout, tensors: list[torch.Tensor]) -> float:
+    """Of the text's median row, since a near tie may send a few to other experts."""
+    short, long = _rows_of(layout, tensors)
+    a, b = long[: SHAPES[0][1]], short[-SHAPES[0][1] :]
     return float(((a - b).norm(dim=-1) / a.norm(dim=-1).clamp(min=1e-30)).median())
+
+
+def _is_shuffled(layout: Layout, tensors: list[torch.Tensor]) -> bool:
+    """Whether the rows that should be the text's are far nearer to others of the other run."""
+    short, long = _rows_of(layout, tensors)
+    own = short[-SHAPES[0][1] :]
+    gaps = torch.cdist(own, long).amin(1) / own.norm(dim=-1).clamp(min=1e-30)
+    return float(gaps.median()) < ALIKE / 3
 
 
 def _name(port: Port, taken: set[str]) -> str:
@@ -134,15 +157,48 @@ def _name(port: Port, taken: set[str]) -> str:
     return f"{own}:output" if own in taken else own
 
 
-def _run(model: torch.nn.Module, text: list[int], which: int) -> _Surveyor:
+def _run(model: torch.nn.Module, text: list[int], which: int, is_wide: bool = False) -> _Surveyor:
     """The text is the last prompt of the first run, and the first of the second."""
     n_sequences, length = SHAPES[which]
     requests = [Request(-1, (text[i:] + text[:i])[:length], forced=text[:2]) for i in (1, 2)]
     own = Request(0, text[:length], forced=text[length : length + 2])
     surveyor = _Surveyor()
-    with ops.whole_ops(), surveyor, surveyor.hooks.on(model):
+    with ops.whole_ops(), surveyor.hooks.on(model), widened(model) if is_wide else surveyor:
         run_batch(model, [own, requests[0]] if which else [*requests, own], surveyor)
     return surveyor
+
+
+def _agrees_in_fp64(model: torch.nn.Module, text: list[int], tap: Tap) -> bool | None:
+    try:
+        runs = [_run(model, text, which, is_wide=True) for which in (0, 1)]
+    except TraceError:
+        return None
+    tensors = [run.steps[0][1][tap.port].tensor for run in runs]
+    return _error(tap.layouts[0], tensors) < ALIKE_IN_FP64
+
+
+def _without_mixed_rows(
+    model: torch.nn.Module, text: list[int], taps: list[Tap], tensors: list[list[torch.Tensor]]
+) -> list[Tap]:
+    """A tensor whose rows are mixed up in one run is put right by the end. A bug is not."""
+    errors = [_error(tap.layouts[0], pair) for tap, pair in zip(taps, tensors, strict=True)]
+    if max(errors, default=0) < ALIKE:
+        return taps
+    is_put_right = _agrees_in_fp64(model, text, taps[-1])
+    if is_put_right or (is_put_right is None and errors[-1] < ALIKE):
+        return [tap for tap, error in zip(taps, errors, strict=True) if error < ALIKE]
+
+    # There is a bug, so only those go that hold other rows, and leave no mark on the next tap.
+    kept: list[Tap] = []
+    doubtful: list[Tap] = []
+    worst = 0.0
+    for tap, pair, error in zip(taps, tensors, errors, strict=True):
+        if error >= ALIKE and _is_shuffled(tap.layouts[0], pair):
+            doubtful.append(tap)
+        else:
+            kept += [*doubtful, tap] if error > worst + ALIKE / 3 else [tap]
+            doubtful, worst = [], max(worst, error)
+    return kept + doubtful
 
 
 def survey(model: torch.nn.Module, ids: list[int]) -> tuple[list[Tap], list[str]]:
@@ -152,10 +208,9 @@ def survey(model: torch.nn.Module, ids: list[int]) -> tuple[list[Tap], list[str]
     """
     text = [ids[i * i % len(ids)] for i in range(SHAPES[1][1] + 2)]
     short, long = _run(model, text, 0), _run(model, text, 1)
-    (n, length), (m, longer) = SHAPES
     decodes = short.steps[1][0].is_decode
     taps: list[Tap] = []
-    errors: list[float] = []
+    tensors: list[list[torch.Tensor]] = []
     taken = {"logits", "token"}
     pending: list[str] = []
     for port, sight in short.steps[0][1].items():
@@ -165,11 +220,13 @@ def survey(model: torch.nn.Module, ids: list[int]) -> tuple[list[Tap], list[str]
         layout = _layout(sight.tensor.shape, other.tensor.shape, False) if other else None
         if not other or not layout:
             continue
-        rows, truth = layout.rows(sight.tensor, n, length), layout.rows(other.tensor, m, longer)
-        assert rows is not None and truth is not None
-        errors.append(_error(truth[:length], rows[-length:]))
+        tensors.append([sight.tensor, other.tensor])
+        if layout.batch == layout.time:
+            turned = layout._replace(is_time_major=True)
+            if _error(turned, tensors[-1]) < min(_error(layout, tensors[-1]), ALIKE):
+                layout = turned
         decoding = later[0] and later[1] and _layout(*(s.tensor.shape for s in later if s), True)
-        row = decoding.rows(later[0].tensor, n, 1) if decoding and later[0] else None
+        row = decoding.rows(later[0].tensor, SHAPES[0][0], 1) if decoding and later[0] else None
         is_same = row is not None and row.shape[1] == layout.width
         classes = [type(model.get_submodule(path)).__name__ for path in reversed(sight.running)]
         module = sight.running[-1] if sight.running else ""
@@ -177,8 +234,4 @@ def survey(model: torch.nn.Module, ids: list[int]) -> tuple[list[Tap], list[str]
         taps.append(Tap(port, _name(port, taken), module, layouts, sorted({*pending}), classes))
         taken.add(taps[-1].name)
         pending = []
-
-    # A tensor whose rows are mixed up in one run is put right by the end. A bug is not.
-    if errors and errors[-1] < ALIKE:
-        taps = [tap for tap, error in zip(taps, errors, strict=True) if error < ALIKE]
-    return taps, sorted({*pending, *short.last_ops})
+    return _without_mixed_rows(model, text, taps, tensors), sorted({*pending, *short.last_ops})
