@@ -42,6 +42,8 @@ class Recorder(Observer):
         self.steps: list[Step] = []
         self.step = Step(0, 0, False, [])
         self.n_steps = 0
+        self.latest: tuple[str, torch.Tensor] | None = None  # output, until the stream is open
+        self.head = ""  # the module whose output the logits are
 
     def begin_step(self, step: Step) -> None:
         self.hooks.begin_step()
@@ -60,6 +62,8 @@ class Recorder(Observer):
         return bool(self.focus["tap"] >= 0 and self.focus["step"] == self.n_steps)
 
     def _see(self, port: Port, tensor: torch.Tensor) -> None:
+        if not self.stream and not port.slot:
+            self.latest = port.module, tensor
         index = self.by_port.get(port)
         layout = None if index is None else self.taps[index].layouts[self.step.is_decode]
         if index is None or layout is None or not self.step.rows:
@@ -127,10 +131,16 @@ class Recorder(Observer):
         """Before the first rows are written. Their logits do it, if they have any."""
         if self.stream:
             return
-        logits = {"name": "logits", "width": vocabulary, "module": "", "ops": self.last_ops}
+        logits = {"name": "logits", "width": vocabulary, "module": self.head, "ops": self.last_ops}
         taps = [*map(_describe, self.taps), logits, {"name": "token", "width": 1}]
         graph = {"dtype": DTYPES.get(self.dtype, "fp32"), "ranks": 0, "taps": taps}
         self.stream = stream.Stream(self.file, graph | {"sketched": self.is_wide})
+
+    def _find_head(self, logits: torch.Tensor) -> None:
+        """It is seldom a tap, since `generate` gives it only the last position."""
+        if self.latest and self.latest[1].untyped_storage() is logits.untyped_storage():
+            self.head = self.latest[0]
+        self.latest = None
 
     def end_step(self, outputs: dict[int, tuple[torch.Tensor, int]]) -> None:
         rows, n = self.step.rows, len(self.taps)
@@ -144,6 +154,7 @@ class Recorder(Observer):
             for i, row in enumerate(rows):
                 if row.place in outputs:
                     logits, token = outputs[row.place]
+                    self._find_head(logits)
                     self.open(len(logits))
                     table[n, i] = self.words_of(logits[None])[0]
                     table[n + 1, i] = self.words_of(torch.tensor([[token]]))[0]
