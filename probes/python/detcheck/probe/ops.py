@@ -101,8 +101,14 @@ def _grouped_mm(x: torch.Tensor, weights: torch.Tensor, offs: Any, *_: Any, **__
     return y
 
 
-def call_wide(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The op's result in fp64. A narrow tensor that it writes to gets that result, rounded."""
+def call_wide(
+    op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], rounded_by: list[str] | None = None
+) -> Any:
+    """The op's result in fp64.
+
+    A narrow tensor that it writes to gets that result, rounded. If that loses anything, the op is
+    added to `rounded_by`.
+    """
     short = op.overloadpacket.__name__
     if short == "linear" and args[1].dim() == 2:
         return _linear(*args, **kwargs)
@@ -120,6 +126,8 @@ def call_wide(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         copy = wide_args[key] if isinstance(key, int) else wide_kwargs[key]
         if isinstance(own, torch.Tensor) and copy is not own:
             own.copy_(copy)
+            if rounded_by is not None and not torch.equal(widen(own), copy):
+                rounded_by.append(name_of(op))
             result = own if result is copy else result
     return result
 

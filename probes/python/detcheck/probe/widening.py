@@ -27,7 +27,7 @@ class Precision(TorchDispatchMode):  # type: ignore[misc]
         self.pinned_ops = set(pinned_ops)
         self.dtypes: list[torch.dtype] = []  # while widened: that which each open scope stands for
         self.used: set[str] = set()
-        self.narrowed_by = ""  # an op that had to write to a narrow tensor while widened
+        self.narrowed_by = ""  # an op that had to round for a narrow tensor while widened
 
     def __torch_dispatch__(self, op: ops.Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -55,10 +55,10 @@ class Precision(TorchDispatchMode):  # type: ignore[misc]
             return ops.widen(op(*args, **kwargs))
         if (op.is_view and short not in ops.CASTS) or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
-        for written in ops.tensors_in(ops.written_by(op, args, kwargs)):
-            if written.is_floating_point() and written.dtype != torch.float64:
-                self.narrowed_by = ops.name_of(op)
-        return ops.call_wide(op, args, kwargs)
+        rounded_by: list[str] = []
+        result = ops.call_wide(op, args, kwargs, rounded_by)
+        self.narrowed_by = rounded_by[0] if rounded_by else self.narrowed_by
+        return result
 
 
 class _Disguise(TorchFunctionMode):  # type: ignore[misc]
