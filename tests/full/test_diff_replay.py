@@ -1,4 +1,4 @@
-"""`detcheck diff --model` on families that the built-in engine lacks, which transformers replays."""
+"""`detcheck diff --model` on families that the built-in engine lacks: transformers replays them."""
 
 import sys
 

@@ -4,13 +4,12 @@ import copy
 import subprocess
 import sys
 
+import detcheck
 import pytest
 import tiny
 import torch
 import transformers
 from conftest import BUILD
-
-import detcheck
 
 PROMPT = [5, 80, 17, 200, 33, 9, 141, 60, 12]
 OTHER = [7, 3, 250, 41, 99, 18, 4, 77, 130, 2, 11, 64, 19]

@@ -1,4 +1,4 @@
-"""Follows the calls that a user's function makes to a model, and pairs its sequences with another's.
+"""Follows the calls that two functions make to a model, and pairs their sequences.
 
 A sequence is the real tokens of one row of a batch, over the calls that continue it through a
 cache. A row holds several where `position_ids` start again from 0.
@@ -44,7 +44,7 @@ def _cache_in(values: Any) -> Any:
 
 
 def _refuse_reordering(*_: Any, **__: Any) -> None:
-    raise TraceError("the rows of a cache change places, as in beam search; that cannot be followed")
+    raise TraceError("beam search, which moves the rows of a cache, cannot be followed")
 
 
 class _Follower:
@@ -230,7 +230,8 @@ class Calls:
             rows = []
             for row in step.rows:
                 at = slice(row.position, row.position + 1)
-                pairs = [k for k in going.get(row.request, ()) if self.pairs[k].tokens[at] == [row.token]]
+                pairs = going.get(row.request, [])
+                pairs = [k for k in pairs if self.pairs[k].tokens[at] == [row.token]]
                 going[row.request] = pairs
                 rows += [row._replace(request=offset + k) for k in pairs]
             recorder.begin_step(step._replace(rows=rows))

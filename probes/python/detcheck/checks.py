@@ -173,7 +173,7 @@ def assert_reproducible(
         allow_rounding: fail only on what is not proved to be rounding.
         out: the folder for the report. By default a failure gets a new temporary one.
         axes: as under a scenario's `vary`, such as `batch=[1, 4]`, which is the default, or
-            `decode_vs_prefill=True`. Those of `torch.` go without it: `attention=["eager", "sdpa"]`.
+            `decode_vs_prefill=True`. Leave out `torch.`, as in `attention=["eager", "sdpa"]`.
 
     Raises:
         AssertionError: with the finding and the path of its report.

@@ -2,8 +2,8 @@
 
 The model runs on the trace's tokens, and is steered: each tap is compared with the trace's rows and
 then overwritten by them. So every tap is judged from the trace's own inputs, and no error is handed
-on. That is done twice. In fp64 it gives what those inputs mean, and in the trace's dtype, with eager
-attention, it shows how much rounding adds to each tap.
+on. That is done twice. In fp64 it gives what those inputs mean, and in the trace's dtype, with
+eager attention, it shows how much rounding adds to each tap.
 """
 
 import re
@@ -85,7 +85,7 @@ def judge_trace(job: dict[str, Any]) -> dict[str, Any]:
             continue
         counts = torch.ones(len(truth), dtype=torch.bool)
         choice = tap.removesuffix("weights") + "experts"
-        if tap.endswith("router_weights") and choice in exact.rows:  # a near tie may fall either way
+        if tap.endswith("router_weights") and choice in exact.rows:  # a near tie may go either way
             chosen = (rows.sort().values for rows in (trace[choice], usual.rows[choice]))
             counts = torch.stack([*chosen]).eq(exact.rows[choice].sort().values).all(2).all(0)
             theirs, own, truth = (rows.sort().values for rows in (theirs, own, truth))

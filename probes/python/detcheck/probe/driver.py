@@ -138,7 +138,9 @@ def _rows(requests: list[Request], texts: list[list[int]], length: int, on_left:
     return rows
 
 
-def _call_whole(model: torch.nn.Module, requests: list[Request], seer: Observer, scores: bool) -> None:
+def _call_whole(
+    model: torch.nn.Module, requests: list[Request], seer: Observer, scores: bool
+) -> None:
     """One step without a cache. If it `scores`, the forced tokens are there from the start."""
     texts = [r.prompt + r.forced[:-1] if scores else r.tokens for r in requests]
     inputs = _padded(texts, False, _device_of(model))

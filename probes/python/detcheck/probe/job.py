@@ -45,7 +45,8 @@ def _fillers(requests: list[Request], n: int, context: float) -> list[Request]:
     chance, ids = random.Random(1), [token for request in requests for token in request.prompt]
     longest = max(len(request.prompt) for request in requests)
     n_tokens = max(request.max_tokens for request in requests)
-    lengths = [int(min(longest + 5, context - n_tokens)), *chance.choices(range(1, longest + 1), k=n)]
+    lengths = [int(min(longest + 5, context - n_tokens))]
+    lengths += chance.choices(range(1, longest + 1), k=n)
     return [
         Request(-1, chance.choices(ids, k=length), forced=chance.choices(ids, k=n_tokens))
         for length in lengths[:n]
@@ -102,7 +103,7 @@ def _describe(loaded: Loaded, request: Request, batch: int, shows_choices: bool)
 
 
 def _hash_weights(model: torch.nn.Module) -> dict[str, str]:
-    """Of each parameter and buffer, on its device: sums of its words, with a key for each column."""
+    """Of each parameter and buffer, on its device: the sums of its words by row and by column."""
     hashes = {}
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
         data = tensor.detach().contiguous().flatten().view(torch.uint8)
@@ -115,7 +116,9 @@ def _hash_weights(model: torch.nn.Module) -> dict[str, str]:
 
 def _observe(loaded: Loaded, job: Json, recorder: Recorder, played: list[Any]) -> Json:
     model, settings = loaded.model, job["torch"]
-    compiled = torch._dynamo.utils.counters["stats"]["unique_graphs"] if settings.get("compile") else 0
+    compiled = (
+        torch._dynamo.utils.counters["stats"]["unique_graphs"] if settings.get("compile") else 0
+    )
     scores = job["workload"].get("decode_vs_prefill", False)
     return {
         "pid": os.getpid(),
@@ -181,7 +184,10 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
         observed = _observe(loaded, job, recorder, played)
     if recorder.is_wide and precision and precision.narrowed_by:
         raise TraceError(f"{precision.narrowed_by} writes to a tensor that was made before the run")
-    observed |= {"step_seconds": round(seconds, 6), "pin": sorted(precision.used if precision else ())}
+    observed |= {
+        "step_seconds": round(seconds, 6),
+        "pin": sorted(precision.used if precision else ()),
+    }
     shows_choices = job["workload"].get("decode_vs_prefill", False) or play is not play_prompts
     outcome = {
         "requests": [_describe(loaded, *item, shows_choices) for item in played],

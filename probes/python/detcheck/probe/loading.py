@@ -94,8 +94,7 @@ def load(settings: dict[str, Any]) -> Loaded:
 
 def import_ahead(settings: dict[str, Any]) -> None:
     """What every run would import, which takes longer than a small model does. It runs no op."""
-    import torch._dynamo  # which a dispatch mode imports at its first op
-
+    importlib.import_module("torch._dynamo")  # as a dispatch mode does at its first op
     if "model" in settings or importlib.util.find_spec("transformers"):
         from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer  # noqa: F401
         from transformers.utils import logging

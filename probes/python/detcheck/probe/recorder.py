@@ -19,9 +19,8 @@ DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 def _describe(tap: Tap) -> dict[str, Any]:
     layer = IN_LAYER.search(tap.module) or IN_LAYER.search(tap.port.module)
     about = {"module": tap.module, "ops": tap.ops, "classes": tap.classes}
-    return {"name": tap.name, "width": tap.layouts[0].width} | about | (
-        {"layer": int(layer[1])} if layer else {}
-    )
+    described = {"name": tap.name, "width": tap.layouts[0].width} | about
+    return described | ({"layer": int(layer[1])} if layer else {})
 
 
 class Recorder(Observer):

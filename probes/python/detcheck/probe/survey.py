@@ -159,7 +159,7 @@ def _name(port: Port, taken: set[str]) -> str:
 
 def _run(model: torch.nn.Module, text: list[int], which: int, is_wide: bool = False) -> _Surveyor:
     """The text is the last prompt of the first run, and the first of the second."""
-    n_sequences, length = SHAPES[which]
+    _, length = SHAPES[which]
     requests = [Request(-1, (text[i:] + text[:i])[:length], forced=text[:2]) for i in (1, 2)]
     own = Request(0, text[:length], forced=text[length : length + 2])
     surveyor = _Surveyor()
@@ -225,12 +225,13 @@ def survey(model: torch.nn.Module, ids: list[int]) -> tuple[list[Tap], list[str]
             turned = layout._replace(is_time_major=True)
             if _error(turned, tensors[-1]) < min(_error(layout, tensors[-1]), ALIKE):
                 layout = turned
-        decoding = later[0] and later[1] and _layout(*(s.tensor.shape for s in later if s), True)
-        row = decoding.rows(later[0].tensor, SHAPES[0][0], 1) if decoding and later[0] else None
+        one, two = later
+        decoding = _layout(one.tensor.shape, two.tensor.shape, True) if one and two else None
+        row = decoding.rows(one.tensor, SHAPES[0][0], 1) if decoding and one else None
         is_same = row is not None and row.shape[1] == layout.width
         classes = [type(model.get_submodule(path)).__name__ for path in reversed(sight.running)]
         module = sight.running[-1] if sight.running else ""
-        layouts = layout, decoding if decoding and is_same else None
+        layouts = layout, decoding if is_same else None
         taps.append(Tap(port, _name(port, taken), module, layouts, sorted({*pending}), classes))
         taken.add(taps[-1].name)
         pending = []

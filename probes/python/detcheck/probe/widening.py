@@ -48,8 +48,8 @@ class Precision(TorchDispatchMode):  # type: ignore[misc]
         if op is torch.ops.aten.view.dtype and args[0].dtype == torch.float64:
             raise TraceError("the model reads the bits of a float, which cannot be done in fp64")
         if short in ops.CASTS and isinstance(args[0], torch.nn.Parameter):
-            wanted = next((x for x in (*args, *kwargs.values()) if isinstance(x, torch.dtype)), None)
-            if wanted == args[0].dtype:
+            asked = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.dtype)]
+            if asked[:1] == [args[0].dtype]:
                 return op(*args, **kwargs)
         if short == "lift_fresh":  # as `torch.tensor` makes it
             return ops.widen(op(*args, **kwargs))
@@ -105,9 +105,9 @@ def widened(model: torch.nn.Module) -> Iterator[Precision]:
         buffer.data = data.double()
     precision = Precision()
     try:
-        with ops.whole_ops(), _wide_scope(precision, dtype_of(model)), precision:
-            with _Disguise(precision):
-                yield precision
+        scope = _wide_scope(precision, dtype_of(model))
+        with ops.whole_ops(), scope, precision, _Disguise(precision):
+            yield precision
     finally:
         for buffer, data in buffers:
             buffer.data = data

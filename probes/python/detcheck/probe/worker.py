@@ -13,6 +13,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from io import RawIOBase
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,7 +23,7 @@ from .job import Json, Survey, explain_calls, prompt_ids, run_job
 from .survey import survey
 
 
-def serve(jobs: BinaryIO, replies: BinaryIO, answer: Callable[[Json], Json]) -> None:
+def serve(jobs: BinaryIO, replies: BinaryIO | RawIOBase, answer: Callable[[Json], Json]) -> None:
     for line in jobs:
         job = json.loads(line)
         try:
