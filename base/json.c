@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "base/file.h"
+#include "base/python_json.h"
 #include "base/text_file.h"
 
 #include <assert.h>
@@ -18,7 +19,8 @@ dc_status dc_json_load(json_t **out, const char *path, size_t flags, dc_error *e
     *out = NULL;
     dc_status st = dc_text_file_read(&text, path, MAX_FILE_SIZE, err);
     if (st != DC_OK) goto done;
-    *out = json_loadb(text.bytes, text.size, flags | JSON_ALLOW_NUL, &cause);
+    if (flags & DC_JSON_OF_PYTHON) dc_python_json_mend(&text, DC_NOT_FINITE_AS_STRING);
+    *out = json_loadb(text.bytes, text.size, (flags & ~DC_JSON_OF_PYTHON) | JSON_ALLOW_NUL, &cause);
     if (!*out) {
         st = dc_fail(err, "%s:%d: not valid JSON: %s", path, cause.line, cause.text);
     } else if (!json_is_object(*out)) {

@@ -6,7 +6,9 @@
 
 #include <jansson.h>
 
-/* Reads a file whose top level is an object. `flags` are jansson's. */
+enum { DC_JSON_OF_PYTHON = 1 << 20 }; /* see base/python_json.h */
+
+/* Reads a file whose top level is an object. `flags` are jansson's, and the one above. */
 dc_status dc_json_load(json_t **out, const char *path, size_t flags, dc_error *err);
 
 json_t *dc_json_read_fd(int fd); /* a whole file, from its start; NULL if it holds no JSON */

@@ -8,7 +8,7 @@
 set -eu
 
 libraries="libyaml-dev:yaml-0.1 libjansson-dev:jansson libssl-dev:libcrypto libpcre2-dev:libpcre2-8
-    libutf8proc-dev:libutf8proc libcurl4-openssl-dev:libcurl" # each with pkg-config's name for it
+    libutf8proc-dev:libutf8proc libcurl4-openssl-dev:libcurl zlib1g-dev:zlib" # with pkg-config's names
 
 missing=""
 need() { # PACKAGE, then a command that succeeds if it is there
@@ -17,7 +17,8 @@ need() { # PACKAGE, then a command that succeeds if it is there
     "$@" >/dev/null 2>&1 || missing="$missing $package"
 }
 need_library() { need "$1" pkg-config --exists "$2"; }
-can_compile() { echo '#include <stdio.h>' | ${CC:-cc} -E -; }
+has_header() { echo "#include <$1>" | ${CC:-cc} -E -; }
+has_libcsv() { test -f "${PKG_CONFIG_SYSROOT_DIR:-}/usr/include/csv.h" || has_header csv.h; } # it has no .pc
 has_openblas() { PATH=$PATH:/sbin ldconfig -p | grep libopenblas.so.0; }
 has_sanitizers() { ls "$(clang -print-resource-dir)"/lib/*/libclang_rt.asan*.a; }
 sanitizer_package() { # each release of clang has its own, and older ones need none
@@ -29,9 +30,10 @@ find_missing() {
     for group; do
         case $group in
         build)
-            need build-essential can_compile
+            need build-essential has_header stdio.h
             need pkg-config command -v pkg-config
             for library in $libraries; do need_library "${library%:*}" "${library#*:}"; done
+            need libcsv-dev has_libcsv
             ;;
         test)
             need_library check check
@@ -68,7 +70,7 @@ find_missing() {
 
 # apt gets lists and a status of its own, so it fetches all that the libraries depend on.
 unpack() { # ARCHITECTURE FOLDER
-    [ ! -f "$2/unpacked" ] || return 0
+    [ "$(cat "$2/unpacked" 2>/dev/null)" != "$libraries" ] || return 0
     echo "Unpacking the $1 libraries into $2"
     state=$(mktemp -d)
     trap 'rm -rf "$state"' EXIT
@@ -78,11 +80,11 @@ unpack() { # ARCHITECTURE FOLDER
         -o Dir::State::status=$state/status -o Dir::Cache=$state -o APT::Sandbox::User=$(id -un)"
     $foreign update
     # shellcheck disable=SC2046 # a list of words
-    $foreign install -y --download-only --no-install-recommends $(echo "$libraries" | sed 's/:[^ ]*//g')
+    $foreign install -y --download-only --no-install-recommends libcsv-dev $(echo "$libraries" | sed 's/:[^ ]*//g')
     rm -f "$state"/archives/libc6-dev_* "$state"/archives/linux-libc-dev_* # the cross compiler has its own
     for archive in "$state"/archives/*.deb; do dpkg-deb -x "$archive" "$2"; done
     [ -e "$2/lib" ] || ln -s usr/lib "$2/lib"
-    touch "$2/unpacked"
+    echo "$libraries" >"$2/unpacked"
 }
 
 mode=$1

@@ -64,9 +64,11 @@ static dc_status read_weights(dc_checkpoint *c, dc_error *err)
 static dc_status read_folder(dc_checkpoint *c, dc_error *err)
 {
     c->config_path = dc_format("%s/config.json", c->source);
-    DC_TRY(dc_json_load(&c->config, c->config_path, JSON_DECODE_INT_AS_REAL, err));
+    DC_TRY(
+        dc_json_load(&c->config, c->config_path, JSON_DECODE_INT_AS_REAL | DC_JSON_OF_PYTHON, err));
     char *path = dc_format("%s/generation_config.json", c->source);
-    dc_status st = dc_json_load(&c->generation_config, path, JSON_DECODE_INT_AS_REAL, err);
+    dc_status st =
+        dc_json_load(&c->generation_config, path, JSON_DECODE_INT_AS_REAL | DC_JSON_OF_PYTHON, err);
     free(path);
     return st == DC_ERROR ? st : read_weights(c, err);
 }

@@ -1,6 +1,6 @@
 # How the C code is compiled, linked and put through clang-tidy.
 
-LIBRARIES := yaml-0.1 jansson libcrypto libpcre2-8 libutf8proc libcurl
+LIBRARIES := yaml-0.1 jansson libcrypto libpcre2-8 libutf8proc libcurl zlib
 flags_of = $(shell pkg-config $(1) 2>/dev/null)
 
 # Bits must not depend on the compiler, so these follow the user's CFLAGS and override them. The
@@ -12,7 +12,7 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all 
 LANGUAGE := -std=c11 -D_GNU_SOURCE -I. $(CUDA_FLAGS) $(MPI_FLAGS) $(WARNINGS) $(call flags_of,--cflags $(LIBRARIES))
 COMPILE = $(CC) $(LANGUAGE) $(OWN_FLAGS) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(SANITIZERS) -pthread -MMD -MP
 LINK = $(CC) $(SANITIZERS) $(LDFLAGS) -pthread
-LIBS := $(call flags_of,--libs $(LIBRARIES)) -lm -ldl
+LIBS := $(call flags_of,--libs $(LIBRARIES)) -lcsv -lm -ldl
 
 # kernels/cpu/simd is compiled once for each instruction set, and chosen at run time.
 MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
