@@ -38,6 +38,30 @@ static const struct {
     { "p.jsonl", BYTES("[\"hi\", {\"text\": \"42\"}]") },
     { "p.json", BYTES("{\"text\": \"hi\"},\n{\"text\": \"42\"},\n") },
     { "p.csv", BYTES("token ids\n104 105\n52  50\n") },
+    { "p.jsonl", BYTES("{\"question\": \"hi\", \"score\": NaN}\n{\"Problem\": \"42\"}") },
+    { "p.jsonl", BYTES("{\"instruction\": \"hi\", \"input\": \"\"}\n{\"instruction\": \"42\", "
+                       "\"input\": NaN}") },
+    { "p.jsonl", BYTES("{\"turns\": [\"hi\", \"more\"]}\n{\"turns\": [{\"content\": \"42\"}]}") },
+    { "p.jsonl", BYTES("{\"PROMPT\": \"hi\", \"id\": 18446744073709551615}\n{\"input\": \"42\"}") },
+    { "p.jsonl", BYTES("{\"prompt\": \"hi\", \"Text\": \"x\", \"question\": "
+                       "\"y\"}\n{\"input_ids\": \"52 50\"}") },
+    { "p.jsonl",
+      BYTES("{\"text\": \"x\", \"input_ids\": [0, 104, 105], \"attention_mask\": [0, 1, 1]}\n"
+            "{\"prompt\": \"42\", \"messages\": [{\"role\": \"user\", \"content\": \"42\"}]}") },
+    { "p.json", BYTES("{\"version\": 1, \"prompts\": [\"hi\", \"42\"]}") },
+    { "p.json", BYTES("{\"train\": [{\"question\": \"hi\"}, {\"question\": \"42\"}]}") },
+    { "p.json", BYTES("{\"text\": [\"hi\", \"42\"]}") },
+    { "p.csv", BYTES("prompt\nhi\n42") },
+    { "p.csv", BYTES("\xef\xbb\xbfMy "
+                     "set\r\n\r\nID;Question;Answer\r\n1;\"hi\";\"a;\r\nb\"\r\n;;\r\n2;42;\r\n") },
+    { "p.csv", BYTES("Prompts\nprompt\nhi\n42") },
+    { "p.csv", BYTES("id, text\n1, \"hi\"\n2, 42\n") },
+    { "p.tsv", BYTES("prompt\ttokens\nhi\t2\n42\t2\n") },
+    { "p.csv", BYTES("prompt\n104,105\n\"[52, 50]\"\n") },
+    { "p.csv", BYTES("Prompts\na,b\n104,105\n52,50\n") },
+    { "p.csv", BYTES(",input_ids,label\n0,\"[104, 105]\",1\n1,52 50,0\n") },
+    { "p.csv", BYTES("input_ids\n\"[104\n 105]\"\n\"[52 50]\"\n") },
+    { "p.csv", BYTES("1.040000000000000000e+02,1.050000000000000000e+02\n5.2e1,5.0e1\n") },
     { "with space.tsv", BYTES("104\t105\n\"[52, 50]\"") },
 };
 
@@ -59,11 +83,39 @@ static const struct {
     { "p.csv", "1,2\n3,,4\n", "p.csv:2: a cell before the row's last id is empty" },
     { "p.csv", "only,a,heading\n", "p.csv: the file holds no prompt" },
     { "p.jsonl", "\"a\"\n{\"prompt\": }\n", "p.jsonl:2: not valid JSON" },
-    { "p.jsonl", "{\"question\": \"a\"}\n", "p.jsonl:1: prompt 0 must be a text" },
-    { "p.csv", "id,tokens\n0,\"5 17\"\n", "p.csv:1: the column 'id' would be read as a token" },
-    { "p.csv", ",input_ids\n0,\"[5, 17]\"\n", "p.csv:1: the column '' would be read" },
-    { "p.csv", "ids,label\n\"5 17\",1\n", "p.csv:1: the column 'label' would be read" },
-    { "p.csv", "prompt\nWhy is it so?\n", "texts go in a .txt" },
+    { "p.jsonl", "{\"ask\": \"a\"}\n", "but has ask; name the field with 'key'" },
+    { "p.csv", "id,a,b\n0,5,17\n", "p.csv:1: the column 'id' would be read as a token" },
+    { "p.csv", ",a,b\n0,5,17\n", "p.csv:1: the column '' would be read" },
+    { "p.csv", "id,tokens\n0,5,17\n", "p.csv:2: this row has 3 cells and the heading has 2" },
+    { "p.csv", "prompt\nWhy, then?\n", "p.csv:2: this row has 2 cells" },
+    { "p.csv", "prompt,id\nWhy\nthen?,1\n", "p.csv:2: this row has 1 cell " },
+    { "p.csv", "prompt\n\"Why\nthen?\n", "p.csv:2: a quote is not closed" },
+    { "p.csv", "prompt\n\"Why\" then?\nb\n", "p.csv:2: a quote is not closed" },
+    { "p.csv", "prompt,question\na,b\n,c\n", "p.csv:3: prompt 1 is empty in 'prompt'" },
+    { "p.csv", "prompt,prompt\na,b\n", "two columns are called 'prompt'" },
+    { "p.csv", "prompt\na\nprompt\nb\n", "p.csv:3: this row repeats the heading" },
+    { "p.csv", "What is it\nName a river\n42\n", "no heading such as 'prompt'" },
+    { "p.csv", "prompt\n\"[{'role': 'user', 'content': 'a'}]\"\n", "Python's own notation" },
+    { "p.csv", "[5 17\n 42]\n", "p.csv:1: this list of ids goes on" },
+    { "p.csv", "1,1.2E+02\n", "not '1.2E+02'" },
+    { "p.csv", "TIMESTAMP,ContextTokens,GeneratedTokens\n1/2/24 10:00,5,5\n",
+      "not '1/2/24 10:00'" },
+    { "p.jsonl",
+      "{\"timestamp\": 0, \"input_length\": 40, \"output_length\": 1, \"hash_ids\": [1, 2, 3]}",
+      "3 hash_ids do not fit 40 tokens" },
+    { "p.jsonl", "{\"prompt\": NaN}", "has prompt (empty)" },
+    { "p.jsonl", "{\"messages\": [{\"role\": \"user\", \"body\": \"a\"}]}",
+      "message 0 needs a role and a content" },
+    { "p.jsonl", "{\"messages\": [{\"role\": \"user\", \"content\": null}]}",
+      "message 0 needs a role and a content" },
+    { "p.jsonl", "{\"conversations\": [{\"from\": \"client\", \"value\": \"a\"}]}",
+      "a turn from 'client'" },
+    { "p.jsonl",
+      "{\"url\": \"/v1/responses\", \"body\": {\"input\": \"a\", \"previous_response_id\": \"r\"}}",
+      "whose text is on a server" },
+    { "p.json", "{\"columns\": [\"a\", \"b\"], \"data\": [[1, 2]]}", "but has columns, data" },
+    { "p.json", "[\"a\" \"b\"]", "p.json:1: not valid JSON" },
+    { "p.jsonl.gz", "\x1f\x8b\x08", "its gzip data is cut short" },
     { "p.json", "\"a\"\n\n[,]", "p.json:3: not valid JSON" },
     { "p.jsonl", "{\"text\": \"a\", \"text\": \"b\"}", "duplicate object key" },
     { "p.jsonl", "{\"text\": \"a\", \"prompt\": \"b\"}", "and another key that holds a prompt" },
@@ -150,6 +202,24 @@ static const struct {
       ", {\"role\": \"user\", \"content\": [{\"type\": \"text\", \"text\": \"u\"}]}]}",
       "" },
     { "p.json", "[" SYSTEM ", " USER "]", "" },
+    { "p.jsonl",
+      "{\"url\": \"/v1/responses\", \"body\": {\"instructions\": \"s\", \"input\": \"u\"}}", "" },
+    { "p.jsonl",
+      "{\"url\": \"/v1/responses\", \"body\": {\"input\": [" SYSTEM ", {\"type\": \"message\", "
+      "\"role\": \"user\", \"content\": [{\"type\": \"input_text\", \"text\": \"u\"}]}]}}",
+      "" },
+    { "p.jsonl",
+      "{\"Messages\": [{\"Role\": \"System\", \"Content\": \"s\"}, {\"role\": \"user\", \"text\": "
+      "\"u\"}]}",
+      "" },
+    { "p.jsonl", "{\"system\": \"s\", \"conversations\": [{\"from\": \"Human\", \"text\": \"u\"}]}",
+      "" },
+    { "p.jsonl", "{\"messages\": [" SYSTEM ", " USER "], \"tools\": [{\"type\": \"function\"}]}",
+      "template has no use for 'tools'" },
+    { "p.csv",
+      "messages\n\"[{\"\"role\"\": \"\"system\"\", \"\"content\"\": \"\"s\"\"}, {\"\"role\"\": "
+      "\"\"user\"\", \"\"content\"\": \"\"u\"\"}]\"",
+      "" },
     { "p.json", "[[" SYSTEM ", " USER "]]", "" },
     { "p.json",
       "[{\"conversations\": []}, {\"conversations\": [{\"from\": \"system\", \"value\": \"s\"}, "
@@ -186,6 +256,107 @@ START_TEST(what_may_have_been_meant_otherwise_is_noted)
 {
     CONTAINS(run_file("p.txt", "5, 17, 42\n").out, "if they are token ids");
     CONTAINS(run_file("p.csv", "0,1,2\n5,17,42\n").out, "if it is a heading");
+}
+END_TEST
+
+static command run_entry(const char *entry)
+{
+    return run_scenario(FORMAT(TINY "prompts: [%s]\ngenerate: {max_tokens: 1}\n" AGAIN, entry), "");
+}
+
+START_TEST(a_key_names_the_field_or_the_column)
+{
+    write_file("p.jsonl",
+               "{\"prompt\": \"x\", \"a\": {\"Ask\": \"hi\"}}\n{\"a\": {\"ask\": \"42\"}}\n{");
+    write_file("p.csv", "prompt|Ask\nx|hi\ny|42\n");
+    write_file("n.csv", "prompt\n42\n");
+    ck_assert_str_eq(prompt_ids(run_entry("{file: p.jsonl, key: a.ask, limit: 1}")), "[[104,105]]");
+    ck_assert_str_eq(prompt_ids(run_entry("{file: p.csv, key: ask}")), "[[104,105],[52,50]]");
+    ck_assert_str_eq(prompt_ids(run_entry("{file: n.csv, key: prompt}")), "[[52,50]]");
+    CONTAINS(run_entry("{file: p.jsonl, key: prompt}").err,
+             "p.jsonl:2: prompt 1 has nothing in 'prompt'");
+    CONTAINS(run_entry("{file: p.csv, key: asc}").err, "no column is called 'asc'");
+    CONTAINS(run_entry("{text: a, key: b}").err, "'key' goes with 'file' only");
+}
+END_TEST
+
+START_TEST(an_instruction_is_followed_by_its_input)
+{
+    ck_assert_str_eq(prompt_ids(run_file("p.csv", "Instruction,Input,Output\na,b,c\n")),
+                     "[[97,10,10,98]]");
+}
+END_TEST
+
+START_TEST(a_files_name_is_not_taken_for_a_prompt)
+{
+    write_file("p.txt", "hi");
+    CONTAINS(run_entry("p.txt").err, "'p.txt' is a file");
+    CONTAINS(run_entry("q.txt").out, "a file goes under 'file'");
+    EXITS(run_entry("{text: p.txt}"), 0);
+}
+END_TEST
+
+START_TEST(gzip_is_read_unless_it_has_no_end)
+{
+    write_file("s.yaml", TINY "prompts: {file: p.csv.gz}\ngenerate: {max_tokens: 1}\n" AGAIN);
+    ck_assert_str_eq(prompt_ids(detcheck_after("printf 'text\\nhi\\n' | gzip >p.csv.gz",
+                                               "run s.yaml --out out")),
+                     "[[104,105]]");
+    command c =
+        detcheck_after("head -c 10000000 /dev/zero | gzip >z; cat z z z z z z z z >p.csv.gz",
+                       "run s.yaml --out out");
+    EXITS(c, 2);
+    CONTAINS(c.err, "it expands to over 200 times its size");
+}
+END_TEST
+
+START_TEST(a_trace_gives_its_lengths_and_shared_prefixes)
+{
+    write_file(
+        "t.jsonl",
+        "{\"timestamp\": 5, \"input_length\": 20, \"output_length\": 4, \"hash_ids\": [7, 1, 2]}\n"
+        "{\"timestamp\": 9, \"input_length\": 17, \"output_length\": 3, \"hash_ids\": [7, 3]}\n");
+    command c = run_entry("{file: t.jsonl, block_size: 8}");
+    EXITS(c, 0);
+    const json_t *a = item(item(c.result, "runs", 0), "requests", 0),
+                 *b = item(item(c.result, "runs", 0), "requests", 1);
+    ck_assert(count(a, "prompt_ids") == 20 && count(a, "output_ids") == 4);
+    ck_assert(count(b, "prompt_ids") == 17 && count(b, "output_ids") == 3);
+    for (int i = 0; i < 10; i++)
+        ck_assert_int_eq(json_equal(item(a, "prompt_ids", i), item(b, "prompt_ids", i)), i < 8);
+}
+END_TEST
+
+/* The prompt takes 20 steps, which stand for half a second. */
+static const struct {
+    const char *second, *third;
+    int max_batch;
+} arrivals[] = { { "00.0", "00.0", 4 }, { "00.2", "09.0", 3 }, { "00.6", "09.0", 2 } };
+
+START_TEST(a_traces_requests_come_at_their_times)
+{
+    write_file("t.csv",
+               FORMAT("TIMESTAMP,ContextTokens,GeneratedTokens\n2024-01-02 10:00:00,40,50\n"
+                      "2024-01-02 10:00:%s,9,50\n2024-01-02T11:00:%s+01:00,9000,50\n",
+                      arrivals[_i].second, arrivals[_i].third));
+    command c =
+        run_scenario(TINY "prompts: [Hi]\ngenerate: {max_tokens: 20, ignore_eos: true}\n"
+                          "vary: {traffic: [none, {prompts: {file: t.csv}, concurrency: 3}]}\n",
+                     "");
+    EXITS(c, 0);
+    ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.max_batch"),
+                     arrivals[_i].max_batch);
+    CONTAINS(c.out, "cut to fit the model's context");
+}
+END_TEST
+
+START_TEST(a_config_may_hold_what_python_writes)
+{
+    save_builtin("builtin:tiny-llama", "m", 1);
+    write_file("m/config.json", FORMAT("{\"limit\": [0.0, Infinity, NaN],%s",
+                                       strchr(read_file("m/config.json"), '{') + 1));
+    EXITS(run_scenario("model: m\nprompts: [{ids: [1]}]\ngenerate: {max_tokens: 2}\n" AGAIN, ""),
+          0);
 }
 END_TEST
 
@@ -246,6 +417,13 @@ void spelling_suite(TCase *tests)
     ADD_TABLE(each_way_to_store_a_chat_gives_one_prompt, chats);
     ADD(a_prompts_own_bytes_are_never_altered);
     ADD(what_may_have_been_meant_otherwise_is_noted);
+    ADD(a_key_names_the_field_or_the_column);
+    ADD(an_instruction_is_followed_by_its_input);
+    ADD(a_files_name_is_not_taken_for_a_prompt);
+    ADD(gzip_is_read_unless_it_has_no_end);
+    ADD(a_trace_gives_its_lengths_and_shared_prefixes);
+    ADD_TABLE(a_traces_requests_come_at_their_times, arrivals);
+    ADD(a_config_may_hold_what_python_writes);
     ADD_TABLE(a_scenario_is_read_however_it_was_saved, spellings);
     ADD(paths_may_have_spaces_and_a_tilde);
 }

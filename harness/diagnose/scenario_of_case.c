@@ -12,6 +12,7 @@ static json_t *content_json(const dc_prompt *p, int length)
         return json_pack(
             "{so}", "ids",
             dc_json_from_ints(p->ids.at, length ? DC_MIN(length, p->ids.n) : p->ids.n));
+    if (json_is_object(p->given)) return json_copy(p->given);
     if (!json_is_string(p->given)) return json_pack("{sO}", "messages", p->given);
     const char *text = json_string_value(p->given);
     size_t size = json_string_length(p->given);
@@ -32,6 +33,7 @@ static json_t *prompts_json(const dc_prompts *all, dc_span span, int length, int
         dc_json_extend(entry,
                        json_pack("{so* so*}", "copies", copies > 1 ? json_integer(copies) : NULL,
                                  "generate", generate));
+        if (p->arrival >= 0) json_object_set_new(entry, "arrival", json_integer(p->arrival));
         json_array_append_new(list, entry);
     }
     return list;

@@ -67,9 +67,13 @@ static json_t *describe_prompt(const dc_inputs *inputs, const dc_prompt *p)
         return json_pack("{so si}", "text", dc_inputs_text(inputs, p->ids.at, p->ids.n), "tokens",
                          p->ids.n);
     if (json_is_string(p->given)) return json_pack("{sO sn}", "text", p->given, "tokens");
-    return json_pack("{sO? sn sO}", "text",
-                     dc_json_at(json_array_get(p->given, json_array_size(p->given) - 1), "content"),
-                     "tokens", "messages", p->given);
+    json_t *messages = dc_given_messages(p->given),
+           *json = json_pack(
+               "{sO? sn sO}", "text",
+               dc_json_at(json_array_get(messages, json_array_size(messages) - 1), "content"),
+               "tokens", "messages", messages);
+    json_object_update(json, p->given); /* its tools, if it has any */
+    return json;
 }
 
 json_t *dc_result_new(const dc_scenario *scenario, const dc_inputs *inputs, const char *command)

@@ -5,7 +5,7 @@
 #include "engine/load/hub.h"
 #include "kernels/cuda/cuda.h"
 
-enum { MAX_OUTPUTS = 10000000 };
+enum { MAX_OUTPUTS = 10000000, TRACE_CONCURRENCY = 16 };
 
 static dc_status find_model(char **source, dc_inputs *s, const char *name, const char *folder,
                             const dc_progress *progress, dc_error *err)
@@ -116,11 +116,27 @@ static dc_status check_fit(dc_mix_limits *limits, const dc_inputs *s, const dc_p
     return DC_OK;
 }
 
+/* The requests of a trace come at their own times. */
+static dc_status settle_traffic(dc_traffic *t, const dc_prompts *prompts, const char *path,
+                                dc_error *err)
+{
+    bool is_timed = prompts;
+    for (int i = 0; prompts && i < prompts->n; i++)
+        is_timed &= prompts->at[i].arrival >= 0;
+    if (is_timed && !t->has_own_arrivals) t->arrivals = DC_RECORDED_ARRIVALS;
+    if (is_timed && !t->has_own_concurrency) t->concurrency = TRACE_CONCURRENCY;
+    if (is_timed || t->arrivals != DC_RECORDED_ARRIVALS) return DC_OK;
+    return dc_fail(
+        err, "%s: recorded arrivals need a trace, or prompts that each have an 'arrival'", path);
+}
+
 static dc_status settle_run(const dc_inputs *s, const dc_scenario *scenario, dc_run_spec *run,
                             dc_error *err)
 {
     dc_settings *settings = &run->settings;
     dc_workload *w = &settings->workload;
+    DC_TRY(
+        settle_traffic(&w->traffic, dc_inputs_others(s, w->traffic.prompts), scenario->path, err));
     for (int i = 0; w->length && scenario->launch && i < s->prompts.n; i++)
         if (s->prompts.at[i].given)
             return dc_node_fail(err, s->prompts.at[i].source,

@@ -14,13 +14,16 @@ typedef struct {
     dc_prompts *out;
     const dc_prompt_context *context;
     long n_tokens;
-    dc_chat *chat; /* once it is needed */
+    dc_chat *chat;  /* once it is needed */
+    json_t *unused; /* the names of what its template was given, and has no use for */
 } reader;
 
 /* What an entry says besides its content. A file's rows inherit it. */
 typedef struct {
     int copies;
     const dc_node *generate;
+    int arrival;
+    const dc_node *entry; /* the innermost */
 } options;
 
 static int vocab_of(const reader *r)
@@ -34,15 +37,17 @@ static dc_status add_copies(reader *r, dc_prompt prompt, size_t size, options o,
     r->n_tokens += (long)size * o.copies;
     if (r->out->n + o.copies > MAX_PROMPTS || r->n_tokens > MAX_TOKENS_IN_ALL)
         return dc_node_fail(err, prompt.source,
-                            "a scenario can have %d prompts, with %d tokens in all", MAX_PROMPTS,
-                            MAX_TOKENS_IN_ALL);
+                            "a scenario can have %d prompts, with %d tokens in all; 'limit' "
+                            "takes the first of a file's",
+                            MAX_PROMPTS, MAX_TOKENS_IN_ALL);
     int n = prompt.ids.n;
     for (int copy = 0, original = r->out->n; copy < o.copies; copy++)
         DC_PUSH(*r->out, (dc_prompt){ { dc_memdup(prompt.ids.at, n, sizeof(int)), n, n },
                                       original,
                                       o.generate,
                                       prompt.source,
-                                      json_incref(prompt.given) });
+                                      json_incref(prompt.given),
+                                      o.arrival });
     return DC_OK;
 }
 
@@ -115,32 +120,61 @@ static dc_status join_parts(json_t *message, const dc_node *parts, dc_error *err
     return st;
 }
 
+/* A template prints a content that is missing as "None", or as nothing. */
+static dc_status add_message(json_t *messages, const reader *r, const dc_node *message,
+                             dc_error *err)
+{
+    const dc_node *content = dc_node_get(message, "content"), *role = dc_node_get(message, "role");
+    bool calls_tools = dc_node_get(message, "tool_calls") || dc_node_get(message, "function_call");
+    size_t i = json_array_size(messages);
+    if (!role || !role->size || (!content && !calls_tools))
+        return dc_fail(err, "message %zu needs a role and a content", i);
+    if (content && content->kind == DC_NODE_MAP)
+        return dc_fail(err, "the content of message %zu must be a text, or a list of parts", i);
+    json_t *json = dc_node_to_json(message);
+    json_array_append_new(messages, json);
+    if (content && content->size) /* text, even if it looks like a number */
+        json_object_set_new(json, "content", dc_json_from_bytes(content->text, content->size));
+    bool has_parts = content && content->kind == DC_NODE_LIST;
+    return has_parts && r->context->config ? join_parts(json, content, err) : DC_OK;
+}
+
+static dc_status read_chat(json_t *chat, const reader *r, const dc_node *node, const dc_node *entry,
+                           dc_error *err)
+{
+    const dc_node *tools = dc_node_get(entry, "tools"),
+                  *arguments = dc_node_get(entry, "chat_template_kwargs");
+    if (!dc_node_count(node)) return dc_fail(err, "messages cannot be empty");
+    if (tools && tools->kind != DC_NODE_LIST) return dc_fail(err, "tools must be a list");
+    if (arguments && arguments->kind != DC_NODE_MAP)
+        return dc_fail(err, "chat_template_kwargs must be a mapping");
+    for (int i = 0; i < dc_node_count(node); i++)
+        DC_TRY(add_message(dc_json_at(chat, "messages"), r, dc_node_at(node, i), err));
+    if (tools) json_object_set_new(chat, "tools", dc_node_to_json(tools));
+    if (arguments) json_object_set_new(chat, "chat_template_kwargs", dc_node_to_json(arguments));
+    return DC_OK;
+}
+
 static dc_status read_messages(reader *r, const dc_node *node, options o, dc_error *err)
 {
-    json_t *messages = json_array();
-    dc_text text = { 0 };
-    dc_status st = dc_node_count(node) ? DC_OK : dc_fail(err, "messages cannot be empty");
-    for (int i = 0; i < dc_node_count(node) && st == DC_OK; i++) {
-        const dc_node *message = dc_node_at(node, i), *content = dc_node_find(message, "content");
-        if (!dc_node_get(message, "role"))
-            st = dc_fail(err, "message %d needs a role and a content", i);
-        json_t *json = dc_node_to_json(message);
-        if (content && content->size &&
-            !dc_node_is_null(content)) /* text, even if it looks like a number */
-            json_object_set_new(json, "content", dc_json_from_bytes(content->text, content->size));
-        if (st == DC_OK && r->context->config && content && content->kind == DC_NODE_LIST)
-            st = join_parts(json, content, err);
-        json_array_append_new(messages, json);
-    }
     const dc_prompt_context *c = r->context;
+    json_t *chat = json_pack("{s[]}", "messages");
+    dc_text text = { 0 };
+    dc_status st = read_chat(chat, r, node, o.entry, err);
     if (st == DC_OK && c->config && !r->chat) st = dc_chat_start(&r->chat, c->model_folder, err);
-    if (st == DC_OK && c->config) st = dc_chat_render(&text, r->chat, messages, err);
+    if (st == DC_OK && c->config) st = dc_chat_render(&text, r->unused, r->chat, chat, err);
+    json_t *given = json_object_size(chat) > 1 ? chat : dc_json_at(chat, "messages");
     st = st != DC_OK ? dc_node_fail(err, node, "%s", err->message)
          : c->config ? add_text(r, &text, false, node, o, err)
-                     : add_copies(r, (dc_prompt){ .source = node, .given = messages }, 1, o, err);
+                     : add_copies(r, (dc_prompt){ .source = node, .given = given }, 1, o, err);
     free(text.bytes);
-    json_decref(messages);
+    json_decref(chat);
     return st;
+}
+
+json_t *dc_given_messages(json_t *given)
+{
+    return json_is_array(given) ? given : dc_json_at(given, "messages");
 }
 
 static dc_status read_ids(reader *r, const dc_node *node, options o, dc_error *err)
@@ -158,10 +192,30 @@ static dc_status read_ids(reader *r, const dc_node *node, options o, dc_error *e
     return st;
 }
 
+/* A block is a function of its number alone, so prompts that start with equal numbers share a
+ * prefix.
+ */
+static dc_status overlay_blocks(dc_ints *ids, const dc_node *random, int vocab, dc_error *err)
+{
+    const dc_node *blocks = dc_node_get(random, "blocks");
+    int size = DC_TRACE_BLOCK;
+    DC_TRY(dc_node_int(&size, dc_node_get(random, "block_size"), "block_size", 1, 1 << 24, err));
+    for (int b = 0; b < DC_MIN(dc_node_count(blocks), DC_CEIL_DIV(ids->n, size)); b++) {
+        long long number;
+        DC_TRY(dc_node_long(&number, dc_node_at(blocks, b), "a block's number", LLONG_MIN,
+                            LLONG_MAX, err));
+        for (int i = 0; i < DC_MIN(size, ids->n - b * size); i++)
+            ids->at[b * size + i] =
+                (int)(dc_random_at(dc_random_at(number, UINT32_MAX), i) % vocab);
+    }
+    return DC_OK;
+}
+
 /* Token i of prompt n is a function of (seed, n, i), so a longer prompt extends a shorter one. */
 static dc_status read_random(reader *r, const dc_node *node, options o, dc_error *err)
 {
-    static const char *const keys[] = { "length", "seed", "count", "shared_prefix", "vocab", NULL };
+    static const char *const keys[] = { "length", "seed",   "count",      "shared_prefix",
+                                        "vocab",  "blocks", "block_size", NULL };
     int length = 0, count = 1, shared = 0, vocab = r->context->config ? vocab_of(r) : ASSUMED_VOCAB;
     long long seed = 0;
     DC_TRY(dc_node_check_keys(node, "random", keys, err));
@@ -177,7 +231,8 @@ static dc_status read_random(reader *r, const dc_node *node, options o, dc_error
     for (int n = 0; n < count && st == DC_OK; n++) {
         for (int i = 0; i < length; i++)
             ids.at[i] = (int)(dc_random_at(dc_random_at(seed, i < shared ? 0 : n), i) % vocab);
-        st = add(r, &ids, node, o, err);
+        st = overlay_blocks(&ids, node, vocab, err);
+        if (st == DC_OK) st = add(r, &ids, node, o, err);
     }
     free(ids.at);
     return st;
@@ -199,11 +254,17 @@ static dc_status take_row(void *context, const dc_node *prompt, dc_error *err)
 static dc_status read_file(reader *r, const dc_node *node, options o, dc_error *err)
 {
     const char *name = "";
+    dc_prompt_file_options own = { .context =
+                                       r->context->config ? r->context->config->context : 0 };
     DC_TRY(dc_node_string(&name, node, "file", err));
+    DC_TRY(dc_node_string(&own.key, dc_node_get(o.entry, "key"), "key", err));
+    DC_TRY(dc_node_int(&own.limit, dc_node_get(o.entry, "limit"), "limit", 1, MAX_PROMPTS, err));
+    DC_TRY(dc_node_int(&own.block_size, dc_node_get(o.entry, "block_size"), "block_size", 1,
+                       1 << 24, err));
     char *path = dc_path_resolve(r->context->folder, name);
     dc_prompt_sink sink = { take_row, &(file_entry){ r, o }, r->context->document,
                             r->context->notes };
-    dc_status st = dc_prompt_file_read(&sink, path, err);
+    dc_status st = dc_prompt_file_read(&sink, path, own, err);
     free(path);
     return st == DC_NOT_FOUND ? dc_node_fail(err, node, "%s", err->message) : st;
 }
@@ -212,6 +273,10 @@ static dc_status read_options(options *o, dc_document *document, const dc_node *
                               dc_error *err)
 {
     const dc_node *own = dc_node_get(entry, "generate");
+    double arrival = o->arrival;
+    DC_TRY(dc_node_number(&arrival, dc_node_get(entry, "arrival"), "arrival", 0, INT_MAX, err));
+    o->arrival = (int)arrival;
+    o->entry = entry;
     DC_TRY(dc_node_int(&o->copies, dc_node_get(entry, "copies"), "copies", 1, MAX_PROMPTS, err));
     DC_TRY(dc_settings_read(&(dc_settings){ 0 }, "generate", own, err));
     if (!own) return DC_OK;
@@ -224,14 +289,48 @@ static dc_status read_options(options *o, dc_document *document, const dc_node *
     return DC_OK;
 }
 
+/* `prompts: p.txt` is a text by the rules, and hardly ever by intent. */
+static dc_status read_bare_text(reader *r, const dc_node *node, options o, dc_error *err)
+{
+    if (!dc_is_prompt_file_name(node->text)) return read_text(r, node, o, err);
+    char *path = dc_path_resolve(r->context->folder, node->text);
+    bool exists = dc_path_exists(path);
+    free(path);
+    if (exists)
+        return dc_node_fail(err, node,
+                            "'%s' is a file: write 'file: %s' for its prompts, or 'text: %s' for "
+                            "its name",
+                            node->text, node->text, node->text);
+    if (!strpbrk(node->text, " \n"))
+        DC_PUSH(*r->context->notes,
+                dc_format("the prompt '%.200s' is read as a text; a file goes under 'file'",
+                          node->text));
+    return read_text(r, node, o, err);
+}
+
+static dc_status check_companions(const dc_node *entry, const char *kind, dc_error *err)
+{
+    static const char *const pairs[][2] = { { "key", "file" },
+                                            { "limit", "file" },
+                                            { "block_size", "file" },
+                                            { "tools", "messages" },
+                                            { "chat_template_kwargs", "messages" } };
+    for (int i = 0; i < DC_COUNT(pairs); i++)
+        if (dc_node_get(entry, pairs[i][0]) && !dc_streq(kind, pairs[i][1]))
+            return dc_node_fail(err, entry, "'%s' goes with '%s' only", pairs[i][0], pairs[i][1]);
+    return DC_OK;
+}
+
 static dc_status read_entry(reader *r, const dc_node *entry, options o, dc_error *err)
 {
-    static const char *const keys[] = { "text", "ids",    "messages", "random",
-                                        "file", "copies", "generate", NULL };
+    static const char *const keys[] = { "text",    "ids",        "messages", "random",
+                                        "file",    "copies",     "generate", "key",
+                                        "limit",   "block_size", "tools",    "chat_template_kwargs",
+                                        "arrival", NULL };
     static dc_status (*const readers[])(reader *, const dc_node *, options,
                                         dc_error *) = { read_text, read_ids, read_messages,
                                                         read_random, read_file };
-    if (entry->kind != DC_NODE_MAP) return read_text(r, entry, o, err);
+    if (entry->kind != DC_NODE_MAP) return read_bare_text(r, entry, o, err);
     if (dc_node_check_keys(entry, "a prompt", keys, err) != DC_OK)
         return entry->keys.n == 1
                    ? dc_fail(err, "%s A text that holds ': ' needs quotes.", err->message)
@@ -246,6 +345,7 @@ static dc_status read_entry(reader *r, const dc_node *entry, options o, dc_error
     if (n_kinds != 1)
         return dc_node_fail(err, entry,
                             "a prompt needs exactly one of text, ids, messages, random and file");
+    DC_TRY(check_companions(entry, keys[kind], err));
     return readers[kind](r, dc_node_find(entry, keys[kind]), o, err);
 }
 
@@ -253,11 +353,15 @@ dc_status dc_prompts_read(dc_prompts *out, const dc_node *list, const dc_prompt_
                           dc_error *err)
 {
     *out = (dc_prompts){ 0 };
-    reader r = { out, context };
+    reader r = { out, context, .unused = json_array() };
     dc_status st =
         dc_node_count(list) ? DC_OK : dc_node_fail(err, list, "this list of prompts is empty");
     for (int i = 0; i < dc_node_count(list) && st == DC_OK; i++)
-        st = read_entry(&r, dc_node_at(list, i), (options){ 1 }, err);
+        st = read_entry(&r, dc_node_at(list, i), (options){ .copies = 1, .arrival = -1 }, err);
+    for (size_t i = 0; i < json_array_size(r.unused); i++)
+        DC_PUSH(*context->notes, dc_format("the model's chat template has no use for '%s'",
+                                           json_string_value(json_array_get(r.unused, i))));
+    json_decref(r.unused);
     dc_chat_stop(r.chat);
     return st;
 }

@@ -6,7 +6,7 @@
 
 const char *const dc_order_names[] = { "given", "reversed", "shuffled", NULL };
 const char *const dc_memory_names[] = { "untouched", "zeros", "nan", NULL };
-static const char *const arrival_names[] = { "staggered", "bursts", "random", NULL };
+static const char *const arrival_names[] = { "staggered", "bursts", "random", "recorded", NULL };
 
 dc_status dc_traffic_read(void *traffic, const dc_node *node, dc_error *err)
 {
@@ -19,7 +19,10 @@ dc_status dc_traffic_read(void *traffic, const dc_node *node, dc_error *err)
         return dc_node_fail(
             err, node, "traffic must be none or a mapping such as {prompts: [Hi], concurrency: 4}");
     }
-    *t = (dc_traffic){ .concurrency = 1, .prompts = dc_node_get(node, "prompts") };
+    *t = (dc_traffic){ .concurrency = 1,
+                       .prompts = dc_node_get(node, "prompts"),
+                       .has_own_concurrency = dc_node_get(node, "concurrency"),
+                       .has_own_arrivals = dc_node_get(node, "arrivals") };
     DC_TRY(dc_node_check_keys(node, "traffic", keys, err));
     DC_TRY(dc_node_int(&t->concurrency, dc_node_get(node, "concurrency"), "traffic.concurrency", 1,
                        4096, err));

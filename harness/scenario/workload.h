@@ -5,7 +5,7 @@
 #include "engine/settings.h"
 #include "harness/scenario/node.h"
 
-typedef enum { DC_STAGGERED, DC_BURSTS, DC_RANDOM_ARRIVALS } dc_arrivals;
+typedef enum { DC_STAGGERED, DC_BURSTS, DC_RANDOM_ARRIVALS, DC_RECORDED_ARRIVALS } dc_arrivals;
 typedef enum { DC_ORDER_GIVEN, DC_ORDER_REVERSED, DC_ORDER_SHUFFLED } dc_order;
 typedef enum { DC_MEMORY_UNTOUCHED, DC_MEMORY_ZEROS, DC_MEMORY_NAN } dc_memory;
 
@@ -16,7 +16,8 @@ typedef struct {
     int concurrency; /* 0 for none */
     int arrivals;    /* dc_arrivals */
     int seed;
-    const dc_node *prompts; /* NULL for fillers */
+    const dc_node *prompts;                     /* NULL for fillers */
+    bool has_own_concurrency, has_own_arrivals; /* or else timed prompts change the defaults */
 } dc_traffic;
 
 typedef struct {

@@ -33,7 +33,7 @@ openai:
     fields: &openai-chat-fields
       {model: model, messages: messages, max_tokens: max_tokens, temperature: temperature,
        top_p: top_p, seed: seed, stop: stop, presence_penalty: presence_penalty,
-       frequency_penalty: frequency_penalty}
+       frequency_penalty: frequency_penalty, tools: tools, chat_template_kwargs: chat_template_kwargs}
     always: {logprobs: true, top_logprobs: 2}
     greedy: {temperature: 0}
     reply: *openai-reply
@@ -110,7 +110,7 @@ tgi:
   chat:
     <<: *openai-chat
     fields: {model: model, messages: messages, max_tokens: max_tokens, temperature: temperature,
-             top_p: top_p, seed: seed, stop: stop, frequency_penalty: frequency_penalty}
+             top_p: top_p, seed: seed, stop: stop, frequency_penalty: frequency_penalty, tools: tools}
 
 # It always samples, so greedy is a top_k of 1.
 lmdeploy:
@@ -203,5 +203,5 @@ ollama:
   chat:
     <<: *ollama
     path: /api/chat
-    fields: {<<: *ollama-fields, messages: messages}
+    fields: {<<: *ollama-fields, messages: messages, tools: tools}
     always: {stream: false, logprobs: true, top_logprobs: 2, options: {repeat_penalty: 1}}

@@ -15,6 +15,7 @@ json_t *dc_ask_of(const dc_request *r)
     const char *kind = !r->given ? "ids" : json_is_string(r->given) ? "prompt" : "messages";
     json_t *ask = json_pack(
         "{so}", kind, r->given ? json_incref(r->given) : dc_json_from_ints(r->ids.at, r->ids.n));
+    json_object_update(ask, r->given); /* a chat with tools is an object of such keys */
     dc_settings settings = { .generate = r->generate };
     bool draws = dc_sampler_draws(&r->generate);
     if (r->generate.temperature < 0) settings.generate.temperature = draws;

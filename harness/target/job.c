@@ -8,7 +8,8 @@ static void add_requests(dc_requests *out, const dc_prompts *prompts, const dc_s
         int n = cut ? DC_MIN(prompt->ids.n, cut) : prompt->ids.n;
         DC_PUSH(*out, (dc_request){ { dc_memdup(prompt->ids.at, n, sizeof(int)), n, n },
                                     dc_prompt_settings(prompt, settings).generate,
-                                    .given = prompt->given });
+                                    .given = prompt->given,
+                                    .arrival = prompt->arrival });
     }
 }
 
@@ -24,6 +25,14 @@ dc_job dc_job_new(const dc_inputs *s, const dc_settings *settings, int n_passes)
     return job;
 }
 
+double dc_job_arrival(const dc_job *job, int n)
+{
+    const dc_requests *trace = &job->background;
+    double last = trace->at[trace->n - 1].arrival, period = last + last / DC_MAX(trace->n - 1, 1);
+    int round = n / trace->n;
+    return (round * period + trace->at[n % trace->n].arrival) / 1000;
+}
+
 static json_t *requests_to_json(const dc_requests *requests)
 {
     json_t *list = json_array();
@@ -31,8 +40,10 @@ static json_t *requests_to_json(const dc_requests *requests)
         const dc_request *r = &requests->at[i];
         json_array_append_new(
             list,
-            json_pack("{so sO* so so}", "ids", dc_json_from_ints(r->ids.at, r->ids.n), "given",
-                      r->given, "forced", dc_json_from_ints(r->forced.at, r->forced.n), "generate",
+            json_pack("{so* so sO* so so}", "arrival",
+                      r->arrival > 0 ? json_integer(r->arrival) : NULL, "ids",
+                      dc_json_from_ints(r->ids.at, r->ids.n), "given", r->given, "forced",
+                      dc_json_from_ints(r->forced.at, r->forced.n), "generate",
                       dc_settings_to_json(&(dc_settings){ .generate = r->generate }, "generate")));
     }
     return list;
@@ -76,7 +87,8 @@ static dc_status read_requests(dc_requests *out, const json_t *list, dc_error *e
         dc_settings own = dc_settings_default();
         DC_TRY(read_section(&own, request, "generate", err));
         DC_PUSH(*out, (dc_request){ dc_json_to_ints(dc_json_at(request, "ids")), own.generate,
-                                    dc_json_to_ints(dc_json_at(request, "forced")) });
+                                    dc_json_to_ints(dc_json_at(request, "forced")),
+                                    .arrival = dc_json_int(request, "arrival") });
     }
     return DC_OK;
 }

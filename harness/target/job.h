@@ -9,6 +9,7 @@ typedef struct {
     dc_generate generate;
     dc_ints forced; /* see dc_sequence; in the last pass only, unless they are scored as a prompt */
     json_t *given;  /* in place of `ids`; see dc_prompt. Borrowed */
+    int arrival;    /* see dc_prompt */
 } dc_request;
 
 typedef DC_LIST(dc_request) dc_requests;
@@ -51,6 +52,11 @@ typedef struct {
 } dc_job;
 
 dc_job dc_job_new(const dc_inputs *inputs, const dc_settings *settings, int n_passes);
+
+/* Under recorded arrivals, when request `n` of the traffic is due, in seconds. A trace that has run
+ * out starts again, after one of its mean gaps. */
+double dc_job_arrival(const dc_job *job, int n);
+
 json_t *dc_job_to_json(const dc_job *job);
 
 /* Release `out` whether or not this succeeds. */

@@ -58,6 +58,22 @@ def test_a_demanding_template_in_its_own_file(detcheck, folder):
     assert_agreement(detcheck, folder)
 
 
+@pytest.mark.parametrize("target", ["model", pytest.param("torch", marks=pytest.mark.slow)])
+def test_tools_and_arguments_reach_the_template(target, detcheck, folder, tmp_path):
+    source = "{{ tools | tojson }}{{ messages[0].content }}{{ 'think' if enable_thinking }}"
+    (folder / "chat_template.jinja").write_text(source)
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {"z": 1.5, "a": "1"}}}]
+    row = {"messages": CHATS[0], "tools": tools, "chat_template_kwargs": {"enable_thinking": True}}
+    (tmp_path / "p.jsonl").write_text(json.dumps(row))
+    model = {"model": str(folder)}
+    scenario = {"prompts": {"file": "p.jsonl"}, "generate": {"max_tokens": 2}}
+    done = detcheck(scenario | (model if target == "model" else {"torch": model}))
+    expected = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        CHATS[0], tools=tools, enable_thinking=True
+    )
+    assert done.requests[0]["prompt_ids"] == expected["input_ids"]
+
+
 @pytest.mark.parametrize(
     ("template", "message"),
     [

@@ -72,9 +72,10 @@ void dc_chat_stop(dc_chat *chat)
     free(chat);
 }
 
-dc_status dc_chat_render(dc_text *out, dc_chat *chat, const json_t *messages, dc_error *err)
+dc_status dc_chat_render(dc_text *out, json_t *unused, dc_chat *chat, const json_t *request,
+                         dc_error *err)
 {
-    char *dumped = json_dumps(messages, JSON_COMPACT), *line = dc_format("%s\n", dumped);
+    char *dumped = json_dumps(request, JSON_COMPACT), *line = dc_format("%s\n", dumped);
     ssize_t n = 0;
     for (size_t at = 0, size = strlen(line); at < size && n >= 0; at += n)
         n = send(fileno(chat->socket), line + at, size - at, MSG_NOSIGNAL);
@@ -88,6 +89,10 @@ dc_status dc_chat_render(dc_text *out, dc_chat *chat, const json_t *messages, dc
             : dc_fail(err,
                       "the chat template did not finish: it ran for 5 s, or Python was killed");
     dc_text_add(out, json_string_value(text), json_string_length(text));
+    size_t i;
+    const json_t *name;
+    json_array_foreach (dc_json_at(answer, "unused"), i, name)
+        if (json_is_string(name)) dc_json_add_line(unused, "%s", json_string_value(name));
     json_decref(answer);
     return st;
 }

@@ -11,7 +11,10 @@ typedef struct dc_chat dc_chat;
 dc_status dc_chat_start(dc_chat **out, const char *folder, dc_error *err);
 void dc_chat_stop(dc_chat *chat); /* accepts NULL */
 
-/* Appends the prompt that asks for the assistant's next turn. It has its special tokens already. */
-dc_status dc_chat_render(dc_text *out, dc_chat *chat, const json_t *messages, dc_error *err);
+/* Appends the prompt that asks for the assistant's next turn. It has its special tokens already.
+ * `request` has "messages", and may have "tools" and "chat_template_kwargs". The list `unused` gets
+ * the names of those that the template never reads. */
+dc_status dc_chat_render(dc_text *out, json_t *unused, dc_chat *chat, const json_t *request,
+                         dc_error *err);
 
 #endif

@@ -6,7 +6,8 @@ enum {
     MAX_FILLER_PROMPT = 48,
     MAX_FILLER_OUTPUT = 40,
     MAX_FILLER = MAX_FILLER_PROMPT + MAX_FILLER_OUTPUT,
-    LEAD_STEPS = 3, /* that traffic, unless it comes in bursts, runs before the first prompt */
+    LEAD_STEPS = 3,         /* that traffic, if staggered or random, runs before the first prompt */
+    STEPS_PER_SECOND = 40,  /* of recorded arrivals */
     MAX_SPARE_PAGES = 4096, /* for a prefix cache */
 };
 
@@ -91,7 +92,9 @@ dc_script *dc_script_new(const dc_job *job, const dc_config *config, dc_engine *
                       .fillers = { 1 },
                       .traffic = { dc_random_at(w->traffic.seed, 1) },
                       .clients = dc_alloc(w->traffic.concurrency, sizeof(client)) };
-    for (int i = 0; w->traffic.arrivals != DC_BURSTS && i < w->traffic.concurrency; i++) {
+    bool has_lead =
+        w->traffic.arrivals == DC_STAGGERED || w->traffic.arrivals == DC_RANDOM_ARRIVALS;
+    for (int i = 0; has_lead && i < w->traffic.concurrency; i++) {
         s->clients[i].next_step = i % (LEAD_STEPS + 8);
         s->next_prompt_step = LEAD_STEPS;
     }
@@ -174,6 +177,9 @@ static int advance_clients(dc_script *s)
     }
     for (client *c = s->clients; c < s->clients + t->concurrency; c++) {
         if (c->sequence || s->step < c->next_step || (t->arrivals == DC_BURSTS && n_busy)) continue;
+        if (t->arrivals == DC_RECORDED_ARRIVALS &&
+            s->step < dc_job_arrival(s->job, s->n_sent) * STEPS_PER_SECOND)
+            break;
         c->sequence = new_background(s);
         dc_engine_submit(s->engine, c->sequence);
     }

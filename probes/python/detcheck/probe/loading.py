@@ -31,13 +31,16 @@ class Loaded:
                 self.tokenizer = AutoTokenizer.from_pretrained(folder)
         return self.tokenizer
 
-    def encode(self, prompt: str | list[Any]) -> list[int]:
+    def encode(self, prompt: str | list[Any] | dict[str, Any]) -> list[int]:
         tokenizer = self.find_tokenizer()
         if tokenizer is None:
             raise TraceError("a text prompt needs a tokenizer, and this model has none; give 'ids'")
         if isinstance(prompt, str):
             return list(tokenizer.encode(prompt))
-        text = tokenizer.apply_chat_template(prompt, tokenize=False, add_generation_prompt=True)
+        chat = prompt if isinstance(prompt, dict) else {"messages": prompt}
+        options = {"add_generation_prompt": True, "tools": chat.get("tools")}
+        options |= chat.get("chat_template_kwargs", {})
+        text = tokenizer.apply_chat_template(chat["messages"], tokenize=False, **options)
         return list(tokenizer.encode(text, add_special_tokens=False))
 
     def eos(self) -> list[int]:
