@@ -73,7 +73,8 @@ static dc_status read_block(dc_text_reader *r, dc_error *err)
     r->block.size = n;
     r->n_used = 0;
     r->size += n;
-    if (r->size > FREE_EXPANSION && r->size / MAX_EXPANSION > (size_t)gzoffset(r->file))
+    if (!gzdirect(r->file) && r->size > FREE_EXPANSION &&
+        r->size / MAX_EXPANSION > (size_t)gzoffset(r->file))
         return dc_fail(err, "%s: it expands to over %d times its size; unpack it, if that is right",
                        r->path, MAX_EXPANSION);
     return check_size(r, r->size, err);
