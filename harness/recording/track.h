@@ -47,9 +47,9 @@ struct dc_track {
     const json_t *about;   /* what a stream says of each tap, or NULL */
     bool is_sketched;      /* it was widened: each fingerprint is a double; see stream.h */
     bool is_whole;         /* every row that was computed has its values */
+    bool is_order_assumed; /* the order of its taps is a guess from their names */
     bool is_recomputed;    /* attention read keys that it does not hold, from this position on: */
     int recomputed_from;
-    bool is_order_assumed;       /* the order of its taps is a guess from their names */
     const dc_generate *generate; /* if our own sampler chose its tokens, by these; or NULL */
     dc_ints forced;              /* its output, if that was given and not chosen */
 
