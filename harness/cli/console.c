@@ -34,6 +34,7 @@ bool dc_cli_colour(void)
 typedef struct {
     double next_time; /* 0 between jobs */
     bool has_bar;
+    int n_lines; /* up to 4: each doubles the wait for a log's next */
 } meter;
 
 static void show_progress(void *context, const char *label, double fraction)
@@ -49,7 +50,8 @@ static void show_progress(void *context, const char *label, double fraction)
     double now = dc_seconds();
     if (m->next_time == 0) m->next_time = now + (is_live ? 0.5 : 10);
     if (now < m->next_time) return;
-    m->next_time = now + (is_live ? 0.1 : 10);
+    m->n_lines += m->n_lines < 4;
+    m->next_time = now + (is_live ? 0.1 : 10 << m->n_lines);
     m->has_bar = is_live;
     dc_text shown = { 0 };
     dc_text_add_visible(&shown, label, strnlen(label, is_live ? 50 : 200));
@@ -57,8 +59,10 @@ static void show_progress(void *context, const char *label, double fraction)
     if (is_live)
         fprintf(stderr, "\r\033[K[%-*.*s] %3.0f%% %s", BAR, n_done, "####################",
                 100 * fraction, shown.bytes);
-    else
+    else if (fraction > 0)
         fprintf(stderr, "%s: %.0f%%\n", shown.bytes, 100 * fraction);
+    else
+        fprintf(stderr, "%s\n", shown.bytes);
     free(shown.bytes);
 }
 
