@@ -77,32 +77,21 @@ typedef struct {
     dc_comparison comparison;
     dc_python python;
     dc_error refusal; /* of the model, by our engine */
-    json_t *replays;  /* by a trace's path */
 } differ;
 
 /* Has transformers judge a trace, if the model is one that our engine refused. Borrowed. */
 static dc_status replay(const json_t **out, differ *d, const char *path, dc_error *err)
 {
-    *out = json_object_get(d->replays, path);
-    if (*out || !d->inputs->refused_model) return DC_OK;
-    dc_trace trace;
-    dc_status st = dc_trace_open(&trace, path, err);
-    const char *dtype = dc_dtype_names[trace.track.dtype];
-    dc_trace_close(&trace);
-    DC_TRY(st);
-    json_t *job = json_pack("{so s{so ss}}", "trace", dc_json_from_string(path), "torch", "model",
-                            dc_json_from_string(d->inputs->refused_model), "dtype", dtype),
-           *answer = dc_python_ask(&d->python, job,
-                                   &(dc_watch){ d->options->progress, "replaying a trace" }, err);
-    if (!answer)
+    if (!d->inputs->refused_model) return DC_OK;
+    if (dc_python_judge_trace(out, &d->python, d->inputs->refused_model, path,
+                              &(dc_watch){ d->options->progress, "replaying a trace" },
+                              err) != DC_OK)
         return dc_fail(err, "%s\nNor could transformers judge %s: %s", d->refusal.message, path,
                        err->message);
-    json_object_set_new_nocheck(d->replays, path, answer);
     json_object_set_new(d->result, "model",
                         json_pack("{so sO ss}", "name", dc_json_from_string(d->options->model),
-                                  "family", dc_json_at(answer, "family"), "replayed_by",
+                                  "family", dc_json_at(*out, "family"), "replayed_by",
                                   "transformers"));
-    *out = answer;
     return DC_OK;
 }
 
@@ -231,8 +220,7 @@ dc_status dc_diff_traces(json_t **result, const dc_diff_options *options, dc_err
     differ d = { options, &inputs, dc_result_blank("diff", options->command, (dc_compare){ 0 }),
                  .python = { .secrets = &(dc_strings){ 0 },
                              { dc_path_resolve(options->folder, "torch.log") },
-                             -1 },
-                 .replays = json_object() };
+                             -1 } };
     json_object_set_new(d.result, "compared", json_string("tensors"));
     dc_status st = add_side(&d, 0, err);
     if (st == DC_OK) st = add_side(&d, 1, err);
@@ -262,7 +250,6 @@ dc_status dc_diff_traces(json_t **result, const dc_diff_options *options, dc_err
     json_decref(d.result);
     json_decref(d.answers[0]);
     json_decref(d.answers[1]);
-    json_decref(d.replays);
     dc_python_release(&d.python);
     dc_inputs_release(&inputs);
     return st;

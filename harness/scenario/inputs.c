@@ -200,7 +200,13 @@ dc_status dc_inputs_load(dc_inputs *out, dc_scenario *scenario, const dc_progres
                          dc_error *err)
 {
     *out = (dc_inputs){ 0 };
-    if (scenario->model) DC_TRY(load_model(out, scenario->model, scenario->folder, progress, err));
+    if (scenario->model &&
+        load_model(out, scenario->model, scenario->folder, progress, err) != DC_OK) {
+        if (!out->refused_model || scenario->target != DC_TARGET_COMMAND) return DC_ERROR;
+        DC_PUSH(out->notes, dc_format("transformers judges the traces, since the built-in engine "
+                                      "cannot read this model: %s",
+                                      err->message));
+    }
     DC_TRY(load_workload(out, scenario, err));
     if (scenario->target == DC_TARGET_ENGINE) DC_TRY(check_memory(out, scenario, err));
     if (out->model) out->model_hash = dc_checkpoint_hash(out->model->checkpoint);

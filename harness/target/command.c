@@ -6,6 +6,7 @@
 #include "harness/target/answer.h"
 #include "harness/target/asks.h"
 #include "harness/target/logfile.h"
+#include "harness/target/python.h"
 #include "harness/target/target.h"
 
 typedef struct {
@@ -14,6 +15,8 @@ typedef struct {
     dc_logfile log;
     char *scratch; /* which keeps every run's traces to the end */
     int n_runs;
+    dc_python python;
+    const char *model; /* the folder of one that our engine lacks, or NULL */
 } command;
 
 static void add_lines(dc_text *text, int *n_lines, const json_t *asks)
@@ -167,20 +170,35 @@ static dc_status run_command(dc_outcome *out, dc_target *target, const dc_job *j
     return st;
 }
 
+static dc_status judge_trace(const json_t **out, dc_target *target, const char *path,
+                             const dc_watch *watch, dc_error *err)
+{
+    command *c = (command *)target;
+    if (dc_python_judge_trace(out, &c->python, c->model, path, watch, err) == DC_OK) return DC_OK;
+    return dc_fail(err, "transformers could not judge a trace: %s", err->message);
+}
+
 static void close_command(dc_target *target)
 {
     command *c = (command *)target;
+    dc_python_release(&c->python);
     dc_path_remove_scratch(c->scratch);
     free(c->log.path);
     free(c);
 }
 
-dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const char *folder,
-                          dc_error *err)
+dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
+                          const char *folder, dc_error *err)
 {
-    command c = { { run_command, close_command, { .restart = true, .reprompt = true } },
-                  scenario,
-                  { dc_path_resolve(folder, "command.log") } };
+    command c = {
+        { run_command, close_command, { .restart = true, .reprompt = true } },
+        scenario,
+        { dc_path_resolve(folder, "command.log") },
+        .python = { .secrets = &scenario->secrets, { dc_path_resolve(folder, "torch.log") }, -1 },
+        .model = inputs->refused_model
+    };
+    if (c.model && (scenario->diagnose.audit || scenario->audits))
+        c.target.judge_trace = judge_trace;
     *out = dc_memdup(&c, 1, sizeof c);
     return DC_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "base/embed.h"
 #include "base/file.h"
+#include "harness/recording/trace.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -145,8 +146,29 @@ json_t *dc_python_ask(dc_python *p, json_t *job, const dc_watch *watch, dc_error
     return NULL;
 }
 
+dc_status dc_python_judge_trace(const json_t **out, dc_python *p, const char *model,
+                                const char *path, const dc_watch *watch, dc_error *err)
+{
+    *out = json_object_get(p->verdicts, path);
+    if (*out) return DC_OK;
+    dc_trace trace;
+    dc_status st = dc_trace_open(&trace, path, err);
+    const char *dtype = dc_dtype_names[trace.track.dtype];
+    dc_trace_close(&trace);
+    DC_TRY(st);
+    json_t *job = json_pack("{so s{so ss}}", "trace", dc_json_from_string(path), "torch", "model",
+                            dc_json_from_string(model), "dtype", dtype),
+           *verdict = dc_python_ask(p, job, watch, err);
+    if (!verdict) return DC_ERROR;
+    if (!p->verdicts) p->verdicts = json_object();
+    json_object_set_new_nocheck(p->verdicts, path, verdict);
+    *out = verdict;
+    return DC_OK;
+}
+
 void dc_python_release(dc_python *p)
 {
+    json_decref(p->verdicts);
     dc_python_stop(p);
     dc_path_remove_scratch(p->scratch);
     free(p->program);

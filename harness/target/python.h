@@ -17,6 +17,7 @@ typedef struct {
     char *scratch;
     dc_process process;
     int n_jobs;
+    json_t *verdicts; /* by a trace's path */
 } dc_python;
 
 /* Takes `job` over. `fds` get its result and its recording, or -1; the caller closes them. */
@@ -25,6 +26,11 @@ dc_status dc_python_exchange(int fds[2], dc_python *python, json_t *job, const d
 
 /* The same for a job without a recording. NULL if it failed. */
 json_t *dc_python_ask(dc_python *python, json_t *job, const dc_watch *watch, dc_error *err);
+
+/* Has transformers replay a trace against the model in a folder, once: see the probe's steering.py.
+ * *out lasts as long as `python`. */
+dc_status dc_python_judge_trace(const json_t **out, dc_python *python, const char *model,
+                                const char *path, const dc_watch *watch, dc_error *err);
 
 void dc_python_stop(dc_python *python); /* the next job starts it again */
 void dc_python_release(dc_python *python);

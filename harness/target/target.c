@@ -29,7 +29,8 @@ dc_status dc_target_open(dc_target **out, const dc_scenario *scenario, const dc_
     *out = NULL;
     if (scenario->target == DC_TARGET_SERVER)
         return dc_server_open(out, scenario, inputs, folder, err);
-    if (scenario->target == DC_TARGET_COMMAND) return dc_program_open(out, scenario, folder, err);
+    if (scenario->target == DC_TARGET_COMMAND)
+        return dc_program_open(out, scenario, inputs, folder, err);
     if (scenario->target == DC_TARGET_TORCH)
         return dc_torch_open(out, scenario, inputs, folder, err);
     engine_target engine = { { run_engine,

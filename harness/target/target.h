@@ -30,6 +30,10 @@ struct dc_target {
      * the op before their focus. May give NULL. */
     json_t *(*explain)(dc_target *target, const dc_outcome *const replays[2],
                        const char *const labels[2], const dc_watch *watch);
+
+    /* Only of one that writes traces of a model which our engine lacks: see python.h. */
+    dc_status (*judge_trace)(const json_t **out, dc_target *target, const char *path,
+                             const dc_watch *watch, dc_error *err);
 };
 
 /* Starts nothing yet, and fails if the target cannot honour a prompt or a setting. The first two
@@ -42,7 +46,7 @@ dc_status dc_torch_open(dc_target **out, const dc_scenario *scenario, const dc_i
                         const char *folder, dc_error *err);
 dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
                          const char *folder, dc_error *err);
-dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const char *folder,
-                          dc_error *err);
+dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
+                          const char *folder, dc_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-"""`detcheck diff --model` on families that the built-in engine lacks: transformers replays them."""
+"""`diff --model` and `command.model` on families that the built-in engine lacks."""
 
 import sys
 
@@ -18,7 +18,10 @@ def bench(tmp_path, monkeypatch):
     return Bench(tmp_path)
 
 
-@pytest.mark.parametrize(("family", "sizes"), [("qwen3_5_text", QWEN), ("deepseek_v3", DEEPSEEK)])
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [("qwen3_5_text", QWEN), pytest.param("deepseek_v3", DEEPSEEK, marks=pytest.mark.slow)],
+)
 def test_another_dtype_is_rounding(bench, family, sizes):
     bench.trace("a", bench.build(family, sizes, torch.float32))
     bench.trace("b", bench.load(torch.bfloat16))
@@ -45,3 +48,19 @@ def test_a_bug_that_equal_traces_share_is_found(bench):
     status, finding = bench.diff(*MODEL)
     assert (status, finding["class"], finding["side"]) == (1, "bug", "both"), finding["said"]
     assert finding["tensor"] == "layers.1.mixer_out"
+
+
+def test_a_commands_traces_are_judged_too(bench, detcheck):
+    bench.trace("fp32", bench.build("deepseek_v3", DEEPSEEK, torch.float32))
+    model = bench.load(torch.bfloat16)
+    tokens = bench.trace("bf16", model).tokens
+    model.model.layers[2].self_attn.scaling *= 1.2
+    bench.trace("sharp", model)
+    script = 'mkdir "$2"; for i in $(seq $(wc -l < "$0")); do cp "$1"/* "$2/$i.safetensors"; done'
+    run = ["sh", "-c", script, "${in}", "${build}", "${out}"]
+    scenario = {"command": {"run": run, "model": "model"}, "prompts": [{"ids": tokens}]}
+    scenario |= {"vary": {"vars.build": ["fp32", "bf16", "sharp"]}, "diagnose": {"shrink": False}}
+    done = detcheck(scenario, "--set", "diagnose.fix=false")
+    found = {f["runs"][0]: (f["class"], f["tensor"]) for f in done.result["findings"]}
+    assert found.pop("vars.build=sharp") == ("bug", "layers.2.attn"), done.out
+    assert [kind for kind, _ in found.values()] == ["reordering"], done.out
