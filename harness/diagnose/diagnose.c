@@ -67,10 +67,19 @@ static bool is_the_scenario(const dc_runner *r, const char *name)
     return is_same;
 }
 
-static bool is_verified(const dc_case *c)
+/* Also counts its prompts' tokens. Only the target knows those of a text. */
+static bool is_verified(long *n_tokens, const dc_case *c)
 {
     dc_trial *trial = dc_case_try(c, DC_TO_CLASSIFY);
     bool shows = dc_case_shown_in(c, trial);
+    *n_tokens = 0;
+    for (int i = 0; i < c->prompts.count; i++) {
+        const dc_prompt *p = &c->runner->inputs->prompts.at[c->prompts.first + i];
+        if (p->given && trial && c->runner->target->can.record)
+            *n_tokens += dc_runner_output(&trial->runner, trial->runner.runs.at[0], 0, i)->n_prompt;
+        else
+            *n_tokens += c->prompt_length ? DC_MIN(p->ids.n, c->prompt_length) : p->ids.n;
+    }
     dc_trial_free(trial);
     return shows;
 }
@@ -80,20 +89,16 @@ static void write_repro(const dc_diagnoser *d, const dc_case *smallest, const dc
                         int index)
 {
     const dc_runner *r = d->runner;
-    bool stands = is_verified(smallest);
+    long n_tokens;
+    bool stands = is_verified(&n_tokens, smallest);
     const dc_case *c = stands || !dc_runner_has_time(r) ? smallest : largest;
-    stands = stands || (c != smallest && is_verified(c));
+    stands = stands || (c != smallest && is_verified(&n_tokens, c));
     dc_symptom symptom = dc_symptom_of(c->finding);
     dc_text text = { 0 };
     dc_text_printf(&text, "# Written by detcheck. It shows %s%s%s, and passes once that is gone.\n",
                    symptom.class == DC_BUG ? "a bug" : "a difference",
                    *symptom.op ? " in the op " : "", symptom.op);
     dc_case_write(&text, c);
-    long n_tokens = 0;
-    for (int i = c->prompts.first; i < c->prompts.first + c->prompts.count; i++) {
-        int n = r->inputs->prompts.at[i].ids.n;
-        n_tokens += c->prompt_length ? DC_MIN(n, c->prompt_length) : n;
-    }
     dc_secrets_hide(text.bytes, text.size, &r->scenario->secrets);
     char *name = file_name(d, "repro", index, "yaml");
     if (is_the_scenario(r, name)) {
