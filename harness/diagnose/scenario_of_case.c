@@ -253,11 +253,14 @@ json_t *dc_scenario_of_case(const dc_case *c)
            *json = json_pack("{so}", "name", repro_name(c->runner->scenario->name));
     if (c->runner->scenario->target != DC_TARGET_ENGINE && c->runs[0].engine.batch > 1)
         json_object_set_new(vary, "batch", json_pack("[i]", c->runs[0].engine.batch));
+    if (c->runner->scenario->target == DC_TARGET_TORCH && c->runs[0].engine.tp > 1)
+        json_object_set_new(vary, "tp", json_pack("[i]", c->runs[0].engine.tp));
     if (c->axis) add_axis(vary, c);
     if (c->restarts > 1) json_object_set_new(vary, "restarts", json_integer(c->restarts));
     if (c->repeats > 1) json_object_set_new(vary, "repeats", json_integer(c->repeats));
     double coverage = c->runner->scenario->diagnose.coverage;
-    bool audits = c->finding->facts.is_violation && c->runner->inputs->model;
+    bool audits = c->finding->facts.is_violation &&
+                  (c->runner->inputs->model || c->runner->target->judge_trace);
     dc_json_extend(json, target_json(c));
     dc_json_extend(json, json_pack("{so so* so* so* so* so*}", "prompts", own_prompts_json(c),
                                    "generate", unless_empty(section_json(c, "generate")), "vary",

@@ -6,9 +6,9 @@
 
 static dc_status check_torch_axis(const dc_scenario *s, const dc_node *key, dc_error *err)
 {
-    static const char *const honoured[] = {
-        "batch", "order", "history", "length", "decode_vs_prefill", "repeats", "restarts", NULL
-    };
+    static const char *const honoured[] = { "batch",   "tp",       "order",
+                                            "history", "length",   "decode_vs_prefill",
+                                            "repeats", "restarts", NULL };
     const char *axis = key->text;
     const dc_setting *setting = dc_setting_find(axis);
     if (s->target != DC_TARGET_TORCH)

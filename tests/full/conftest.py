@@ -1,6 +1,9 @@
 import json
 import os
+import socket
 import subprocess
+import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,3 +45,20 @@ def detcheck(tmp_path):
         return Command(done.returncode, done.stdout, done.stderr, result)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def torch_host():
+    """For `torch.host`. The folder is not pytest's, since a socket's path must be short."""
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"{folder}/host")
+        listener.listen()
+        process = subprocess.Popen(
+            [sys.executable, ROOT / "tests/full/torch_host.py", str(listener.fileno())],
+            pass_fds=[listener.fileno()],
+            env=os.environ | {"PYTHONPATH": str(ROOT / "probes/python"), "OMP_NUM_THREADS": "1"},
+        )
+        listener.close()
+        yield f"{folder}/host"
+        process.kill()
+        process.wait()

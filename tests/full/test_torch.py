@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -9,44 +10,12 @@ import venv
 import pytest
 import tiny
 import torch
-from conftest import BUILD
+from conftest import BUILD, ROOT
+from detcheck.probe import stream
+from ruamel.yaml import YAML
 
 ENV = os.environ | {"DETCHECK_PYTHON": sys.executable}
 PROMPTS = [{"ids": [5, 80, 17, 200, 33, 9, 141]}, {"ids": [7, 3, 250, 41]}]
-OWN = """
-import os
-import torch
-
-class Net(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        torch.manual_seed(0)
-        self.embed = torch.nn.Embedding(301, 40)
-        self.twice = torch.nn.Linear(40, 40)
-        self.register_buffer("scale", torch.linspace(0.5, 1.5, 40))
-        self.head = torch.nn.Linear(40, 301)
-
-    def forward(self, ids):
-        x = self.twice(self.embed(ids).cumsum(1))
-        return self.head(self.twice(x * self.scale))
-
-def build():
-    return Net()
-
-def rounded():
-    net = Net()
-    net.scale = net.scale.half().float()
-    return net
-
-def crash():
-    os.abort()
-
-def fail():
-    raise ValueError("no weights today")
-
-def number():
-    return 3
-"""
 
 
 @pytest.fixture(scope="module")
@@ -55,10 +24,12 @@ def llama(tmp_path_factory):
 
 
 @pytest.fixture
-def check(detcheck, tmp_path):
-    (tmp_path / "own.py").write_text(OWN)
+def check(detcheck, tmp_path, torch_host):
+    """Where a test names no `python`, it is spared the seconds that one takes to start."""
+    shutil.copy(ROOT / "tests/full/own_models.py", tmp_path / "own.py")
 
     def run(target, vary, *arguments, **more):
+        target = target if "python" in target else target | {"host": torch_host}
         scenario = {"torch": target, "prompts": PROMPTS, "generate": {"max_tokens": 3}}
         return detcheck(scenario | {"vary": vary} | more, *arguments, env=ENV)
 
@@ -87,10 +58,47 @@ def test_a_buffer_that_differs_is_named_and_a_second_call_has_a_tap_of_its_own(c
     assert finding["tensor"] == "twice#2:input"
 
 
+def test_a_bug_that_shows_late_in_the_output_keeps_its_threshold_and_its_repro(check, tmp_path):
+    more = {"prompts": ["A long text"], "generate": {"max_tokens": 10}}
+    done = check({"load": "own.py:late"}, {"batch": [1, 4]}, **more)
+    (finding,) = done.result["findings"]
+    assert (finding["class"], finding["module"]) == ("bug", "embed"), done.out
+    assert (finding["position"], finding["threshold"]["bad"]) == (12, 3)
+    (prompt,) = YAML(typ="safe").load(tmp_path / "out/repro.yaml")["prompts"]
+    assert finding["repro"]["verified"]
+    assert finding["repro"]["prompt_tokens"] == len(prompt["text"][::2])
+
+
+def test_tensor_parallelism_is_rounding_and_each_rank_does_its_own_work(check, llama):
+    done = check({"model": llama}, {"tp": [1, 2]}, diagnose={"shrink": False})
+    (finding,) = done.result["findings"]
+    assert finding["class"] == "reordering", done.out
+    work = done.result["runs"][1]["observed"]["rank_work"]
+    assert len({rank["pid"] for rank in work if rank["sharded_weights"] > 0}) == 2
+
+
+def test_a_bug_in_a_shard_is_found_at_its_module(check, tmp_path):
+    tiny.save(tmp_path / "model", "llama", tiny.LLAMA, torch.bfloat16)
+    done = check({"load": "own.py:sharded"}, {"tp": [1, 2]}, diagnose={"shrink": False})
+    (finding,) = done.result["findings"]
+    assert (finding["class"], finding["module"]) == ("bug", "model.layers.1.mlp.act_fn"), done.out
+
+
+@pytest.mark.parametrize("width", [1, 577, 8192, 8193])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_fingerprint_is_the_sum_of_bits_times_keys(dtype, width):
+    rows = torch.randn(3, width, generator=torch.Generator().manual_seed(1)).to(dtype)
+    rows[1] = torch.finfo(dtype).min  # which has nearly all bits set
+    keys = stream._keys(width, rows.device).tolist()
+    for row, word in zip(rows.float().view(torch.int32), stream.fingerprints(rows), strict=True):
+        total = sum(bits % 2**32 * key for bits, key in zip(row.tolist(), keys, strict=True))
+        assert total % 2**64 == int(word) % 2**64
+
+
 def test_a_golden_holds_until_the_model_changes(check):
     golden = {"golden": "golden.json"}
     assert check({"load": "own.py:build"}, {"repeats": 2}, "--update-golden", **golden).status == 0
-    done = check({"load": "own.py:build"}, {"restarts": 2}, **golden)
+    done = check({"load": "own.py:build", "python": sys.executable}, {"restarts": 2}, **golden)
     assert done.status == 0, done.out
     assert len({run["observed"]["pid"] for run in done.result["runs"]}) == 2
     assert check({"load": "own.py:rounded"}, {"repeats": 2}, **golden).status == 1
@@ -103,7 +111,10 @@ def test_a_golden_holds_until_the_model_changes(check):
         ({"load": "own.py:fail"}, {"repeats": 2}, "ValueError: no weights today"),
         ({"load": "own.py:number"}, {"repeats": 2}, "must return a torch.nn.Module"),
         ({"load": "own.py:build"}, {"dtype": ["fp32", "bf16"]}, "write torch.dtype"),
-        ({"load": "own.py:build"}, {"tp": [1, 2]}, "has no axis tp"),
+        ({"load": "own.py:build"}, {"kv_blocks": [8, 16]}, "has no axis kv_blocks"),
+        ({"load": "own.py:build"}, {"tp": [1, 2]}, "own.py:build to have a parameter 'tp'"),
+        ({"load": "own.py:unsharded"}, {"tp": [1, 2]}, "rank 0 holds no shard of any weight"),
+        ({"load": "own.py:fails_on_one_rank"}, {"tp": [1, 2]}, "rank 1: ValueError: no weights"),
         ({"dtype": "bf16"}, {"repeats": 2}, "torch needs one of model"),
     ],
 )

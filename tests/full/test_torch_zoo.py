@@ -1,16 +1,11 @@
 """The `torch` target on many architectures: rounding is never a bug, and a planted bug is found."""
 
-import os
-import socket
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 import zoo
 import zoo_bugs
-from conftest import ROOT
 
 HERE = Path(__file__).parent
 SCENARIO = {
@@ -30,6 +25,7 @@ LACKS = {
     "gpt_oss": ["torch.attention"],
     "bloom": ["torch.attention"],
 }
+REAL = ["openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 QUICK = {"plain-bf16", "deepseek_v3-bf16", "gemma3_text-fp16", "jamba-fp16", "plain"}
 QUICK |= {"mask_is_finite", "rotation_is_ahead_in_decoding", "padding_enters_the_delta_rule"}
 QUICK |= {"convolution_state_is_stale", "state_outlives_its_request", "flat_rows_are_rolled"}
@@ -41,27 +37,10 @@ def case(*values):
     return pytest.param(*values, id=name, marks=[] if name in QUICK else [pytest.mark.slow])
 
 
-@pytest.fixture(scope="module")
-def host():
-    """The folder is not pytest's, since a socket's path must be short."""
-    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"{folder}/host")
-        listener.listen()
-        process = subprocess.Popen(
-            [sys.executable, HERE / "zoo_host.py", str(listener.fileno())],
-            pass_fds=[listener.fileno()],
-            env=os.environ | {"PYTHONPATH": str(ROOT / "probes/python"), "OMP_NUM_THREADS": "1"},
-        )
-        listener.close()
-        yield f"{folder}/host"
-        process.kill()
-        process.wait()
-
-
 @pytest.fixture
-def check(detcheck, host):
+def check(detcheck, torch_host):
     def run(load, vary, **settings):
-        settings |= {"load": f"{HERE}/{load}", "host": host}
+        settings |= {"load": f"{HERE}/{load}", "host": torch_host}
         done = detcheck(SCENARIO | {"torch": settings, "vary": vary})
         assert done.status in (0, 1), done.out + done.err
         return done
@@ -114,3 +93,14 @@ def test_a_planted_bug_is_found_at_its_module(check, name):
     assert found == [("bug", bug.module)], done.out
     if ".1." in bug.module and bug.axis in ("batch", "decode_vs_prefill"):
         assert done.result["findings"][0]["first_difference"]["layer"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+@pytest.mark.parametrize("model", REAL)
+def test_a_real_model_differs_by_rounding_that_a_pin_removes(detcheck, torch_host, model, dtype):
+    settings = {"model": model, "dtype": dtype, "host": torch_host}
+    scenario = SCENARIO | {"torch": settings, "prompts": ["The capital of France is Paris, and"]}
+    done = detcheck(scenario | {"vary": AXES})
+    assert done.status in (0, 1), done.out + done.err
+    assert_is_rounding(done)

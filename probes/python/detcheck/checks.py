@@ -77,7 +77,7 @@ def _answerer(loaded: Loaded, play: Player) -> Callable[[Json], Json]:
     return answer
 
 
-def _run(scenario: Json, answer: Callable[[Json], Json], folder: Path) -> tuple[int, str]:
+def run_as_host(scenario: Json, answer: Callable[[Json], Json], folder: Path) -> tuple[int, str]:
     """The command's exit status, and what it printed."""
     with tempfile.TemporaryDirectory() as scratch, socket.socket(socket.AF_UNIX) as listener:
         host, path, out, err = (Path(scratch, n) for n in ("host", "scenario.yaml", "out", "err"))
@@ -100,7 +100,7 @@ def _run(scenario: Json, answer: Callable[[Json], Json], folder: Path) -> tuple[
 
 def _check(loaded: Loaded, scenario: Json, play: Player, out: str | Path | None) -> Finding | None:
     folder = Path(out or tempfile.mkdtemp(prefix="detcheck-")).absolute()
-    status, text = _run(scenario, _answerer(loaded, play), folder)
+    status, text = run_as_host(scenario, _answerer(loaded, play), folder)
     if status not in (0, 1):
         raise TraceError(f"the check could not be made\n{text.strip()}")
     if status == 0:
@@ -180,7 +180,7 @@ def assert_reproducible(
         TraceError: if the check could not be made.
     """
     __tracebackhide__ = True
-    for name in ("dtype", "device", "restarts"):
+    for name in ("dtype", "device", "restarts", "tp"):
         if name in axes:
             raise TraceError(f"{name} needs a model that is loaded afresh: write a scenario")
     vary = {f"torch.{key}" if key in TORCH_AXES else key: value for key, value in axes.items()}

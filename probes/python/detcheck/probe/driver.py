@@ -138,6 +138,12 @@ def _rows(requests: list[Request], texts: list[list[int]], length: int, on_left:
     return rows
 
 
+def _are_done(requests: list[Request]) -> bool:
+    """Fillers are not waited for."""
+    awaited = [request for request in requests if request.index >= 0] or requests
+    return all(request.finish for request in awaited)
+
+
 def _call_whole(
     model: torch.nn.Module, requests: list[Request], seer: Observer, scores: bool
 ) -> None:
@@ -181,8 +187,7 @@ def _generate(model: Any, requests: list[Request], seer: Observer, cache: str | 
         return torch.zeros_like(scores).scatter(1, chosen, 1.0)
 
     def are_done(ids: torch.Tensor, scores: torch.Tensor, **_: Any) -> torch.Tensor:
-        done = all(request.finish for request in requests)
-        return torch.full((len(requests),), done, device=ids.device)
+        return torch.full((len(requests),), _are_done(requests), device=ids.device)
 
     with ExitStack() as stack:
         stack.enter_context(model.register_forward_pre_hook(before, with_kwargs=True))
@@ -216,6 +221,5 @@ def run_batch(
     """Until all have finished. If it `scores`, their forced tokens go in as part of the prompt."""
     if has_generate(model) and not scores:
         _generate(model, requests, observer, cache)
-    awaited = [request for request in requests if request.index >= 0] or requests
-    while not all(request.finish for request in awaited):
+    while not _are_done(requests):
         _call_whole(model, requests, observer, scores)

@@ -1,64 +1,81 @@
-"""Shows every tensor that goes into a module or comes out of one, in order of execution."""
+"""Shows every tensor that goes into a module or comes out of one, in order of execution.
 
-from collections import Counter
+This runs a thousand times a step, so it wraps each module's call: PyTorch's own hooks would send
+every call down a path that costs more than all the rest.
+"""
+
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any
 
 import torch
+from torch import Tensor
 
+# One tensor of one call of a module: the module's path; the call, from 0 in each step; and "" for
+# its output or "[1]" for the next, and ":input", or ":" and a keyword, for an input.
+Port = tuple[str, int, str]
 
-class Port(NamedTuple):
-    """One tensor of one call of a module."""
-
-    module: str
-    call: int  # from 0 in each step
-    slot: str  # "" for its output, "[1]" for the next; ":input", or ":" and a keyword
-
-
-def _leaves(value: Any, slot: str) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
-        yield slot, value
-    elif isinstance(value, tuple | list | Mapping):
-        for i, item in enumerate(value.values() if isinstance(value, Mapping) else value):
-            yield from _leaves(item, f"{slot}[{i}]" if i else slot)
+SEQUENCES = tuple, list
+KEYWORD_VALUES = Tensor, tuple  # a list or a mapping there is a cache, as a rule
 
 
 class Hooks:
     """`see` gets each tensor, while `running` has the modules that have begun and not returned."""
 
-    def __init__(self, see: Callable[[Port, torch.Tensor], None]) -> None:
+    def __init__(self, see: Callable[[Port, Tensor], None]) -> None:
         self.see = see
-        self.running: list[tuple[str, int]] = []
-        self.n_calls: Counter[str] = Counter()
+        self.running: list[str] = []
+        self.n_calls: dict[str, int] = {}
 
     def begin_step(self) -> None:
         self.running.clear()
         self.n_calls.clear()
 
-    def _before(self, path: str, module: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        call = self.n_calls[path]
-        self.n_calls[path] += 1
-        for slot, tensor in _leaves(args, ":input"):
-            self.see(Port(path, call, slot), tensor)
-        for key, value in kwargs.items():
-            if isinstance(value, torch.Tensor | tuple):
-                for slot, tensor in _leaves(value, f":{key}"):
-                    self.see(Port(path, call, slot), tensor)
-        self.running.append((path, call))
+    def _show(self, path: str, call: int, slot: str, value: Any) -> None:
+        if isinstance(value, Tensor):
+            self.see((path, call, slot), value)
+        elif isinstance(value, SEQUENCES):
+            for i, item in enumerate(value):
+                self._show(path, call, f"{slot}[{i}]" if i else slot, item)
+        elif value is not None and isinstance(value, Mapping):
+            self._show(path, call, slot, list(value.values()))
 
-    def _after(self, module: Any, args: Any, output: Any) -> None:
-        for slot, tensor in _leaves(output, ""):
-            self.see(Port(*self.running[-1], slot), tensor)
-        self.running.pop()
+    def _wrap(self, path: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        see, show, running, n_calls = self.see, self._show, self.running, self.n_calls
+
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            call = n_calls.get(path, 0)
+            n_calls[path] = call + 1
+            if len(args) == 1 and type(args[0]) is Tensor:
+                see((path, call, ":input"), args[0])
+            else:
+                show(path, call, ":input", args)
+            for key, value in kwargs.items():
+                if isinstance(value, KEYWORD_VALUES):
+                    show(path, call, f":{key}", value)
+            running.append(path)
+            try:
+                output = method(*args, **kwargs)
+                if type(output) is Tensor:
+                    see((path, call, ""), output)
+                else:
+                    show(path, call, "", output)
+                return output
+            finally:
+                running.pop()
+
+        return wrapped
 
     @contextmanager
     def on(self, model: torch.nn.Module) -> Iterator[None]:
-        with ExitStack() as stack:
-            for path, module in model.named_modules():
-                if path:
-                    before = partial(self._before, path)
-                    stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
-                    stack.enter_context(module.register_forward_hook(self._after))
+        modules = {path: module for path, module in model.named_modules() if path}
+        before = {path: vars(module).get("_call_impl") for path, module in modules.items()}
+        try:
+            for path, module in modules.items():
+                vars(module)["_call_impl"] = self._wrap(path, module._call_impl)
             yield
+        finally:
+            for path, module in modules.items():
+                vars(module).pop("_call_impl", None)
+                if before[path]:
+                    vars(module)["_call_impl"] = before[path]

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..errors import TraceError
-from . import ops, stream
+from . import ops, ranks, stream
 from .driver import Request, run_batch
 from .loading import Loaded
 from .recorder import DTYPES, Recorder
@@ -24,6 +24,12 @@ from .widening import dtype_of, pin, widened
 Json = dict[str, Any]
 Survey = tuple[list[Tap], list[str]]
 Player = Callable[[Loaded, Json, Recorder], list[tuple[Request, int]]]
+
+COMPILED = (
+    "torch.compile hides the model's modules and ops. To tell rounding from a bug, run again with"
+    " torch.dtype=fp32, where rounding is thousands of times smaller and a bug is not; to see"
+    " inside, vary the other axes without torch.compile"
+)
 
 
 def _digest(value: Any) -> str:
@@ -47,10 +53,8 @@ def _fillers(requests: list[Request], n: int, context: float) -> list[Request]:
     n_tokens = max(request.max_tokens for request in requests)
     lengths = [int(min(longest + 5, context - n_tokens))]
     lengths += chance.choices(range(1, longest + 1), k=n)
-    return [
-        Request(-1, chance.choices(ids, k=length), forced=chance.choices(ids, k=n_tokens))
-        for length in lengths[:n]
-    ]
+    texts = [random.Random(i).choices(ids, k=lengths[i] + n_tokens) for i in range(n)]
+    return [Request(-1, text[:-n_tokens], forced=text[-n_tokens:]) for text in texts]
 
 
 def play_prompts(loaded: Loaded, job: Json, recorder: Recorder) -> list[tuple[Request, int]]:
@@ -106,7 +110,7 @@ def _hash_weights(model: torch.nn.Module) -> dict[str, str]:
     """Of each parameter and buffer, on its device: the sums of its words by row and by column."""
     hashes = {}
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
-        data = tensor.detach().contiguous().flatten().view(torch.uint8)
+        data = ranks.whole(tensor.detach()).contiguous().flatten().view(torch.uint8)
         whole = len(data) // 8192 * 8192 if data.storage_offset() % 8 == 0 else 0
         columns = data[:whole].view(torch.int64).view(-1, 1024) if whole else torch.zeros(0, 1)
         parts = columns.sum(0), columns.sum(1), data[whole:]
@@ -154,7 +158,7 @@ def _environment(device: str) -> Json:
 def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_prompts) -> Json:
     model, settings = loaded.model, job["torch"]
     is_compiled = settings.get("compile", False)
-    weights = _hash_weights(model)
+    weights = _hash_weights(model) if settings.get("widen") else None  # to explain what is left
     with open(job["recording"], "wb") as file, ExitStack() as stack:
         recorder = Recorder(file, *(([], []) if is_compiled else survey), dtype_of(model), job)
         precision = None
@@ -162,7 +166,7 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(settings["threads"])
         if is_compiled and (recorder.is_wide or settings.get("pin")):
-            raise TraceError("torch.compile hides the model's modules and ops")
+            raise TraceError(COMPILED)
         if is_compiled:
             stack.callback(delattr, model, "forward")
             model.forward = torch.compile(model.forward)
@@ -188,6 +192,8 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
         "step_seconds": round(seconds, 6),
         "pin": sorted(precision.used if precision else ()),
     }
+    if job["engine"]["tp"] > 1:
+        observed["sharded_weights"] = ranks.count_sharded_weights(model)
     shows_choices = job["workload"].get("decode_vs_prefill", False) or play is not play_prompts
     outcome = {
         "requests": [_describe(loaded, *item, shows_choices) for item in played],

@@ -68,6 +68,8 @@ def _from_function(name: str, options: dict[str, Any]) -> Loaded:
     model, tokenizer = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(model, torch.nn.Module):
         raise TraceError(f"{name} must return a torch.nn.Module, or one and its tokenizer")
+    if "tp" in options:
+        raise TraceError(f"tp needs {name} to have a parameter 'tp', and to shard the model")
     if "attention" in options and not hasattr(model, "set_attn_implementation"):
         raise TraceError(f"torch.attention needs {name} to have a parameter 'attention'")
     if "attention" in options:
@@ -75,9 +77,21 @@ def _from_function(name: str, options: dict[str, Any]) -> Loaded:
     return Loaded(model.to(options["dtype"]) if "dtype" in options else model, tokenizer)
 
 
-def load(settings: dict[str, Any]) -> Loaded:
+def _sharding(n_ranks: int) -> dict[str, Any]:
+    """The model's own `tp_plan`, as `from_pretrained` is asked for it."""
+    if n_ranks == 1:
+        return {}
+    from transformers.distributed import DistributedConfig
+
+    return {"distributed_config": DistributedConfig(tp_size=n_ranks)}
+
+
+def load(settings: dict[str, Any], n_ranks: int = 1) -> Loaded:
     options = {"dtype": DTYPES[settings["dtype"]]} if "dtype" in settings else {}
     options |= {"attention": settings["attention"]} if "attention" in settings else {}
+    options |= {"tp": n_ranks} if n_ranks > 1 else {}
+    if n_ranks > 1 and "device" in settings:
+        raise TraceError("tp gives each rank a GPU, or the CPU if there is none: omit torch.device")
     if "load" in settings:
         loaded = _from_function(settings["load"], options)
     else:
@@ -87,6 +101,7 @@ def load(settings: dict[str, Any]) -> Loaded:
             settings["model"],
             dtype=options.get("dtype", "auto"),
             attn_implementation=options.get("attention"),
+            **_sharding(n_ranks),
         )
         loaded = Loaded(model, source=settings["model"])
     if "device" in settings or ("model" in settings and torch.cuda.is_available()):

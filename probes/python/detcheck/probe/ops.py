@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -20,19 +21,22 @@ SUMS |= {"softmax", "log_softmax", "layer_norm", "rms_norm", "group_norm", "lina
 FUNCTIONS = {"silu", "gelu", "exp", "sigmoid", "tanh", "softplus", "rsqrt", "pow", "sin", "cos"}
 LOOKUPS = {"embedding", "index", "index_select"}
 CASTS = {"to", "_to_copy", "type_as"}
+OWN_NAMESPACES = {"aten", "prim", "profiler", "c10d", "_c10d_functional", "_dtensor"}
 
-WEIGHTS_AT_ONCE = 1 << 19
+WEIGHTS_AT_ONCE = 1 << 17  # which stay in the cache as fp64
 
 
+@cache
 def name_of(op: Op) -> str:
     """Without its overload: `aten.linear`."""
     return str(op.overloadpacket)
 
 
 def is_foreign(op: Op) -> bool:
-    return bool(op.namespace not in ("aten", "prim", "profiler"))
+    return op.namespace not in OWN_NAMESPACES
 
 
+@cache
 def is_inexact(op: Op) -> bool:
     short = op.overloadpacket.__name__
     return is_foreign(op) or short in PRODUCTS or short in SUMS or short in FUNCTIONS
@@ -51,13 +55,15 @@ def map_floats(function: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> A
 def widen(value: Any) -> Any:
     """A tensor, a dtype or a list of them, in 64 bits a number. All else stays."""
     if isinstance(value, torch.Tensor):
-        return value.to(widen(value.dtype))
+        return value if value.dtype is torch.float64 else value.to(widen(value.dtype))
     if isinstance(value, torch.dtype) and value.is_floating_point:
         return torch.float64
     if isinstance(value, torch.dtype) and value.is_complex:
         return torch.complex128
-    if isinstance(value, list | tuple):
-        return [widen(item) for item in value] if isinstance(value, list) else (*map(widen, value),)
+    if isinstance(value, tuple):
+        return (*map(widen, value),)
+    if isinstance(value, list):
+        return [*map(widen, value)]
     return value
 
 
@@ -86,9 +92,15 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _linear(x: torch.Tensor, weight: torch.Tensor, bias: Any = None) -> torch.Tensor:
-    """A slice of the weights at a time, so that they are never copied whole."""
-    x, step = widen(x), max(WEIGHTS_AT_ONCE // weight.shape[-1], 1)
-    y = torch.cat([x @ widen(part).mT for part in weight.split(step)], dim=-1)
+    """A slice of the weights at a time, so that they are never copied whole. All go through one
+    buffer: between small results, each new one would take fresh memory."""
+    at_once = WEIGHTS_AT_ONCE if weight.is_cpu else WEIGHTS_AT_ONCE << 8
+    n = min(at_once // x.shape[-1] or 1, len(weight))
+    columns = widen(x).reshape(-1, x.shape[-1]).T
+    buffer, y = columns.new_empty(n, len(columns)), columns.new_empty(len(weight), columns.shape[1])
+    for part, out in zip(weight.split(n), y.split(n), strict=True):
+        torch.mm(buffer[: len(part)].copy_(part), columns, out=out)
+    y = y.T.contiguous().view(*x.shape[:-1], len(weight))
     return y if bias is None else y + bias
 
 
@@ -144,3 +156,8 @@ def unseen() -> Iterator[None]:
     """For our own work inside a hook, which no mode may widen, pin or count."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         yield
+
+
+def has_modes() -> bool:
+    """Without any, a hook that runs a thousand times a step can spare itself `unseen`."""
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack())

@@ -1,23 +1,27 @@
 """Turns what the hooks see into a recording, a step at a time."""
 
+import math
 import weakref
 from collections import defaultdict
 from typing import Any, BinaryIO
 
 import torch
 
-from . import ops, stream
+from . import ops, ranks, stream
 from .driver import Observer, Step
 from .hooks import Hooks, Port
 from .isolation import Isolation
-from .survey import IN_LAYER, Tap
+from .survey import IN_LAYER, Layout, Tap
 
-ELEMENTS_AT_ONCE = 1 << 19
+ELEMENTS_AT_ONCE = 1 << 16  # which stay in the cache as 64-bit words
+MOST_WAITING = 1 << 19
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+Plan = dict[Port, tuple[int, Layout, tuple[int, ...] | None]]  # each tap, and its usual shape
 
 
 def _describe(tap: Tap) -> dict[str, Any]:
-    layer = IN_LAYER.search(tap.module) or IN_LAYER.search(tap.port.module)
+    layer = IN_LAYER.search(tap.module) or IN_LAYER.search(tap.port[0])
     about = {"module": tap.module, "ops": tap.ops, "classes": tap.classes}
     described = {"name": tap.name, "width": tap.layouts[0].width} | about
     return described | ({"layer": int(layer[1])} if layer else {})
@@ -33,7 +37,11 @@ class Recorder(Observer):
         self.is_wide: bool = job["torch"].get("widen", False)
         self.focus, self.capture = job["focus"], job["capture"]
         self.words_of = stream.sketches if self.is_wide else stream.fingerprints
-        self.by_port = {tap.port: i for i, tap in enumerate(taps)}
+        self.has_ranks = job["engine"]["tp"] > 1
+        scope = taps if self.capture["scope"] else []
+        self.captured = {i for i, tap in enumerate(scope) if tap.name.endswith(".out")}
+        self.plans: dict[tuple[int, int, bool], Plan] = {}  # for steps of the latest form
+        self.plan: Plan = {}
         self.hooks = Hooks(self._see)
         self.isolation = Isolation() if job["ops"] or self.focus["tap"] >= 0 else None
         self.calls: list[dict[str, Any]] = []  # that led to the focus
@@ -47,55 +55,81 @@ class Recorder(Observer):
     def begin_step(self, step: Step) -> None:
         self.hooks.begin_step()
         self.step = step
-        self.places: dict[torch.device, torch.Tensor] = {}
-        self.heaps: dict[Any, list[tuple[int, torch.Tensor]]] = defaultdict(list)
+        form = step.n_sequences, step.length, step.is_decode
+        if form not in self.plans:
+            self.plans = {form: self._plan(step)}
+        self.plan = self.plans[form] if step.rows else {}
+        self.places = [row.place for row in step.rows]
+        self.has_all_places = self.places == [*range(step.n_sequences * step.length)]
+        self.heaps: dict[Any, tuple[list[int], list[torch.Tensor]]] = defaultdict(lambda: ([], []))
         self.n_waiting = 0
         self.words: list[tuple[list[int], torch.Tensor]] = []
-        self.seen: dict[int, tuple[Any, Any, int]] = {}  # by a tensor's id
+        self.seen: dict[int, tuple[Any, int, Layout, int]] = {}  # by a tensor's id
         self.repeats: dict[int, int] = {}  # the tap that each of these is, unchanged
         self.values: list[tuple[int, int, bytes]] = []
+        self.wanted = self.captured | ({self.focus["tap"]} if self._has_focus() else set())
         if self.isolation:
             self.isolation.keeps_calls = self._has_focus() and self.focus["tap"] == 0
+
+    def _plan(self, step: Step) -> Plan:
+        return {
+            tap.port: (index, layout, layout.usual_shape(step.n_sequences, step.length))
+            for index, tap in enumerate(self.taps)
+            if (layout := tap.layouts[step.is_decode])
+        }
 
     def _has_focus(self) -> bool:
         return bool(self.focus["tap"] >= 0 and self.focus["step"] == self.n_steps)
 
     def _see(self, port: Port, tensor: torch.Tensor) -> None:
-        if not self.stream and not port.slot:
-            self.latest = port.module, tensor
-        index = self.by_port.get(port)
-        layout = None if index is None else self.taps[index].layouts[self.step.is_decode]
-        if index is None or layout is None or not self.step.rows:
+        if not self.stream and not port[2]:
+            self.latest = port[0], tensor
+        if not (planned := self.plan.get(port)):
             return
-        with ops.unseen():
-            state = layout, 0 if tensor.is_inference() else tensor._version
-            known = self.seen.get(id(tensor))
-            is_repeat = known and known[0]() is tensor and known[1] == state
-            if known and is_repeat and not tensor.is_inference() and not self._is_wanted(index):
-                self.repeats[index] = known[2]
-            elif self._take(index, layout.rows(tensor, self.step.n_sequences, self.step.length)):
-                self.seen[id(tensor)] = weakref.ref(tensor), state, index
+        index, layout, usual_shape = planned
+        known = self.seen.get(id(tensor)) if index not in self.wanted else None
+        if known and known[0]() is tensor and known[1] == tensor._version and known[2] == layout:
+            self.repeats[index] = known[3]
+        elif ops.has_modes():
+            with ops.unseen():
+                self._take(index, layout, usual_shape, tensor)
+        else:
+            self._take(index, layout, usual_shape, tensor)
+        if self.isolation:
             self._pass_tap(index)
 
-    def _is_wanted(self, index: int) -> bool:
-        return (self._has_focus() and index == self.focus["tap"]) or (
-            self.capture["scope"] and self.taps[index].name.endswith(".out")
-        )
+    def _rows_of(self, layout: Layout, tensor: torch.Tensor) -> torch.Tensor | None:
+        """None if it has another shape after all, or if ranks' shards do not add up to it."""
+        shape = self.step.n_sequences, self.step.length
+        rows = layout.rows(tensor, *shape)
+        if rows is None and self.has_ranks:
+            own = layout._replace(width=tensor.numel() // math.prod(shape)).rows(tensor, *shape)
+            rows = None if own is None else ranks.gather_columns(own)
+        return rows[None] if rows is not None and rows.shape[1] == layout.width else None
 
-    def _take(self, index: int, rows: torch.Tensor | None) -> bool:
+    def _compared(self, rows: torch.Tensor) -> torch.Tensor:
+        """From [..., sequence, position, width], the rows that the step lists."""
+        rows = rows.flatten(-3, -2)
+        return rows if self.has_all_places else rows[..., self.places, :]
+
+    def _take(self, index: int, layout: Layout, usual_shape: Any, tensor: torch.Tensor) -> None:
+        rows = tensor if tensor.shape == usual_shape else self._rows_of(layout, tensor)
         if rows is None:
-            return False
-        if rows.device not in self.places:
-            places = [row.place for row in self.step.rows]
-            self.places[rows.device] = torch.tensor(places, device=rows.device)
-        rows = rows.index_select(0, self.places[rows.device])  # a copy, safe from ops in place
-        if self._is_wanted(index):
-            self._keep_values(index, rows)
-        self.heaps[rows.shape[1], rows.dtype, rows.device].append((index, rows))
-        self.n_waiting += rows.numel()
-        if self.n_waiting > ELEMENTS_AT_ONCE:
-            self._digest()
-        return True
+            return
+        if not tensor.is_inference():  # which does not count its changes
+            self.seen[id(tensor)] = weakref.ref(tensor), tensor._version, layout, index
+        if index in self.wanted:
+            self._keep_values(index, self._compared(rows))
+        size = rows.numel()
+        if size > ELEMENTS_AT_ONCE:
+            self._digest([index], rows[None])
+            return
+        indices, heap = self.heaps[rows.shape, rows.dtype, rows.device]
+        indices.append(index)
+        heap.append(rows.clone())  # which is safe from ops in place
+        self.n_waiting += size
+        if self.n_waiting > MOST_WAITING:
+            self._digest_heaps()
 
     def _keep_values(self, index: int, rows: torch.Tensor) -> None:
         capture = self.capture
@@ -117,12 +151,15 @@ class Recorder(Observer):
             isolation.calls = []
             isolation.keeps_calls = self.focus["tap"] - 8 <= index < self.focus["tap"]
 
-    def _digest(self) -> None:
-        for heap in self.heaps.values():
-            rows = torch.stack([rows for _, rows in heap]) if len(heap) > 1 else heap[0][1][None]
-            parts = rows.split(max(ELEMENTS_AT_ONCE // rows[:, 0].numel(), 1), dim=1)
-            words = torch.cat([self.words_of(part) for part in parts], dim=1)
-            self.words.append(([index for index, _ in heap], words))
+    def _digest(self, indices: list[int], stack: torch.Tensor) -> None:
+        rows = self._compared(stack).flatten(0, 1)
+        at_once = ELEMENTS_AT_ONCE if rows.is_cpu else MOST_WAITING
+        words = torch.cat([*map(self.words_of, rows.split(at_once // rows.shape[1] or 1))])
+        self.words.append((indices, words.view(len(indices), -1)))
+
+    def _digest_heaps(self) -> None:
+        for indices, heap in self.heaps.values():
+            self._digest(indices, torch.stack(heap))
         self.heaps.clear()
         self.n_waiting = 0
 
@@ -145,7 +182,7 @@ class Recorder(Observer):
         rows, n = self.step.rows, len(self.taps)
         if rows:
             self._pass_tap(n)
-            self._digest()
+            self._digest_heaps()
             table = torch.full((n + 2, len(rows)), stream.ABSENT)
             for indices, words in self.words:
                 table[indices] = words.cpu()

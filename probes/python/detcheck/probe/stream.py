@@ -30,8 +30,20 @@ def _keys(width: int, device: torch.device) -> torch.Tensor:
     return (z | 1).to(device)
 
 
+@cache
+def _key_halves(width: int) -> torch.Tensor:
+    """A bf16 fills the top 16 of fp32's bits, so only 48 of a key's count. With 24 of those at a
+    time, fp64 sums 8,192 products exactly in any order, and far faster than integers do."""
+    keys = _keys(width, torch.device("cpu"))
+    return torch.stack([keys & 0xFFFFFF, keys >> 24 & 0xFFFFFF]).double().T
+
+
 def fingerprints(rows: torch.Tensor) -> torch.Tensor:
     """Over the last dimension. Any change to one element's bits changes it."""
+    if rows.is_cpu and rows.dtype == torch.bfloat16 and rows.shape[-1] <= 1 << 13:
+        halves = rows.view(torch.uint16).double() @ _key_halves(rows.shape[-1])
+        low, high = halves.long().unbind(-1)
+        return (low << 16) + (high << 40)
     bits = rows.float().contiguous().view(torch.int32).long()
     return bits.bitwise_and_(0xFFFFFFFF).mul_(_keys(rows.shape[-1], rows.device)).sum(-1)
 

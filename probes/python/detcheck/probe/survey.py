@@ -49,6 +49,11 @@ class Layout(NamedTuple):
     width: int
     is_time_major: bool = False  # where one does both
 
+    def usual_shape(self, n_sequences: int, length: int) -> tuple[int, ...] | None:
+        """That in which a tensor is its `rows` as it stands, if there is one."""
+        is_usual = self.batch == 0 and (self.time == 1 or (self.time is None and length == 1))
+        return (n_sequences, length, self.width) if is_usual else None
+
     def rows(self, tensor: torch.Tensor, n_sequences: int, length: int) -> torch.Tensor | None:
         """[n_sequences * length, width]; None if the tensor is not of this shape after all."""
         dims = list(dict.fromkeys(d for d in (self.batch, self.time) if d is not None))
@@ -99,7 +104,7 @@ class _Surveyor(TorchDispatchMode, Observer):  # type: ignore[misc]
 
     def _see(self, port: Port, tensor: torch.Tensor) -> None:
         if tensor.is_floating_point() or tensor.dtype in (torch.int64, torch.int32):
-            running = [path for path, _ in self.hooks.running]
+            running = [*self.hooks.running]
             self.steps[-1][1][port] = _Sight(tensor.detach().clone(), running, self.ops)
             self.ops = []
 
@@ -149,7 +154,8 @@ def _is_shuffled(layout: Layout, tensors: list[torch.Tensor]) -> bool:
 
 
 def _name(port: Port, taken: set[str]) -> str:
-    own = port.module + (f"#{port.call + 1}" if port.call else "") + port.slot
+    path, call, slot = port
+    own = path + (f"#{call + 1}" if call else "") + slot
     if match := IN_LAYER.search(own):
         short = STANDARD_NAMES.get(match[2] or "")
         if short and f"layers.{match[1]}.{short}" not in taken:
