@@ -195,7 +195,7 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
     if job["engine"]["tp"] > 1:
         observed["sharded_weights"] = ranks.count_sharded_weights(model)
     shows_choices = job["workload"].get("decode_vs_prefill", False) or play is not play_prompts
-    outcome = {
+    outcome: Json = {
         "requests": [_describe(loaded, *item, shows_choices) for item in played],
         "observed": observed,
         "environment": _environment(observed["device"]),
