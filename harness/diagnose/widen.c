@@ -67,6 +67,8 @@ static void name_the_op(const dc_runner *r, dc_finding *f, dc_run *const replays
     f->dumps_script = true;
     json_object_del(answer, "repro");
     if (dc_json_at(answer, "op")) json_object_set(f->details, "aten", answer);
+    if (dc_json_at(answer, "cause"))
+        json_object_set(f->details, "cause", dc_json_at(answer, "cause"));
     json_decref(answer);
 }
 

@@ -159,6 +159,24 @@ def test_allowing_rounding_lets_no_bug_pass_and_leaves_the_model_as_it_was(llama
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+def test_two_kinds_of_attention_have_their_ops_named(llama):
+    with pytest.raises(AssertionError, match="reordering") as failure:
+        detcheck.assert_reproducible(llama, [PROMPT], max_tokens=2, attention=["sdpa", "eager"])
+    said = str(failure.value)
+    assert "only baseline calls aten.scaled_dot_product_attention on [[1, 6, 9, 12]" in said
+    assert "only torch.attention=eager calls aten.matmul on" in said
+
+
+def test_an_overflow_that_fp64_hides_does_not_pass_as_rounding(llama):
+    def rescale(module, args, output):
+        return (output * 6e4).nan_to_num() / 6e4 if len(output) > 1 else output
+
+    model = copy.deepcopy(llama).half()
+    model.model.layers[1].mlp.register_forward_hook(rescale)
+    with pytest.raises(AssertionError, match=r"aten\.mul overflows in fp16"):
+        detcheck.assert_reproducible(model, [PROMPT], max_tokens=2, allow_rounding=True)
+
+
 @pytest.mark.parametrize(
     ("prompts", "axes", "cause"),
     [

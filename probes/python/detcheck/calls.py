@@ -5,7 +5,7 @@ cache. A row holds several where `position_ids` start again from 0.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -17,7 +17,7 @@ from .errors import TraceError
 from .patching import around
 from .plain import named_arguments, token_ids
 from .probe import ops
-from .probe.driver import Request, Row, Step, logits_in
+from .probe.driver import Request, Row, Step, cache_in, logits_in
 from .probe.job import Json
 from .probe.recorder import Recorder
 
@@ -35,12 +35,6 @@ class _Grid(NamedTuple):
     cache: Any
     n_columns: int
     rows: list[tuple[int, int]]  # the sequence, and how many of its tokens
-
-
-def _cache_in(values: Any) -> Any:
-    """It has gone by several names."""
-    items = values.values() if isinstance(values, Mapping) else values
-    return next((item for item in items if hasattr(item, "get_seq_length")), None)
 
 
 def _refuse_reordering(*_: Any, **__: Any) -> None:
@@ -73,7 +67,7 @@ class _Follower:
         given = named_arguments(self.model.forward, args, kwargs)
         ids = token_ids(next(iter([*args, *given.values()]), None))
         size, length = ids.shape
-        self.cache = _cache_in(given)
+        self.cache = cache_in(given)
         mask, positions = given.get("attention_mask"), given.get("position_ids")
         if mask is not None and getattr(mask, "ndim", 0) != 2:
             if self.cache is not None or positions is None:
@@ -108,7 +102,7 @@ class _Follower:
 
     def end(self, output: Any) -> dict[int, torch.Tensor]:
         """The logits by place. A model may leave out those of early columns."""
-        cache = _cache_in(output) if self.cache is None else self.cache
+        cache = cache_in(output) if self.cache is None else self.cache
         if hasattr(cache, "reorder_cache") and all(g.cache is not cache for g in self.grids[:-1]):
             self.stack.enter_context(around(cache, "reorder_cache", _refuse_reordering))
         self.grids[-1] = self.grids[-1]._replace(cache=cache)

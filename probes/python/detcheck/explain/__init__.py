@@ -13,7 +13,9 @@ from .recover import recover_order
 from .repro import write_repro
 from .wording import describe
 
-__all__ = ["OpCall", "explain"]
+__all__ = ["OpCall", "contrast", "explain"]
+
+MOST_LISTED = 4
 
 
 def explain(
@@ -41,3 +43,18 @@ def explain(
             "orders": orders,
             "repro": write_repro(blame, labels, threads),
         }
+
+
+def contrast(sides: tuple[list[OpCall], list[OpCall]], labels: tuple[str, str]) -> str | None:
+    """Names the ops that only one side has, as eager attention does against a fused one."""
+    clauses = []
+    for own, other, label in zip(sides, reversed(sides), labels, strict=True):
+        shared = {call.name for call in other}
+        shapes: dict[str, list[list[int]]] = {}
+        for call in own:
+            if call.name not in shared:
+                shapes.setdefault(call.name, call.shapes)
+        listed = [f"{name} on {shapes[name]}" for name in shapes][:MOST_LISTED]
+        listed += [f"and {len(shapes) - len(listed)} more"] * (len(shapes) > len(listed))
+        clauses += [f"only {label} calls {', '.join(listed)}"] * bool(listed)
+    return "; ".join(clauses) or None

@@ -8,6 +8,7 @@ the right. Either way the tokens are chosen here, from the raw logits in fp64.
 import hashlib
 import inspect
 import random
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     length: int
     is_decode: bool
     rows: list[Row]  # of the requests that are compared
+    cache: str | None = None  # the kind that `generate` gave the model
 
 
 class Observer:
@@ -106,6 +108,12 @@ def logits_in(output: Any) -> torch.Tensor:
     return logits
 
 
+def cache_in(values: Any) -> Any:
+    """It has gone by several names."""
+    items = values.values() if isinstance(values, Mapping) else values
+    return next((item for item in items if hasattr(item, "get_seq_length")), None)
+
+
 def _padded(texts: list[list[int]], on_left: bool, device: torch.device) -> dict[str, torch.Tensor]:
     """Any valid id serves as padding, since it is masked or comes last."""
     width = max(map(len, texts))
@@ -173,7 +181,9 @@ def _generate(model: Any, requests: list[Request], seer: Observer, cache: str | 
     def before(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
         length = (args[0] if args else kwargs["input_ids"]).shape[1]
         rows = _rows(requests, [request.tokens for request in requests], length, True)
-        seer.begin_step(Step(len(requests), length, bool(lengths) and length == 1, rows))
+        given = cache_in(kwargs)
+        kind = None if given is None else "static" if "Static" in str(type(given)) else "dynamic"
+        seer.begin_step(Step(len(requests), length, bool(lengths) and length == 1, rows, kind))
         lengths.append(length)
 
     def after(module: Any, args: Any, output: Any) -> None:

@@ -2,6 +2,7 @@
 
 Products and custom ops are computed again in fp64 from their own inputs: the first few calls at
 each shape, and all that lead up to the tap in question. Those calls are kept, to be explained.
+An overflow is gone in fp64 too, and is no rounding, so every op in fp16 is watched for one.
 """
 
 from collections import Counter
@@ -17,6 +18,7 @@ from . import ops
 CALLS_AT_EACH_SHAPE = 2
 ROUNDINGS = 8  # of a 16-bit result
 FP32_BOUND = 2.0**-9  # which TF32 keeps too
+ARITHMETIC = {"add", "sub", "mul", "div", "pow", "square"} | ops.PRODUCTS | ops.SUMS | ops.CASTS
 
 
 def _copy(value: Any) -> Any:
@@ -37,6 +39,16 @@ def _error_of(result: torch.Tensor, exact: torch.Tensor) -> float:
     return float((gaps / sizes).max().sqrt())
 
 
+def _overflows(op: ops.Op, result: Any, inputs: Any) -> bool:
+    """Masks go to minus infinity on purpose, and `1 / (1 + exp(x))` is right through plus."""
+    if not isinstance(result, torch.Tensor) or result.dtype != torch.float16 or not result.numel():
+        return False
+    short = op.overloadpacket.__name__.rstrip("_")
+    if short not in ARITHMETIC or not result.isposinf().any():
+        return False
+    return not any(x.isposinf().any() for x in ops.tensors_in(inputs) if x is not result)
+
+
 class Isolation(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
@@ -49,7 +61,12 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
         self.calls: list[dict[str, Any]] = []
 
     def __torch_dispatch__(self, op: ops.Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        result = self._call(op, args, kwargs or {})
+        if not self.unjudged and _overflows(op, result, args):
+            self.unjudged = f"{ops.name_of(op)} overflows in fp16, which is no rounding; try bf16"
+        return result
+
+    def _call(self, op: ops.Op, args: Any, kwargs: dict[str, Any]) -> Any:
         if not ops.is_inexact(op):
             return op(*args, **kwargs)
         shapes = [list(x.shape) for x in ops.tensors_in((args, kwargs))]

@@ -136,7 +136,7 @@ def _observe(loaded: Loaded, job: Json, recorder: Recorder, played: list[Any]) -
         "dtype": DTYPES.get(recorder.dtype, str(recorder.dtype)),
         "attention": getattr(getattr(model, "config", None), "_attn_implementation", None)
         or settings.get("attention"),
-        "cache": settings.get("cache", "dynamic"),
+        "cache": next((step.cache for step in recorder.steps if step.cache), None),
         "compiled": compiled > 0,
         "threads": torch.get_num_threads(),
         "device": str(next((p.device for p in model.parameters()), "cpu")),
@@ -217,9 +217,12 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
 
 
 def explain_calls(job: Json) -> Json:
-    """For the calls that two replays kept: the op that is to blame, if one is."""
-    from ..explain import OpCall, explain
+    """For the calls that two replays kept: the op that is to blame, or else how the ops differ."""
+    from ..explain import OpCall, contrast, explain
 
     a, b = (torch.load(path, weights_only=True) for path in job["calls"])
     sides = [OpCall(**call) for call in a["calls"]], [OpCall(**call) for call in b["calls"]]
-    return explain(sides, tuple(job["labels"]), (a["threads"], b["threads"])) or {}
+    labels = tuple(job["labels"])
+    return explain(sides, labels, (a["threads"], b["threads"])) or {
+        "cause": contrast(sides, labels)
+    }
