@@ -69,19 +69,20 @@ def test_a_bug_that_shows_late_in_the_output_keeps_its_threshold_and_its_repro(c
     assert finding["repro"]["prompt_tokens"] == len(prompt["text"][::2])
 
 
-def test_tensor_parallelism_is_rounding_and_each_rank_does_its_own_work(check, llama):
+@pytest.mark.slow
+def test_tensor_parallelism_is_rounding(check, llama):
     done = check({"model": llama}, {"tp": [1, 2]}, diagnose={"shrink": False})
     (finding,) = done.result["findings"]
     assert finding["class"] == "reordering", done.out
-    work = done.result["runs"][1]["observed"]["rank_work"]
-    assert len({rank["pid"] for rank in work if rank["sharded_weights"] > 0}) == 2
 
 
-def test_a_bug_in_a_shard_is_found_at_its_module(check, tmp_path):
+def test_each_rank_does_its_own_work_and_a_bug_in_a_shard_is_found(check, tmp_path):
     tiny.save(tmp_path / "model", "llama", tiny.LLAMA, torch.bfloat16)
     done = check({"load": "own.py:sharded"}, {"tp": [1, 2]}, diagnose={"shrink": False})
     (finding,) = done.result["findings"]
     assert (finding["class"], finding["module"]) == ("bug", "model.layers.1.mlp.act_fn"), done.out
+    work = done.result["runs"][1]["observed"]["rank_work"]
+    assert len({rank["pid"] for rank in work if rank["sharded_weights"] > 0}) == 2
 
 
 @pytest.mark.parametrize("width", [1, 577, 8192, 8193])
