@@ -73,6 +73,7 @@ bench:
 	$(VENV)/bin/python tools/bench/costs.py $(BUILD)
 	$(VENV)/bin/python tools/bench/diagnosis.py $(BUILD)/detcheck
 	$(VENV)/bin/python tools/bench/pytorch.py $(BUILD)/detcheck
+	$(VENV)/bin/python tools/bench/mismatch.py $(BUILD)/detcheck
 
 bundle:
 	@tools/packages.sh install build test

@@ -236,3 +236,12 @@ dc_status dc_path_list(dc_strings *out, const char *folder, const char *suffix, 
     free(entries);
     return DC_OK;
 }
+
+bool dc_path_is_same(const char *a, const char *b)
+{
+    char *x = dc_path_absolute(a), *y = dc_path_absolute(b);
+    bool is_same = dc_streq(x, y);
+    free(x);
+    free(y);
+    return is_same;
+}

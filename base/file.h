@@ -43,6 +43,7 @@ void dc_path_remove_scratch(char *folder);
 bool dc_fd_write(int fd, const void *bytes, size_t size); /* all of it, or false with errno */
 
 bool dc_path_exists(const char *path);
+bool dc_path_is_same(const char *a, const char *b); /* once links are followed */
 bool dc_path_is_folder(const char *path);
 /* Appends the paths of the entries whose names end in `suffix`, in order, but no hidden ones. */
 dc_status dc_path_list(dc_strings *out, const char *folder, const char *suffix, dc_error *err);

@@ -53,6 +53,8 @@
     X(server)         \
     X(command)        \
     X(trace)          \
+    X(mismatch)       \
+    X(patterns)       \
     X(no_gpu)         \
     X(gpu)            \
     X(hardware)       \

@@ -6,8 +6,8 @@ set -eu
 
 layers='base kernels graph audit
     engine/load engine/model engine/exec engine/serve engine/debug engine
-    harness/scenario harness/result harness/recording harness/target harness/compare harness/runner
-    harness/diagnose harness/check harness/report harness/cli'
+    harness/scenario harness/result harness/recording harness/target harness/compare
+    harness/mismatch harness/runner harness/diagnose harness/check harness/report harness/cli'
 
 for top in $(for layer in $layers; do echo "${layer%%/*}"; done | sort -u); do
     [ ! -d "$top" ] || find "$top" -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'

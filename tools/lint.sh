@@ -20,5 +20,5 @@ else
 fi
 "$venv/bin/ruff" check --quiet
 "$venv/bin/ruff" format --quiet --diff
-"$venv/bin/mypy" tools engine probes packaging
+"$venv/bin/mypy" tools engine harness probes packaging
 tools/check-layers.sh

@@ -110,15 +110,6 @@ static json_t *as_request(const differ *d, const json_t *answer, int prompt)
     return request;
 }
 
-static bool is_one_file(const char *a, const char *b)
-{
-    char *x = dc_path_absolute(a), *y = dc_path_absolute(b);
-    bool is_same = dc_streq(x, y);
-    free(x);
-    free(y);
-    return is_same;
-}
-
 static dc_status compare_pair(differ *d, const json_t *first, const json_t *second, dc_error *err)
 {
     json_t *prompts = dc_json_at(d->result, "prompts");
@@ -136,7 +127,7 @@ static dc_status compare_pair(differ *d, const json_t *first, const json_t *seco
     json_array_append_new(
         prompts,
         json_pack("{so si}", "text", dc_inputs_text(d->inputs, ids->at, ids->n), "tokens", ids->n));
-    if (is_one_file(outputs[0].trace, outputs[1].trace))
+    if (dc_path_is_same(outputs[0].trace, outputs[1].trace))
         dc_result_note(d->result,
                        "both paths lead to the same file, so a trace was compared with itself");
     dc_status st = DC_OK;

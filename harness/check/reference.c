@@ -1,17 +1,40 @@
 #include "harness/check/reference.h"
 
 #include "engine/serve/sampler.h"
-#include "harness/check/temperature.h"
+#include "harness/check/mismatch.h"
 #include "harness/recording/trace.h"
 #include "harness/target/answer.h"
 
 #include <string.h>
+
+/* Ids that number the answers from 0, in any order, say which prompt each is of. */
+static void order_by_id(json_t *lines)
+{
+    size_t n = json_array_size(lines), n_placed = 0, i;
+    json_t **places = dc_alloc(n, sizeof(json_t *)), *line;
+    json_array_foreach (lines, i, line) {
+        const json_t *id = dc_json_at(line, "id");
+        const char *text = dc_json_string(line, "id");
+        long long place = json_is_integer(id)                          ? json_integer_value(id)
+                          : *text && !text[strspn(text, "0123456789")] ? strtoll(text, NULL, 10)
+                                                                       : -1;
+        if (place < 0 || (size_t)place >= n || places[place]) break;
+        places[place] = json_incref(line);
+        n_placed++;
+    }
+    for (i = 0; i < n; i++) {
+        if (n_placed == n) json_array_set(lines, i, places[i]);
+        json_decref(places[i]);
+    }
+    free(places);
+}
 
 static dc_status load_lines(json_t **out, const char *path, dc_error *err)
 {
     json_t *line, *answer;
     size_t i;
     DC_TRY(dc_jsonl_load(out, path, err));
+    order_by_id(*out);
     json_array_foreach (*out, i, line) {
         if (dc_answer_read(&answer, line, err) != DC_OK)
             return dc_fail(err, "%s: answer %zu: %s", path, i, err->message);
@@ -62,10 +85,14 @@ static json_t *answer_for(const dc_outputs *reference, const dc_ints *prompt, in
 typedef struct {
     dc_runner *r;
     const dc_run *baseline;
+    dc_compare compare;
     dc_outputs theirs; /* by prompt */
     dc_run *followed;  /* our engine's run on their tokens, or NULL */
     bool has_tensors;  /* on both sides */
     dc_comparison values, tokens;
+    dc_rollouts rollouts; /* by prompt: both logprobs, as far as both have the same tokens */
+    long long n_scored;   /* tokens in those */
+    bool tokens_differ;   /* so some logprobs could not be paired */
 } holding;
 
 static dc_status match_prompts(holding *h, const dc_outputs *reference, dc_error *err)
@@ -79,6 +106,11 @@ static dc_status match_prompts(holding *h, const dc_outputs *reference, dc_error
         DC_PUSH(h->theirs, dc_output_read(answer));
         json_decref(answer);
     }
+    if (reference->n > h->theirs.n)
+        dc_result_note(
+            h->r->result,
+            "only %d of the reference's %d answers have a prompt here, and were compared",
+            h->theirs.n, reference->n);
     return h->theirs.n > 0 ? DC_OK : dc_fail(err, "there is no prompt to hold to the reference");
 }
 
@@ -107,8 +139,8 @@ static dc_status follow(holding *h, dc_error *err)
     bool can_follow = r->target->can.force && r->inputs->model,
          shows_tensors = can_follow || dc_runner_output(r, h->baseline, 0, 0)->trace;
     h->has_tensors =
-        first->trace && shows_tensors && (r->compare.on == DC_ON_LOGITS || !r->compare.is_given);
-    bool has_logprobs = first->logprobs.n && first->has_ids && r->compare.on <= DC_ON_LOGPROBS;
+        first->trace && shows_tensors && (h->compare.on == DC_ON_LOGITS || !h->compare.is_given);
+    bool has_logprobs = first->logprobs.n && first->has_ids && h->compare.on <= DC_ON_LOGPROBS;
     if (!can_follow || !(h->has_tensors || has_logprobs)) return DC_OK;
     dc_job job = dc_runner_job(r, h->baseline, 1);
     job.capture.scope = h->has_tensors ? DC_CAPTURE_ALL : DC_CAPTURE_LOGITS;
@@ -124,7 +156,7 @@ static dc_status follow(holding *h, dc_error *err)
 static dc_status settle_level(dc_compare *out, holding *h, const dc_output *theirs,
                               const dc_output *ours, int prompt, dc_error *err)
 {
-    dc_compare compare = h->r->compare;
+    dc_compare compare = h->compare;
     int offered = DC_MAX(DC_MAX(dc_output_offers(theirs), dc_output_offers(ours)), DC_ON_LOGPROBS);
     if ((compare.is_given && compare.on > DC_ON_LOGITS && offered > compare.on) ||
         (dc_output_length(theirs) < 0 && !ours->text && !h->r->inputs->tokenizer))
@@ -147,7 +179,7 @@ static dc_status settle_level(dc_compare *out, holding *h, const dc_output *thei
  * draws none must choose them too, unless `compare` asks for logprobs alone. */
 static bool must_choose(const holding *h, int prompt)
 {
-    return !dc_sampler_draws(&h->baseline->generates[prompt]) && h->r->compare.on == DC_ON_LOGITS;
+    return !dc_sampler_draws(&h->baseline->generates[prompt]) && h->compare.on == DC_ON_LOGITS;
 }
 
 static dc_status compare_tensors(holding *h, dc_side theirs, dc_side ours, dc_error *err)
@@ -162,6 +194,34 @@ static dc_status compare_tensors(holding *h, dc_side theirs, dc_side ours, dc_er
     return dc_comparison_add(&h->values, theirs, ours, err);
 }
 
+static void add_rollout(holding *h, const dc_output *theirs, const dc_output *ours)
+{
+    const dc_output *sides[] = { [DC_SAMPLER] = theirs, [DC_TRAINER] = ours };
+    int parting = dc_first_other_token(theirs, ours),
+        n = DC_MIN(theirs->logprobs.n, ours->logprobs.n);
+    bool shares_tokens = (theirs->has_ids && ours->has_ids) || (theirs->pieces && ours->pieces) ||
+                         json_equal(theirs->text, ours->text);
+    if (h->values.terms.rule.compare.on > DC_ON_LOGPROBS || !shares_tokens ||
+        dc_are_cut_differently(theirs, ours))
+        parting = 0;
+    dc_rollout r = { .line = h->rollouts.n + 1, .n = parting < 0 ? n : DC_MIN(parting, n) };
+    h->tokens_differ |= r.n != DC_MAX(theirs->logprobs.n, ours->logprobs.n);
+    h->tokens_differ |= dc_output_length(theirs) != dc_output_length(ours);
+    for (int side = 0; side < 2; side++) {
+        r.logprobs[side] = dc_alloc(r.n, sizeof(double));
+        for (int i = 0; i < r.n; i++)
+            r.logprobs[side][i] =
+                sides[side]->logprobs.at[i] == DC_MISSING ? NAN : sides[side]->logprobs.at[i];
+    }
+    if (theirs->ids.n >= r.n) {
+        r.tokens = dc_ints_copy(&ours->prompt_ids);
+        for (int i = 0; i < r.n; i++)
+            DC_PUSH(r.tokens, theirs->ids.at[i]);
+    }
+    h->n_scored += r.n;
+    DC_PUSH(h->rollouts, r);
+}
+
 static dc_status compare_outputs(holding *h, dc_side theirs, dc_side own, dc_error *err)
 {
     int prompt = own.id.prompt;
@@ -173,6 +233,7 @@ static dc_status compare_outputs(holding *h, dc_side theirs, dc_side own, dc_err
     if (is_followed) ours.output = dc_runner_output(h->r, h->followed, 0, prompt);
     DC_TRY(settle_level(&h->values.terms.rule.compare, h, theirs.output, ours.output, prompt, err));
     DC_TRY(dc_comparison_add(&h->values, theirs, ours, err));
+    add_rollout(h, theirs.output, ours.output);
     if (is_followed && must_choose(h, prompt))
         return dc_comparison_add(&h->tokens, theirs, own, err);
     if (is_followed) dc_result_switch_off(h->r->result, DC_FORCED_CHOICES);
@@ -206,18 +267,12 @@ static dc_status compare_all(holding *h, const dc_outputs *reference, dc_error *
     return DC_OK;
 }
 
-/* Without tensors, only the sampler can be told apart: by a temperature that explains the logprobs,
- * or by other tokens where those agree. */
-static void explain(const holding *h, dc_finding *f, bool is_of_tokens)
+/* Without tensors, only the sampler can be told apart: by settings that explain the logprobs, or by
+ * other tokens where those agree. */
+static void explain(const holding *h, dc_finding *f, const json_t *summary, bool is_of_tokens)
 {
-    int prompt = f->ids[DC_RUN].prompt;
-    json_t *temperature = NULL;
-    if (h->followed && !is_of_tokens) {
-        dc_side side = dc_runner_side(h->r, h->followed, 0, prompt);
-        temperature = dc_fit_temperature(&side.track, &h->theirs.at[prompt]);
-    }
-    f->facts.is_in_sampler = is_of_tokens || temperature;
-    dc_finding_add(f, "temperature", temperature);
+    f->facts.is_in_sampler = is_of_tokens;
+    if (dc_json_long(summary, "differing")) dc_mismatch_explain(f, summary);
     dc_finding_add(f, "missing",
                    f->facts.is_in_sampler ? json_null()
                                           : json_string("the reference shows no tensors"));
@@ -227,20 +282,61 @@ static void explain(const holding *h, dc_finding *f, bool is_of_tokens)
                        "'compare: logprobs' holds it to those alone");
 }
 
+/* NULL if no logprobs were compared. The result keeps that of the baseline which is furthest off.
+ */
+static json_t *summarize(const holding *h)
+{
+    const dc_runner *r = h->r;
+    if (!h->n_scored) return NULL;
+    dc_fit_rows rows = { 0 };
+    for (int i = 0; h->followed && i < h->rollouts.n; i++) {
+        dc_side side = dc_runner_side(r, h->followed, 0, i);
+        dc_fit_rows_add_track(&rows, &side.track, &h->rollouts.at[i],
+                              DC_MAX(DC_MAX_FIT_ROWS / h->rollouts.n, 8));
+    }
+    json_t *summary = dc_gap_summarize(
+        &(dc_gap){ &h->rollouts, &r->scenario->reference_limits, &rows, -1, r->inputs->tokenizer });
+    dc_fit_rows_release(&rows);
+    json_object_set_new(summary, "run", dc_json_from_string(h->baseline->id));
+    dc_gap_keep_worse(r->result, summary);
+    return summary;
+}
+
+/* Limits take the place of equality, but not of a tolerance, and not of equal tokens. */
+static void hold_to_limits(dc_finding **f, const holding *h, const json_t *summary)
+{
+    bool takes_over =
+        *f ? h->compare.tolerance == 0 && !h->tokens_differ : !dc_json_bool(summary, "passes");
+    if (!summary) {
+        dc_result_error(h->r->result, "%s: there are no logprobs to hold to the limits",
+                        h->baseline->id);
+    } else if (takes_over) {
+        dc_finding_free(*f);
+        *f = dc_mismatch_finding(summary, "reference", "reference", h->baseline->id);
+    }
+}
+
 json_t *dc_reference_compare(dc_runner *r, const dc_outputs *reference, const dc_run *baseline)
 {
-    holding h = { r, baseline };
+    holding h = { r, baseline, r->compare };
+    bool has_limits = r->scenario->reference_limits.given;
+    if (has_limits)
+        h.compare = (dc_compare){ DC_ON_LOGPROBS, r->compare.tolerance, .is_given = true };
     dc_error err;
-    if (compare_all(&h, reference, &err) != DC_OK)
-        dc_result_error(r->result, "%s: %s", baseline->id, err.message);
+    bool is_whole = compare_all(&h, reference, &err) == DC_OK;
+    if (!is_whole) dc_result_error(r->result, "%s: %s", baseline->id, err.message);
+    json_t *summary = is_whole ? summarize(&h) : NULL;
     dc_finding *of_values = dc_comparison_finish(&h.values, baseline->entry),
                *of_tokens = dc_comparison_finish(&h.tokens, NULL),
                *f = of_values ? of_values : of_tokens;
-    if (f && !h.has_tensors) explain(&h, f, f == of_tokens);
+    if (of_values) dc_finding_free(of_tokens);
+    if (f && !h.has_tensors) explain(&h, f, of_values ? summary : NULL, !of_values);
     if (f) dc_finding_excuse(f, r->scenario->reference_may_round);
+    if (has_limits && is_whole) hold_to_limits(&f, &h, summary);
     json_t *json = f ? dc_finding_to_json(f) : NULL;
-    dc_finding_free(of_values);
-    dc_finding_free(of_tokens);
+    dc_finding_free(f);
+    json_decref(summary);
+    dc_rollouts_release(&h.rollouts);
     dc_outputs_release(&h.theirs);
     return json;
 }

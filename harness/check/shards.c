@@ -2,6 +2,7 @@
 
 #include "base/version.h"
 #include "harness/compare/outputs.h"
+#include "harness/mismatch/summary.h"
 #include "harness/result/result.h"
 #include "harness/result/verdict.h"
 
@@ -136,6 +137,7 @@ static void add_shard(merger *m, const json_t *shard)
     }
     json_array_foreach (dc_json_at(shard, "findings"), i, item)
         file_finding(m, json_deep_copy(item));
+    dc_gap_keep_worse(m->result, dc_json_at(shard, "mismatch"));
     for (int l = 0; l < DC_COUNT(lists); l++)
         add_unless_there(dc_json_at(m->result, lists[l]), dc_json_at(shard, lists[l]), NULL);
     add_unless_there(dc_json_at(m->result, "controls"), dc_json_at(shard, "controls"), "run");

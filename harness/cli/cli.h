@@ -8,6 +8,7 @@
 /* Each takes the arguments from its own name on, and returns the exit status. */
 int dc_command_run(int argc, char **argv);
 int dc_command_diff(int argc, char **argv);
+int dc_command_mismatch(int argc, char **argv);
 int dc_command_trace(int argc, char **argv);
 int dc_command_report(int argc, char **argv);
 int dc_command_init(int argc, char **argv);

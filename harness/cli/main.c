@@ -13,6 +13,8 @@ static const struct {
 } commands[] = {
     { "run", "check scenarios, find the first tensor that differs, and report", dc_command_run },
     { "diff", "compare two sets of traces, or two results", dc_command_diff },
+    { "mismatch", "measure the gap between a sampler's and a trainer's logprobs",
+      dc_command_mismatch },
     { "trace", "write the tensors of a scenario's baseline as traces", dc_command_trace },
     { "report", "render results again, and index several with their history", dc_command_report },
     { "init", "print a scenario to start from", dc_command_init },

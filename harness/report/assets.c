@@ -15,6 +15,7 @@
     X(finding, html)  \
     X(heat, html)     \
     X(bars, html)     \
+    X(gap, html)      \
     X(index, html)    \
     X(index, md)      \
     X(summary, md)    \

@@ -1,5 +1,5 @@
 /* The sentences about one finding: its class and cause, its place, what came of it, what to do. */
-#include "harness/report/words.h"
+#include "harness/report/gap_words.h"
 #include "harness/result/output.h"
 
 #include <string.h>
@@ -36,6 +36,7 @@ static bool is_after_logits(const json_t *f)
 
 char *dc_words_finding_headline(const json_t *f, const char *compared)
 {
+    if (is(f, "kind", "mismatch")) return dc_words_gap_headline(dc_json_at(f, "mismatch"));
     if (is(f, "class", "bug") && is_after_logits(f)) compared = "output";
     const char *run = dc_json_string(f, "run"), *tensor = dc_json_string(f, "tensor");
     dc_text text = { 0 };
@@ -83,6 +84,7 @@ char *dc_words_side(const json_t *finding, int side)
 char *dc_words_finding_title(const json_t *f)
 {
     enum { MAX_NAMED = 3 };
+    if (is(f, "kind", "mismatch")) return dc_words_gap_title(dc_json_at(f, "mismatch"));
     const json_t *runs = dc_json_at(f, "runs");
     int n_differing = dc_json_int(f, "outputs.differing"), n = dc_json_int(f, "outputs.compared");
     dc_text text = { 0 };
@@ -245,9 +247,7 @@ static void say_class(dc_lines *lines, const json_t *f)
     else if (is(f, "class", "bug"))
         DC_SAY(lines, "class", "bug: equal inputs and equal plans gave different results");
     else if (dc_json_at(f, "temperature"))
-        DC_SAY(lines, "class",
-               "sampling: the reference's logprobs are these at a temperature of %g",
-               dc_json_number(f, "temperature"));
+        dc_words_reference_temperature(lines, f);
     else if (is(f, "class", "sampling") && dc_json_at(f, "first_difference") &&
              !is(dc_json_at(f, "first_difference"), "tensor", dc_json_string(f, "tensor")))
         DC_SAY(lines, "class",
@@ -601,6 +601,7 @@ dc_lines dc_words_finding(const json_t *f, unsigned topics)
 {
     dc_lines lines = { 0 };
     if (!dc_json_at(f, "tensor")) topics &= ~(DC_TOPIC_PLACE | DC_TOPIC_PLANS | DC_TOPIC_ELEMENTS);
+    if (dc_json_at(f, "mismatch")) topics = dc_words_gap_finding(&lines, f, topics);
     if (topics & DC_TOPIC_CLASS) say_class(&lines, f);
     if (topics & DC_TOPIC_PLACE) say_place(&lines, f);
     if (topics & DC_TOPIC_PLANS && dc_json_bool(f, "plans_differ")) say_plans(&lines, f);

@@ -76,6 +76,7 @@ static json_t *page_view(const json_t *result)
                         "environment", facts_view(dc_json_at(result, "environment")), "model",
                         facts_view(dc_json_at(result, "model")), "settings",
                         facts_view(dc_json_at(baseline, "settings"))));
+    json_object_set_new(view, "gap", dc_view_gap(result));
     return view;
 }
 

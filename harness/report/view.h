@@ -28,6 +28,7 @@ json_t *dc_view_overview(const json_t *result);
 json_t *dc_view_finding(const json_t *finding);
 json_t *dc_view_runs(const json_t *result);     /* the matrix of runs by prompts */
 json_t *dc_view_coverage(const json_t *result); /* totals, and the values of each axis */
+json_t *dc_view_gap(const json_t *result);      /* between two sets of logprobs */
 
 /* The pictures of a finding. */
 json_t *dc_view_heat_map(const json_t *finding);

@@ -1,6 +1,7 @@
 #include "harness/report/words.h"
 
 #include "base/digest.h"
+#include "harness/report/gap_words.h"
 #include "harness/result/verdict.h"
 
 #include <string.h>
@@ -49,7 +50,7 @@ const char *dc_words_grade(int exit_status)
 
 bool dc_words_is_diff(const char *axis)
 {
-    return dc_streq(axis, "trace") || dc_streq(axis, "result");
+    return dc_streq(axis, "trace") || dc_streq(axis, "result") || dc_streq(axis, "mismatch");
 }
 
 int dc_words_count_finished(const json_t *result)
@@ -90,6 +91,8 @@ char *dc_words_headline(const json_t *result)
     const json_t *first = json_array_get(dc_json_at(result, "findings"), 0);
     int n_runs = dc_words_count_finished(result);
     if (dc_streq(verdict, "error")) return dc_strdup("the check could not be made");
+    if (dc_json_at(result, "mismatch.files"))
+        return dc_words_gap_headline(dc_json_at(result, "mismatch"));
     if (first) return dc_words_finding_headline(first, compared);
     if (dc_streq(dc_json_string(result, "golden.status"), "mismatch"))
         return dc_strdup("no run differs from another, but the baseline has left its golden");
@@ -358,6 +361,7 @@ static const char *why_it_passes(const json_t *result)
 {
     const json_t *first = json_array_get(dc_json_at(result, "findings"), 0);
     if (!dc_json_bool(first, "excused")) return "the scenario expects this divergence";
+    if (dc_json_bool(first, "mismatch.passes")) return "every limit holds";
     if (!dc_streq(dc_json_string(first, "class"), "unknown")) return "rounding is allowed";
     return dc_json_at(result, "audit") || dc_json_at(result, "model.replayed_by")
                ? "rounding is allowed, but not all was judged: a small bug would pass too"
@@ -384,6 +388,7 @@ static void say_judgement(dc_lines *lines, const json_t *result)
 dc_lines dc_words_outcome(const json_t *result, unsigned parts)
 {
     dc_lines lines = { 0 };
+    if (parts & DC_OUTCOME_GAP) dc_words_gap(&lines, result);
     if (parts & DC_OUTCOME_SUPPORT) say_support(&lines, result);
     if (parts & DC_OUTCOME_JUDGEMENT) say_judgement(&lines, result);
     return lines;

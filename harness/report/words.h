@@ -53,7 +53,8 @@ dc_lines dc_words_finding(const json_t *finding, unsigned topics);
 enum {
     DC_OUTCOME_SUPPORT = 1 << 0,   /* controls, audit, limits and notes */
     DC_OUTCOME_JUDGEMENT = 1 << 1, /* golden and expectation, which decide the exit status */
-    DC_OUTCOME_ALL = (1 << 2) - 1,
+    DC_OUTCOME_GAP = 1 << 2,       /* the statistics of a mismatch */
+    DC_OUTCOME_ALL = (1 << 3) - 1,
 };
 
 dc_lines dc_words_outcome(const json_t *result, unsigned parts);

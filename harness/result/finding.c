@@ -64,7 +64,8 @@ static json_t *place_to_json(const dc_place *p)
 
 json_t *dc_finding_to_json(const dc_finding *f)
 {
-    static const char *const kinds[] = { "difference", "audit", "not_finite", "ranks_disagree" },
+    static const char *const kinds[] = { "difference", "audit", "not_finite", "ranks_disagree",
+                                         "mismatch" },
                              *const sides[] = { NULL, "against", "run", "both" };
     const dc_output_id *against = &f->ids[DC_AGAINST], *run = &f->ids[DC_RUN];
     json_t *json =

@@ -10,12 +10,13 @@
 #include "graph/graph.h"
 #include "harness/result/classify.h"
 
-/* All but the first are about one output, and need no other to differ from. */
+/* All but the first and the last are about one output, and need no other to differ from. */
 typedef enum {
     DC_FOUND_DIFFERENCE,
     DC_FOUND_VIOLATION,
     DC_FOUND_NOT_FINITE,
-    DC_FOUND_RANKS_DISAGREE
+    DC_FOUND_RANKS_DISAGREE,
+    DC_FOUND_MISMATCH /* between the logprobs of all outputs together */
 } dc_finding_kind;
 
 /* One pass of one prompt in one run. */

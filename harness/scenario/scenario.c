@@ -182,13 +182,17 @@ static dc_status read_path(char **out, const dc_scenario *s, const dc_node *node
 
 static dc_status read_reference(dc_scenario *s, const dc_node *node, dc_error *err)
 {
-    static const char *const keys[] = { "path", "allow_rounding", NULL };
+    static const char *const keys[] = { "path", "allow_rounding", "limits", NULL };
     if (!node || node->kind != DC_NODE_MAP)
         return read_path(&s->reference, s, node, "reference", err);
     DC_TRY(dc_node_check_keys(node, "reference", keys, err));
     if (!dc_node_get(node, "path")) return dc_node_fail(err, node, "reference needs a path");
     DC_TRY(dc_node_bool(&s->reference_may_round, dc_node_get(node, "allow_rounding"),
                         "allow_rounding", err));
+    DC_TRY(dc_limits_read(&s->reference_limits, dc_node_get(node, "limits"), err));
+    if (s->reference_limits.given && s->compare.on > DC_ON_LOGPROBS)
+        return dc_node_fail(err, node, "limits are on logprobs, and this scenario compares only %s",
+                            dc_compare_names[s->compare.on]);
     return read_path(&s->reference, s, dc_node_get(node, "path"), "reference.path", err);
 }
 

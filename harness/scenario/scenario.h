@@ -3,6 +3,7 @@
 #ifndef DC_SCENARIO_H
 #define DC_SCENARIO_H
 
+#include "harness/scenario/limits.h"
 #include "harness/scenario/matrix.h"
 #include "harness/scenario/secrets.h"
 
@@ -50,6 +51,7 @@ typedef struct {
     char *golden;    /* a path, or NULL */
     char *reference; /* the same */
     bool reference_may_round;
+    dc_limits reference_limits;
     json_t *expect;   /* always a mapping, with a verdict */
     dc_strings notes; /* for the result: each --set that has no effect */
 } dc_scenario;

@@ -146,7 +146,7 @@ def test_the_module_finds_the_program_or_says_how_to_get_it(tmp_path, monkeypatc
 
 def test_the_man_page_has_every_command_and_option():
     page = (ROOT / "packaging" / "detcheck.1").read_text().replace("\\-", "-")
-    assert len(commands()) == 7
+    assert len(commands()) == 8
     for command in commands():
         assert f".SS {command}\n" in page
         for option in re.findall(r"--[a-z-]+", output(PROGRAM, command, "--help")):

@@ -11,7 +11,9 @@
 
 #define EACH_TARGET(X) \
     X(scenario)        \
-    X(prompts) X(safetensors) X(trace) X(config) X(tokenizer) X(golden) X(tuning) X(result) X(reply)
+    X(prompts)         \
+    X(safetensors)     \
+    X(trace) X(config) X(tokenizer) X(golden) X(tuning) X(result) X(reply) X(rollouts)
 #define DECLARE_TARGET(name) void fuzz_##name(const char *bytes, size_t size);
 EACH_TARGET(DECLARE_TARGET)
 

@@ -1,4 +1,5 @@
-/* The files that people write: scenarios and prompts. */
+/* The files that people write: scenarios, prompts and rollouts. */
+#include "harness/check/mismatch.h"
 #include "harness/scenario/launch.h"
 #include "harness/target/job.h"
 #include "tools/fuzz/fuzz.h"
@@ -42,5 +43,19 @@ void fuzz_prompts(const char *bytes, size_t size)
         save("s.yaml", yaml, strlen(yaml));
         load("s.yaml");
         free(yaml);
+    }
+}
+
+/* Alone, and then as both files of a pair. */
+void fuzz_rollouts(const char *bytes, size_t size)
+{
+    save("r.jsonl", bytes, size);
+    for (int i = 0; i < 2; i++) {
+        dc_mismatch_options options = {
+            { "r.jsonl", i ? "r.jsonl" : NULL }, .dtype = -1, .command = "", .folder = "out"
+        };
+        json_t *result;
+        if (dc_mismatch(&result, &options, &ignored) == DC_OK) render(result);
+        json_decref(result);
     }
 }

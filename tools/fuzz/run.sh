@@ -29,6 +29,7 @@ tuning) # it must name this processor
         --set 'engine.tuning={export: corpus/here.json}' >log
     ;;
 reply) lines_of replies.jsonl ;;
+rollouts) lines_of rollouts.jsonl && cp "$seeds/rollouts.jsonl" corpus ;;
 result)
     for i in 1 2; do
         "$build/detcheck" run "$root/scenarios/batch-size.yaml" --set generate.max_tokens=3 \

@@ -72,6 +72,7 @@ $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 # The assembler embeds these, which the compiler's own dependency lists do not show.
 $(BUILD)/obj/harness/report/assets.o: $(wildcard harness/report/assets/*)
 $(BUILD)/obj/harness/target/api.o: harness/target/apis.yaml
+$(BUILD)/obj/harness/mismatch/dump.o: harness/mismatch/dump.py
 $(BUILD)/obj/harness/cli/init.o: $(wildcard harness/cli/starters/*) packaging/scenario.schema.json
 $(BUILD)/obj/harness/cli/selftest.o: harness/cli/selftest.yaml
 $(BUILD)/obj/engine/load/tokenizer/chat.o: engine/load/tokenizer/chat.py

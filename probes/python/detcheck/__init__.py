@@ -7,6 +7,7 @@ with detcheck.pin(*finding.pins):
     run_b()
 with detcheck.trace(model, "traces/batched"):  # for `detcheck diff`
     model.generate(**batch, max_new_tokens=32)
+stats = detcheck.mismatch(rollout_logprobs, trainer_logprobs, mask)
 ```
 """
 
@@ -14,15 +15,18 @@ from .checks import Finding, assert_reproducible, compare
 from .errors import TraceError, TraceWarning
 from .names import Fused
 from .probe.widening import pin
+from .rollouts import Mismatch, mismatch
 from .tracing import trace
 
 __all__ = [
     "Finding",
     "Fused",
+    "Mismatch",
     "TraceError",
     "TraceWarning",
     "assert_reproducible",
     "compare",
+    "mismatch",
     "pin",
     "trace",
 ]

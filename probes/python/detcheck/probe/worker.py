@@ -17,6 +17,7 @@ from . import loading
 from .job import Json, Survey, explain_calls, prompt_ids, run_job
 from .processes import describe, in_children
 from .ranks import on_ranks
+from .scoring import score_rollouts
 from .survey import survey
 
 
@@ -57,6 +58,9 @@ class Worker:
     def answer(self, job: Json) -> Json:
         if "calls" in job:
             return in_children(lambda _: explain_calls(job))[0]
+        if "rollouts" in job:
+            loading.import_ahead(job["torch"])
+            return in_children(lambda _: score_rollouts(job))[0]
         if "trace" in job:
             from ..steering import judge_trace
 

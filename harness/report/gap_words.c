@@ -1,0 +1,275 @@
+#include "harness/report/gap_words.h"
+
+#include "harness/scenario/limits.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool is(const json_t *object, const char *key, const char *value)
+{
+    return dc_streq(dc_json_string(object, key), value);
+}
+
+static double number(const json_t *object, const char *key)
+{
+    return dc_json_to_double(dc_json_at(object, key));
+}
+
+const char *dc_words_gap_side(const json_t *gap, int side)
+{
+    static const char *const names[][2] = { { "rollout", "trainer" }, { "reference", "baseline" } };
+    return names[dc_json_at(gap, "run") != NULL][side];
+}
+
+/* The caller frees it. */
+static char *name_of(const json_t *gap, const json_t *pattern)
+{
+    const char *side = dc_words_gap_side(gap, is(pattern, "side", "trainer")),
+               *about = is(pattern, "from", "logits") ? "" : "about ";
+    double value = dc_json_number(pattern, "value");
+    if (is(pattern, "name", "temperature"))
+        return value ? dc_format("a temperature of %s%g on the %s's side", about, value, side)
+                     : dc_format("a temperature below 1 on the %s's side", side);
+    if (is(pattern, "name", "top_k") || is(pattern, "name", "top_p")) {
+        const char *cut = is(pattern, "name", "top_k") ? "top-k" : "top-p";
+        return value ? dc_format("a %s of %s%g on the %s's side", cut, about, value, side)
+                     : dc_format("%s on the %s's side", cut, side);
+    }
+    if (is(pattern, "name", "shift")) return dc_strdup("a shift by one token");
+    if (is(pattern, "name", "bias")) return dc_format("a constant bias of %+g", value);
+    if (is(pattern, "name", "onset"))
+        return dc_format("an onset at %s %.0f",
+                         is(pattern, "counted_from", "prompt") ? "position" : "output token",
+                         value);
+    if (is(pattern, "name", "spikes") || is(pattern, "name", "bad_rollouts"))
+        return dc_format("%.0f %s%s", value,
+                         is(pattern, "name", "spikes") ? "spike" : "bad rollout",
+                         value == 1 ? "" : "s");
+    return dc_strdup(dc_json_string(pattern, "name"));
+}
+
+static char *evidence_of_sampler(const json_t *p)
+{
+    int n = dc_json_int(p, "tokens"), n_showing = dc_json_int(p, "showing");
+    if (is(p, "from", "logits"))
+        return dc_format("applied to the model's logits at %d tokens, the settings found remove "
+                         "%.0f%% of the error",
+                         n, 100 * number(p, "explained"));
+    if (is(p, "name", "temperature") && !dc_json_at(p, "value"))
+        return dc_format("%d of %d likely tokens are likelier there, and some others less likely, "
+                         "which no cut explains",
+                         n_showing, n);
+    if (is(p, "name", "temperature"))
+        return dc_format(
+            "%d of %d likely tokens are likelier there, and their log-odds are scaled; "
+            "%.2g on the other side would look the same",
+            n_showing, n, 1 / number(p, "value"));
+    if (is(p, "name", "top_p"))
+        return dc_format("%d of %d nearly certain tokens have a logprob of exactly 0 there",
+                         n_showing, n);
+    return dc_format("%d of %d uncertain tokens are likelier there, as if only %.0f%% of the "
+                     "probability were kept; any cut of the tail would look the same",
+                     n_showing, n, 100 * number(p, "kept"));
+}
+
+static char *evidence_of(const json_t *gap, const json_t *p)
+{
+    double odd = number(p, "mean_abs"), rest = number(p, "rest");
+    if (dc_json_at(p, "side")) return evidence_of_sampler(p);
+    if (is(p, "name", "shift"))
+        return dc_format("the %s has each logprob one place too %s; moved back, the mean gap "
+                         "falls from %g to %g",
+                         dc_words_gap_side(gap, 1), number(p, "value") > 0 ? "late" : "early", odd,
+                         rest);
+    if (is(p, "name", "bias"))
+        return dc_format("even the likeliest tokens, which noise hardly moves, are off by %+g",
+                         number(p, "of_likeliest"));
+    if (is(p, "name", "onset"))
+        return dc_format("the mean gap is %g before it and %g from there on; %d of the %d rollouts "
+                         "that get there show it",
+                         rest, odd, dc_json_int(p, "showing"), dc_json_int(p, "sequences"));
+    dc_text text = { 0 };
+    dc_text_printf(&text, "the mean gap is %g there and %g elsewhere", odd, rest);
+    size_t n = DC_MIN(json_array_size(dc_json_at(p, "first")), 8);
+    for (size_t i = 0; i < n; i++)
+        dc_text_printf(&text, "%s%.40s", i ? ", " : ": ", dc_words_item(dc_json_at(p, "first"), i));
+    if (n && (double)n < number(p, "value")) dc_text_puts(&text, ", ...");
+    return dc_text_take(&text);
+}
+
+static void say_patterns(dc_lines *lines, const json_t *gap)
+{
+    enum { MAX_PATTERNS = 8 };
+    const json_t *patterns = dc_json_at(gap, "patterns"), *noise = dc_json_at(gap, "noise");
+    long long n_not_finite = dc_json_long(gap, "not_finite");
+    if (n_not_finite)
+        DC_SAY(lines, "not finite",
+               "a NaN or an infinity at %lld token%s, which no mean includes "
+               "and no limit excuses",
+               n_not_finite, dc_plural(n_not_finite));
+    for (size_t i = 0; i < DC_MIN(json_array_size(patterns), MAX_PATTERNS); i++) {
+        const json_t *pattern = json_array_get(patterns, i);
+        char *name = name_of(gap, pattern), *evidence = evidence_of(gap, pattern);
+        DC_SAY(lines, "looks like", "%s: %s", name, evidence);
+        free(evidence);
+        free(name);
+    }
+    if (noise)
+        DC_SAY(lines, "looks like",
+               "noise of the size that %s gives%s: it has no direction, and its mean size of %.2g "
+               "is within %g",
+               dc_json_string(noise, "dtype"),
+               dc_json_bool(noise, "expected") ? "" : ", which is too much for this dtype",
+               number(gap, "mean_abs"), number(noise, "bound"));
+    else if (!json_array_size(patterns) && dc_json_long(gap, "differing") > n_not_finite)
+        DC_SAY(lines, "looks like", "no known pattern, and not the noise of rounding either");
+}
+
+static void add_exceeded(dc_text *text, const json_t *gap)
+{
+    for (int stat = 0; stat < DC_N_STATS; stat++) {
+        const dc_stat_spec *spec = &dc_stat_specs[stat];
+        const json_t *limit = dc_json_at(dc_json_at(gap, "limits"), spec->name);
+        if (limit && !dc_json_bool(limit, "met"))
+            dc_text_printf(text, "; %s is %.4g, %s its limit of %g", spec->name,
+                           number(gap, spec->name), spec->is_floor ? "below" : "beyond",
+                           number(limit, "limit"));
+    }
+}
+
+char *dc_words_gap_headline(const json_t *gap)
+{
+    long long n = dc_json_long(gap, "tokens"), n_rollouts = dc_json_long(gap, "sequences");
+    const json_t *first = json_array_get(dc_json_at(gap, "patterns"), 0);
+    dc_text text = { 0 };
+    dc_text_printf(&text, "the %s's logprobs ", dc_words_gap_side(gap, 1));
+    if (dc_json_long(gap, "differing"))
+        dc_text_printf(&text, "differ from the %s's by %.2g on average", dc_words_gap_side(gap, 0),
+                       number(gap, "mean_abs"));
+    else
+        dc_text_printf(&text, "equal the %s's", dc_words_gap_side(gap, 0));
+    dc_text_printf(&text, " (%lld token%s of %lld rollout%s)", n, dc_plural(n), n_rollouts,
+                   dc_plural(n_rollouts));
+    if (dc_json_bool(gap, "passes")) dc_text_puts(&text, ", within the limits");
+    add_exceeded(&text, gap);
+    if (dc_json_long(gap, "not_finite")) dc_text_puts(&text, "; some are not finite");
+    if (first) {
+        char *name = name_of(gap, first);
+        dc_text_printf(&text, "; it looks like %s", name);
+        free(name);
+    }
+    return dc_words_visible(dc_text_take(&text));
+}
+
+char *dc_words_gap_title(const json_t *gap)
+{
+    return dc_words_visible(dc_format(
+        "%s against %s: %lld of %lld logprobs differ",
+        dc_json_at(gap, "run") ? dc_json_string(gap, "run") : "trainer", dc_words_gap_side(gap, 0),
+        dc_json_long(gap, "differing"), dc_json_long(gap, "tokens")));
+}
+
+char *dc_words_gap_place(const json_t *gap, const json_t *token)
+{
+    dc_text text = { 0 };
+    dc_text_printf(&text, "output token %d of ", dc_json_int(token, "index"));
+    if (dc_json_at(gap, "run"))
+        dc_text_printf(&text, "prompt %d", dc_json_int(token, "sequence"));
+    else
+        dc_text_printf(&text, "row %d", dc_json_int(token, "row"));
+    if (dc_json_at(token, "id")) dc_text_printf(&text, " (id %.40s)", dc_json_string(token, "id"));
+    return dc_words_visible(dc_text_take(&text));
+}
+
+static void say_worst(dc_lines *lines, const json_t *gap)
+{
+    const json_t *token = json_array_get(dc_json_at(gap, "worst"), 0),
+                 *logprobs = dc_json_at(token, "logprobs");
+    const char *own = dc_words_item(dc_json_at(token, "texts"), 1);
+    if (!token) return;
+    char *place = dc_words_gap_place(gap, token);
+    DC_SAY(lines, "worst", "%s%s%.60s%s: %.4g in the %s and %.4g in the %s", place,
+           *own ? ", \"" : "", own, *own ? "\"" : "",
+           dc_json_to_double(json_array_get(logprobs, 0)), dc_words_gap_side(gap, 0),
+           dc_json_to_double(json_array_get(logprobs, 1)), dc_words_gap_side(gap, 1));
+    free(place);
+}
+
+void dc_words_reference_temperature(dc_lines *lines, const json_t *f)
+{
+    DC_SAY(lines, "class", "sampling: the reference's logprobs are these at a temperature of %g",
+           dc_json_number(f, "temperature"));
+}
+
+unsigned dc_words_gap_finding(dc_lines *lines, const json_t *f, unsigned topics)
+{
+    const json_t *gap = dc_json_at(f, "mismatch");
+    bool is_own = is(f, "kind", "mismatch");
+    if (topics & DC_TOPIC_CLASS) {
+        if (!is_own && dc_json_at(f, "temperature"))
+            dc_words_reference_temperature(lines, f);
+        else if (is(f, "class", "sampling"))
+            DC_SAY(lines, "class",
+                   "sampling: only one side reports its logprobs after the sampler's settings");
+        else
+            DC_SAY(lines, "class", "unknown: %s",
+                   is_own ? "logprobs alone cannot tell rounding from a bug"
+                          : dc_json_string(f, "missing"));
+        say_patterns(lines, gap);
+        say_worst(lines, gap);
+        if (is_own && dc_json_at(f, "missing"))
+            DC_SAY(lines, "next", "%s", dc_json_string(f, "missing"));
+    }
+    if (is_own && topics & DC_TOPIC_REPRO && dc_json_at(f, "repro"))
+        DC_SAY(lines, "next",
+               "run %s, beside the report%s, to find the first tensor in which decoding and "
+               "prefill differ on that rollout",
+               dc_json_string(f, "repro.file"),
+               dc_json_bool(f, "repro.needs_model") ? ", with --set torch.model=NAME" : "");
+    return is_own ? 0 : topics & ~DC_TOPIC_CLASS;
+}
+
+static void say_statistic(dc_lines *lines, const json_t *gap, const dc_stat_spec *spec)
+{
+    const json_t *limit = dc_json_at(dc_json_at(gap, "limits"), spec->name);
+    dc_text text = { 0 };
+    dc_text_printf(&text, "%.*g", spec->ideal ? 7 : 4, number(gap, spec->name));
+    if (limit)
+        dc_text_printf(&text, ", %s its limit of %g",
+                       dc_json_bool(limit, "met") ? "within" : "OUTSIDE", number(limit, "limit"));
+    for (int i = 0; i < DC_COUNT(spec->logged) && spec->logged[i].name; i++)
+        dc_text_printf(&text, "%s%s's %s", i ? ", " : " (", spec->logged[i].trainer,
+                       spec->logged[i].name);
+    DC_SAY(lines, spec->name, "%s%s", text.bytes, spec->logged[0].name ? ")" : "");
+    free(text.bytes);
+}
+
+void dc_words_gap(dc_lines *lines, const json_t *result)
+{
+    const json_t *gap = dc_json_at(result, "mismatch"), *model = dc_json_at(result, "model");
+    if (dc_json_at(model, "scored_by"))
+        DC_SAY(lines, "model", "%s %s%s%s",
+               is(model, "scored_by", "engine") ? "the built-in engine" : "transformers",
+               dc_json_at(model, "side") ? "computed the "
+                                         : "gave only evidence: the files have both sides",
+               dc_json_string(model, "side"), dc_json_at(model, "side") ? "'s logprobs" : "");
+    for (int side = 0; side < 2; side++) {
+        const char *field = dc_words_item(dc_json_at(gap, "fields"), side),
+                   *file = dc_words_item(dc_json_at(gap, "files"), side);
+        if (*field)
+            DC_SAY(lines, dc_words_gap_side(gap, side), "'%s' of %s", field,
+                   *file ? file : dc_words_item(dc_json_at(gap, "files"), 0));
+    }
+    if (!dc_json_long(gap, "differing")) return;
+    DC_SAY(lines, "gap", "the %s's logprob less the %s's, over %lld tokens%s%s%s%s",
+           dc_words_gap_side(gap, 1), dc_words_gap_side(gap, 0), dc_json_long(gap, "tokens"),
+           dc_json_at(gap, "paired_by") ? ", paired by " : "", dc_json_string(gap, "paired_by"),
+           dc_json_at(gap, "run") ? " of " : "", dc_json_string(gap, "run"));
+    for (int stat = 0; stat < DC_N_STATS; stat++)
+        say_statistic(lines, gap, &dc_stat_specs[stat]);
+    size_t i;
+    const json_t *finding;
+    json_array_foreach (dc_json_at(result, "findings"), i, finding)
+        if (dc_json_at(finding, "mismatch")) return;
+    say_patterns(lines, gap);
+}
