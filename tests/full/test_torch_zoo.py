@@ -25,7 +25,13 @@ LACKS = {
     "gpt_oss": ["torch.attention"],
     "bloom": ["torch.attention"],
 }
-REAL = ["openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+REAL = [
+    ("openai-community/gpt2", "bf16"),  # in fp16, its `addmm` takes minutes on many CPUs
+    ("EleutherAI/pythia-70m", "bf16"),
+    ("EleutherAI/pythia-70m", "fp16"),
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", "bf16"),
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", "fp16"),
+]
 QUICK = {"plain-bf16", "deepseek_v3-bf16", "gemma3_text-fp16", "jamba-fp16", "plain"}
 QUICK |= {"mask_is_finite", "rotation_is_ahead_in_decoding", "padding_enters_the_delta_rule"}
 QUICK |= {"convolution_state_is_stale", "state_outlives_its_request", "flat_rows_are_rolled"}
@@ -96,8 +102,7 @@ def test_a_planted_bug_is_found_at_its_module(check, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
-@pytest.mark.parametrize("model", REAL)
+@pytest.mark.parametrize("model, dtype", REAL)
 def test_a_real_model_differs_by_rounding_that_a_pin_removes(detcheck, torch_host, model, dtype):
     settings = {"model": model, "dtype": dtype, "host": torch_host}
     scenario = SCENARIO | {"torch": settings, "prompts": ["The capital of France is Paris, and"]}

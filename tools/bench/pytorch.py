@@ -29,7 +29,7 @@ from detcheck.probe.job import Json, run_job
 from detcheck.probe.processes import in_children
 from detcheck.probe.worker import Worker
 
-PROMPT_TOKENS, NEW_TOKENS = 16, 32
+NEW_TOKENS = 32
 
 
 def children_seconds() -> float:
@@ -88,12 +88,12 @@ def recording_ratios(worker: Worker, job: Json, rounds: int) -> list[float]:
     return ratios
 
 
-def measure(settings: Json, scale: int, rounds: int, _: int) -> str:
-    ids = random.Random(1).choices(range(1000, 20000), k=scale * PROMPT_TOKENS)
+def measure(settings: Json, length: int, rounds: int, _: int) -> str:
+    ids = random.Random(1).choices(range(1000, 20000), k=length)
     scenario = {
         "torch": dict(settings),
         "prompts": [{"ids": ids}],
-        "generate": {"max_tokens": scale * NEW_TOKENS, "ignore_eos": True},
+        "generate": {"max_tokens": NEW_TOKENS, "ignore_eos": True},
         "vary": {"batch": [1, 4]},
         "diagnose": {"budget": 100000},
     }
@@ -109,7 +109,7 @@ def measure(settings: Json, scale: int, rounds: int, _: int) -> str:
     for job, seconds in jobs[2:]:
         parts[kind_of(job)] += seconds / pair
     cells = [
-        f"{len(ids)} + {scale * NEW_TOKENS}",
+        f"{len(ids)} + {NEW_TOKENS}",
         f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
         f"{pair:.1f} s",
         f"{sum(parts.values()):.1f}: " + ", ".join(f"{kind} {n:.1f}" for kind, n in parts.items()),
@@ -122,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("detcheck", help="the path of the program")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--scales", type=int, nargs="+", default=[1, 10], help="of the tokens")
+    parser.add_argument("--lengths", type=int, nargs="+", default=[16, 448], help="of the prompt")
     args = parser.parse_args()
     os.environ["DETCHECK"] = args.detcheck
     torch.set_num_threads(1)
@@ -130,8 +130,8 @@ def main() -> None:
     loading.import_ahead(settings)
     print("| Tokens | Recording | The pair | Diagnosis, in pairs | Memory |")
     print("|---|---|---|---|---|", flush=True)
-    for scale in args.scales:  # each in a process of its own, which has had no larger child
-        print(in_children(partial(measure, settings, scale, args.rounds))[0], flush=True)
+    for length in args.lengths:  # each in a process of its own, which has had no larger child
+        print(in_children(partial(measure, settings, length, args.rounds))[0], flush=True)
 
 
 if __name__ == "__main__":
