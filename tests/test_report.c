@@ -194,6 +194,15 @@ START_TEST(any_json_renders)
         parsed("{\"flaky\": {\"of\": 2, \"groups\": [{\"members\": [0, 1]}]}, \"hints\": [\"h\"], "
                "\"violation\": {\"bound\": 1}, \"changes\": [{\"key\": \"k\"}], "
                "\"experts\": {\"ids\": [[1], [2]]}, \"tied\": {\"ids\": [1]}}"));
+    if (_i % 2) {
+        write_file("r.jsonl",
+                   "{\"tokens\": [1, 2, 3, 4, 5, 6, 7, 8, 9], \"logprobs\": [-1, -1, -1, -1, -2, "
+                   "-2, -2, -2], \"trainer_logprobs\": [-1, -1, -1, -1, -2, -2, -2, -9]}");
+        json_t *gap =
+            field_at(detcheck("mismatch r.jsonl --limit k3=0 --out out").result, "mismatch");
+        json_object_set(result, "mismatch", gap);
+        json_object_set(item(result, "findings", 0), "mismatch", gap);
+    }
     OK(dc_history_load(&history, "none.json", &err));
     dc_random random = { (uint64_t)_i };
     for (int round = 0; round < 60; round++) {

@@ -244,8 +244,7 @@ static dc_status mark_left_padding(dc_rollout *out, const found *all, dc_error *
     if (all[PROMPT_MASK].key && all[PROMPT_IDS].key && mask->list.n != all[PROMPT_IDS].list.n)
         return fail_for_lengths(mask, &all[PROMPT_IDS], err);
     if (!all[PROMPT_MASK].key && mask->list.n != out->tokens.n) return DC_OK;
-    int n = 0;
-    int n_prompt = all[PROMPT_MASK].key ? dc_rollout_n_prompt(out) : out->tokens.n;
+    int n = 0, n_prompt = all[PROMPT_MASK].key ? dc_rollout_n_prompt(out) : out->tokens.n;
     while (n < DC_MIN(mask->list.n, n_prompt) && !mask->list.at[n])
         n++;
     for (int i = 0; i < n; i++)
@@ -260,10 +259,13 @@ static dc_status read_tokens(dc_rollout *out, const found *all, const found *log
     bool is_whole = whole->key && !(output->key && prompt->key);
     int n_known = is_whole ? whole->list.n : output->key ? prompt->list.n + output->list.n : 0;
     if (output->key && output->list.n != out->n) return fail_for_lengths(output, logprobs, err);
-    if (is_whole && n_known < out->n) return fail_for_lengths(whole, logprobs, err);
     if (is_whole && output->key &&
-        !are_equal(output->list, (dc_numbers){ whole->list.at + n_known - out->n, out->n }))
-        return dc_fail(err, "'%s' does not end with '%s'", whole->key, output->key);
+        (n_known < out->n ||
+         !are_equal(output->list, (dc_numbers){ whole->list.at + n_known - out->n, out->n })))
+        return dc_fail(
+            err, "'%s' does not end with '%s'; if it is the prompt, use --field prompt_ids=%s",
+            whole->key, output->key, whole->key);
+    if (is_whole && n_known < out->n) return fail_for_lengths(whole, logprobs, err);
     DC_TRY(read_masks(out, all, logprobs, n_known, err));
     if (!n_known) return DC_OK;
     out->tokens = (dc_ints){ dc_alloc(n_known, sizeof(int)), 0, n_known };

@@ -27,6 +27,7 @@ KINDS = {
     "traces": ["failed", "differs from"],
     "results": ["failed", "numerics was invariant and is now tuned"],
     "golden": ["failed", "MISMATCH"],
+    "mismatch": ["failed", "a constant bias of -0.35", "output token 0 of row 1"],
     "error": ["the check could not be made"],
     "hostile": [HOSTILE],
     "huge": ["2 K-splits added in bf16"],
@@ -88,6 +89,10 @@ def reports(tmp_path_factory):
     detcheck(0, "trace", "passing.yaml", "--out", "b", *tuned)
     detcheck(1, "diff", "a", "b", "--model", TINY["model"], "--out", "traces")
     detcheck(1, "diff", "passing", "golden", "--out", "results")
+    logprobs = [-(i % 7) / 2 for i in range(64)]
+    rollout = {"logprobs": logprobs, "trainer_logprobs": [-0.5] + [x - 0.35 for x in logprobs[1:]]}
+    rollout["pieces"] = [HOSTILE] * len(logprobs)
+    detcheck(1, "mismatch", write("rollouts.jsonl", rollout), "--out", "mismatch")
 
     engine = json.loads((folder / "engine/result.json").read_text())
     hostile = everywhere(engine, HOSTILE + "\x1b[2J\u202e\0")
