@@ -4,6 +4,7 @@
 #                 THOROUGH=1 adds the long cases
 # make test-full  compare with transformers on real models; installs Python packages.
 #                 QUICK=1 leaves out the slow ones
+# make test-engines  install real servers, and check them in a network namespace
 # make test-aarch64  cross-build, and hold the NEON kernels to the goldens under qemu-user
 # make nightly    run every shipped scenario against its golden, into reports/nightly
 # make install    under PREFIX (/usr/local) and DESTDIR; also uninstall, dist, deb and wheel
@@ -24,7 +25,7 @@ JOBS := -j$(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,$(JOBS))
 VENV ?= build/venv
 
-.PHONY: all demo test test-full test-aarch64 nightly bench bundle lint format clean check-packages
+.PHONY: all demo test test-full test-engines test-aarch64 nightly bench bundle lint format clean check-packages
 .DELETE_ON_ERROR:
 all: $(BUILD)/detcheck
 
@@ -50,6 +51,16 @@ test-full:
 	+@$(SUBMAKE) all $(BUILD)/bench-sensitivity
 	+@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang NVCC=
 	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q tests/full $(if $(QUICK),-m 'not slow')
+
+ENGINES ?= $(BUILD)/engines
+test-engines:
+	@tools/packages.sh install build python namespaces
+	@tools/venv.sh $(VENV) tests/full/requirements.txt
+	tests/engines/install.sh $(ENGINES) vllm sglang llama.cpp ollama triton lmdeploy
+	$(VENV)/bin/python tests/engines/models.py $(ENGINES)/models
+	+@$(SUBMAKE) all
+	DETCHECK_BUILD=$(BUILD) DETCHECK_ENGINES=$(ENGINES) unshare --net --map-root-user \
+		sh -c 'ip link set lo up && exec $(VENV)/bin/pytest -q -rP tests/engines'
 
 nightly:
 	@tools/packages.sh install build test

@@ -119,6 +119,45 @@ static void end_strays(void)
         signal = dc_seconds() < start + GRACE_SECONDS ? 0 : SIGKILL;
 }
 
+/* Copies its input to descriptor 2. A zero byte at the end lets the filter release what it holds.
+ */
+_Noreturn static void pump(const dc_program *program)
+{
+    static char bytes[1 << 16];
+    size_t size = 0;
+    for (ssize_t n; (n = read(STDIN_FILENO, bytes + size, sizeof bytes - 1 - size)) > 0;) {
+        size += n;
+        size_t n_ready = program->filter(bytes, size, program->filter_context);
+        if (size - n_ready == sizeof bytes - 1) n_ready = size;
+        dc_fd_write(STDERR_FILENO, bytes, n_ready);
+        memmove(bytes, bytes + n_ready, size -= n_ready);
+    }
+    bytes[size] = '\0';
+    program->filter(bytes, size + 1, program->filter_context);
+    dc_fd_write(STDERR_FILENO, bytes, size);
+    _exit(0);
+}
+
+/* Puts a pipe to a pump in place of the descriptors that share the file of descriptor 2. The pump
+ * ignores signals as the guardian does, and ends with the last process that can write to it. */
+static bool start_pump(const dc_program *program)
+{
+    int ends[2];
+    pid_t pid = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (pid == 0) {
+        dup2(ends[0], STDIN_FILENO);
+        for (int fd = 1; fd < MAX_DESCRIPTORS; fd++)
+            if (fd != STDERR_FILENO) close(fd);
+        pump(program);
+    }
+    if (pid < 0) return false;
+    for (int i = 0; i < program->n_fds; i++)
+        if (program->fds[i] == program->fds[STDERR_FILENO]) dup2(ends[1], i);
+    close(ends[0]);
+    close(ends[1]);
+    return true;
+}
+
 /* Tells its parent the program's id and, later, its status. The program is left unreaped until it
  * is to stop, so that no stranger can get the id of its group. */
 _Noreturn static void guard(dc_program program, int socket)
@@ -130,6 +169,7 @@ _Noreturn static void guard(dc_program program, int socket)
     bool is_ready = place_descriptors(&program, &socket);
     for (int fd = socket + 1; is_ready && fd < MAX_DESCRIPTORS; fd++)
         close(fd);
+    is_ready = is_ready && (!program.filter || start_pump(&program));
     for (int i = 0; i < program.n_fds; i++)
         program.fds[i] = i;
     int pid = is_ready ? spawn(&program) : -errno;
@@ -152,6 +192,8 @@ _Noreturn static void guard(dc_program program, int socket)
                 strerror(-stopper));
     if (stopper > 0 && !await_group(stopper, STOP_SECONDS)) end_group(stopper);
     end_group(pid);
+    for (int i = 0; i < program.n_fds; i++)
+        close(i);
     end_strays();
     _exit(0);
 }

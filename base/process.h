@@ -17,6 +17,10 @@
 
 enum { DC_MAX_PASSED_FDS = 8, DC_DEV_NULL = -1, DC_FOREVER = -1 };
 
+/* Changes a piece of a program's output in place, and returns how much of it can be passed on. It
+ * is given the rest again, with what follows. */
+typedef size_t dc_output_filter(char *bytes, size_t size, const void *context);
+
 /* It borrows everything, until dc_process_start returns. */
 typedef struct {
     char *const *argv;
@@ -27,6 +31,11 @@ typedef struct {
     int fds[DC_MAX_PASSED_FDS]; /* its descriptor i is our fds[i], or DC_DEV_NULL */
     bool is_guarded;
     char *const *stop; /* the argv that asks a guarded program to end, or NULL */
+
+    /* Of a guarded program: all that it writes to the file of its descriptor 2 goes through this,
+     * even after our death. That file is complete after dc_process_stop. May be NULL. */
+    dc_output_filter *filter;
+    const void *filter_context;
 } dc_program;
 
 /* Zeroed is not running. */

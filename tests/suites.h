@@ -51,6 +51,9 @@
     X(capacity)       \
     X(mpi)            \
     X(server)         \
+    X(replies)        \
+    X(url)            \
+    X(overlap)        \
     X(command)        \
     X(trace)          \
     X(mismatch)       \

@@ -88,7 +88,8 @@ START_TEST(checks_at_once_leave_one_whole_golden_and_one_whole_report)
     EXITS(detcheck("run s.yaml --out out"), 0);
     EXITS(detcheck("report both --out again"), 0);
     ck_assert(dc_streq(read_file("both/report.html"), read_file("again/report.html")));
-    ck_assert_int_eq(count_files("g") + count_files("both"), 1 + 4);
+    ck_assert_int_eq(count_files("g") + count_files("both"),
+                     1 + 4 + 2); /* with a history and its index */
 }
 END_TEST
 

@@ -1,31 +1,12 @@
 /* The `server` target, against a mock that speaks each api and misbehaves on request. */
 #include "base/file.h"
-#include "harness/target/overlap.h"
-#include "tests/sandbox.h"
+#include "tests/mock.h"
 
 #include <signal.h>
 #include <unistd.h>
 
 #define PROMPT "prompts: [Hello there]\ngenerate: {max_tokens: 4}\n"
 #define IDS "prompts: [{random: {length: 60, vocab: 200}}]\ngenerate: {max_tokens: 4}\n"
-#define SLOW "--seconds, 0.15"
-
-static const char *mock(const char *api, const char *flags, const char *rest)
-{
-    return FORMAT("server:\n  url: http://127.0.0.1:${port}/v1\n  api: %s\n  model: m\n  start: "
-                  "[python3, -B, '%s', '${port}', --api, %s, %s]\n%s",
-                  api, in_project("tests/mock/server.py"), api, flags, rest);
-}
-
-static int count_survivors(void)
-{
-    int n = 0, n_started = 0;
-    char *at = (char *)read_file("pids");
-    for (long pid; (pid = strtol(at, &at, 10)) > 0; n_started++)
-        n += kill((pid_t)pid, 0) == 0;
-    ck_assert_int_ge(n_started, 2);
-    return n;
-}
 
 static const struct {
     const char *api, *cache;
@@ -40,10 +21,11 @@ static const struct {
 /* The mock's cache drifts, so a run that did not start cold would show. */
 START_TEST(each_api_is_sent_what_it_takes_and_starts_cold)
 {
-    command c = run_scenario(mock(apis[_i].api, "--cache-drifts",
-                                  "prompts: [Hello there, Hi]\ngenerate: {max_tokens: 4}\n"
-                                  "vary: {order: [given, reversed], history: [cold, warm]}\n"),
-                             "");
+    command c =
+        run_scenario(mock_server(apis[_i].api, "--cache-drifts",
+                                 "prompts: [Hello there, Hi]\ngenerate: {max_tokens: 4}\n"
+                                 "vary: {order: [given, reversed], history: [cold, warm]}\n"),
+                     "");
     EXITS(c, 1);
     ck_assert_str_eq(string_at(c.result, "compared"), "logprobs");
     ck_assert_int_eq(count(c.result, "findings"), 1);
@@ -65,25 +47,27 @@ END_TEST
 
 START_TEST(sampling_leaves_out_what_a_server_refuses)
 {
-    EXITS(run_scenario(mock("tgi", "",
-                            "prompts: [Hi]\ngenerate: {temperature: 0.7, top_p: 1, top_k: "
-                            "5}\nvary: {repeats: 2}\n"),
+    EXITS(run_scenario(mock_server("tgi", "",
+                                   "prompts: [Hi]\ngenerate: {temperature: 0.7, top_p: 1, top_k: "
+                                   "5}\nvary: {repeats: 2}\n"),
                        ""),
           0);
-    EXITS(run_scenario(mock("vllm", "",
-                            "prompts: [{messages: [{role: user, content: Hi}]}]\ngenerate: {top_k: "
-                            "1}\nvary: {repeats: 2}\n"),
-                       ""),
+    EXITS(run_scenario(
+              mock_server("vllm", "",
+                          "prompts: [{messages: [{role: user, content: Hi}]}]\ngenerate: {top_k: "
+                          "1}\nvary: {repeats: 2}\n"),
+              ""),
           0);
 }
 END_TEST
 
 START_TEST(a_batch_finding_has_its_token_its_threshold_and_the_launch_that_removes_it)
 {
-    command c = diagnose_scenario(mock("vllm", SLOW ", --drift, 0.5, '${flags}'",
-                                       PROMPT "vary: {batch: [1, 4]}\neach: {vars.flags: "
-                                              "[[--batch-drifts-from, 3], [--slots, 8]]}\n"),
-                                  "--set diagnose.shrink=false");
+    command c =
+        diagnose_scenario(mock_server("vllm", "--token-seconds, 0.03, --drift, 0.5, '${flags}'",
+                                      PROMPT "vary: {batch: [1, 4]}\neach: {vars.flags: "
+                                             "[[--batch-drifts-from, 3], [--slots, 8]]}\n"),
+                          "--set diagnose.shrink=false --set generate.max_tokens=16");
     EXITS(c, 1);
     const json_t *f = item(c.result, "findings", 0);
     ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.max_batch"), 4);
@@ -97,11 +81,11 @@ END_TEST
 
 START_TEST(a_server_that_serves_in_turn_does_not_pass_the_batch_axis)
 {
-    command c =
-        run_scenario(mock("vllm", SLOW ", --slots, 1",
-                          FORMAT(PROMPT "vary: {%s}\n",
-                                 _i ? "batch: [1, 4]" : "traffic: [none, {concurrency: 2}]")),
-                     "");
+    command c = run_scenario(
+        mock_server("vllm", SLOW ", --slots, 1",
+                    FORMAT(PROMPT "vary: {%s}\n",
+                           _i ? "batch: [1, 4]" : "traffic: [none, {concurrency: 2}]")),
+        "");
     EXITS(c, 2);
     CONTAINS(c.err, "the requests were served one at a time");
 }
@@ -109,8 +93,9 @@ END_TEST
 
 START_TEST(traffic_is_seen_and_a_tolerance_excuses_a_small_gap)
 {
-    const char *scenario = mock("sglang", SLOW ", --batch-drifts-from, 2",
-                                PROMPT "vary: {traffic: [none, {concurrency: 2}], repeats: 2}\n");
+    const char *scenario =
+        mock_server("sglang", SLOW ", --batch-drifts-from, 2",
+                    PROMPT "vary: {traffic: [none, {concurrency: 2}], repeats: 2}\n");
     command c = run_scenario(scenario, "");
     EXITS(c, 1);
     CONTAINS(c.out, "2 of 2 repeats differ");
@@ -118,23 +103,11 @@ START_TEST(traffic_is_seen_and_a_tolerance_excuses_a_small_gap)
 }
 END_TEST
 
-START_TEST(overlap_counts_work_and_not_waiting)
-{
-    dc_timing queued[] = { { 0, 1, 0.9 }, { 0, 2, 0.9 }, { 0, 3, 0.9 } },
-              together[] = { { 0, 2, 0.5 }, { 0, 2.1, 0.5 }, { 0, 2.1, 0.5 } },
-              overtaken[] = { { 0, 5, 0.1 }, { 1, 2, 0.1 } };
-    ck_assert_int_eq(dc_overlap(&(dc_timings){ queued, 3 }), 1);
-    ck_assert_int_eq(dc_overlap(&(dc_timings){ together, 3 }), 3);
-    ck_assert_int_eq(dc_overlap(&(dc_timings){ overtaken, 2 }), 2);
-    together[1].is_seen_late = together[2].is_seen_late = true;
-    ck_assert_int_eq(dc_overlap(&(dc_timings){ together, 3 }), 1);
-}
-END_TEST
-
 START_TEST(a_length_threshold_comes_from_prompt_logprobs_and_its_repro_runs)
 {
     command c = diagnose_scenario(
-        mock("vllm", "--length-drifts-from, 41", IDS "vary: {length: {from: 10, to: 60}}\n"), "");
+        mock_server("vllm", "--length-drifts-from, 41", IDS "vary: {length: {from: 10, to: 60}}\n"),
+        "");
     EXITS(c, 1);
     ck_assert_int_eq(int_at(item(c.result, "findings", 0), "threshold.bad"), 41);
     ck_assert(bool_at(item(c.result, "findings", 0), "repro.verified"));
@@ -150,12 +123,13 @@ START_TEST(outputs_are_scored_again_in_the_best_way_on_offer)
         PROMPT, IDS, PROMPT
     };
     const char *rest = FORMAT("%svary: {decode_vs_prefill: true}\n", prompts[_i]);
-    command c = run_scenario(mock(dialects[_i], "", rest), "");
+    command c = run_scenario(mock_server(dialects[_i], "", rest), "");
     EXITS(c, 0);
     ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.requests"), _i ? 4 : 1);
-    c = run_scenario(
-        mock(dialects[_i], _i == 1 ? "--length-drifts-from, 62" : "--length-drifts-from, 13", rest),
-        "");
+    c = run_scenario(mock_server(dialects[_i],
+                                 _i == 1 ? "--length-drifts-from, 62" : "--length-drifts-from, 13",
+                                 rest),
+                     "");
     EXITS(c, 1);
     ck_assert_int_eq(int_at(item(c.result, "findings", 0), "logprobs.index"), _i ? 2 : 0);
 }
@@ -164,7 +138,7 @@ END_TEST
 START_TEST(restarts_are_new_processes)
 {
     command c = run_scenario(
-        mock("vllm", "--restart-drifts", PROMPT "vary: {restarts: 3, repeats: 2}\n"), "");
+        mock_server("vllm", "--restart-drifts", PROMPT "vary: {restarts: 3, repeats: 2}\n"), "");
     EXITS(c, 1);
     CONTAINS(c.out, "2 of 3 restarts differ from the commonest output");
 }
@@ -173,7 +147,7 @@ END_TEST
 START_TEST(a_golden_catches_an_upgrade_and_says_what_changed)
 {
     const char *scenario =
-        mock("vllm", "--version, '${v}'", PROMPT "golden: g.json\nvars: {v: '1.0'}\n");
+        mock_server("vllm", "--version, '${v}'", PROMPT "golden: g.json\nvars: {v: '1.0'}\n");
     EXITS(run_scenario(scenario, "--update-golden"), 0);
     EXITS(run_scenario(scenario, ""), 0);
     command c = run_scenario(scenario, "--set vars.v=1.10");
@@ -187,7 +161,8 @@ END_TEST
 
 START_TEST(missing_logprobs_are_never_equal)
 {
-    const char *scenario = mock("openai", "--misbehave, floor", PROMPT "vary: {restarts: 2}\n");
+    const char *scenario =
+        mock_server("openai", "--misbehave, floor", PROMPT "vary: {restarts: 2}\n");
     CONTAINS(run_scenario(scenario, "").out, "1 logprobs are missing");
     EXITS(run_scenario(scenario, "--set compare=logprobs"), 2);
     command c = run_scenario(scenario, "--set 'server.body={logprobs: null}'");
@@ -199,7 +174,8 @@ END_TEST
 START_TEST(a_token_without_an_entry_leaves_a_gap)
 {
     command c = run_scenario(
-        mock("llama.cpp", "", "prompts: [Hello]\ngenerate: {max_tokens: 80}\nvary: {repeats: 2}\n"),
+        mock_server("llama.cpp", "",
+                    "prompts: [Hello]\ngenerate: {max_tokens: 80}\nvary: {repeats: 2}\n"),
         "");
     const json_t *request = item(item(c.result, "runs", 0), "requests", 0);
     CONTAINS(string_at(request, "text"), "q");
@@ -217,7 +193,7 @@ static const struct {
     { "busy", "answered 429, and so did each retry" },
     { "html", "did not answer with JSON" },
     { "huge", "the reply is larger than 2 MiB" },
-    { "strange", "does not fit the api openai: text is not a text" },
+    { "strange", "does not fit the api: text is not a text" },
     { "loading", "the server was not ready in 5 s" },
     { "tell", "Bearer xxxx" },
 };
@@ -226,18 +202,16 @@ START_TEST(a_misbehaving_server_is_an_error_and_leaves_nothing_behind)
 {
     setenv("TEST_KEY", "sk-0123456789", 1);
     command c = run_scenario(
-        mock("openai", FORMAT("--misbehave, %s", misdeeds[_i].how),
-             "  timeout: {start: 5, request: 2}\n  max_reply: 2\n  key_env: TEST_KEY\n" PROMPT
-             "vary: {repeats: 2}\n"),
+        mock_server(
+            "openai", FORMAT("--misbehave, %s", misdeeds[_i].how),
+            "  timeout: {start: 5, request: 2}\n  max_reply: 2\n  key_env: TEST_KEY\n" PROMPT
+            "vary: {repeats: 2}\n"),
         "");
     EXITS(c, 2);
     CONTAINS(c.err, misdeeds[_i].message);
     ck_assert_int_eq(count_survivors(), 0);
     ck_assert(!strchr(c.err, '\033'));
-    static const char *const files[] = { "stdout", "stderr", "out/result.json", "out/report.html",
-                                         "out/server.log" };
-    for (int i = 0; i < DC_COUNT(files); i++)
-        ck_assert_msg(!strstr(read_file(files[i]), "0123456789"), "%s", files[i]);
+    assert_nowhere("0123456789");
 }
 END_TEST
 
@@ -246,10 +220,10 @@ static const struct {
     int status;
 } near_passes[] = {
     { "openai", "--cache-drifts", "prompts: [Bye, Hello]\nvary: {history: [cold, warm]}\n",
-      "changes the logprobs", 1 },
+      "the logprobs of 1 of 1 answer changed", 1 },
     { "triton", "--misbehave, nan", PROMPT "vary: {repeats: 2}\n", "a NaN", 1 },
     { "triton", "--restart-drifts", PROMPT "vary: {generate.max_tokens: [4, 6]}\n",
-      "changes the logprobs", 1 },
+      "after a restart, the logprobs", 1 },
     { "vllm", "", "  body: {max_tokens: 4, top_k: 1}\n" PROMPT "vary: {generate.top_k: [1, 2]}\n",
       "both runs sent the same requests", 2 },
     { "sglang", "", "prompts: [Hi]\nvary: {history: [cold, warm]}\n", "2 tokens from the cache",
@@ -261,8 +235,8 @@ static const struct {
 
 START_TEST(what_was_not_compared_or_not_varied_is_no_pass)
 {
-    command c =
-        run_scenario(mock(near_passes[_i].api, near_passes[_i].flags, near_passes[_i].rest), "");
+    command c = run_scenario(
+        mock_server(near_passes[_i].api, near_passes[_i].flags, near_passes[_i].rest), "");
     EXITS(c, near_passes[_i].status);
     CONTAINS(c.status == 2 ? c.err : c.out, near_passes[_i].message);
 }
@@ -272,27 +246,26 @@ START_TEST(secrets_reach_no_file_however_they_are_passed)
 {
     setenv("TEST_KEY", "sk-0123456789", 1);
     command c = diagnose_scenario(
-        mock("vllm", "--cache-drifts, --api-key, sk-0123456789",
-             "  key_env: TEST_KEY\n  env: {HF_TOKEN: '${t}'}\nvars: {t: hf_0123456789}\ngolden: "
-             "g.json\n"
-             "prompts: [H]\ngenerate: {max_tokens: 1}\nvary: {history: [cold, warm]}\n"),
+        mock_server(
+            "vllm", "--cache-drifts, --api-key, sk-0123456789",
+            "  key_env: TEST_KEY\n  env: {HF_TOKEN: '${t}'}\nvars: {t: hf_0123456789}\ngolden: "
+            "g.json\n"
+            "prompts: [H]\ngenerate: {max_tokens: 1}\nvary: {history: [cold, warm]}\n"),
         "--update-golden");
     EXITS(c, 1);
     CONTAINS(c.err, "--api-key xxxxxxxxxxxxx");
     CONTAINS(string_at(c.result, "environment.arguments"), "--api-key xxxxxxxxxxxxx");
     CONTAINS(read_file("g.json"), "--api-key xxxxxxxxxxxxx");
     CONTAINS(read_file("out/repro.yaml"), "xxxxxxxxxxxxx");
-    static const char *const files[] = { "stdout",          "stderr",         "g.json",
-                                         "out/result.json", "out/repro.yaml", "out/server.log" };
-    for (int i = 0; i < DC_COUNT(files); i++)
-        ck_assert_msg(!strstr(read_file(files[i]), "0123456789"), "%s", files[i]);
+    ck_assert(!strstr(read_file("g.json"), "0123456789"));
+    assert_nowhere("0123456789");
 }
 END_TEST
 
 START_TEST(a_retry_marks_its_run)
 {
-    command c =
-        run_scenario(mock("vllm", "--misbehave, busy-once", PROMPT "vary: {repeats: 3}\n"), "");
+    command c = run_scenario(
+        mock_server("vllm", "--misbehave, busy-once", PROMPT "vary: {repeats: 3}\n"), "");
     EXITS(c, 0);
     CONTAINS(c.out, "MARKED: 1 retries");
 }
@@ -300,8 +273,10 @@ END_TEST
 
 START_TEST(a_signal_ends_the_servers_whole_group_and_runs_its_stop)
 {
-    write_file("s.yaml", mock("openai", "--misbehave, hang",
-                              "  stop: [touch, stopped]\n" PROMPT "vary: {repeats: 2}\n"));
+    write_file("s.yaml", mock_server("openai", "--misbehave, hang, --api-key, '${key}'",
+                                     "  stop: [touch, stopped]\n  key_env: TEST_KEY\n" PROMPT
+                                     "vary: {repeats: 2}\n"));
+    setenv("TEST_KEY", "sk-0123456789", 1);
     pid_t pid = start_detcheck("run s.yaml --out out");
     while (!dc_path_exists("out/server.log") || !strstr(read_file("out/server.log"), "hanging"))
         usleep(10000);
@@ -311,6 +286,7 @@ START_TEST(a_signal_ends_the_servers_whole_group_and_runs_its_stop)
         usleep(10000);
     ck_assert_int_eq(count_survivors(), 0);
     ck_assert(dc_path_exists("stopped"));
+    assert_nowhere("0123456789");
 }
 END_TEST
 
@@ -355,7 +331,6 @@ void server_suite(TCase *tests)
     ADD(a_batch_finding_has_its_token_its_threshold_and_the_launch_that_removes_it);
     ADD_LOOP(a_server_that_serves_in_turn_does_not_pass_the_batch_axis, 2);
     ADD(traffic_is_seen_and_a_tolerance_excuses_a_small_gap);
-    ADD(overlap_counts_work_and_not_waiting);
     ADD(a_length_threshold_comes_from_prompt_logprobs_and_its_repro_runs);
     ADD_LOOP(outputs_are_scored_again_in_the_best_way_on_offer, 3);
     ADD(restarts_are_new_processes);

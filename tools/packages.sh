@@ -55,6 +55,7 @@ find_missing() {
             need qemu-user command -v qemu-aarch64
             need pkg-config command -v pkg-config
             ;;
+        namespaces) need iproute2 command -v ip ;;
         browser) need chromium command -v chromium ;;
         clang) need clang command -v clang ;;
         sanitizers) has_sanitizers >/dev/null 2>&1 || missing="$missing $(sanitizer_package)" ;;

@@ -61,3 +61,15 @@ jobs:
       - uses: actions/checkout@v4
       - run: make test-full
       - run: make test-threads coverage
+
+  # vLLM's CPU kernels need AVX-512, which not every hosted runner has. Set the repository's variable
+  # AVX512_RUNNER to the label of one that does.
+  engines:
+    runs-on: ${{ vars.AVX512_RUNNER || 'ubuntu-24.04' }}
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Allow a network namespace without root
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make test-engines

@@ -73,6 +73,7 @@ static void check_groups(check *c)
     dc_diagnose_finish(&diagnoser);
     json_array_extend(dc_json_at(r->result, "findings"), departures);
     json_decref(departures);
+    dc_excuse_idle_runs(r);
     if (dc_is_interrupted()) dc_result_error(r->result, "the check was interrupted");
     if (update) save_golden(r, c->golden, all_steady);
     if (all_ran && dc_streq(dc_json_string(r->result, "golden.status"), "unchecked"))
@@ -115,6 +116,7 @@ json_t *dc_check_on(dc_target *target, const dc_scenario *scenario, const dc_inp
         dc_result_error(result, "%s", err.message);
     }
     json_object_set_new(result, "launches", json_integer(c.runner.n_launches));
+    if (target->sum_up) dc_json_extend(result, target->sum_up(target));
     dc_verdict_settle(result, scenario->expect);
     dc_outputs_release(&c.reference);
     json_decref(c.golden);

@@ -85,15 +85,17 @@ void dc_golden_add(json_t *golden, dc_runner *r, const dc_run *baseline)
 {
     static const char *const kept[] = { "output_ids",    "logprobs",       "tokens_sha256",
                                         "logits_sha256", "tensors_sha256", "text",
-                                        "pieces" };
+                                        "pieces" },
+                             *const of_replies[] = { "finish", "margins", "top", "parts" };
     json_t *requests = json_array();
     for (int prompt = 0; prompt < r->inputs->prompts.n; prompt++) {
         dc_hash hash = prompt_hash(r, prompt);
         json_t *request = json_pack("{ss}", "prompt_sha256", hash.hex);
-        for (int i = 0; i < DC_COUNT(kept); i++) {
-            json_t *value = dc_json_at(dc_runner_output(r, baseline, 0, prompt)->json, kept[i]);
-            if (value) json_object_set(request, kept[i], value);
-        }
+        const dc_output *output = dc_runner_output(r, baseline, 0, prompt);
+        for (int i = 0; i < DC_COUNT(kept); i++)
+            json_object_set(request, kept[i], dc_json_at(output->json, kept[i]));
+        for (int i = 0; output->parts && i < DC_COUNT(of_replies); i++)
+            json_object_set(request, of_replies[i], dc_json_at(output->json, of_replies[i]));
         json_array_append_new(requests, request);
     }
     json_array_append_new(dc_json_at(golden, "baselines"),
@@ -246,23 +248,54 @@ static void report_mismatch(dc_runner *r, const json_t *entry, const dc_outputs 
                              "changes", changes));
 }
 
+static dc_rule rule_for(const dc_runner *r, const dc_output *stored)
+{
+    return (dc_rule){ r->compare, dc_output_lacks(stored), r->inputs->tokenizer };
+}
+
+/* As a finding has it: the old text and the new, and how many outputs have changed. */
+static void describe_outputs(dc_runner *r, const dc_output *was, const dc_output *is,
+                             json_t *counts)
+{
+    dc_finding *f =
+        dc_finding_new(DC_FOUND_DIFFERENCE, NULL, (dc_output_id){ 0 }, (dc_output_id){ 0 });
+    dc_rule rule = rule_for(r, was);
+    dc_outputs_describe(f, &rule, was, is);
+    json_object_del(f->details, "runs");
+    json_object_del(f->details, "plans");
+    dc_json_extend(f->details, json_pack("{ss ss so}", "against", "the golden", "run", "now",
+                                         "outputs", counts));
+    json_object_set(dc_json_at(r->result, "golden"), "difference", f->details);
+    dc_finding_free(f);
+}
+
+/* The prompt that is shown is the first that reads differently, or else the first that differs. */
 void dc_golden_compare(json_t *golden, dc_runner *r, const dc_run *baseline)
 {
     const json_t *entry = find_baseline(golden, baseline->id);
     dc_outputs stored = dc_outputs_read(dc_json_at(entry, "requests"));
     dc_coverage coverage = { 0 };
-    int first = -1;
+    int first = -1, shown = -1, n_differing = 0, n_reworded = 0;
     for (int prompt = stored.n - 1; prompt >= 0; prompt--) {
         const dc_output *was = &stored.at[prompt], *is = dc_runner_output(r, baseline, 0, prompt);
-        dc_rule rule = { r->compare, dc_output_lacks(was), r->inputs->tokenizer };
+        dc_rule rule = rule_for(r, was);
         bool has_weakened =
             dc_output_offers(was) < dc_output_offers(is); /* it gave logprobs then, say */
-        if (has_weakened || dc_outputs_differ(&rule, was, is)) first = prompt;
-        coverage.n_outputs += first == prompt || !dc_output_is_void(is);
+        bool differs = has_weakened || dc_outputs_differ(&rule, was, is),
+             is_reworded = differs && dc_outputs_read_differently(&rule, was, is);
+        if (differs) first = prompt;
+        if (is_reworded || (differs && !n_reworded)) shown = prompt;
+        n_differing += differs;
+        n_reworded += is_reworded;
+        coverage.n_outputs += differs || !dc_output_is_void(is);
         coverage.n_tokens += DC_MAX(dc_output_length(is), 0);
     }
     dc_result_count(r->result, baseline->entry, coverage);
-    if (first >= 0 && !dc_streq(dc_json_string(r->result, "golden.status"), "mismatch"))
+    if (first >= 0 && !dc_streq(dc_json_string(r->result, "golden.status"), "mismatch")) {
+        describe_outputs(r, &stored.at[shown], dc_runner_output(r, baseline, 0, shown),
+                         json_pack("{si si si si}", "compared", stored.n, "differing", n_differing,
+                                   "reworded", n_reworded, "shown", shown));
         report_mismatch(r, entry, &stored, baseline, first);
+    }
     dc_outputs_release(&stored);
 }

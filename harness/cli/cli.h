@@ -27,6 +27,10 @@ dc_status dc_cli_save(const json_t *result, const char *folder, const char *scen
  * These link to each report that is already at folder/NAME. */
 dc_status dc_cli_index(const json_t *results, const char *folder, dc_error *err);
 
+/* The same for a result that stands alone. If the folder `is_own`, summary.md stays the report's.
+ * Its verdict stands whatever becomes of this, so a failure is only told. */
+void dc_cli_remember(const json_t *result, const char *folder, bool is_own);
+
 /* Waits until no other process is writing the folder's index. Closing `fd` lets the next one in. */
 dc_status dc_cli_lock(int *fd, const char *folder, dc_error *err);
 

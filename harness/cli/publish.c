@@ -147,29 +147,50 @@ dc_status dc_cli_lock(int *fd, const char *folder, dc_error *err)
     return st;
 }
 
-static dc_status save_index(const json_t *history, const char *folder, dc_error *err)
-{
-    dc_text text = { 0 };
-    dc_report_index_html(&text, history, folder);
-    DC_TRY(save(folder, "index.html", &text, err));
-    dc_report_index_markdown(&text, history);
-    append_to_step_summary(&text);
-    return save(folder, "summary.md", &text, err);
-}
-
-dc_status dc_cli_index(const json_t *results, const char *folder, dc_error *err)
+/* `own` is the scenario whose report lies in the folder itself, or NULL. */
+static dc_status save_index(dc_text *markdown, const json_t *results, const char *folder,
+                            const char *own, dc_error *err)
 {
     int lock;
     DC_TRY(dc_cli_lock(&lock, folder, err));
     char *path = dc_path_resolve(folder, "history.json");
     json_t *history;
+    dc_text text = { 0 };
     dc_status st = dc_history_load(&history, path, err);
     for (size_t i = 0; st == DC_OK && i < json_array_size(results); i++)
         dc_history_add(history, json_array_get(results, i));
     if (st == DC_OK) st = dc_json_save(path, history, err);
-    if (st == DC_OK) st = save_index(history, folder, err);
+    if (st == DC_OK) dc_report_index_html(&text, history, folder, own);
+    if (st == DC_OK) st = save(folder, "index.html", &text, err);
+    if (st == DC_OK && !own) {
+        dc_report_index_markdown(markdown, history);
+        dc_text_add(&text, markdown->bytes, markdown->size);
+        st = save(folder, "summary.md", &text, err);
+    }
     json_decref(history);
     free(path);
     close(lock);
     return st;
+}
+
+dc_status dc_cli_index(const json_t *results, const char *folder, dc_error *err)
+{
+    dc_text markdown = { 0 };
+    dc_status st = save_index(&markdown, results, folder, NULL, err);
+    if (markdown.size) append_to_step_summary(&markdown);
+    free(markdown.bytes);
+    return st;
+}
+
+void dc_cli_remember(const json_t *result, const char *folder, bool is_own)
+{
+    json_t *results = json_pack("[O]", result);
+    dc_text markdown = { 0 };
+    dc_error err;
+    if (dc_path_is_folder(folder) &&
+        save_index(&markdown, results, folder, is_own ? dc_json_string(result, "scenario") : NULL,
+                   &err) != DC_OK)
+        dc_cli_error("%s", err.message);
+    free(markdown.bytes);
+    json_decref(results);
 }

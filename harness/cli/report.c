@@ -17,7 +17,7 @@ static const char usage[] =
     "folder of reports' folders. The shards of a scenario are merged.\n"
     "\n"
     "  --out DIR  where the report goes. Several results get DIR/NAME each, under DIR/index.html,\n"
-    "             and join DIR/history.json; so does a single one, once that file exists. Of\n"
+    "             and so does a single one, if that index is there. All join DIR/history.json. Of\n"
     "             several results of one scenario, the latest is rendered\n"
     "\n"
     "Exit status: the worst among the latest results of the scenarios that were given;\n"
@@ -123,7 +123,10 @@ static int report_one(const inputs *in, const json_t *result, const char *out)
     dc_error err;
     dc_status st = copy_files(in, result, replaced, out, &err);
     json_decref(replaced);
-    return st == DC_OK ? dc_cli_publish(result, out, "") : dc_cli_error("%s", err.message);
+    if (st != DC_OK) return dc_cli_error("%s", err.message);
+    int status = dc_cli_publish(result, out, "");
+    dc_cli_remember(result, out, true);
+    return status;
 }
 
 static bool is_later(const json_t *a, const json_t *b)
@@ -208,7 +211,8 @@ int dc_command_report(int argc, char **argv)
         st = load(&in, argv[i], &err);
     if (st == DC_OK) st = dc_shards_merge(&results, in.results, &err);
     int status = st != DC_OK ? dc_cli_error("%s", err.message)
-                 : json_array_size(results) == 1 && !holds(out, "history.json")
+                 : json_array_size(results) == 1 &&
+                         (!holds(out, "history.json") || holds(out, "report.html"))
                      ? report_one(&in, json_array_get(results, 0), out)
                      : report_several(&in, results, out);
     json_decref(results);

@@ -3,6 +3,7 @@
 #include "harness/check/check.h"
 #include "harness/check/shards.h"
 #include "harness/cli/cli.h"
+#include "harness/cli/starter.h"
 #include "harness/report/record.h"
 #include "harness/result/result.h"
 
@@ -12,9 +13,15 @@
 static const char usage[] =
     "Usage: detcheck run SCENARIO... [--out DIR] [--set KEY=VALUE]... [--update-golden]\n"
     "                    [--shard I/N] [--bisect]\n"
+    "       detcheck run URL [OPTION]... [-- COMMAND...]\n"
     "\n"
     "Runs each scenario's prompts under its variations, and compares the outputs. If they differ,\n"
     "it names the first tensor, says whether that is rounding or a bug, and confirms a fix.\n"
+    "\n"
+    "A URL is that of a server. It gets built-in prompts: repeated, under load, and from its "
+    "prefix\n"
+    "cache. With a COMMAND, detcheck starts it, restarts it, and tries the known remedies. The\n"
+    "scenario that was used is saved beside the report.\n"
     "\n"
     "  --out DIR        where result.json and the reports go (default: reports/NAME); with\n"
     "                   several scenarios, each gets DIR/NAME, under DIR/index.html\n"
@@ -39,6 +46,7 @@ typedef struct {
 typedef struct {
     const char *out, *shard_text;
     dc_strings sets;
+    char **start; /* the COMMAND, or NULL */
     bool update_golden, bisects;
     bool has_refusal; /* a scenario did not load */
     json_t *shard;
@@ -46,15 +54,28 @@ typedef struct {
     int n_entries;
 } request;
 
-static char *command_for(const char *path, const dc_strings *sets)
+/* Secrets are crossed out word by word, before quoting can split one. */
+static char *command_for(const char *path, const request *r)
 {
+    json_t *words = json_pack("[o]", dc_json_from_string(path)), *word;
+    for (int i = 0; i < r->sets.n; i++) {
+        json_array_append_new(words, json_string("--set"));
+        json_array_append_new(words, dc_json_from_string(r->sets.at[i]));
+    }
+    for (char **at = r->start ? r->start - 1 : NULL; at && *at; at++)
+        json_array_append_new(words, dc_json_from_string(at < r->start ? "--" : *at));
+    dc_document document = { 0 };
+    dc_strings secrets = { 0 };
+    if (dc_is_url(path)) dc_secrets_collect(&secrets, dc_node_from_json(&document, words, "", 0));
+    dc_secrets_hide_in_json(words, &secrets);
     dc_text line = { 0 };
     dc_text_puts(&line, "detcheck run");
-    dc_text_add_shell_word(&line, path);
-    for (int i = 0; i < sets->n; i++) {
-        dc_text_puts(&line, " --set");
-        dc_text_add_shell_word(&line, sets->at[i]);
-    }
+    size_t i;
+    json_array_foreach (words, i, word)
+        dc_text_add_shell_word(&line, json_string_value(word));
+    dc_strings_free(&secrets);
+    dc_document_release(&document);
+    json_decref(words);
     return dc_text_take(&line);
 }
 
@@ -136,6 +157,18 @@ static int write_index(const request *r)
     return DC_EXIT_PASSED;
 }
 
+/* Takes the COMMAND off the arguments. Only after a URL does -- start one. */
+static char **split_off_command(int *argc, char **argv)
+{
+    int dashes = dc_name_index((const char *const *)argv, "--");
+    for (int i = 1; i < dashes; i++) {
+        if (!dc_is_url(argv[i])) continue;
+        argv[ *argc = dashes] = NULL;
+        return argv + dashes + 1;
+    }
+    return NULL;
+}
+
 static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err)
 {
     static const struct option options[] = {
@@ -154,7 +187,9 @@ static dc_status read_arguments(request *r, int argc, char **argv, dc_error *err
         }
     }
     if (r->out && !*r->out) return dc_fail(err, "--out needs a folder");
-    return optind < argc ? DC_OK : dc_fail(err, "which scenario? See 'detcheck run --help'");
+    if (r->start && (!*r->start || argc - optind != 1))
+        return dc_fail(err, "-- goes between one URL and the command that starts its server");
+    return optind < argc ? DC_OK : dc_fail(err, "which scenario or URL? See 'detcheck run --help'");
 }
 
 /* The name in the latest report that the file at `path` left; or NULL. The caller frees it. */
@@ -163,7 +198,7 @@ static char *name_in_reports(const request *r, const char *path)
     dc_strings folders = { 0 };
     DC_PUSH(folders, dc_strdup(out_folder(r)));
     dc_path_list(&folders, out_folder(r), "", &(dc_error){ "" });
-    char *plain = command_for(path, &(dc_strings){ 0 }), *with_sets = dc_format("%s --set ", plain);
+    char *plain = command_for(path, &(request){ 0 }), *with_sets = dc_format("%s --set ", plain);
     json_t *latest = NULL, *result;
     for (int i = 0; i < folders.n; i++) {
         if (!dc_path_is_folder(folders.at[i]) ||
@@ -184,18 +219,38 @@ static char *name_in_reports(const request *r, const char *path)
     return name;
 }
 
-/* The entry gets its name and its folder even if this fails. */
-static dc_status load_entry(entry *e, const request *r, const char *path, dc_error *err)
+static void choose_folder(entry *e, const request *r)
 {
-    *e = (entry){ .path = path, .command = command_for(path, &r->sets) };
-    dc_status st = dc_scenario_load(&e->scenario, path, &r->sets, err);
-    e->name = st == DC_OK ? dc_strdup(e->scenario->name) : dc_scenario_peek_name(path, &r->sets);
-    if (!e->name) e->name = name_in_reports(r, path);
-    if (!e->name) e->name = dc_path_stem(path);
-    char *folder = st == DC_OK ? dc_strdup(e->name) : dc_record_folder(e->name);
+    char *folder = e->scenario ? dc_strdup(e->name) : dc_record_folder(e->name);
     e->folder =
         r->out && r->n_entries == 1 ? dc_strdup(r->out) : dc_format("%s/%s", out_folder(r), folder);
     free(folder);
+}
+
+static dc_status load_file(entry *e, const request *r, dc_error *err)
+{
+    dc_status st = dc_scenario_load(&e->scenario, e->path, &r->sets, err);
+    e->name = st == DC_OK ? dc_strdup(e->scenario->name) : dc_scenario_peek_name(e->path, &r->sets);
+    if (!e->name) e->name = name_in_reports(r, e->path);
+    if (!e->name) e->name = dc_path_stem(e->path);
+    choose_folder(e, r);
+    return st;
+}
+
+static dc_status load_url(entry *e, const request *r, dc_error *err)
+{
+    e->name = dc_scenario_peek_name("", &r->sets);
+    if (!e->name) e->name = dc_starter_name(e->path);
+    choose_folder(e, r);
+    return dc_starter_load(&e->scenario, &(dc_starter){ e->path, r->start, &r->sets, e->folder },
+                           err);
+}
+
+/* The entry gets its name and its folder even if this fails. */
+static dc_status load_entry(entry *e, const request *r, const char *path, dc_error *err)
+{
+    *e = (entry){ .path = path, .command = command_for(path, r) };
+    dc_status st = (dc_is_url(path) ? load_url : load_file)(e, r, err);
     for (const entry *other = r->entries; st == DC_OK && other < e; other++)
         if (dc_streq(other->name, e->name))
             st =
@@ -240,14 +295,18 @@ static int run_all(request *r, char **paths)
     for (entry *e = r->entries; e < end; e++)
         if (!e->result) e->result = save_error(r, e, err.message);
     int status = r->n_entries > 1 && !r->shard_text ? write_index(r) : DC_EXIT_PASSED;
+    if (r->n_entries == 1 && !r->shard_text && has_report(r, r->entries))
+        dc_cli_remember(r->entries->result, out_folder(r), r->out != NULL);
     return DC_MAX(worst, status);
 }
 
 int dc_command_run(int argc, char **argv)
 {
+    char **start = split_off_command(&argc, argv);
     if (dc_cli_help(argc, argv, usage)) return DC_EXIT_PASSED;
     /* --bisect covers an error in the options before it, too. */
-    request r = { .bisects = dc_name_index((const char *const *)argv, "--bisect") >= 0 };
+    request r = { .start = start,
+                  .bisects = dc_name_index((const char *const *)argv, "--bisect") >= 0 };
     dc_error err;
     if (read_arguments(&r, argc, argv, &err) == DC_OK) r.n_entries = argc - optind;
     int worst = r.n_entries ? run_all(&r, argv + optind) : dc_cli_error("%s", err.message);

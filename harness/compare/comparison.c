@@ -175,7 +175,8 @@ static dc_status examine_tensors(bool *is_found, dc_finding *f, dc_comparison *c
     return DC_OK;
 }
 
-/* Higher for a graver finding; among equals, for an earlier tap, and then for tokens that part. */
+/* Higher for a graver finding; among equals, for an earlier tap, and then for outputs that read
+ * differently. */
 static long gravity(const dc_finding *f)
 {
     long grade = dc_finding_class(f) == DC_BUG   ? 3
@@ -183,7 +184,7 @@ static long gravity(const dc_finding *f)
                  : dc_may_be_rounding(&f->facts) ? 1
                                                  : 2;
     long earliness = f->place.tensor ? INT_MAX - f->place.tap : 0;
-    return grade << 32 | earliness << 1 | f->tokens_part;
+    return grade << 32 | earliness << 1 | f->is_reworded;
 }
 
 /* A recording of a prompt is evidence, unless it was to go on and be about decoding. */
@@ -203,6 +204,12 @@ static void count(dc_comparison *c, const dc_pair *pair, bool differs)
     if (!is_cut(pair))
         c->coverage.n_tokens += DC_MAX(DC_MIN(dc_output_length(a), dc_output_length(b)), 0);
     if (!differs) return;
+    dc_rule rule = rule_of(pair);
+    int position = dc_first_other_position(&rule, a, b);
+    c->has_lengths |= c->n_differing && b->n_prompt != c->n_prompt;
+    c->position = c->n_differing && position != c->position ? -1 : position;
+    c->n_prompt = b->n_prompt;
+    c->n_reworded += dc_outputs_read_differently(&rule, a, b);
     c->n_differing++;
     if (!c->prompts.n || c->prompts.at[c->prompts.n - 1] != prompt) DC_PUSH(c->prompts, prompt);
     double gap = dc_logprob_gaps(a, b, 0).largest;
@@ -217,6 +224,9 @@ static dc_status examine(dc_comparison *c, const dc_pair *pair, dc_error *err)
     bool differ = !c->terms.only_tensors && outputs_differ(pair), is_located = false;
     f->is_hidden = !differ;
     f->tokens_part = dc_first_other_token(a->output, b->output) >= 0;
+    f->is_reworded =
+        f->tokens_part ||
+        (b->output->parts && dc_outputs_read_differently(&c->terms.rule, a->output, b->output));
     bool has_tensors = a->track.graph && b->track.graph;
     dc_status st = has_tensors ? examine_tensors(&is_located, f, c, pair, err) : DC_OK;
     if (differ && !is_located) {
@@ -274,6 +284,12 @@ dc_finding *dc_comparison_finish(dc_comparison *c, json_t *run)
         if (c->max_gap > 0)
             dc_json_extend(outputs, json_pack("{so si}", "max_gap", dc_json_rounded(c->max_gap, 6),
                                               "max_gap_prompt", c->max_gap_prompt));
+        if (!f->place.tensor)
+            dc_json_extend(outputs,
+                           json_pack("{si so*}", "reworded", c->n_reworded, "position",
+                                     c->has_lengths && c->position >= 0 && !c->terms.cuts_prompts
+                                         ? json_integer(c->position)
+                                         : NULL));
         dc_finding_add(f, "outputs", outputs);
         dc_finding_add(f, "prompts", dc_json_from_ints(c->prompts.at, c->prompts.n));
         f->is_hidden = !c->n_differing;

@@ -11,6 +11,10 @@ typedef struct {
     dc_terms terms;
     dc_coverage coverage; /* without pairs that prove nothing */
     int n_pairs, n_differing;
+    int n_reworded;   /* of those, how many read differently */
+    int position;     /* at which all of those first differ, or -1 */
+    bool has_lengths; /* their prompts are not all equally long */
+    int n_prompt;
     dc_ints prompts; /* of the second side, in the pairs that differ */
     double max_gap;  /* between logprobs, in any pair */
     int max_gap_prompt;

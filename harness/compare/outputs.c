@@ -120,6 +120,43 @@ static unsigned fields_of(const dc_rule *rule)
     return is_narrowed ? 0 : DC_ALL_FIELDS & ~rule->skipped;
 }
 
+/* Results and goldens of earlier releases have neither these nor the best tokens. Reasoning and
+ * tool calls are text, which only `compare: tokens` leaves out. */
+static const char *first_other_part(const dc_rule *rule, const dc_output *a, const dc_output *b)
+{
+    if (!a->parts || !b->parts || rule->skipped & DC_FIELD_TEXT ||
+        (rule->compare.is_given && rule->compare.on == DC_ON_TOKENS))
+        return NULL;
+    const char *key;
+    json_t *value;
+    for (int side = 0; side < 2; side++)
+        json_object_foreach ((json_t *)(side ? b : a)->parts, key, value)
+            if (!json_equal(value, json_object_get((side ? a : b)->parts, key))) return key;
+    return NULL;
+}
+
+static int first_other_top(const dc_rule *rule, const dc_output *a, const dc_output *b)
+{
+    size_t n = DC_MAX(json_array_size(a->top), json_array_size(b->top));
+    for (size_t i = 0; i < n && a->parts && b->parts && fields_of(rule) & DC_FIELD_MARGINS; i++)
+        if (!json_equal(json_array_get(a->top, i), json_array_get(b->top, i))) return (int)i;
+    return -1;
+}
+
+bool dc_outputs_read_differently(const dc_rule *rule, const dc_output *a, const dc_output *b)
+{
+    return dc_first_other_token(a, b) >= 0 || dc_shorter_side(a, b) >= 0 ||
+           first_other_part(rule, a, b) || (a->text && b->text && !json_equal(a->text, b->text));
+}
+
+int dc_first_other_position(const dc_rule *rule, const dc_output *a, const dc_output *b)
+{
+    int first = dc_logprob_gaps(a, b, rule->compare.tolerance).first;
+    if (first < 0) first = dc_first_other_token(a, b);
+    if (first < 0 || dc_are_cut_differently(a, b)) return first;
+    return b->n_prompt >= 0 ? b->n_prompt + first : -1;
+}
+
 bool dc_outputs_differ(const dc_rule *rule, const dc_output *a, const dc_output *b)
 {
     dc_compare compare = rule->compare;
@@ -128,6 +165,7 @@ bool dc_outputs_differ(const dc_rule *rule, const dc_output *a, const dc_output 
     if ((are_empty || !compare.is_given) && stored_tensors_differ(a, b)) return true;
     if (fields & DC_FIELD_FINISH && finishes_differ(a, b)) return true;
     if (are_empty) return false;
+    if (first_other_part(rule, a, b) || first_other_top(rule, a, b) >= 0) return true;
     if ((int)DC_MAX(dc_output_offers(a), dc_output_offers(b)) > compare.on ||
         dc_are_cut_differently(a, b))
         return true;
@@ -212,10 +250,7 @@ void dc_outputs_describe(dc_finding *f, const dc_rule *rule, const dc_output *a,
             margins = dc_gaps_of(&a->margins, &b->margins, INT_MAX, 0);
     int first = gaps.first >= 0 ? gaps.first : token;
     f->tokens_part = token >= 0;
-    if (!f->place.tensor && first >= 0)
-        f->place.position = dc_are_cut_differently(a, b) ? first
-                            : b->n_prompt >= 0           ? b->n_prompt + first
-                                                         : -1;
+    if (!f->place.tensor && first >= 0) f->place.position = dc_first_other_position(rule, a, b);
     dc_json_extend(f->details,
                    json_pack("{so so so s[ii]}", "token",
                              token < 0 ? json_null() : describe_token(rule, a, b, token),
@@ -225,6 +260,17 @@ void dc_outputs_describe(dc_finding *f, const dc_rule *rule, const dc_output *a,
                              DC_MAX(dc_output_length(a), 0), DC_MAX(dc_output_length(b), 0)));
     json_object_del(f->details, "finishes");
     json_object_del(f->details, "margins");
+    json_object_del(f->details, "part");
+    json_object_del(f->details, "top");
+    const char *part = first_other_part(rule, a, b);
+    if (part)
+        dc_finding_add(f, "part",
+                       json_pack("{ss s[O?O?]}", "name", part, "values",
+                                 json_object_get(a->parts, part), json_object_get(b->parts, part)));
+    int top = first < 0 && margins.first < 0 ? first_other_top(rule, a, b) : -1;
+    if (top >= 0)
+        dc_finding_add(f, "top",
+                       json_pack("{si so}", "index", top, "values", pair_at(a, b, "top", top)));
     if (token < 0 && fields_of(rule) & DC_FIELD_FINISH && finishes_differ(a, b))
         dc_finding_add(f, "finishes", json_pack("[s?s?]", a->finish, b->finish));
     if (first < 0 && fields_of(rule) & DC_FIELD_MARGINS && margins.first >= 0)

@@ -19,6 +19,12 @@ unsigned dc_output_lacks(const dc_output *output); /* fields */
 /* Outputs of unequal length differ, and so does a value that only one of them has. */
 bool dc_outputs_differ(const dc_rule *rule, const dc_output *a, const dc_output *b);
 
+/* In more than their numbers: in a token, a text, a reasoning or a tool call. */
+bool dc_outputs_read_differently(const dc_rule *rule, const dc_output *a, const dc_output *b);
+
+/* Of the first logprob or token that differs, counted from the start of the prompt; or -1. */
+int dc_first_other_position(const dc_rule *rule, const dc_output *a, const dc_output *b);
+
 bool dc_are_cut_differently(const dc_output *a, const dc_output *b); /* their prompts */
 
 /* The first index at which their tokens differ; -1 if one begins with the other, or if their

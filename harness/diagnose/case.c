@@ -46,9 +46,22 @@ dc_case dc_case_of(const dc_runner *r, dc_finding *f, int max_runs)
     return c;
 }
 
-void dc_case_write(dc_text *out, const dc_case *c)
+/* Variables that are secrets are left to the environment of whoever runs it. */
+static void hide_secrets(json_t *json, const dc_scenario *scenario)
 {
-    json_t *scenario = dc_scenario_of_case(c);
+    json_t *env = dc_json_at(dc_json_at(json, dc_target_names[scenario->target]), "env"), *value;
+    const char *name;
+    void *next;
+    json_object_foreach_safe (env, next, name, value)
+        if (dc_is_secret_name(name)) json_object_del(env, name);
+    dc_secrets_hide_in_json(json, &scenario->secrets);
+}
+
+void dc_case_write(dc_text *out, const dc_case *c, bool hides_secrets)
+{
+    json_t *own = dc_scenario_of_case(c), *scenario = json_deep_copy(own);
+    json_decref(own);
+    if (hides_secrets) hide_secrets(scenario, c->runner->scenario);
     dc_yaml_emit(out, scenario);
     json_decref(scenario);
 }
@@ -56,7 +69,7 @@ void dc_case_write(dc_text *out, const dc_case *c)
 static dc_status load(dc_trial *t, const dc_case *c, dc_error *err)
 {
     dc_text text = { 0 };
-    dc_case_write(&text, c);
+    dc_case_write(&text, c, false);
     char *path = dc_path_resolve(c->runner->folder, "repro.yaml");
     dc_status st = dc_scenario_parse(&t->scenario, path, &text, NULL, err);
     free(path);
@@ -97,8 +110,12 @@ static bool run(dc_trial *t, const dc_case *c, dc_depth depth)
 static dc_trial *try_whole(const dc_case *c, dc_depth depth)
 {
     dc_trial *t = dc_alloc(1, sizeof *t);
-    if (dc_runner_has_time(c->runner) && load(t, c, &(dc_error){ "" }) == DC_OK && run(t, c, depth))
-        return t;
+    dc_error why = { "the time for the diagnosis ran out" };
+    if (dc_runner_has_time(c->runner) && load(t, c, &why) == DC_OK && run(t, c, depth)) return t;
+    for (int i = t->runner.runs.n - 1; i >= 0; i--)
+        if (dc_json_at(t->runner.runs.at[i]->entry, "error"))
+            dc_error_set(&why, "%s", dc_json_string(t->runner.runs.at[i]->entry, "error"));
+    if (c->why) *c->why = why;
     dc_trial_free(t);
     return NULL;
 }

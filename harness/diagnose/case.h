@@ -18,12 +18,14 @@ typedef struct {
     int prompt_length; /* at which they are cut, or 0 */
     int max_tokens;    /* that overrides all others, or 0 */
     int held_out;      /* above 0, picks other prompts, like those, and a shorter one */
+    bool is_whole;     /* it has one run, a baseline, and all variations of that */
+    dc_error *why;     /* gets the cause if a trial fails; or NULL */
 } dc_case;
 
 /* With up to `max_runs` of the finding's runs. A run with a bug comes after one without. */
 dc_case dc_case_of(const dc_runner *runner, dc_finding *finding, int max_runs);
 
-void dc_case_write(dc_text *out, const dc_case *c);
+void dc_case_write(dc_text *out, const dc_case *c, bool hides_secrets);
 
 typedef struct {
     dc_scenario *scenario;

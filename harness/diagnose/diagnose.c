@@ -98,8 +98,7 @@ static void write_repro(const dc_diagnoser *d, const dc_case *smallest, const dc
     dc_text_printf(&text, "# Written by detcheck. It shows %s%s%s, and passes once that is gone.\n",
                    symptom.class == DC_BUG ? "a bug" : "a difference",
                    *symptom.op ? " in the op " : "", symptom.op);
-    dc_case_write(&text, c);
-    dc_secrets_hide(text.bytes, text.size, &r->scenario->secrets);
+    dc_case_write(&text, c, true);
     char *name = file_name(d, "repro", index, "yaml");
     if (is_the_scenario(r, name)) {
         free(name);
@@ -113,19 +112,45 @@ static void write_repro(const dc_diagnoser *d, const dc_case *smallest, const dc
     free(text.bytes);
 }
 
+/* Of a difference that requests alone bring about, on one launch. A control comes after other runs,
+ * whose requests may be what changed the server. */
+static void write_script(const dc_runner *r, dc_finding *f)
+{
+    static const char *const axes[] = { "batch", "traffic", "history", "order", "repeats", NULL };
+    const dc_run *runs[] = { dc_runner_run_of(r, f, DC_AGAINST), dc_runner_run_of(r, f, DC_RUN) };
+    if (!runs[0] || runs[1]->scored || dc_name_index(axes, f->axis) < 0) return;
+    dc_job jobs[] = { dc_runner_job(r, runs[0], 1), dc_runner_job(r, runs[1], 1) };
+    const dc_run *next = runs[1]->role == DC_CONTROL ? r->runs.at[runs[0]->index + 1] : NULL;
+    bool has_between =
+        next && next->against == runs[0] && dc_name_index(axes, next->spec->axis) >= 0;
+    dc_job between = has_between ? dc_runner_job(r, next, 1) : (dc_job){ 0 };
+    r->target->script(&f->op_dump, r->target,
+                      &(dc_repro_jobs){ { &jobs[0], &jobs[1] },
+                                        has_between ? &between : NULL,
+                                        { runs[0]->id, runs[1]->id } });
+    dc_job_release(&between);
+    f->dumps_script = true;
+    dc_job_release(&jobs[0]);
+    dc_job_release(&jobs[1]);
+}
+
 /* What no replay shows cannot be searched for either. */
 static void follow_up(const dc_diagnoser *d, dc_finding *f, int index)
 {
     const dc_runner *r = d->runner;
     const dc_diagnosis *wanted = &r->scenario->diagnose;
-    char *dump = file_name(d, "op", index, f->dumps_script ? "py" : "safetensors"),
+    if (r->target->script) write_script(r, f);
+    char *dump = file_name(d, r->target->script ? "repro" : "op", index,
+                           f->dumps_script ? "py" : "safetensors"),
          *tuning = file_name(d, "fix-tuning", index, "json");
     if (f->op_dump.size && save(r, dump, &f->op_dump))
         dc_finding_add(f, f->dumps_script ? "script" : "tensors", json_string(dump));
     bool is_steady = f->facts.is_repeatable != DC_NO;
     dc_document document = { 0 };
     dc_case largest = dc_case_of(r, f, 2), c = largest;
-    if (wanted->fix && (is_steady || dc_finding_class(f) != DC_BUG)) dc_find_fix(r, f, tuning);
+    if (wanted->fix && !dc_json_at(f->details, "fix") &&
+        (is_steady || dc_finding_class(f) != DC_BUG))
+        dc_find_fix(r, f, tuning);
     if (wanted->threshold && is_steady && dc_runner_has_time(r))
         dc_find_threshold(&c, &document, &d->findings);
     if (wanted->shrink && is_steady) dc_shrink(&c);
@@ -141,6 +166,7 @@ void dc_diagnose_finish(dc_diagnoser *d)
     double start = start_clock(d);
     json_t *reported = dc_json_at(r->result, "findings");
     dc_findings_put_bugs_first(&d->findings);
+    if (r->scenario->diagnose.fix) dc_try_remedies(r, &d->findings);
     for (int i = 0; i < d->findings.n; i++) {
         dc_finding *f = d->findings.at[i];
         int index = (int)json_array_size(reported);

@@ -52,9 +52,13 @@ static bool lists(const dc_finding *f, const char *run)
     return false;
 }
 
-/* A NaN, or ranks that disagree, may only follow from a bug that the run has at an earlier tap. */
-static bool explains(const dc_finding *known, const dc_finding *f)
+/* A NaN, or ranks that disagree, may only follow from a bug that the run has at an earlier tap.
+ * With no tensor to go by, one axis of a server need not have one cause, alone and under load. */
+static bool explains(const dc_runner *r, const dc_finding *known, const dc_finding *f)
 {
+    if (r->target->can.schedules_itself && dc_setting_find(f->axis) &&
+        dc_neighbour_of(r, f) != dc_neighbour_of(r, known))
+        return false;
     if (dc_same_symptom(dc_symptom_of(known), dc_symptom_of(f))) return true;
     return f->kind > DC_FOUND_VIOLATION && f->place.tensor && known->violation_pass >= 0 &&
            lists(known, f->ids[DC_RUN].run) && known->place.tap <= f->place.tap;
@@ -74,7 +78,7 @@ static void absorb(const dc_runner *r, dc_finding *known, dc_finding *f)
 static void merge(dc_findings *out, int first, const dc_runner *r, dc_finding *f)
 {
     int known = first;
-    while (known < out->n && !explains(out->at[known], f))
+    while (known < out->n && !explains(r, out->at[known], f))
         known++;
     if (known < out->n)
         absorb(r, out->at[known], f);

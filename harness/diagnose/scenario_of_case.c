@@ -59,6 +59,19 @@ static void hold_out(json_t *prompt, int round, int vocab)
     if (!vocab) json_array_insert(ids, 0, json_array_get(ids, json_array_size(ids) - 1));
 }
 
+/* A server chooses its kernels by the rows in a step, and a setting that is good for long prompts
+ * may not be for these. */
+static void add_short_prompts(json_t *list, const dc_prompt *like)
+{
+    static const char *const texts[] = { "Count to twenty",
+                                         "Which birds can swim, and how do they?" };
+    for (int i = 0; i < DC_COUNT(texts) && like->given; i++)
+        json_array_append_new(
+            list, json_is_string(like->given)
+                      ? json_pack("{ss}", "text", texts[i])
+                      : json_pack("{s[{ss ss}]}", "messages", "role", "user", "content", texts[i]));
+}
+
 static json_t *own_prompts_json(const dc_case *c)
 {
     const dc_inputs *inputs = c->runner->inputs;
@@ -76,6 +89,7 @@ static json_t *own_prompts_json(const dc_case *c)
     hold_out(json_array_get(shorter, 0), c->held_out + 1, vocab);
     json_array_extend(list, shorter);
     json_decref(shorter);
+    if (c->runner->target->can.schedules_itself) add_short_prompts(list, first);
     return list;
 }
 
@@ -140,6 +154,23 @@ static void add_axis(json_t *vary, const dc_case *c)
     json_decref(values);
 }
 
+/* Each value of each axis is in some run that is held against the baseline itself. */
+static void add_all_axes(json_t *vary, const dc_case *whole)
+{
+    const dc_runner *r = whole->runner;
+    for (int i = 0; i < r->runs.n; i++) {
+        dc_case c = *whole;
+        c.axis = r->runs.at[i]->spec->axis;
+        for (int j = 0; j < r->runs.n && c.n_runs < DC_MAX_CASE_RUNS; j++) {
+            const dc_run *run = r->runs.at[j];
+            if (run->role == DC_AS_WRITTEN && run->against == whole->sources[0] &&
+                dc_streq(run->spec->axis, c.axis))
+                c.runs[c.n_runs++] = run->settings;
+        }
+        if (c.n_runs > 1 && dc_setting_find(c.axis)) add_axis(vary, &c);
+    }
+}
+
 /* Without the axis, and without what the defaults say already. */
 static json_t *section_json(const dc_case *c, const char *section)
 {
@@ -192,18 +223,12 @@ static json_t *unless_empty(json_t *object)
     return NULL;
 }
 
-/* As it was written, with the folder that its programs run in. Secrets are left to the environment.
- */
+/* As it was written, with the folder that its programs run in. */
 static json_t *launch_json(const dc_case *c)
 {
     json_t *json = dc_node_to_literal(c->runner->scenario->launch);
     if (!json_is_object(json)) json = json_pack("{so}", "run", json);
     if (c->runner->scenario->model) json_object_set_new(json, "model", model_json(c));
-    const char *name;
-    json_t *value;
-    void *next;
-    json_object_foreach_safe (dc_json_at(json, "env"), next, name, value)
-        if (dc_is_secret_name(name)) json_object_del(dc_json_at(json, "env"), name);
     dc_launch launch;
     if (dc_launch_read(&launch, c->runner->scenario, &c->runs[0].vars, NULL, &(dc_error){ "" }) ==
             DC_OK &&
@@ -256,6 +281,7 @@ json_t *dc_scenario_of_case(const dc_case *c)
     if (c->runner->scenario->target == DC_TARGET_TORCH && c->runs[0].engine.tp > 1)
         json_object_set_new(vary, "tp", json_pack("[i]", c->runs[0].engine.tp));
     if (c->axis) add_axis(vary, c);
+    if (c->is_whole) add_all_axes(vary, c);
     if (c->restarts > 1) json_object_set_new(vary, "restarts", json_integer(c->restarts));
     if (c->repeats > 1) json_object_set_new(vary, "repeats", json_integer(c->repeats));
     double coverage = c->runner->scenario->diagnose.coverage;
@@ -267,5 +293,7 @@ json_t *dc_scenario_of_case(const dc_case *c)
                                    unless_empty(vary), "compare", unless_empty(compare_json(c)),
                                    "audit", audits ? json_true() : NULL, "diagnose",
                                    coverage > 0 ? json_pack("{sf}", "coverage", coverage) : NULL));
+    const dc_node *combine = dc_node_get(c->runner->scenario->root, "combine");
+    if (c->is_whole && combine) json_object_set_new(json, "combine", dc_node_to_json(combine));
     return json;
 }

@@ -13,6 +13,7 @@
     X(report, html)   \
     X(runs, html)     \
     X(finding, html)  \
+    X(output, html)   \
     X(heat, html)     \
     X(bars, html)     \
     X(gap, html)      \

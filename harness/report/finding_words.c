@@ -373,10 +373,18 @@ static void say_logprobs(dc_lines *lines, const json_t *f)
     double own = dc_json_to_double(dc_json_at(logprobs, "max_gap")),
            all = dc_json_number(f, "outputs.max_gap");
     bool is_output = dc_json_at(logprobs, "index");
-    DC_SAY(lines, "logprobs", "first differ at %s %d: %.9g against %.9g; the largest gap is %.3g",
+    char position[32] = "";
+    if (is_output && dc_json_at(logprobs, "position"))
+        snprintf(position, sizeof position, " (position %d)", dc_json_int(logprobs, "position"));
+    char values[2][32] = { "none", "none" };
+    for (int side = 0; side < 2; side++)
+        if (!json_is_null(json_array_get(dc_json_at(logprobs, "values"), side)))
+            snprintf(values[side], sizeof values[side], "%.9g",
+                     number_at(logprobs, "values", side));
+    DC_SAY(lines, "logprobs", "first differ at %s %d%s: %s against %s; the largest gap is %.3g",
            is_output ? "output token" : "prompt position",
-           dc_json_int(logprobs, is_output ? "index" : "position"),
-           number_at(logprobs, "values", 0), number_at(logprobs, "values", 1), fmax(own, all));
+           dc_json_int(logprobs, is_output ? "index" : "position"), position, values[0], values[1],
+           fmax(own, all));
     if (all > own)
         DC_SAY(lines, "", "that gap is in prompt %d; in this one it is %.3g",
                dc_json_int(f, "outputs.max_gap_prompt"), own);
@@ -455,7 +463,7 @@ static void say_no_token(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "texts", "part at byte %zu: \"%.20s\" becomes \"%.20s\"",
                json_string_length(dc_json_at(first, "shared")), dc_json_string(first, "rest"),
                dc_json_string(second, "rest"));
-    else
+    else if (!dc_json_at(f, "part"))
         DC_SAY(lines, "tokens", "none has changed yet");
 }
 
@@ -490,9 +498,26 @@ static void say_tokens(dc_lines *lines, const json_t *finding)
     free(is);
 }
 
+static void say_values(dc_lines *lines, const char *label, const char *what, const json_t *pair)
+{
+    char *was = dc_words_value(json_array_get(pair, 0)),
+         *now = dc_words_value(json_array_get(pair, 1));
+    DC_SAY(lines, label, "%.80s: %.300s becomes %.300s", what, was, now);
+    free(was);
+    free(now);
+}
+
 static void say_output(dc_lines *lines, const json_t *f)
 {
     if (dc_json_at(f, "logprobs") && !dc_json_at(f, "tensor")) say_logprobs(lines, f);
+    if (dc_json_at(f, "outputs.position"))
+        DC_SAY(lines, "position",
+               "all %zu prompts that differ part at position %d, whatever their lengths",
+               json_array_size(dc_json_at(f, "prompts")), dc_json_int(f, "outputs.position"));
+    if (dc_json_at(f, "part"))
+        say_values(lines, "reply", dc_json_string(f, "part.name"), dc_json_at(f, "part.values"));
+    if (dc_json_at(f, "top"))
+        say_values(lines, "runner-up", "the best tokens", dc_json_at(f, "top.values"));
     const json_t *finishes = dc_json_at(f, "finishes");
     if (finishes)
         DC_SAY(lines, "finish", "'%s' becomes '%s'", dc_words_item(finishes, 0),
@@ -547,6 +572,7 @@ static void say_fix(dc_lines *lines, const json_t *f)
                flags, number_at(fix, "cost.seconds", 1), number_at(fix, "cost.seconds", 0));
     else
         DC_SAY(lines, "fix", "%s, confirmed by a run", flags);
+    if (dc_json_at(fix, "start")) DC_SAY(lines, "", "that is: %s", dc_json_string(fix, "start"));
     if (dc_json_at(fix, "in_python"))
         DC_SAY(lines, "", "in your own code: %s", dc_json_string(fix, "in_python"));
     if (dc_json_at(fix, "held_out"))
@@ -590,8 +616,9 @@ static void say_repro(dc_lines *lines, const json_t *f)
                dc_json_string(repro, "file"), n_prompts, dc_plural(n_prompts), tokens,
                dc_json_bool(repro, "verified") ? "" : "; it was NOT seen to show this again");
     if (dc_json_at(f, "script"))
-        DC_SAY(lines, repro ? "" : "repro", "%s runs that one op both ways, and needs only torch",
-               dc_json_string(f, "script"));
+        DC_SAY(lines, repro ? "" : "repro", "%s %s", dc_json_string(f, "script"),
+               dc_json_at(f, "tensor") ? "runs that one op both ways, and needs only torch"
+                                       : "sends these requests both ways, and needs only Python");
     if (dc_json_at(f, "tensors"))
         DC_SAY(lines, repro ? "" : "tensors", "%s has the op's inputs and outputs",
                dc_json_string(f, "tensors"));

@@ -44,14 +44,33 @@ static json_t *step_view(const json_t *before, const json_t *entry)
     return view;
 }
 
-/* The entries whose status is not that of the one before, latest first. */
+/* By its digest, its name, or what its server says of it. An entry that lacks those tells nothing.
+ */
+static bool has_other_model(const json_t *before, const json_t *entry)
+{
+    const char *key;
+    const json_t *value;
+    json_object_foreach (dc_json_at(entry, "environment"), key, value) {
+        const json_t *old = json_object_get(dc_json_at(before, "environment"), key);
+        if ((dc_starts_with(key, "model") || dc_starts_with(key, "served.")) && old &&
+            !json_equal(old, value))
+            return true;
+    }
+    return false;
+}
+
+/* The entries whose status or model is not that of the one before, latest first. */
 static void add_turns(json_t *view, const json_t *entries)
 {
     json_t *turns = json_array();
     size_t n_turns = 0;
     for (size_t i = json_array_size(entries) - 1; i > 0; i--) {
         const json_t *before = json_array_get(entries, i - 1), *entry = json_array_get(entries, i);
-        if (dc_record_status(before) != dc_record_status(entry) && n_turns++ < MAX_TURNS)
+        bool is_new_model = has_other_model(before, entry);
+        if (is_new_model && !dc_json_at(view, "new_model"))
+            json_object_set_new(view, "new_model", step_view(before, entry));
+        if ((is_new_model || dc_record_status(before) != dc_record_status(entry)) &&
+            n_turns++ < MAX_TURNS)
             json_array_append_new(turns, step_view(before, entry));
     }
     dc_json_extend(view, json_pack("{sb so so*}", "has_turns", n_turns > 0, "turns", turns,
@@ -110,9 +129,13 @@ static json_t *index_view(const json_t *history, const char *folder)
                      dc_view_text(dc_text_take(&tally)));
 }
 
-void dc_report_index_html(dc_text *out, const json_t *history, const char *folder)
+void dc_report_index_html(dc_text *out, const json_t *history, const char *folder, const char *own)
 {
-    json_t *view = index_view(history, folder);
+    json_t *view = index_view(history, folder), *scenario;
+    size_t i;
+    json_array_foreach (dc_json_at(view, "scenarios"), i, scenario)
+        if (dc_streq(dc_json_string(scenario, "name"), own))
+            json_object_set_new(scenario, "url", json_string("."));
     dc_template_fill(out, dc_asset("index.html"), view, dc_escape_markup, MAX_VALUE_BYTES);
     json_decref(view);
 }

@@ -18,8 +18,9 @@ void dc_report_html(dc_text *out, const json_t *result);
 void dc_report_junit(dc_text *out, const json_t *result);
 void dc_report_markdown(dc_text *out, const json_t *result);
 
-/* The scenarios of a history. Those whose report lies under `folder` are linked to it. */
-void dc_report_index_html(dc_text *out, const json_t *history, const char *folder);
+/* The scenarios of a history. Those whose report lies under `folder` are linked to it; that of
+ * `own`, which may be NULL, lies in the folder itself. */
+void dc_report_index_html(dc_text *out, const json_t *history, const char *folder, const char *own);
 void dc_report_index_markdown(dc_text *out, const json_t *history);
 
 #endif

@@ -35,7 +35,7 @@ static void add_lines(screen s, dc_lines lines, const char *indent)
     dc_lines_release(&lines);
 }
 
-static void add_run(screen s, const json_t *run, int id_width)
+static void add_run(screen s, const json_t *run, int id_width, int status_width)
 {
     char logits[9], tokens[9], *id = dc_words_value(dc_json_at(run, "id")),
                                *evidence = dc_words_evidence(run);
@@ -44,7 +44,7 @@ static void add_run(screen s, const json_t *run, int id_width)
     dc_words_run_hash(tokens, run, "tokens");
     dc_text_printf(s.out, "  %-*s  %-8s  %-8s  ", id_width, id, logits, tokens);
     add_strong(s, status, status);
-    dc_text_printf(s.out, "%*s  %s\n", DC_MAX(9 - (int)strlen(status), 0), "", evidence);
+    dc_text_printf(s.out, "%*s  %s\n", DC_MAX(status_width - (int)strlen(status), 0), "", evidence);
     free(evidence);
     free(id);
 }
@@ -54,16 +54,18 @@ static void add_runs(screen s, const json_t *runs)
 {
     size_t i, n_shown = 0;
     const json_t *run;
-    int width = 3;
-    json_array_foreach (runs, i, run)
+    int width = 3, status_width = 9;
+    json_array_foreach (runs, i, run) {
         width = DC_MAX(width, (int)strnlen(dc_json_string(run, "id"), MAX_COLUMN));
+        status_width = DC_MAX(status_width, (int)strnlen(dc_json_string(run, "status"), MAX_LABEL));
+    }
     if (json_array_size(runs))
         dc_text_printf(s.out, "\n  %-*s  %-8s  tokens\n", width, "run", s.finest);
     json_array_foreach (runs, i, run) {
         bool is_dull = json_array_size(runs) > MAX_RUNS_SHOWN &&
                        dc_streq(dc_json_string(run, "status"), "identical");
         if (is_dull || n_shown == MAX_RUNS_SHOWN) continue;
-        add_run(s, run, width);
+        add_run(s, run, width, status_width);
         n_shown++;
     }
     if (n_shown < json_array_size(runs))
@@ -80,16 +82,21 @@ void dc_report_terminal(dc_text *out, const json_t *result, const char *html_pat
     dc_text_printf(out, ": %s\n  %s\n", headline, subject);
     free(subject);
     free(headline);
+    dc_lines digest = dc_words_digest(result);
+    dc_text_puts(out, digest.n ? "\n" : "");
+    add_lines(s, digest, "");
     add_runs(s, dc_json_at(result, "runs"));
 
     const json_t *findings = dc_json_at(result, "findings");
     size_t n_findings = json_array_size(findings);
+    unsigned topics =
+        dc_json_at(result, "remedies") && digest.n ? DC_TOPIC_ALL & ~DC_TOPIC_FIX : DC_TOPIC_ALL;
     for (size_t i = 0; i < DC_MIN(n_findings, MAX_FINDINGS_SHOWN); i++) {
         char *title = dc_words_finding_title(json_array_get(findings, i));
         dc_text_puts(out, "\n");
         add_strong(s, title, "");
         dc_text_puts(out, "\n");
-        add_lines(s, dc_words_finding(json_array_get(findings, i), DC_TOPIC_ALL), "  ");
+        add_lines(s, dc_words_finding(json_array_get(findings, i), topics), "  ");
         free(title);
     }
     if (n_findings > MAX_FINDINGS_SHOWN)

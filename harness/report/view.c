@@ -76,19 +76,38 @@ json_t *dc_view_flat(const json_t *object)
 }
 
 /* A to Z, then AA, as a spreadsheet names its columns. */
-json_t *dc_view_group(size_t n)
+static json_t *letters_for(size_t n)
 {
     char letters[16] = "", *first = letters + sizeof letters - 1;
     for (size_t rest = n + 1; rest; rest = (rest - 1) / 26)
         *--first = (char)('A' + (rest - 1) % 26);
-    return json_pack("{ss si}", "letter", first, "tint",
-                     n ? 1 + (int)((n - 1) % (N_TINTS - 1)) : 0);
+    return json_string(first);
+}
+
+json_t *dc_view_chip(json_t *chips, const char *column, const char *hash)
+{
+    if (!*hash || *hash == '-') return NULL;
+    if (!json_object_size(chips)) dc_json_extend(chips, json_pack("{s{} s{}}", "known", "counts"));
+    json_t *known = dc_json_at(chips, "known"), *counts = dc_json_at(chips, "counts");
+    char *shown = dc_format("%.8s", hash);
+    if (!json_object_get(known, shown)) {
+        json_int_t n = json_integer_value(json_object_get(counts, column));
+        json_object_set_new(counts, column, json_integer(n + 1));
+        json_object_set_new_nocheck(known, shown,
+                                    json_pack("{so so sI}", "hash", dc_json_from_string(shown),
+                                              "letter", letters_for(json_object_size(known)),
+                                              "tint", n ? 1 + (n - 1) % (N_TINTS - 1) : 0));
+    }
+    json_t *chip = json_copy(json_object_get(known, shown));
+    free(shown);
+    return chip;
 }
 
 json_t *dc_view_overview(const json_t *result)
 {
     return json_pack(
-        "{sO so so ss so}", "result", result, "headline", dc_view_text(dc_words_headline(result)),
-        "subject", dc_view_text(dc_words_subject(result)), "grade",
-        dc_words_grade(dc_record_status(result)), "errors", dc_view_lines(dc_words_errors(result)));
+        "{sO so so ss so so}", "result", result, "headline",
+        dc_view_text(dc_words_headline(result)), "subject", dc_view_text(dc_words_subject(result)),
+        "grade", dc_words_grade(dc_record_status(result)), "errors",
+        dc_view_lines(dc_words_errors(result)), "digest", dc_view_lines(dc_words_digest(result)));
 }

@@ -19,15 +19,18 @@ json_t *dc_view_pieces(char *text);
 /* Nested objects as one, with dotted keys and without nulls. */
 json_t *dc_view_flat(const json_t *object);
 
-/* The `letter` and `tint` of the nth group of equal hashes. Tints repeat; letters do not. */
-json_t *dc_view_group(size_t n);
+/* The `hash`, its `letter` and its `tint`, which are the same wherever it is on a page. `chips` is
+ * an object that keeps them. The first hash of each `column` is grey; tints repeat, and letters do
+ * not. */
+json_t *dc_view_chip(json_t *chips, const char *column, const char *hash);
 
-/* What every report starts with: `result`, `headline`, `subject`, `grade`, `errors`. */
+/* What every report starts with: `result`, `headline`, `subject`, `grade`, `errors`, `digest`. */
 json_t *dc_view_overview(const json_t *result);
 
-json_t *dc_view_finding(const json_t *finding);
-json_t *dc_view_runs(const json_t *result);     /* the matrix of runs by prompts */
-json_t *dc_view_coverage(const json_t *result); /* totals, and the values of each axis */
+json_t *dc_view_finding(const json_t *finding, json_t *chips);
+json_t *dc_view_output(const json_t *difference);          /* its two texts, and how they part */
+json_t *dc_view_runs(const json_t *result, json_t *chips); /* the matrix of runs by prompts */
+json_t *dc_view_coverage(const json_t *result);            /* totals, and the values of each axis */
 json_t *dc_view_gap(const json_t *result);      /* between two sets of logprobs */
 
 /* The pictures of a finding. */

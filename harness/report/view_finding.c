@@ -46,7 +46,7 @@ static json_t *text_view(const json_t *f, int side)
                      isnan(margin) ? NULL : json_sprintf("%.3g", margin));
 }
 
-static json_t *output_view(const json_t *f)
+json_t *dc_view_output(const json_t *f)
 {
     json_t *lines = said(f, DC_TOPIC_OUTPUT), *texts = json_array();
     bool parts = json_string_length(dc_json_at(of_side(f, "texts", 0), "rest")) ||
@@ -118,24 +118,25 @@ static json_t *members_view(const json_t *members)
     return dc_view_text(dc_text_take(&text));
 }
 
-static json_t *flaky_view(const json_t *f)
+static json_t *flaky_view(const json_t *f, json_t *chips)
 {
     const json_t *all = dc_json_at(f, "flaky.groups");
     if (!json_array_size(all)) return NULL;
     json_t *groups = json_array();
+    char *column = dc_format("%d", dc_json_int(f, "prompt"));
     for (size_t i = 0; i < DC_MIN(json_array_size(all), MAX_GROUPS); i++) {
         const json_t *group = json_array_get(all, i), *members = dc_json_at(group, "members");
         size_t n = json_array_size(members);
-        json_t *view = dc_view_group(i);
-        dc_json_extend(view, json_pack("{so sI so so}", "hash",
-                                       dc_view_text(dc_format("%.8s", dc_request_hash(group))),
-                                       "count", (json_int_t)n, "percent",
+        json_t *view = dc_view_chip(chips, column, dc_request_hash(group));
+        if (!view) view = json_object();
+        dc_json_extend(view, json_pack("{sI so so}", "count", (json_int_t)n, "percent",
                                        json_sprintf("%.1f", 100 * (double)n /
                                                                 fmax(dc_json_number(f, "flaky.of"),
                                                                      (double)n + !n)),
                                        "members", members_view(members)));
         json_array_append_new(groups, view);
     }
+    free(column);
     return json_pack("{so ss so so*}", "lines", said(f, DC_TOPIC_FLAKINESS), "unit",
                      dc_json_string(f, "flaky.unit"), "groups", groups, "more_groups",
                      dc_view_cut(json_array_size(all), MAX_GROUPS));
@@ -188,13 +189,13 @@ static json_t *answer_view(const json_t *f)
     return dc_view_lines(lines);
 }
 
-json_t *dc_view_finding(const json_t *f)
+json_t *dc_view_finding(const json_t *f, json_t *chips)
 {
-    json_t *view =
-        json_pack("{so ss so so* so* so* so*}", "title", dc_view_text(dc_words_finding_title(f)),
-                  "class", dc_json_string(f, "class"), "answer", answer_view(f), "op", op_view(f),
-                  "flaky", flaky_view(f), "threshold", threshold_view(f), "repro", repro_view(f));
-    dc_json_extend(view, output_view(f));
+    json_t *view = json_pack(
+        "{so ss so so* so* so* so*}", "title", dc_view_text(dc_words_finding_title(f)), "class",
+        dc_json_string(f, "class"), "answer", answer_view(f), "op", op_view(f), "flaky",
+        flaky_view(f, chips), "threshold", threshold_view(f), "repro", repro_view(f));
+    dc_json_extend(view, dc_view_output(f));
     dc_json_extend(view, spread_view(f));
     return view;
 }

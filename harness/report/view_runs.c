@@ -4,53 +4,44 @@
 
 enum { MAX_ROWS = 200, MAX_COLUMNS = 16, MAX_PASSES = 6, MAX_AXES = 24, MAX_VALUES = 12 };
 
-/* Each column numbers its hashes in the order in which they appear. */
 typedef struct {
     const char *finest;
     size_t n_columns;
-    json_t *finest_groups, *token_groups, *prompt_groups[MAX_COLUMNS];
+    json_t *chips;
 } matrix;
 
-static json_t *group_of(json_t *groups, const char *hash)
-{
-    if (!*hash || *hash == '-') return NULL;
-    if (!json_object_get(groups, hash))
-        json_object_set_new(groups, hash, json_integer((json_int_t)json_object_size(groups)));
-    json_t *group = dc_view_group((size_t)json_integer_value(json_object_get(groups, hash)));
-    json_object_set_new(group, "hash", dc_view_text(dc_format("%.8s", hash)));
-    return group;
-}
-
-static json_t *group_of_run(json_t *groups, const json_t *run, const char *what)
+static json_t *chip_of_run(const matrix *m, const json_t *run, const char *what)
 {
     char hash[9];
     dc_words_run_hash(hash, run, what);
-    return group_of(groups, hash);
+    return dc_view_chip(m->chips, what, hash);
 }
 
-/* A request whose repeats disagree is in several groups. */
-static json_t *cell_view(json_t *groups, const json_t *request)
+/* A request whose repeats disagree has several hashes. */
+static json_t *cell_view(const matrix *m, const json_t *run, size_t prompt)
 {
-    const json_t *repeats = dc_json_at(request, "repeats");
+    const json_t *request = json_array_get(dc_json_at(run, "requests"), prompt),
+                 *repeats = dc_json_at(request, "repeats");
     size_t n = json_array_size(repeats);
+    char *column = dc_format("%zu", prompt);
     json_t *chips = json_array();
     for (size_t i = 0; i < DC_MIN(DC_MAX(n, 1), MAX_PASSES); i++)
         json_array_append_new(
-            chips, group_of(groups, dc_request_hash(n ? json_array_get(repeats, i) : request)));
+            chips, dc_view_chip(m->chips, column,
+                                dc_request_hash(n ? json_array_get(repeats, i) : request)));
+    free(column);
     return json_pack("{so so*}", "chips", chips, "more_chips", dc_view_cut(n, MAX_PASSES));
 }
 
 static json_t *row_view(const matrix *m, const json_t *run)
 {
-    json_t *cells = json_array();
+    json_t *finest = chip_of_run(m, run, m->finest), *tokens = chip_of_run(m, run, "tokens"),
+           *cells = json_array();
     for (size_t i = 0; i < m->n_columns; i++)
-        json_array_append_new(
-            cells, cell_view(m->prompt_groups[i], json_array_get(dc_json_at(run, "requests"), i)));
+        json_array_append_new(cells, cell_view(m, run, i));
     return json_pack("{ss ss so* so* so so}", "id", dc_json_string(run, "id"), "status",
-                     dc_json_string(run, "status"), "finest_group",
-                     group_of_run(m->finest_groups, run, m->finest), "token_group",
-                     group_of_run(m->token_groups, run, "tokens"), "cells", cells, "evidence",
-                     dc_view_text(dc_words_evidence(run)));
+                     dc_json_string(run, "status"), "finest_group", finest, "token_group", tokens,
+                     "cells", cells, "evidence", dc_view_text(dc_words_evidence(run)));
 }
 
 static bool is_dull(const json_t *run)
@@ -75,30 +66,25 @@ static json_t *rows_view(const matrix *m, const json_t *runs)
     return rows;
 }
 
-json_t *dc_view_runs(const json_t *result)
+json_t *dc_view_runs(const json_t *result, json_t *chips)
 {
     const json_t *runs = dc_json_at(result, "runs");
     if (!json_array_size(runs)) return NULL;
     size_t n_prompts = json_array_size(dc_json_at(result, "prompts"));
     bool has_detail = n_prompts > 1 || dc_json_long(result, "repeats") > 1;
-    matrix m = { dc_words_finest(result), has_detail ? DC_MIN(n_prompts, MAX_COLUMNS) : 0,
-                 json_object(), json_object() };
+    matrix m = { dc_words_finest(result), has_detail ? DC_MIN(n_prompts, MAX_COLUMNS) : 0, chips };
     json_t *columns = json_array();
-    for (size_t i = 0; i < m.n_columns; i++) {
-        m.prompt_groups[i] = json_object();
-        json_array_append_new(columns, json_integer((json_int_t)i));
-    }
-    json_t *rows = rows_view(&m, runs);
-    json_t *view = json_pack(
-        "{ss* so so sb sb so* so*}", "finest", json_object_size(m.finest_groups) ? m.finest : NULL,
-        "rows", rows, "columns", columns, "has_columns", m.n_columns > 0, "is_wide",
-        m.n_columns > MAX_COLUMNS / 2, "more_rows", dc_view_cut(json_array_size(runs), MAX_ROWS),
-        "more_columns", dc_view_cut(n_prompts, MAX_COLUMNS));
     for (size_t i = 0; i < m.n_columns; i++)
-        json_decref(m.prompt_groups[i]);
-    json_decref(m.finest_groups);
-    json_decref(m.token_groups);
-    return view;
+        json_array_append_new(columns, json_integer((json_int_t)i));
+    json_t *rows = rows_view(&m, runs);
+    bool has_finest = false;
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        has_finest |= dc_json_at(json_array_get(rows, i), "finest_group") != NULL;
+    return json_pack("{ss* so so sb sb so* so*}", "finest", has_finest ? m.finest : NULL, "rows",
+                     rows, "columns", columns, "has_columns", m.n_columns > 0, "is_wide",
+                     m.n_columns > MAX_COLUMNS / 2, "more_rows",
+                     dc_view_cut(json_array_size(runs), MAX_ROWS), "more_columns",
+                     dc_view_cut(n_prompts, MAX_COLUMNS));
 }
 
 /* The values that the finished runs had on an axis, or their number if it is not a setting. */

@@ -93,6 +93,8 @@ char *dc_words_headline(const json_t *result)
     if (dc_streq(verdict, "error")) return dc_strdup("the check could not be made");
     if (dc_json_at(result, "mismatch.files"))
         return dc_words_gap_headline(dc_json_at(result, "mismatch"));
+    char *plain = dc_words_server_headline(result);
+    if (plain) return plain;
     if (first) return dc_words_finding_headline(first, compared);
     if (dc_streq(dc_json_string(result, "golden.status"), "mismatch"))
         return dc_strdup("no run differs from another, but the baseline has left its golden");
@@ -111,6 +113,17 @@ char *dc_words_headline(const json_t *result)
     return dc_words_visible(dc_text_take(&text));
 }
 
+static void add_server(dc_text *text, const json_t *environment)
+{
+    const char *model = dc_json_string(
+        environment, dc_json_at(environment, "served.name") ? "served.name" : "model");
+    dc_text_printf(
+        text, ": %s%s%s%s%s at %s", model, *model ? " on " : "",
+        dc_json_string(environment, dc_json_at(environment, "server") ? "server" : "api"),
+        dc_json_at(environment, "version") ? " " : "", dc_json_string(environment, "version"),
+        dc_json_string(environment, "url"));
+}
+
 char *dc_words_subject(const json_t *result)
 {
     const json_t *settings = dc_json_at(json_array_get(dc_json_at(result, "runs"), 0), "settings");
@@ -127,9 +140,7 @@ char *dc_words_subject(const json_t *result)
                        dc_json_string(environment, "device"),
                        dc_json_string(environment, "kernels"));
     else if (dc_json_at(environment, "api"))
-        dc_text_printf(&text, ": %s%s%s at %s", dc_json_string(environment, "api"),
-                       dc_json_at(environment, "version") ? " " : "",
-                       dc_json_string(environment, "version"), dc_json_string(environment, "url"));
+        add_server(&text, environment);
     else if (dc_json_at(environment, "arguments"))
         dc_text_printf(&text, ": %s", dc_json_string(environment, "arguments"));
     if (dc_json_bool(environment, "simulated")) dc_text_puts(&text, "; the GPU is SIMULATED");
@@ -212,7 +223,9 @@ const char *dc_words_finest(const json_t *result)
 {
     const json_t *first =
         json_array_get(dc_json_at(json_array_get(dc_json_at(result, "runs"), 0), "requests"), 0);
-    return first && !dc_json_at(first, "logits_sha256") ? "logprobs" : "logits";
+    return (first ? !dc_json_at(first, "logits_sha256") : dc_json_at(result, "load") != NULL)
+               ? "logprobs"
+               : "logits";
 }
 
 void dc_words_run_hash(char out[9], const json_t *run, const char *what)
@@ -247,6 +260,21 @@ void dc_words_changes(dc_lines *lines, const char *label, const json_t *changes)
     }
 }
 
+/* Around the place where it parts from the other, if it does. */
+static void say_text(dc_lines *lines, const char *label, const json_t *text, const json_t *golden)
+{
+    enum { BEFORE = 30, AFTER = 50 };
+    const char *shared = dc_json_string(text, "shared"), *rest = dc_json_string(text, "rest");
+    size_t start = strlen(shared) - DC_MIN(strlen(shared), BEFORE);
+    while ((shared[start] & 0xc0) == 0x80)
+        start++;
+    if (text && dc_json_int(golden, "difference.outputs.reworded"))
+        DC_SAY(lines, label, "prompt %d: \"%s%s%.*s%s\"",
+               dc_json_int(golden, "difference.outputs.shown"), start ? "..." : "", shared + start,
+               (int)dc_utf8_valid_prefix(rest, strnlen(rest, AFTER)), rest,
+               strlen(rest) > AFTER ? "..." : "");
+}
+
 static void say_mismatch(dc_lines *lines, const json_t *golden)
 {
     dc_text text = { 0 };
@@ -259,7 +287,10 @@ static void say_mismatch(dc_lines *lines, const json_t *golden)
         dc_text_printf(&text, "; first at %s", dc_json_string(golden, "tensor"));
     DC_SAY(lines, "golden", "%s", text.bytes);
     free(text.bytes);
-    dc_words_changes(lines, "", dc_json_at(golden, "changes"));
+    for (int side = 0; side < 2; side++)
+        say_text(lines, side ? "now" : "was",
+                 json_array_get(dc_json_at(golden, "difference.texts"), side), golden);
+    dc_words_changes(lines, "changed", dc_json_at(golden, "changes"));
 }
 
 static void say_schedules(dc_lines *lines, const json_t *result)
@@ -344,6 +375,10 @@ static void say_support(dc_lines *lines, const json_t *result)
                dc_json_at(item, "pid") ? " in a fresh process" : "",
                dc_streq(dc_json_string(item, "status"), "identical") ? "repeats itself"
                                                                      : "differs from itself");
+    if (dc_json_long(result, "load.requests"))
+        DC_SAY(lines, "load", "%lld requests for %lld output tokens, at most %d at once",
+               dc_json_long(result, "load.requests"), dc_json_long(result, "load.output_tokens"),
+               dc_json_int(result, "load.most_at_once"));
     say_schedules(lines, result);
     say_ties(lines, result);
     if (dc_json_at(result, "audit")) say_audit(lines, dc_json_at(result, "audit"));
@@ -379,6 +414,10 @@ static void say_judgement(dc_lines *lines, const json_t *result)
     if (dc_streq(status, "updated"))
         DC_SAY(lines, "golden", "written to %s", dc_json_string(golden, "path"));
     if (dc_streq(dc_json_string(result, "verdict"), "error")) return;
+    bool goes_without_saying =
+        dc_json_at(result, "environment.server") &&
+        dc_streq(dc_json_string(result, "expect.wanted.verdict"), "identical");
+    if (goes_without_saying && !dc_json_bool(result, "expect.met")) return;
     if (!dc_json_bool(result, "expect.met"))
         DC_SAY(lines, "expect", "NOT MET: %s", dc_json_string(result, "expect.reason"));
     else if (json_array_size(dc_json_at(result, "findings")))

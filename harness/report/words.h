@@ -60,6 +60,11 @@ enum {
 dc_lines dc_words_outcome(const json_t *result, unsigned parts);
 dc_lines dc_words_errors(const json_t *result);
 
+/* Of a server, for a reader who has never used detcheck. The digest says what changed, under what,
+ * and what to do next; it is empty for another target, and the headline is then NULL. */
+char *dc_words_server_headline(const json_t *result);
+dc_lines dc_words_digest(const json_t *result);
+
 void dc_words_changes(dc_lines *lines, const char *label, const json_t *changes);
 
 /* Eight digits that stand for all of a run's "tokens", or for the finest thing that it shows. */

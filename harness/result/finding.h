@@ -40,13 +40,13 @@ typedef struct {
     dc_output_id ids[2]; /* by side */
     dc_place place;
     dc_facts facts;
-    unsigned guilty;    /* of a bug: bit 1 << side for each that has it */
-    int violation_pass; /* in which an audit found an op outside its bound, or -1 */
-    bool is_hidden;     /* tensors differ, but what is compared of the outputs agrees */
-    bool tokens_part;
-    bool is_tied;       /* several tokens share the top score at that place */
-    double max_gap;     /* between logprobs, in any of the outputs that differ */
-    int n_prompts;      /* that differ */
+    unsigned guilty;               /* of a bug: bit 1 << side for each that has it */
+    int violation_pass;            /* in which an audit found an op outside its bound, or -1 */
+    bool is_hidden;                /* tensors differ, but what is compared of the outputs agrees */
+    bool tokens_part, is_reworded; /* the second also by a text or a tool call alone */
+    bool is_tied;                  /* several tokens share the top score at that place */
+    double max_gap;                /* between logprobs, in any of the outputs that differ */
+    int n_prompts;                 /* that differ */
     int n_odd, n_alike; /* so many outputs stand out, of so many that had the same settings */
     int n_restarts;     /* the runs that gave those */
     dc_ints others;     /* the indices of other runs with the same symptom, on the same axis */

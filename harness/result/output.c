@@ -39,6 +39,8 @@ dc_output dc_output_read(const json_t *json)
                         .prompt_logprobs = read_numbers(json, "prompt_logprobs"),
                         .margins = read_numbers(json, "margins"),
                         .finish = json_string_value(dc_json_at(json, "finish")),
+                        .parts = dc_json_at(json, "parts"),
+                        .top = dc_json_at(json, "top"),
                         .tokens_hash = dc_json_string(json, "tokens_sha256"),
                         .logprobs_hash = json_string_value(dc_json_at(json, "logprobs_sha256")),
                         .logits_hash = json_string_value(dc_json_at(json, "logits_sha256")),
@@ -94,17 +96,22 @@ dc_compare_on dc_output_offers(const dc_output *o)
     return dc_output_length(o) >= 0 ? DC_ON_TOKENS : DC_ON_TEXT;
 }
 
+static bool says_something(const dc_output *o)
+{
+    return json_string_length(o->text) ||
+           json_object_size(o->parts) > (dc_json_at(o->parts, "stop_reason") != NULL);
+}
+
 bool dc_output_is_empty(const dc_output *o)
 {
-    return dc_output_length(o) <= 0 && !json_string_length(o->text) && !o->logprobs.n;
+    return dc_output_length(o) <= 0 && !says_something(o) && !o->logprobs.n;
 }
 
 bool dc_output_ends_at_once(const dc_output *o)
 {
     bool is_one_token = dc_output_length(o) <= 1 && o->logprobs.n <= 1;
     bool ended_by_itself = o->finish && !dc_streq(o->finish, "length");
-    return dc_output_is_empty(o) ||
-           (is_one_token && ended_by_itself && !json_string_length(o->text));
+    return dc_output_is_empty(o) || (is_one_token && ended_by_itself && !says_something(o));
 }
 
 bool dc_output_is_void(const dc_output *o)
@@ -114,16 +121,18 @@ bool dc_output_is_void(const dc_output *o)
 
 const char *dc_request_hash(const json_t *request)
 {
-    return dc_json_string(request, dc_json_at(request, "logits_sha256")     ? "logits_sha256"
-                                   : dc_json_at(request, "logprobs_sha256") ? "logprobs_sha256"
-                                                                            : "tokens_sha256");
+    static const char *const finer[] = { "logits_sha256", "reply_sha256", "logprobs_sha256" };
+    for (int i = 0; i < DC_COUNT(finer); i++)
+        if (dc_json_at(request, finer[i])) return dc_json_string(request, finer[i]);
+    return dc_json_string(request, "tokens_sha256");
 }
 
 json_t *dc_output_digest(const dc_output *o)
 {
-    json_t *all = json_pack("[s? s? s? s? s O? O? O?]", o->logits_hash, o->logprobs_hash,
+    json_t *all = json_pack("[s? s? s? s? s O? O? O? O? O?]", o->logits_hash, o->logprobs_hash,
                             o->tensors_hash, o->finish, o->tokens_hash, o->text,
-                            dc_json_at(o->json, "logprobs"), dc_json_at(o->json, "margins")),
+                            dc_json_at(o->json, "logprobs"), dc_json_at(o->json, "margins"),
+                            o->parts, o->top),
            *digest = dc_json_digest(all);
     json_decref(all);
     return digest;
@@ -134,8 +143,9 @@ void dc_output_add_to_group(json_t *groups, const dc_output *o, const char *list
     json_t *digest = dc_output_digest(o),
            *group = json_object_get(groups, json_string_value(digest));
     if (!group) {
-        group = json_pack("{ss ss? ss* s[]}", "tokens_sha256", o->tokens_hash, "logits_sha256",
-                          o->logits_hash, "logprobs_sha256", o->logprobs_hash, list);
+        group = json_pack("{ss ss? ss* sO* s[]}", "tokens_sha256", o->tokens_hash, "logits_sha256",
+                          o->logits_hash, "logprobs_sha256", o->logprobs_hash, "reply_sha256",
+                          dc_json_at(o->json, "reply_sha256"), list);
         json_object_set_new(groups, json_string_value(digest), group);
     }
     json_array_append_new(json_object_get(group, list), member);

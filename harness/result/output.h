@@ -20,6 +20,7 @@ typedef struct {
     const json_t *pieces, *text; /* each token's string, and all as one; they may hold NULs */
     dc_doubles logprobs, prompt_logprobs, margins;
     const char *finish;
+    const json_t *parts, *top; /* of a server's reply: reasoning, tool calls; the best tokens */
     const char *tokens_hash, *logprobs_hash, *logits_hash, *tensors_hash;
     const char *trace;   /* the path of one */
     int batch, n_cached; /* the most requests in one of its steps; its tokens from a cache */

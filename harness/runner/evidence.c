@@ -1,6 +1,7 @@
 #include "harness/runner/evidence.h"
 
 #include "engine/serve/sampler.h"
+#include "harness/runner/entry.h"
 
 #define EACH_OUTPUT(output, run)                              \
     for (const dc_output *output = (run)->outcome.outputs.at; \
@@ -49,7 +50,8 @@ static const char *why_not_honoured(dc_runner *r, const dc_run *run, const char 
     bool is_concurrent = asked->engine.batch + asked->workload.traffic.concurrency > 1;
     if ((dc_streq(axis, "batch") || dc_streq(axis, "traffic")) && is_concurrent &&
         dc_json_int(observed, "max_batch") < 2)
-        return "the requests were served one at a time";
+        return "the requests were served one at a time, or none of the prompts was seen beside "
+               "another. If that is as meant, list the axis under 'optional'";
     if (dc_streq(axis, "length") && !(shows_its_prompts(run->against) && shows_its_prompts(run)))
         return "prompts of different lengths share only their prompt logprobs, and some of those "
                "are missing";
@@ -58,8 +60,13 @@ static const char *why_not_honoured(dc_runner *r, const dc_run *run, const char 
                    dc_json_at(run->against->outcome.observed, "bodies")))
         return "both runs sent the same requests; see server.body";
     if (!dc_streq(axis, "history") || !asked->workload.history.warm) return NULL;
-    if (run->outcome.outputs.at[0].n_cached >= 0)
+    if (run->outcome.outputs.at[0].n_cached >= 0 || dc_json_bool(observed, "counts_cache_hits"))
         return dc_json_int(observed, "cache_hits") ? NULL : "no token came from the cache";
+    if (r->target->can.schedules_itself)
+        return 2 * dc_json_int(observed, "quick_prefills") >= run->outcome.outputs.n
+                   ? NULL
+                   : "the server does not say whether a prompt came from its cache (vLLM does with "
+                     "--enable-prompt-tokens-details)";
     dc_result_note(
         r->result,
         "the answers do not count cached tokens, so a warm run was not seen to use a cache");
@@ -72,11 +79,18 @@ static const char *check_each_request(dc_runner *r, const dc_run *run, const cha
     const dc_settings *asked = &run->settings;
     bool is_batch = (dc_streq(axis, "batch") && asked->engine.batch > 1) ||
                     (dc_streq(axis, "traffic") && asked->workload.traffic.concurrency),
-         is_cache = dc_streq(axis, "prefix_cache") && asked->engine.prefix_cache;
+         is_cache = (dc_streq(axis, "prefix_cache") && asked->engine.prefix_cache) ||
+                    (dc_streq(axis, "history") && asked->workload.history.warm &&
+                     r->target->can.schedules_itself);
     int n = r->inputs->prompts.n, n_untouched = 0;
     for (int i = 0; i < n; i++) {
-        const dc_output *o = dc_runner_output(r, run, 0, i);
-        n_untouched += (is_batch && o->batch == 1) || (is_cache && o->n_cached == 0);
+        bool is_untouched = true;
+        for (int pass = 0; pass < (r->target->can.replay ? 1 : dc_runner_n_passes(r, run));
+             pass++) {
+            const dc_output *o = dc_runner_output(r, run, pass, i);
+            is_untouched &= (is_batch && o->batch == 1) || (is_cache && o->n_cached == 0);
+        }
+        n_untouched += is_untouched;
     }
     if (n_untouched == n && is_batch) return "no compared prompt shared a step";
     if (n_untouched && n_untouched < n)
@@ -105,6 +119,45 @@ static const char *why_not_observed(dc_error *why, dc_runner *r, const dc_run *r
     return *why->message ? why->message : NULL;
 }
 
+#define IDLE "%s: the variation did not take place: %s"
+
+static bool has_worked(const dc_runner *r, const char *axis)
+{
+    for (int i = 0; i < r->runs.n; i++) {
+        const dc_run *run = r->runs.at[i];
+        if (dc_streq(run->spec->axis, axis) && run->outcome.json &&
+            !json_object_get(r->idle, run->id))
+            return true;
+    }
+    return false;
+}
+
+void dc_excuse_idle_runs(dc_runner *r)
+{
+    bool has_finding = json_array_size(dc_json_at(r->result, "findings"));
+    json_t *errors = dc_json_at(r->result, "errors");
+    for (int i = 0; i < r->runs.n; i++) {
+        const dc_run *run = r->runs.at[i];
+        const json_t *idle = run->entry ? json_object_get(r->idle, run->id) : NULL;
+        if (!idle || !((has_finding && r->target->can.schedules_itself) ||
+                       dc_scenario_is_optional(r->scenario, run->spec->axis)))
+            continue;
+        char *error = dc_format(IDLE, run->id, dc_json_string(idle, "why"));
+        for (size_t e = 0; e < json_array_size(errors); e++)
+            if (dc_streq(json_string_value(json_array_get(errors, e)), error))
+                json_array_remove(errors, e);
+        dc_result_note(r->result, "%s: the variation was not seen to take place: %s", run->id,
+                       dc_json_string(idle, "why"));
+        free(error);
+        if (!dc_streq(dc_json_string(run->entry, "status"), "identical")) continue;
+        const char *axis = run->spec->axis;
+        if (!has_worked(r, axis))
+            dc_result_switch_off(r->result, "%s",
+                                 dc_streq(axis, "history") ? "the prefix cache" : axis);
+        dc_entry_set_status(run, "inconclusive");
+    }
+}
+
 void dc_demand_evidence(dc_runner *r, const dc_run *run)
 {
     const char *axis = run->spec->axis;
@@ -117,7 +170,10 @@ void dc_demand_evidence(dc_runner *r, const dc_run *run)
     if (!why && field && (shows_steps || !dc_streq(axis, "traffic")))
         why = why_not_observed(&words, r, run, field);
     if (!why) why = check_each_request(r, run, axis);
-    if (why) dc_result_error(r->result, "%s: the variation did not take place: %s", run->id, why);
+    if (!why) return;
+    dc_result_error(r->result, IDLE, run->id, why);
+    if (!r->idle) r->idle = json_object();
+    json_object_set_new(r->idle, run->id, json_pack("{ss ss}", "axis", axis, "why", why));
 }
 
 /* Of the runs that were made, with `value` as JSON: whether one has it at `path`, or one has not.
@@ -197,6 +253,9 @@ bool dc_demand_outputs(dc_runner *r, const dc_run *run)
     if (!r->compare.is_given && !r->is_compare_settled) settle_compare(r, run, weakest);
     r->is_compare_settled = true;
     bool needs_all = r->compare.on == DC_ON_LOGPROBS && n_missing;
+    bool may_lack = run->against && !r->compare.is_given && r->target->can.schedules_itself;
+    if (may_lack && (n_empty == n || weakest > r->compare.on))
+        return true; /* what its neighbour has, and that is a difference */
     if (n_empty == n) {
         dc_result_error(r->result, "%s: every output is empty, so there is nothing to compare",
                         run->id);

@@ -7,6 +7,10 @@
 /* Makes it an error of the result if `run` did not differ from its neighbour on its axis. */
 void dc_demand_evidence(dc_runner *runner, const dc_run *run);
 
+/* A server may decline a variation, by serving in turn say. That must not pass, but neither may it
+ * hide a divergence: once there is a finding, those errors become notes on what was not tested. */
+void dc_excuse_idle_runs(dc_runner *runner);
+
 /* Notes each setting that was given and had no effect in any run. That is no error, so that one
  * --set can turn a tuned scenario into an invariant one. */
 void dc_note_idle_settings(json_t *result);

@@ -133,6 +133,13 @@ static bool compare(group *g, dc_run *run)
     return varies || run->is_unsteady || splits || is_odd;
 }
 
+/* Its axis could not be blamed for anything, and a server is spared the load. */
+static bool is_futile(const dc_runner *r, const dc_run *run)
+{
+    return r->target->can.schedules_itself && r->depth == DC_TO_EXPLAIN && run->against &&
+           run->against->against && run->against->is_unsteady;
+}
+
 /* False if nothing is wrong with it, nor in need of a closer look. */
 static bool run_and_compare(group *g, dc_run *run)
 {
@@ -140,6 +147,11 @@ static bool run_and_compare(group *g, dc_run *run)
     const dc_matrix_spec *matrix = &r->scenario->matrix;
     dc_entry_begin(r, run, run->against, run->spec->axis);
     if ((run->against && !run->against->outcome.json) || dc_is_interrupted()) return false;
+    if (is_futile(r, run)) {
+        dc_result_note(r->result, "%s was left out, since %s differs from itself already", run->id,
+                       run->against->id);
+        return false;
+    }
     dc_error err;
     double start = dc_seconds();
     char *purpose =
@@ -178,7 +190,9 @@ static void run_control(group *g, dc_run *run, bool keeps_tactics)
     /* Where timing has a say, it gets several passes, if each can start cold. */
     bool needs_one =
         r->target->can.replay || dc_streq(dc_json_string(run->outcome.observed, "cache"), "fresh");
-    int n_passes = needs_one ? 1 : DC_MAX(r->scenario->matrix.repeats, 2);
+    int repeats = r->scenario->matrix.repeats, n_passes = needs_one ? 1 : DC_MAX(repeats, 2);
+    if (r->target->can.schedules_itself && repeats == 2)
+        n_passes = 1; /* three in all, as with one */
     run->is_unsteady = execute(r, control, keeps_tactics ? run : control, "running", n_passes,
                                &(dc_error){ "" }) != DC_OK;
     if (run->is_unsteady) return;

@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 
+#include <string.h>
+
 void dc_runner_release(dc_runner *r)
 {
     for (int i = 0; i < r->runs.n; i++) {
@@ -11,6 +13,7 @@ void dc_runner_release(dc_runner *r)
         free(r->runs.at[i]);
     }
     free(r->runs.at);
+    json_decref(r->idle);
 }
 
 bool dc_runner_has_time(const dc_runner *r)
@@ -44,6 +47,16 @@ dc_run *dc_runner_add_like(dc_runner *r, const dc_run *like, dc_run_role role)
     return run;
 }
 
+/* Whether the run is one of two that differ on this axis. */
+static bool is_on_axis(const dc_runner *r, const dc_run *run, const char *axis)
+{
+    const dc_run_spec *specs = r->scenario->matrix.runs.at;
+    for (const dc_run_spec *s = specs; s < specs + r->scenario->matrix.runs.n; s++)
+        if (dc_streq(s->axis, axis) && (s == run->spec || specs + s->against == run->spec))
+            return true;
+    return false;
+}
+
 dc_job dc_runner_job(const dc_runner *r, const dc_run *run, int n_passes)
 {
     dc_job job = dc_job_new(r->inputs, &run->settings, n_passes);
@@ -51,6 +64,8 @@ dc_job dc_runner_job(const dc_runner *r, const dc_run *run, int n_passes)
     job.scores_prompts =
         r->compare.on <= DC_ON_LOGPROBS && (dc_scenario_varies(r->scenario, "length") ||
                                             dc_scenario_varies(r->scenario, "decode_vs_prefill"));
+    job.compares_prompts = job.scores_prompts && is_on_axis(r, run, "length");
+    job.will_be_scored = job.scores_prompts && is_on_axis(r, run, "decode_vs_prefill");
     for (int i = 0; run->scored && i < job.requests.n; i++)
         job.requests.at[i].forced = dc_ints_copy(&dc_runner_output(r, run->scored, 0, i)->ids);
 
@@ -71,6 +86,7 @@ dc_status dc_runner_launch(dc_runner *r, dc_run *run, dc_job *job, const char *p
     const char *import = job->tuning.imported ? NULL : job->settings.tuning.import;
     char *label = dc_format("%s: %s %s", r->scenario->name, purpose, run->id),
          *path = import ? dc_scenario_path(r->scenario, r->folder, import) : NULL;
+    dc_secrets_hide(label, strlen(label), &r->scenario->secrets);
     dc_outcome *outcome = &run->outcome;
     r->n_launches++;
     dc_outcome_release(outcome);

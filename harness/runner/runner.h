@@ -56,6 +56,7 @@ typedef struct {
     dc_compare compare; /* the scenario's, or the strongest that its target was seen to offer */
     bool is_compare_settled;
     DC_LIST(dc_run *) runs;
+    json_t *idle; /* by id, the runs whose variation did not take place: {axis, why}; or NULL */
     int n_launches;
     double run_seconds;
 } dc_runner;

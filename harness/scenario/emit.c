@@ -50,10 +50,12 @@ static int add_value(yaml_document_t *document, json_t *value, bool is_block)
     if (!json_is_object(value)) return add_plain(document, value);
     int map = yaml_document_add_mapping(
         document, NULL, is_block ? YAML_BLOCK_MAPPING_STYLE : YAML_FLOW_MAPPING_STYLE);
+    static const char *const long_ones[] = { "prompts",  "vary",     "server",
+                                             "diagnose", "remedies", NULL };
     const char *key;
     json_object_foreach (value, key, member) {
         int name = add_string(document, key, strlen(key));
-        bool has_lines = is_block && (dc_streq(key, "prompts") || dc_streq(key, "vary"));
+        bool has_lines = is_block && dc_name_index(long_ones, key) >= 0;
         yaml_document_append_mapping_pair(document, map, name,
                                           add_value(document, member, has_lines));
     }

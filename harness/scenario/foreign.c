@@ -77,14 +77,49 @@ static dc_status check_run(bool *can_start, dc_scenario *s, const dc_settings *r
     dc_status st = dc_launch_read(&launch, s, &run->vars, NULL, err);
     *can_start = launch.start.n > 0;
     dc_launch_add_secrets(&s->secrets, &launch);
+    for (int i = 0; i < run->vars.n; i++)
+        if (dc_is_secret_name(run->vars.names[i]))
+            dc_secrets_add(&s->secrets, run->vars.values[i]->text);
+    bool lacks_key =
+        !launch.key_env && dc_node_mentions(s->launch, "key") && !dc_vars_get(&run->vars, "key");
     dc_launch_release(&launch);
     DC_TRY(st);
+    if (lacks_key)
+        return dc_node_fail(err, s->launch, "${key} needs server.key_env, or a var of that name");
     if (run->workload.history.memory)
         return dc_node_fail(err, root, "history can fill the memory of detcheck's own engine only");
     if (!*can_start && dc_node_mentions(s->launch, "port") && !dc_vars_get(&run->vars, "port"))
         return dc_node_fail(
             err, s->launch,
             "${port} is chosen for a server that detcheck starts; this one needs its own");
+    return DC_OK;
+}
+
+static dc_status check_remedy_key(const dc_scenario *s, const dc_node *key, dc_error *err)
+{
+    char *axis = dc_format(DC_VARS_PREFIX "%s", key->text);
+    bool is_varied = dc_scenario_varies(s, axis);
+    free(axis);
+    if (is_varied)
+        return dc_node_fail(err, key, "a remedy cannot set %s, which is varied", key->text);
+    if (dc_node_mentions(s->launch, key->text)) return DC_OK;
+    return dc_node_fail(err, key, "this remedy changes nothing: no server or command holds ${%s}",
+                        key->text);
+}
+
+static dc_status check_remedies(dc_scenario *s, const dc_node *root, dc_error *err)
+{
+    const dc_node *list = s->diagnose.remedies;
+    for (int i = 0; i < dc_node_count(list); i++) {
+        const dc_node *remedy = dc_node_at(list, i);
+        if (remedy->kind != DC_NODE_MAP || !remedy->keys.n)
+            return dc_node_fail(err, remedy, "a remedy is a mapping of vars to their values");
+        for (int k = 0; k < remedy->keys.n; k++)
+            DC_TRY(check_remedy_key(s, remedy->keys.at[k], err));
+        dc_settings settings = s->matrix.runs.at[0].settings;
+        DC_TRY(dc_vars_read(&settings.vars, remedy, err));
+        DC_TRY(check_run(&(bool){ false }, s, &settings, root, err));
+    }
     return DC_OK;
 }
 
@@ -100,6 +135,7 @@ dc_status dc_check_target_keys(dc_scenario *s, const dc_node *root, dc_error *er
         for (int i = 0; maps[m] && i < maps[m]->keys.n; i++)
             if (!dc_node_is_null(maps[m]->items.at[i]))
                 DC_TRY(check_axis(s, maps[m]->keys.at[i], can_start, err));
+    DC_TRY(check_remedies(s, root, err));
     if (!is_foreign) return DC_OK;
     if (dc_node_get(root, "engine"))
         return dc_node_fail(err, dc_node_get(root, "engine"),

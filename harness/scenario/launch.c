@@ -71,7 +71,7 @@ static dc_status read_server(dc_launch *l, const dc_node *node, dc_error *err)
 {
     static const char *const keys[] = { "url",     "api",       "model", "start",   "stop",
                                         "env",     "folder",    "body",  "key_env", "health",
-                                        "timeout", "max_reply", NULL },
+                                        "timeout", "max_reply", "reset", NULL },
                              *const limits[] = { "start", "request", NULL };
     const dc_node *timeout = dc_node_get(node, "timeout"), *body = dc_node_get(node, "body");
     DC_TRY(dc_node_check_keys(node, "server", keys, err));
@@ -80,6 +80,7 @@ static dc_status read_server(dc_launch *l, const dc_node *node, dc_error *err)
     DC_TRY(dc_node_string(&l->model, dc_node_get(node, "model"), "server.model", err));
     DC_TRY(dc_node_string(&l->key_env, dc_node_get(node, "key_env"), "server.key_env", err));
     DC_TRY(dc_node_string(&l->health, dc_node_get(node, "health"), "server.health", err));
+    DC_TRY(dc_node_bool(&l->may_reset, dc_node_get(node, "reset"), "server.reset", err));
     DC_TRY(read_argv(&l->start, dc_node_get(node, "start"), "server.start", err));
     DC_TRY(read_argv(&l->stop, dc_node_get(node, "stop"), "server.stop", err));
     if (!l->start.n && (l->stop.n || dc_node_get(node, "env")))
@@ -99,14 +100,15 @@ static dc_status read_server(dc_launch *l, const dc_node *node, dc_error *err)
 dc_status dc_launch_read(dc_launch *out, const dc_scenario *scenario, const dc_vars *vars,
                          const json_t *own, dc_error *err)
 {
-    static const char *const of_server[] = { "port", NULL }, *const of_command[] = { "in", "out",
-                                                                                     "batch",
-                                                                                     NULL };
+    static const char *const of_server[] = { "port", "key", NULL }, *const of_command[] = {
+        "in", "out", "batch", NULL
+    };
     *out = (dc_launch){ .api = "openai",
                         .url = "",
                         .start_timeout = 900,
                         .request_timeout = 300,
                         .max_reply_mib = 64,
+                        .may_reset = true,
                         .secrets = &scenario->secrets };
     bool is_server = scenario->target == DC_TARGET_SERVER;
     dc_vars all = *vars;
@@ -119,6 +121,7 @@ dc_status dc_launch_read(dc_launch *out, const dc_scenario *scenario, const dc_v
     dc_node *node;
     DC_TRY(dc_vars_substitute(&node, &out->document, scenario->launch, &all,
                               is_server ? of_server : of_command, err));
+    out->node = node;
     DC_TRY(is_server ? read_server(out, node, err) : read_command(out, node, err));
     return read_process(out, node, scenario->folder, err);
 }
@@ -134,11 +137,15 @@ void dc_launch_release(dc_launch *l)
     *l = (dc_launch){ 0 };
 }
 
-char *dc_argv_format(const dc_strings *argv)
+char *dc_launch_command(const dc_launch *l)
 {
     dc_text line = { 0 };
-    for (int i = 0; i + 1 < argv->n; i++)
-        dc_text_add_shell_word(&line, argv->at[i]);
+    for (int i = 0; i + 1 < l->start.n; i++) {
+        char *word = dc_strdup(l->start.at[i]);
+        dc_secrets_hide(word, strlen(word), l->secrets); /* before quoting can split one */
+        dc_text_add_shell_word(&line, word);
+        free(word);
+    }
     return dc_text_take(&line);
 }
 
@@ -148,14 +155,18 @@ static char *name_of(const char *variable)
     return dc_strndup(variable, strcspn(variable, "="));
 }
 
+dc_status dc_launch_key(const char **out, const dc_launch *l, dc_error *err)
+{
+    *out = l->key_env ? getenv(l->key_env) : NULL;
+    if (!l->key_env || (*out && **out && !strpbrk(*out, "\r\n"))) return DC_OK;
+    return dc_fail(err, "the variable %s, which server.key_env names, does not hold a key",
+                   l->key_env);
+}
+
 void dc_launch_add_secrets(dc_strings *secrets, const dc_launch *l)
 {
     if (l->key_env) dc_secrets_add(secrets, getenv(l->key_env));
-    for (int i = 0; i < l->env.n; i++) {
-        char *name = name_of(l->env.at[i]);
-        if (dc_is_secret_name(name)) dc_secrets_add(secrets, l->env.at[i] + strlen(name) + 1);
-        free(name);
-    }
+    dc_secrets_collect(secrets, l->node);
 }
 
 json_t *dc_launch_describe(const dc_launch *l)
@@ -169,7 +180,7 @@ json_t *dc_launch_describe(const dc_launch *l)
                                                     : l->env.at[i] + strlen(name) + 1));
         free(name);
     }
-    char *arguments = l->start.n ? dc_argv_format(&l->start) : NULL;
+    char *arguments = l->start.n ? dc_launch_command(l) : NULL;
     json_t *json = json_pack("{ss* ss* ss* ss* so* sO*}", "url", *l->url ? l->url : NULL, "api",
                              *l->url ? l->api : NULL, "model", l->model, "arguments", arguments,
                              "env", env, "body", l->body);

@@ -12,6 +12,8 @@ typedef struct {
 
     const char *url, *api, *model, *key_env, *health; /* of a server; the last three may be NULL */
     json_t *body;
+    bool may_reset;            /* the server's cache, or unload its model */
+    const dc_node *node;       /* all of it */
     const dc_strings *secrets; /* the scenario's */
     dc_document document;
 } dc_launch;
@@ -22,11 +24,11 @@ dc_status dc_launch_read(dc_launch *out, const dc_scenario *scenario, const dc_v
                          const json_t *own, dc_error *err);
 void dc_launch_release(dc_launch *launch);
 
+dc_status dc_launch_key(const char **out, const dc_launch *launch, dc_error *err); /* or NULL */
 void dc_launch_add_secrets(dc_strings *secrets, const dc_launch *launch);
 
-/* For results and goldens, without values that look like secrets. */
-json_t *dc_launch_describe(const dc_launch *launch);
-
-DC_NONNULL char *dc_argv_format(const dc_strings *argv); /* as a shell would take it */
+/* These cross secrets out. */
+json_t *dc_launch_describe(const dc_launch *launch);         /* for results and goldens */
+DC_NONNULL char *dc_launch_command(const dc_launch *launch); /* `start`, as a shell would take it */
 
 #endif

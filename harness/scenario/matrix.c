@@ -8,6 +8,7 @@ typedef struct {
     const char *name;
     const dc_setting *setting; /* NULL for `restarts` */
     const dc_node *values;
+    bool is_crossed; /* with the others that are */
 } axis;
 
 typedef struct {
@@ -101,11 +102,11 @@ static dc_status spell_out(axis *a, dc_document *document, dc_error *err)
     return DC_OK;
 }
 
-static bool has_axis(const axes *list, const char *name)
+static const axis *find_axis(const axes *list, const char *name)
 {
     for (int i = 0; i < list->n; i++)
-        if (dc_streq(list->at[i].name, name)) return true;
-    return false;
+        if (dc_streq(list->at[i].name, name)) return &list->at[i];
+    return NULL;
 }
 
 /* `taken` are the axes of `each` when this reads `vary`, and NULL when it reads `each`. */
@@ -123,7 +124,7 @@ static dc_status read_axes(axes *out, dc_document *document, const dc_node *map,
             taken && (dc_streq(key->text, "restarts") || dc_streq(key->text, "repeats"));
         if (!a.setting && !is_count) return unknown_axis(key, what, err);
         if (dc_node_is_null(a.values) || dc_streq(a.name, "repeats")) continue;
-        if (has_axis(out, a.name) || (taken && has_axis(taken, a.name)))
+        if (find_axis(out, a.name) || (taken && find_axis(taken, a.name)))
             return dc_node_fail(err, key, "%s is an axis already", a.name);
         if (!taken && (dc_streq(a.name, "decode_vs_prefill") || dc_streq(a.name, "schedules")))
             return dc_node_fail(
@@ -148,15 +149,17 @@ static void move_to_end(axes *list, const char *name)
 }
 
 /* A schedule would overwrite these, so crossing it with them would vary nothing. */
-static dc_status check_schedules(const axes *vary, const axes *each, bool crossed, dc_error *err)
+static dc_status check_schedules(const axes *vary, const axes *each, dc_error *err)
 {
     static const char *const mixed[] = { "batch",     "prefill_chunk", "prefix_cache",
                                          "kv_blocks", "traffic",       "history",
                                          "order",     "length",        NULL };
     const axes *lists[] = { each, vary };
-    for (int l = 0; l <= crossed && has_axis(vary, "schedules"); l++)
+    const axis *own = find_axis(vary, "schedules");
+    for (int l = 0; own && l <= own->is_crossed; l++)
         for (const axis *a = lists[l]->at; a < lists[l]->at + lists[l]->n; a++)
-            if (dc_name_index(mixed, a->name) >= 0 && (l == 0 || dc_node_count(a->values) > 1))
+            if (dc_name_index(mixed, a->name) >= 0 &&
+                (l == 0 || (a->is_crossed && dc_node_count(a->values) > 1)))
                 return dc_node_fail(
                     err, a->values,
                     "each schedule chooses its own %s, so the two cannot be crossed", a->name);
@@ -198,7 +201,6 @@ static bool next_choices(int *choices, const axes *list)
 typedef struct {
     dc_matrix_spec *out;
     const axes *vary;
-    bool crossed;
     const char *prefix;
     dc_settings settings;
 } group;
@@ -218,42 +220,59 @@ static void add_runs(const group *g, int *choices, int against, int first_axis)
     int self = g->out->runs.n;
     DC_PUSH(g->out->runs, run);
 
-    for (int i = first_axis; i < g->vary->n && (against < 0 || g->crossed); i++) {
+    for (int i = first_axis; i < g->vary->n; i++) {
+        if (against >= 0 && !(g->vary->at[first_axis - 1].is_crossed && g->vary->at[i].is_crossed))
+            continue;
         for (choices[i] = 1; choices[i] < dc_node_count(g->vary->at[i].values); choices[i]++)
             add_runs(g, choices, self, i + 1);
         choices[i] = 0;
     }
 }
 
-static double count_runs(const axes *list, bool crossed)
+static double count_runs(const axes *list, bool crosses_all)
 {
-    double n = 1;
-    for (int i = 0; i < list->n; i++) {
-        int n_values = dc_node_count(list->at[i].values);
-        n = crossed ? n * n_values : n + n_values - 1;
+    double n_crossed = 1, n_others = 0;
+    for (const axis *a = list->at; a < list->at + list->n; a++) {
+        if (crosses_all || a->is_crossed)
+            n_crossed *= dc_node_count(a->values);
+        else
+            n_others += dc_node_count(a->values) - 1;
     }
-    return n;
+    return n_crossed + n_others;
+}
+
+/* `one`, `all`, or a list of the axes to cross. A --set may have removed one of those. */
+static dc_status read_combine(axes *vary, const dc_node *node, dc_error *err)
+{
+    static const char *const ways[] = { "one", "all", NULL };
+    int is_all = false;
+    bool is_list = node && node->kind == DC_NODE_LIST;
+    if (!is_list) DC_TRY(dc_node_choice(&is_all, node, "combine", ways, err));
+    for (int i = 0; is_list && i < node->items.n; i++)
+        if (!dc_setting_find(node->items.at[i]->text) &&
+            !dc_streq(node->items.at[i]->text, "restarts"))
+            return unknown_axis(node->items.at[i], "combine", err);
+    for (int i = 0; i < vary->n; i++)
+        vary->at[i].is_crossed = is_list ? dc_node_lists(node, vary->at[i].name) : is_all;
+    if (!is_list && !is_all) return DC_OK;
+    move_to_end(vary, "decode_vs_prefill");
+    move_to_end(vary, "schedules");
+    return DC_OK;
 }
 
 dc_status dc_matrix_read(dc_matrix_spec *out, dc_document *document, const dc_node *root,
                          const dc_settings *base, dc_error *err)
 {
-    static const char *const ways[] = { "one", "all", NULL };
     const dc_node *vary_node = dc_node_get(root, "vary");
     axes each = { 0 }, vary = { 0 };
-    int crossed = 0;
     *out = (dc_matrix_spec){ .repeats = 1 };
     DC_TRY(read_axes(&each, document, dc_node_get(root, "each"), NULL, err));
     DC_TRY(read_axes(&vary, document, vary_node, &each, err));
     DC_TRY(dc_node_int(&out->repeats, dc_node_get(vary_node, "repeats"), "repeats", 1, MAX_REPEATS,
                        err));
-    DC_TRY(dc_node_choice(&crossed, dc_node_get(root, "combine"), "combine", ways, err));
-    DC_TRY(check_schedules(&vary, &each, crossed, err));
-    if (crossed) {
-        move_to_end(&vary, "decode_vs_prefill");
-        move_to_end(&vary, "schedules");
-    }
-    double n_runs = count_runs(&each, true) * count_runs(&vary, crossed);
+    DC_TRY(read_combine(&vary, dc_node_get(root, "combine"), err));
+    DC_TRY(check_schedules(&vary, &each, err));
+    double n_runs = count_runs(&each, true) * count_runs(&vary, false);
     if (n_runs > MAX_RUNS)
         return dc_node_fail(err, vary_node ? vary_node : root,
                             "this makes %.0f runs, and the limit is %d", n_runs, MAX_RUNS);
@@ -264,7 +283,7 @@ dc_status dc_matrix_read(dc_matrix_spec *out, dc_document *document, const dc_no
         for (int i = 0; i < each.n; i++)
             add_label(&prefix, &each.at[i], choices[i]);
         dc_text_puts(&prefix, each.n ? "/" : "");
-        group g = { out, &vary, crossed, prefix.bytes, *base };
+        group g = { out, &vary, prefix.bytes, *base };
         apply(&g.settings, &each, choices);
         add_runs(&g, (int[MAX_AXES]){ 0 }, -1, 0);
         free(prefix.bytes);

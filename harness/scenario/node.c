@@ -171,6 +171,13 @@ const dc_node *dc_node_at(const dc_node *node, int i)
     return node->kind == DC_NODE_LIST ? node->items.at[i] : node;
 }
 
+bool dc_node_lists(const dc_node *node, const char *text)
+{
+    for (int i = 0; i < dc_node_count(node); i++)
+        if (dc_streq(dc_node_at(node, i)->text, text)) return true;
+    return false;
+}
+
 void dc_node_error(dc_error *err, const dc_node *node, const char *format, ...)
 {
     char cause[sizeof err->message];

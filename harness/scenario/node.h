@@ -50,6 +50,7 @@ void dc_node_put(dc_node *map, dc_node *key, dc_node *value);
 /* Where a list is expected, anything else counts as a list of one, and NULL as an empty one. */
 int dc_node_count(const dc_node *node);
 const dc_node *dc_node_at(const dc_node *node, int i);
+bool dc_node_lists(const dc_node *node, const char *text);
 
 /* "FILE:LINE: message" */
 void dc_node_error(dc_error *err, const dc_node *node, const char *format, ...) DC_PRINTF(3, 4);

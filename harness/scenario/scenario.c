@@ -18,7 +18,7 @@ static dc_status read_root(dc_node **root, dc_scenario *s, const dc_text *text,
     static const char *const keys[] = { "name",    "model",     "engine",  "server",   "command",
                                         "vars",    "reference", "prompts", "generate", "vary",
                                         "combine", "each",      "compare", "audit",    "diagnose",
-                                        "golden",  "expect",    "torch",   NULL };
+                                        "golden",  "expect",    "torch",   "optional", NULL };
     DC_TRY(dc_yaml_parse(root, &s->document, text->bytes, text->size, s->path, true, err));
     if (dc_node_is_null(*root)) return dc_fail(err, "%s: the file is empty", s->path);
     DC_TRY(dc_node_check_keys(*root, "a scenario", keys, err));
@@ -62,7 +62,7 @@ static dc_status read_compare(dc_compare *out, const dc_node *node, dc_error *er
 static dc_status read_diagnose(dc_diagnosis *out, const dc_node *node, dc_error *err)
 {
     static const char *const keys[] = { "audit",  "fix",      "threshold", "shrink",
-                                        "budget", "coverage", NULL };
+                                        "budget", "coverage", "remedies",  NULL };
     bool *steps[] = { &out->audit, &out->fix, &out->threshold, &out->shrink }, is_on = true;
     bool is_flag = node && node->kind == DC_NODE_SCALAR;
     DC_TRY(is_flag ? dc_node_bool(&is_on, node, "diagnose", err)
@@ -71,6 +71,7 @@ static dc_status read_diagnose(dc_diagnosis *out, const dc_node *node, dc_error 
         *steps[i] = is_on;
         DC_TRY(dc_node_bool(steps[i], dc_node_get(node, keys[i]), keys[i], err));
     }
+    out->remedies = dc_node_get(node, "remedies");
     DC_TRY(dc_node_number(&out->budget, dc_node_get(node, "budget"), "diagnose.budget", 0.001, 1e7,
                           err));
     return dc_node_number(&out->coverage, dc_node_get(node, "coverage"), "diagnose.coverage", 1e-6,
@@ -85,13 +86,13 @@ static dc_status check_choices(const dc_node *node, const char *what, const char
     return DC_OK;
 }
 
-static dc_status check_axes(const dc_node *node, dc_error *err)
+static dc_status check_axes(const dc_node *node, const char *what, dc_error *err)
 {
     static const char *const others[] = { "restarts", "repeats", "copies", "reference", NULL };
     for (int i = 0; i < dc_node_count(node); i++) {
         const dc_node *name = dc_node_at(node, i);
         if (!dc_setting_find(name->text) && dc_name_index(others, name->text) < 0)
-            return dc_node_fail(err, name, "expect.axis: there is no axis '%.60s'", name->text);
+            return dc_node_fail(err, name, "%s: there is no axis '%.60s'", what, name->text);
     }
     return DC_OK;
 }
@@ -109,7 +110,7 @@ static dc_status read_expect(json_t **out, const dc_node *node, dc_error *err)
     int verdict = describes_findings;
     if (is_map) DC_TRY(dc_node_check_keys(node, "expect", keys, err));
     DC_TRY(dc_node_choice(&verdict, given, "expect", verdicts, err));
-    DC_TRY(check_axes(dc_node_get(node, "axis"), err));
+    DC_TRY(check_axes(dc_node_get(node, "axis"), "expect.axis", err));
     DC_TRY(check_choices(dc_node_get(node, "class"), "expect.class", classes, err));
     DC_TRY(check_choices(dc_node_get(node, "op"), "expect.op", dc_op_names, err));
     if (describes_findings && !verdict)
@@ -202,6 +203,9 @@ static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_str
     dc_node *root = NULL;
     dc_settings base = dc_settings_default();
     DC_TRY(read_root(&root, s, text, sets, err));
+    for (const char *const *key = (const char *const[]){ "server", "command", "vars", NULL }; *key;
+         key++)
+        dc_secrets_collect(&s->secrets, dc_node_get(root, *key));
     DC_TRY(read_name(s, dc_node_get(root, "name"), err));
     DC_TRY(dc_vars_read(&base.vars, dc_node_get(root, "vars"), err));
     dc_override_note_unused(&s->notes, root);
@@ -220,6 +224,7 @@ static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_str
     DC_TRY(read_compare(&s->compare, dc_node_get(root, "compare"), err));
     DC_TRY(dc_node_bool(&s->audits, dc_node_get(root, "audit"), "audit", err));
     DC_TRY(read_diagnose(&s->diagnose, dc_node_get(root, "diagnose"), err));
+    DC_TRY(check_axes(dc_node_get(root, "optional"), "optional", err));
     DC_TRY(dc_check_target_keys(s, root, err));
     DC_TRY(read_path(&s->golden, s, dc_node_get(root, "golden"), "golden", err));
     DC_TRY(read_reference(s, dc_node_get(root, "reference"), err));
@@ -231,6 +236,11 @@ bool dc_scenario_varies(const dc_scenario *s, const char *axis)
     for (int i = 0; i < s->matrix.runs.n; i++)
         if (dc_streq(s->matrix.runs.at[i].axis, axis)) return true;
     return false;
+}
+
+bool dc_scenario_is_optional(const dc_scenario *s, const char *axis)
+{
+    return dc_node_lists(dc_node_get(s->root, "optional"), axis);
 }
 
 json_t *dc_scenario_settings_json(const dc_scenario *s, const dc_settings *settings)
@@ -261,6 +271,7 @@ dc_status dc_scenario_parse(dc_scenario **out, const char *path, const dc_text *
     s->path = dc_document_name(&s->document, path);
     s->folder = dc_path_folder(path);
     dc_status st = read_scenario(s, text, sets, err);
+    if (st != DC_OK) dc_secrets_hide(err->message, strlen(err->message), &s->secrets);
     if (st != DC_OK) dc_scenario_free(s);
     *out = st == DC_OK ? s : NULL;
     return st;

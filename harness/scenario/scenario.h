@@ -20,8 +20,9 @@ typedef struct {
 /* How far a divergence is followed up. */
 typedef struct {
     bool audit, fix, threshold, shrink;
-    double budget;   /* in seconds, or 0 to go by the time that the runs took */
-    double coverage; /* of an audit, or 0 to go by the size of the run */
+    double budget;           /* in seconds, or 0 to go by the time that the runs took */
+    double coverage;         /* of an audit, or 0 to go by the size of the run */
+    const dc_node *remedies; /* mappings of vars to values, to try in turn; or NULL */
 } dc_diagnosis;
 
 typedef enum {
@@ -70,6 +71,7 @@ void dc_scenario_free(dc_scenario *scenario); /* accepts NULL */
 char *dc_scenario_peek_name(const char *path, const dc_strings *sets);
 
 bool dc_scenario_varies(const dc_scenario *scenario, const char *axis);
+bool dc_scenario_is_optional(const dc_scenario *scenario, const char *axis); /* it may be idle */
 
 /* All settings of a run, as results and goldens show them. */
 json_t *dc_scenario_settings_json(const dc_scenario *scenario, const dc_settings *settings);

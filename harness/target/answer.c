@@ -27,6 +27,7 @@ static const struct {
     { "batch", COUNT },
     { "output_tokens", COUNT },
     { "milliseconds", NUMBER },
+    { "prompt_milliseconds", NUMBER },
     { "version", TEXT },
 };
 
@@ -103,8 +104,22 @@ dc_status dc_answer_read(json_t **out, const json_t *given, dc_error *err)
     return st;
 }
 
+static void seal_reply(json_t *answer)
+{
+    static const char *const keys[] = { "text", "output_ids", "pieces", "logprobs",
+                                        "top",  "finish",     "parts" };
+    json_t *seen = json_object();
+    for (int i = 0; i < DC_COUNT(keys); i++)
+        json_object_set(seen, keys[i], dc_json_at(answer, keys[i]));
+    char *text = json_dumps(seen, JSON_COMPACT | JSON_SORT_KEYS);
+    json_object_set_new(answer, "reply_sha256", json_string(dc_sha256(text, strlen(text)).hex));
+    free(text);
+    json_decref(seen);
+}
+
 void dc_answer_seal(json_t *answer)
 {
+    if (dc_json_at(answer, "parts")) seal_reply(answer);
     const json_t *text = dc_json_at(answer, "text"), *logprobs = dc_json_at(answer, "logprobs");
     dc_ints ids = dc_json_to_ints(dc_json_at(answer, "output_ids"));
     dc_hash hash = ids.n ? dc_sha256(ids.at, ids.n * sizeof(int))

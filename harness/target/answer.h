@@ -10,7 +10,8 @@
  * is missing, or is a server's floor of -9999, becomes null. */
 dc_status dc_answer_read(json_t **out, const json_t *given, dc_error *err);
 
-/* Adds "tokens_sha256" (of the text, where there are no ids) and "logprobs_sha256". */
+/* Adds "tokens_sha256" (of the text, where there are no ids) and "logprobs_sha256"; and to a
+ * server's answer "reply_sha256", of all of it. */
 void dc_answer_seal(json_t *answer);
 
 /* A JSONL file of objects, as an array. */

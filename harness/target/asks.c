@@ -24,19 +24,18 @@ json_t *dc_ask_of(const dc_request *r)
     return ask;
 }
 
-/* Of mixed lengths. They end with the prompts, so that the batch stays whole, or later. */
-json_t *dc_ask_filler(const dc_job *job, int number)
+/* With so many words, or a random number of them for 0. */
+static json_t *ask_for_story(const dc_job *job, int number, int n_words, int n_tokens)
 {
-    enum { LEAST_OUTPUT = 16 };
     static const char *const words[] = { "river",  "market", "winter",  "engine",
                                          "garden", "letter", "bridge",  "music",
                                          "island", "school", "harbour", "doctor" };
     const dc_request *model = job->requests.at;
     dc_random random = { dc_random_at(number, 3) };
-    dc_request filler = { .generate.max_tokens = DC_MAX(model->generate.max_tokens, LEAST_OUTPUT) };
+    dc_request filler = { .generate.max_tokens = n_tokens };
     dc_text text = { 0 };
     dc_text_printf(&text, "%d. Write a long story about the", number + 1);
-    for (int n = dc_random_int(&random, 4, 24); n > 0; n--) {
+    for (int n = n_words ? n_words : dc_random_int(&random, 4, 24); n > 0; n--) {
         dc_text_printf(&text, " %s%s", words[dc_random_int(&random, 0, DC_COUNT(words) - 1)],
                        n > 1 ? "," : ". Once upon a time");
         if (!model->given)
@@ -51,6 +50,25 @@ json_t *dc_ask_filler(const dc_job *job, int number)
     free(filler.ids.at);
     free(text.bytes);
     return ask;
+}
+
+/* Of mixed lengths. They end with the prompts, so that the batch stays whole, or later. */
+json_t *dc_ask_filler(const dc_job *job, int number)
+{
+    enum { LEAST_OUTPUT = 16 };
+    return ask_for_story(job, number, 0,
+                         DC_MAX(job->requests.at->generate.max_tokens, LEAST_OUTPUT));
+}
+
+json_t *dc_ask_timed(const dc_job *job, int number, int n_tokens)
+{
+    return ask_for_story(job, number, 4, n_tokens);
+}
+
+json_t *dc_ask_traffic(const dc_job *job, int number)
+{
+    return job->background.n ? dc_ask_of(&job->background.at[number % job->background.n])
+                             : dc_ask_filler(job, 1000 + number);
 }
 
 static void add(dc_asks *a, json_t *ask, int prompt)
@@ -76,7 +94,7 @@ static const json_t *scored_by(const dc_job *job, int prompt)
 static bool is_scored_at_once(const dc_job *job, int prompt)
 {
     const json_t *scored = scored_by(job, prompt);
-    return job->scores_prompts && dc_json_at(scored, "prompt_logprobs") &&
+    return (job->offers_scores || (job->scores_prompts && dc_json_at(scored, "prompt_logprobs"))) &&
            dc_json_at(scored, "prompt_ids") && dc_json_at(scored, "output_ids");
 }
 
@@ -201,6 +219,8 @@ static void take_token(json_t *request, const json_t *answer)
 dc_status dc_asks_collect(json_t *requests, const dc_asks *a, const dc_job *job,
                           const json_t *answers, dc_error *err)
 {
+    static const char *const passing[] = { "id", "milliseconds", "prompt_milliseconds", "version",
+                                           "output_tokens" };
     size_t first = json_array_size(requests);
     for (int i = 0; i < job->requests.n; i++)
         json_array_append_new(requests, json_object());
@@ -221,9 +241,8 @@ dc_status dc_asks_collect(json_t *requests, const dc_asks *a, const dc_job *job,
         if (ids->n)
             dc_json_extend(request, json_pack("{si so}", "prompt_tokens", ids->n, "prompt_ids",
                                               dc_json_from_ints(ids->at, ids->n)));
-        json_object_del(request, "milliseconds");
-        json_object_del(request, "version");
-        json_object_del(request, "output_tokens");
+        for (int k = 0; k < DC_COUNT(passing); k++)
+            json_object_del(request, passing[k]);
         dc_answer_seal(request);
     }
     return DC_OK;

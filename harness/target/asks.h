@@ -18,7 +18,11 @@ dc_status dc_asks_plan(dc_asks *out, const dc_job *job, dc_error *err);
 void dc_asks_release(dc_asks *asks);
 
 json_t *dc_ask_of(const dc_request *request);
-json_t *dc_ask_filler(const dc_job *job, int number); /* of the same kind as its first prompt */
+
+/* These are of the same kind as the job's first prompt. Timed ones are all equally long. */
+json_t *dc_ask_filler(const dc_job *job, int number);
+json_t *dc_ask_timed(const dc_job *job, int number, int n_tokens);
+json_t *dc_ask_traffic(const dc_job *job, int number); /* one of its own prompts for that, if any */
 
 /* Appends one request for each prompt, from an answer for each of `asks`. */
 dc_status dc_asks_collect(json_t *requests, const dc_asks *asks, const dc_job *job,

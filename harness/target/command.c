@@ -68,7 +68,6 @@ static dc_status execute(int *pid, command *c, const dc_launch *launch, const dc
     }
     *pid = process.pid;
     dc_process_stop(&process);
-    dc_secrets_hide_in_file(c->log.path, launch->secrets);
     return st;
 }
 

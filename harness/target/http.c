@@ -2,9 +2,11 @@
 
 #include "base/clock.h"
 #include "base/curl.h"
+#include "harness/target/reply.h"
 
 #include <arpa/inet.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 enum { MAX_RETRIES = 4, MAX_WAIT_SECONDS = 30, MAX_QUOTED = 300 };
@@ -14,12 +16,9 @@ struct dc_transfer {
     dc_exchange *exchange;
     CURL *curl;
     double not_before; /* of a retry that waits, or 0 */
-    bool is_too_large;
+    bool is_too_large, has_ended;
     char cause[CURL_ERROR_SIZE];
 };
-
-/* Seconds between two looks at the sockets. It takes a stall of this process to pass them. */
-static const double LONGEST_GLANCE = 0.05;
 
 struct dc_http {
     CURLM *multi;
@@ -27,8 +26,7 @@ struct dc_http {
     char *url;
     int timeout, max_reply_mib;
     DC_LIST(struct dc_transfer *) transfers;
-    double last_look;
-    bool was_away; /* before the replies that are now waiting to be read */
+    double last_look; /* at the sockets */
 };
 
 dc_http *dc_http_new(const dc_launch *launch, const char *key)
@@ -66,6 +64,17 @@ static size_t receive(char *bytes, size_t size, size_t count, void *context)
     return size * count;
 }
 
+static size_t receive_header(char *bytes, size_t size, size_t count, void *context)
+{
+    dc_exchange *e = context;
+    char *line = dc_strndup(bytes, size * count);
+    size_t n = strlen(e->header);
+    if (!strncasecmp(line, e->header, n) && line[n] == ':')
+        e->header_value = strtod(line + n + 1, NULL);
+    free(line);
+    return size * count;
+}
+
 static void send_off(struct dc_transfer *t)
 {
     t->not_before = 0;
@@ -93,6 +102,10 @@ void dc_http_start(dc_http *http, dc_exchange *exchange)
     curl_easy_setopt(t->curl, CURLOPT_TIMEOUT, (long)timeout_of(t));
     curl_easy_setopt(t->curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(t->curl, CURLOPT_WRITEDATA, t);
+    if (exchange->header) {
+        curl_easy_setopt(t->curl, CURLOPT_HEADERFUNCTION, receive_header);
+        curl_easy_setopt(t->curl, CURLOPT_HEADERDATA, exchange);
+    }
     DC_PUSH(http->transfers, t);
     send_off(t);
 }
@@ -108,12 +121,11 @@ static void forget(dc_http *http, struct dc_transfer *t)
     free(t);
 }
 
-/* NULL if it is to be tried again. */
-static dc_exchange *conclude(struct dc_transfer *t, CURLcode code)
+static void conclude(struct dc_transfer *t, CURLcode code)
 {
     dc_exchange *e = t->exchange;
     e->received = dc_seconds();
-    e->is_seen_late = t->http->was_away;
+    e->looked = DC_MAX(t->http->last_look, e->sent);
     e->status = 0;
     if (code == CURLE_OK) curl_easy_getinfo(t->curl, CURLINFO_RESPONSE_CODE, &e->status);
     if (t->is_too_large)
@@ -124,39 +136,45 @@ static dc_exchange *conclude(struct dc_transfer *t, CURLcode code)
                      timeout_of(t));
     else if (code != CURLE_OK)
         dc_error_set(&e->why, "%s", *t->cause ? t->cause : curl_easy_strerror(code));
-    if (!e->may_retry || (e->status != 429 && e->status != 503) || e->n_retries == MAX_RETRIES) {
-        forget(t->http, t);
-        return e;
-    }
+    t->has_ended =
+        !e->may_retry || (e->status != 429 && e->status != 503) || e->n_retries == MAX_RETRIES;
+    if (t->has_ended) return;
     curl_off_t asked = 0;
     curl_easy_getinfo(t->curl, CURLINFO_RETRY_AFTER, &asked);
     curl_multi_remove_handle(t->http->multi, t->curl);
     t->not_before = e->received + (asked > 0 ? (double)DC_MIN(asked, MAX_WAIT_SECONDS)
                                              : 0.1 * (1 << e->n_retries));
     e->n_retries++;
-    return NULL;
 }
 
+static void look(dc_http *http)
+{
+    double start = dc_seconds();
+    for (int i = 0; i < http->transfers.n; i++)
+        if (http->transfers.at[i]->not_before > 0 && start > http->transfers.at[i]->not_before)
+            send_off(http->transfers.at[i]);
+    curl_multi_perform(http->multi, &(int){ 0 });
+    for (CURLMsg *message; (message = curl_multi_info_read(http->multi, &(int){ 0 }));) {
+        int i = 0;
+        while (http->transfers.at[i]->curl != message->easy_handle)
+            i++;
+        conclude(http->transfers.at[i], message->data.result);
+    }
+    http->last_look = start;
+}
+
+/* It looks often, since the time between two looks is lost as evidence of overlap. */
 dc_exchange *dc_http_wait(dc_http *http)
 {
     for (double deadline = dc_seconds() + 0.1; dc_seconds() < deadline;
-         curl_multi_poll(http->multi, NULL, 0, 20, NULL)) {
-        for (int i = 0; i < http->transfers.n; i++)
-            if (http->transfers.at[i]->not_before > 0 &&
-                dc_seconds() > http->transfers.at[i]->not_before)
-                send_off(http->transfers.at[i]);
-        curl_multi_perform(http->multi, &(int){ 0 });
-        double now = dc_seconds();
-        http->was_away |= now - http->last_look > LONGEST_GLANCE;
-        http->last_look = now;
-        for (CURLMsg *message; (message = curl_multi_info_read(http->multi, &(int){ 0 }));) {
-            int i = 0;
-            while (http->transfers.at[i]->curl != message->easy_handle)
-                i++;
-            dc_exchange *ended = conclude(http->transfers.at[i], message->data.result);
-            if (ended) return ended;
+         curl_multi_poll(http->multi, NULL, 0, 2, NULL)) {
+        look(http);
+        for (int i = 0; i < http->transfers.n; i++) {
+            dc_exchange *e = http->transfers.at[i]->exchange;
+            if (!e->transfer->has_ended) continue;
+            forget(http, e->transfer);
+            return e;
         }
-        http->was_away = false;
     }
     return NULL;
 }
@@ -178,10 +196,19 @@ dc_status dc_exchange_json(json_t **out, const dc_exchange *e, dc_error *err)
         return dc_fail(err, "%s answered %ld%s: %.*s", e->path, e->status,
                        e->n_retries ? ", and so did each retry" : "", MAX_QUOTED, text);
     json_error_t cause;
-    *out = json_loadb(text, e->reply.size, JSON_ALLOW_NUL, &cause);
-    return *out ? DC_OK
-                : dc_fail(err, "%s did not answer with JSON (%s): %.*s", e->path, cause.text,
-                          MAX_QUOTED, text);
+    json_t *json = dc_reply_parse(text, e->reply.size, &cause), *error = dc_json_at(json, "error");
+    if (!json)
+        return dc_fail(err, "%s did not answer with JSON (%s): %.*s", e->path, cause.text,
+                       MAX_QUOTED, text);
+    if (!json_string_length(error) && !json_object_size(error) && !json_is_true(error)) {
+        *out = json;
+        return DC_OK;
+    }
+    char *said = json_dumps(error, JSON_ENCODE_ANY);
+    dc_error_set(err, "%s answered 200, but with an error: %.*s", e->path, MAX_QUOTED, said);
+    free(said);
+    json_decref(json);
+    return DC_ERROR;
 }
 
 int dc_free_port(void)

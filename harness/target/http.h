@@ -17,7 +17,9 @@ typedef struct {
     dc_error why;
     dc_text reply;
     double sent, received; /* by dc_seconds, of the last try */
-    bool is_seen_late;     /* we were busy, so it may have come long before `received` */
+    double looked;         /* when the reply was last seen not to be there */
+    const char *header;    /* the name of one whose number is wanted, or NULL; borrowed */
+    double header_value;
     int n_retries;
 
     struct dc_transfer *transfer; /* while it is under way */
@@ -32,7 +34,8 @@ dc_exchange *
 dc_http_wait(dc_http *http); /* one that has ended, or NULL after a tenth of a second */
 void dc_exchange_release(dc_http *http, dc_exchange *exchange); /* cancels it if need be */
 
-/* Fails, with the start of what the server said, unless it answered 200 with JSON. */
+/* Fails, with the start of what the server said, unless it answered 200 with JSON that holds no
+ * "error". */
 dc_status dc_exchange_json(json_t **out, const dc_exchange *exchange, dc_error *err);
 
 int dc_free_port(void); /* on the loopback interface */

@@ -46,9 +46,12 @@ typedef struct {
     dc_capture_order capture;
 
     /* Only for a server or a command: */
-    bool restarts;        /* in a fresh process, even if one with the same arguments is up */
-    bool scores_prompts;  /* ask for the logprobs of the prompts' own tokens */
-    const json_t *scored; /* the requests whose outputs are to be scored, or NULL; borrowed */
+    bool restarts;         /* in a fresh process, even if one with the same arguments is up */
+    bool scores_prompts;   /* the logprobs of the prompts' own tokens would be of use; */
+    bool compares_prompts; /* they are all that this run shares with another */
+    bool will_be_scored;   /* by another run */
+    bool offers_scores;    /* the target is known to give those logprobs */
+    const json_t *scored;  /* the requests whose outputs are to be scored, or NULL; borrowed */
 } dc_job;
 
 dc_job dc_job_new(const dc_inputs *inputs, const dc_settings *settings, int n_passes);

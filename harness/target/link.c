@@ -1,12 +1,26 @@
 #include "harness/target/link.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "harness/target/api.h"
 
 #include <poll.h>
-#include <string.h>
+#include <sys/random.h>
 
-enum { HEALTH_SECONDS = 5, RESET_TRIES = 5 };
+enum { HEALTH_SECONDS = 20, RESET_TRIES = 5 };
+
+dc_link dc_link_new(const dc_scenario *scenario, const char *folder)
+{
+    dc_link link = { scenario, { dc_path_resolve(folder, "server.log") } };
+    if (getrandom(&link.nonce, sizeof link.nonce, 0) < 0) abort();
+    return link;
+}
+
+void dc_link_release(dc_link *link)
+{
+    dc_link_drop(link);
+    free(link->log.path);
+}
 
 /* With a `stop`, the starting program may end well and leave the server to run, as docker -d does.
  */
@@ -18,17 +32,17 @@ static bool has_died(dc_link *link, int milliseconds)
 
 dc_status dc_link_next(dc_exchange **out, dc_link *link, const dc_watch *watch, dc_error *err)
 {
-    while (!(*out = dc_http_wait(link->http))) {
-        DC_TRY(dc_watch_check(watch, err));
-        if (has_died(link, 0)) return dc_fail(err, "a request got no reply");
-    }
-    return dc_watch_check(watch, err);
+    *out = dc_http_wait(link->http);
+    DC_TRY(dc_watch_check(watch, err));
+    return !*out && has_died(link, 0) ? dc_fail(err, "a request got no reply") : DC_OK;
 }
 
 static dc_status exchange(dc_exchange *e, dc_link *link, const dc_watch *watch, dc_error *err)
 {
     dc_http_start(link->http, e);
-    return dc_link_next(&(dc_exchange *){ NULL }, link, watch, err);
+    for (dc_exchange *ended = NULL; !ended;)
+        DC_TRY(dc_link_next(&ended, link, watch, err));
+    return DC_OK;
 }
 
 static char *dump(json_t *body)
@@ -49,6 +63,15 @@ dc_status dc_link_call(json_t **reply, dc_link *link, const char *path, json_t *
     return st;
 }
 
+char *dc_link_text(dc_link *link, const char *path, const dc_watch *watch)
+{
+    dc_exchange e = { path, .timeout = HEALTH_SECONDS };
+    bool is_answered = exchange(&e, link, watch, &(dc_error){ "" }) == DC_OK && e.status == 200;
+    char *text = is_answered ? dc_text_take(&e.reply) : dc_strdup("");
+    dc_exchange_release(link->http, &e);
+    return text;
+}
+
 /* *status is 0 if nothing answers, and `err` then says why. */
 static dc_status ask_health(long *status, dc_link *link, const dc_watch *watch, dc_error *err)
 {
@@ -57,7 +80,6 @@ static dc_status ask_health(long *status, dc_link *link, const dc_watch *watch, 
     dc_exchange e = { path, .timeout = DC_MIN(HEALTH_SECONDS, link->launch.request_timeout) };
     dc_status st = exchange(&e, link, watch, err);
     *status = e.status;
-    link->round_trip = e.received - e.sent;
     if (st == DC_OK && e.status) dc_error_set(err, "%s answered %ld", path, e.status);
     if (st == DC_OK && !e.status) dc_error_set(err, "%s", e.why.message);
     dc_exchange_release(link->http, &e);
@@ -72,7 +94,10 @@ static dc_status await_health(dc_link *link, const dc_watch *watch, dc_error *er
         long status;
         DC_TRY(ask_health(&status, link, watch, err));
         if (status == 401 || status == 403)
-            return dc_fail(err, "%s, so it wants another key; see server.key_env", err->message);
+            return dc_fail(err,
+                           "%s, so it wants a key, or another one. Put that in a variable, and add "
+                           "--set server.key_env=VARIABLE",
+                           err->message);
         if (status && status < 500) return DC_OK;
         if (has_died(link, 0)) return dc_fail(err, "it never answered at %s", l->url);
         if (!l->start.n && status != 503)
@@ -84,17 +109,19 @@ static dc_status await_health(dc_link *link, const dc_watch *watch, dc_error *er
     }
 }
 
-static dc_status bring_up(dc_link *link, const dc_vars *vars, const dc_watch *watch, dc_error *err)
+static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
+                          const dc_watch *watch, dc_error *err)
 {
-    json_t *own = json_pack("{si}", "port",
-                            dc_node_mentions(link->scenario->launch, "port") ? dc_free_port() : 0),
-           *info = NULL;
+    json_t *own = json_pack("{si ss*}", "port",
+                            dc_node_mentions(link->scenario->launch, "port") ? dc_free_port() : 0,
+                            "key", key);
     dc_status st = dc_launch_read(&link->launch, link->scenario, vars, own, err);
     json_decref(own);
     DC_TRY(st);
     DC_TRY(dc_api_load(&link->api, link->launch.api, err));
-    link->http =
-        dc_http_new(&link->launch, link->launch.key_env ? getenv(link->launch.key_env) : NULL);
+    link->http = dc_http_new(&link->launch, key);
+    link->prefills = json_object();
+    link->reply_ids = json_object();
     if (link->launch.start.n) {
         long status;
         DC_TRY(ask_health(&status, link, watch, err));
@@ -106,13 +133,7 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const dc_watch *wa
         DC_TRY(dc_logfile_start(&link->process, &link->log, &link->launch, NULL, watch->progress,
                                 err));
     }
-    DC_TRY(await_health(link, watch, err));
-    if (dc_json_at(link->api, "version") &&
-        dc_link_call(&info, link, dc_json_string(link->api, "version.path"), NULL, watch, err) ==
-            DC_OK)
-        link->version = dc_api_pick(info, dc_json_at(link->api, "version.reply"));
-    json_decref(info);
-    return DC_OK;
+    return await_health(link, watch, err);
 }
 
 dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc_watch *watch,
@@ -120,6 +141,8 @@ dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc
 {
     dc_launch written;
     dc_status st = dc_launch_read(&written, link->scenario, vars, NULL, err);
+    const char *key = NULL;
+    if (st == DC_OK) st = dc_launch_key(&key, &written, err);
     json_t *description = dc_launch_describe(&written), *values = dc_vars_to_json(vars);
     json_object_set_new(description, "vars", values); /* which tell hidden values apart */
     bool is_kept = json_equal(description, link->description) && !(fresh && written.start.n) &&
@@ -128,31 +151,30 @@ dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc
     if (!is_kept) dc_link_drop(link);
     json_decref(link->description);
     link->description = description;
-    return st != DC_OK || is_kept ? st : bring_up(link, vars, watch, err);
+    return st != DC_OK || is_kept ? st : bring_up(link, vars, key, watch, err);
 }
 
 void dc_link_drop(dc_link *link)
 {
     dc_process_stop(&link->process);
-    if (link->log.is_begun) dc_secrets_hide_in_file(link->log.path, &link->scenario->secrets);
     dc_http_free(link->http);
     dc_launch_release(&link->launch);
     json_decref(link->description);
     json_decref(link->api);
-    json_decref(link->version);
-    *link = (dc_link){ link->scenario, link->log };
+    json_decref(link->about);
+    json_decref(link->prefills);
+    json_decref(link->reply_ids);
+    *link = (dc_link){ link->scenario, link->log, link->nonce, link->n_salts, link->load };
 }
 
 /* A server may refuse while it still works on requests that were given up. */
 bool dc_link_reset(dc_link *link, const dc_watch *watch)
 {
     const json_t *route = dc_json_at(link->api, "reset");
-    long status = route ? 400 : 0;
+    long status = route && link->launch.may_reset ? 400 : 0;
     for (int i = 0; status == 400 && i < RESET_TRIES; i++) {
-        json_t *body = json_pack("{ss*}", "model",
-                                 dc_json_bool(route, "needs_model") ? link->launch.model : NULL);
-        json_object_update(body, dc_json_at(route, "always"));
-        dc_exchange e = { dc_json_string(route, "path"), dump(body) };
+        dc_exchange e = { dc_json_string(route, "path"),
+                          dump(dc_api_reset_body(link->api, &link->launch)) };
         poll(NULL, 0, 200 * i);
         status = exchange(&e, link, watch, &(dc_error){ "" }) == DC_OK ? e.status : 0;
         dc_exchange_release(link->http, &e);
@@ -164,7 +186,6 @@ void dc_link_explain(dc_link *link, dc_error *err)
 {
     if (!dc_is_interrupted() && has_died(link, 200)) {
         dc_error end;
-        dc_secrets_hide_in_file(link->log.path, &link->scenario->secrets);
         dc_logfile_explain_end(&end, &link->log, &link->process, "the server");
         dc_error_set(err, "%s; %s", err->message, end.message);
     }

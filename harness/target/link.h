@@ -6,39 +6,56 @@
 #include "base/watch.h"
 #include "harness/target/http.h"
 #include "harness/target/logfile.h"
+#include "harness/target/overlap.h"
+
+typedef struct {
+    long long n_requests, n_tokens; /* for outputs, and in those */
+    int most_at_once;
+} dc_server_load;
 
 typedef struct {
     const dc_scenario *scenario;
     dc_logfile log;
+    unsigned long long nonce; /* which keeps its salts apart from those of other checks */
+    int n_salts;
+    dc_server_load load;
 
     /* While it is up: */
     dc_launch launch;
     json_t *description; /* of that, with ${port} as it is written */
-    json_t *api, *version;
-
+    json_t *api;
     dc_http *http;
     dc_process process;
-    double round_trip; /* of a request that needs no work */
 
-    /* A filler alone, once it has been timed: */
-    double solo_seconds;
-    int solo_tokens;
+    /* What has been found out about it since: */
+    json_t *about; /* or NULL */
+    dc_pace pace;
+    json_t *prefills; /* milliseconds, by the digest of a request */
+    json_t *reply_ids;
+    bool has_loose_ids; /* two replies had one id, and were no replay */
 } dc_link;
+
+dc_link dc_link_new(const dc_scenario *scenario, const char *folder); /* for its log */
+void dc_link_release(dc_link *link);
 
 /* Keeps the server that is up if it has these vars, unless it is to be `fresh` and can be. */
 dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc_watch *watch,
                         dc_error *err);
 void dc_link_drop(dc_link *link);
 
-/* The next exchange to end. Fails on an interrupt, at the deadline, or if the server dies. */
+/* The next exchange to end, or NULL after a tenth of a second. Fails on an interrupt, at the
+ * deadline, or if the server dies. */
 dc_status dc_link_next(dc_exchange **out, dc_link *link, const dc_watch *watch, dc_error *err);
 
 /* One request alone. `body` may be NULL, and is taken over. */
 dc_status dc_link_call(json_t **reply, dc_link *link, const char *path, json_t *body,
                        const dc_watch *watch, dc_error *err);
 
-bool dc_link_reset(dc_link *link,
-                   const dc_watch *watch); /* true if the server says that its cache is empty */
+/* The reply to a GET, or "". The caller frees it. */
+DC_NONNULL char *dc_link_text(dc_link *link, const char *path, const dc_watch *watch);
+
+/* If it may and can. True if the server then says that its cache is empty. */
+bool dc_link_reset(dc_link *link, const dc_watch *watch);
 
 /* Adds how the server died, if it has. */
 void dc_link_explain(dc_link *link, dc_error *err);

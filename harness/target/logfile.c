@@ -15,8 +15,7 @@ dc_status dc_logfile_start(dc_process *out, dc_logfile *log, const dc_launch *la
     log->is_begun = true;
     int fd = open(log->path, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (fd < 0) return dc_fail(err, "%s: cannot write: %s", log->path, strerror(errno));
-    char *argv = dc_argv_format(&launch->start), *line = dc_format("starting %s", argv);
-    dc_secrets_hide(line, strlen(line), launch->secrets);
+    char *argv = dc_launch_command(launch), *line = dc_format("starting %s", argv);
     dprintf(fd, "detcheck: %s\n", line);
     dc_progress_say(progress, line);
     free(line);
@@ -27,16 +26,20 @@ dc_status dc_logfile_start(dc_process *out, dc_logfile *log, const dc_launch *la
                            .n_fds = 3,
                            .fds = { stdio ? stdio[0] : DC_DEV_NULL, stdio ? stdio[1] : fd, fd },
                            .is_guarded = true,
-                           .stop = launch->stop.n ? launch->stop.at : NULL };
+                           .stop = launch->stop.n ? launch->stop.at : NULL,
+                           .filter = launch->secrets->n ? dc_secrets_filter : NULL,
+                           .filter_context = launch->secrets };
     dc_status st = dc_process_start(out, &program, err);
     close(fd);
     return st;
 }
 
-void dc_logfile_explain_end(dc_error *err, const dc_logfile *log, const dc_process *process,
+void dc_logfile_explain_end(dc_error *err, const dc_logfile *log, dc_process *process,
                             const char *what)
 {
     enum { MAX_QUOTED = 300 };
+    const dc_process ended = *process;
+    dc_process_stop(process);
     dc_mapping file = { 0 };
     dc_file_map(&file, log->path, err);
     const char *text = file.size ? (const char *)file.bytes : "";
@@ -46,7 +49,7 @@ void dc_logfile_explain_end(dc_error *err, const dc_logfile *log, const dc_proce
     for (start = end; start > 0 && text[start - 1] != '\n' && end - start < MAX_QUOTED;)
         start--;
     bool is_silent = end - start >= 9 && !memcmp(text + start, "detcheck:", 9);
-    dc_process_explain_end(err, process, what);
+    dc_process_explain_end(err, &ended, what);
     dc_error_set(err, "%s; its log, %s, %s%.*s", err->message, log->path,
                  is_silent ? "says nothing" : "ends: ", is_silent ? 0 : (int)(end - start),
                  text + start);

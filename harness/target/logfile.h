@@ -1,4 +1,5 @@
-/* logfile.h: runs a scenario's programs under a guardian, with their output in a log. */
+/* logfile.h: runs a scenario's programs under a guardian, with their output in a log that
+ * never holds a secret. */
 #ifndef DC_LOGFILE_H
 #define DC_LOGFILE_H
 
@@ -17,8 +18,8 @@ typedef struct {
 dc_status dc_logfile_start(dc_process *out, dc_logfile *log, const dc_launch *launch,
                            const int *stdio, const dc_progress *progress, dc_error *err);
 
-/* "`what` exited with status 1; its log, PATH, ends: ..." */
-void dc_logfile_explain_end(dc_error *err, const dc_logfile *log, const dc_process *process,
+/* Stops what is left of it. "`what` exited with status 1; its log, PATH, ends: ..." */
+void dc_logfile_explain_end(dc_error *err, const dc_logfile *log, dc_process *process,
                             const char *what);
 
 #endif

@@ -1,233 +1,211 @@
 /* The `server` target: plays a job's passes to a live server, and reports what it saw there. */
 #include "base/clock.h"
-#include "base/random.h"
+#include "harness/target/about.h"
 #include "harness/target/api.h"
 #include "harness/target/asks.h"
-#include "harness/target/link.h"
-#include "harness/target/overlap.h"
+#include "harness/target/script.h"
+#include "harness/target/sender.h"
 #include "harness/target/target.h"
 
-#include <string.h>
-#include <unistd.h>
+#include <math.h>
 
 typedef struct {
     dc_target target;
     dc_link link;
-    bool is_used;  /* the process that is up has been sent prompts */
-    bool is_reset; /* its last reset worked */
-    int n_salts;
+    bool tests_cache; /* in some run of the scenario */
+    bool is_used;     /* the process that is up has been sent prompts */
+    bool is_reset;    /* its last reset worked */
 } server;
-
-/* The exchange is first, so that a finished one leads here. */
-typedef struct {
-    dc_exchange exchange;
-    char *path;
-    const json_t *route;
-
-    double next_time; /* at which an idle client of the traffic sends again */
-} client;
 
 typedef struct {
     server *server;
     dc_link *link;
     const dc_job *job;
-    const dc_watch *watch;
-    client *clients; /* of the traffic; the wave's follow them */
-    int n_clients, n_sent;
-    dc_random random;
-    dc_timings timings;
-    int most_overlap, n_retries, salt;
+    dc_sender sender;
+    dc_asks asks;
+
+    /* Of the compared requests, in all passes: */
+    int most_overlap, n_quick_prefills;
+    double n_counted_hits; /* by the server's counters, where no reply has its own; or -1 */
+    double n_tokens, seconds;
 } run;
 
-static dc_status send_request(run *r, client *c, const json_t *ask, bool is_warm, int salt,
-                              dc_error *err)
+static bool is_concurrent(const dc_job *job)
 {
-    json_t *full = json_copy((json_t *)ask), *body;
-    dc_json_extend(full, json_pack("{sb so}", "warm", is_warm, "salt",
-                                   json_sprintf("detcheck-%d-%.0f-%d", (int)getpid(),
-                                                r->link->round_trip * 1e9, salt)));
-    dc_status st = dc_api_encode(&body, r->link->api, full, &r->link->launch, err);
-    json_decref(full);
-    DC_TRY(st);
-    c->route = dc_api_route(r->link->api, ask);
-    c->path = dc_route_path(c->route, &r->link->launch);
-
-    c->exchange = (dc_exchange){ c->path, json_dumps(body, JSON_COMPACT), .may_retry = true };
-    json_decref(body);
-    dc_http_start(r->link->http, &c->exchange);
-    return DC_OK;
+    return job->settings.engine.batch + job->settings.workload.traffic.concurrency > 1;
 }
 
-static void abandon(run *r, client *c)
+/* See overlap.h. No two of these requests are equal, since a gateway may keep replies. */
+static dc_status measure_pace(run *r, dc_error *err)
 {
-    dc_exchange_release(r->link->http, &c->exchange);
-    free(c->path);
-    c->path = NULL;
-}
-
-/* In tokens; or in bytes, on a server that counts none. */
-static int length_of(const json_t *answer)
-{
-    const json_t *list =
-        dc_json_at(answer, dc_json_at(answer, "output_ids") ? "output_ids" : "logprobs");
-    if (dc_json_at(answer, "output_tokens")) return dc_json_int(answer, "output_tokens");
-    return (int)(list ? json_array_size(list) : json_string_length(dc_json_at(answer, "text")));
-}
-
-/* Most of what the server says that it took, or half of what a filler took alone. */
-static double work_of(const dc_link *link, const json_t *answer)
-{
-    if (dc_json_at(answer, "milliseconds")) return 0.9e-3 * dc_json_number(answer, "milliseconds");
-    return 0.5 * link->solo_seconds *
-           DC_MIN(1, (double)length_of(answer) / DC_MAX(link->solo_tokens, 1));
-}
-
-static dc_status read_reply(json_t **answer, run *r, client *c, dc_error *err)
-{
-    const dc_exchange *e = &c->exchange;
-    json_t *reply;
-    *answer = NULL;
-    dc_status st = dc_exchange_json(&reply, e, err);
-    if (st == DC_OK && dc_api_decode(answer, c->route, reply, err) != DC_OK)
-        st = dc_fail(err, "the reply of %s does not fit the api %s: %s: %.200s", c->path,
-                     r->link->launch.api, err->message, e->reply.bytes);
-    if (st == DC_OK)
-        DC_PUSH(r->timings,
-                (dc_timing){ e->sent, e->received, work_of(r->link, *answer), e->is_seen_late });
-    if (!r->link->version) r->link->version = json_incref(dc_json_at(*answer, "version"));
-    r->n_retries += e->n_retries;
-    json_decref(reply);
-    abandon(r, c);
-    return st;
-}
-
-/* Bursts leave with each wave; other clients send again as soon as they may. */
-static dc_status drive_clients(run *r, bool is_wave, dc_error *err)
-{
-    const dc_job *job = r->job;
-    for (client *c = r->clients; c < r->clients + r->n_clients; c++) {
-        if (c->path ||
-            (job->settings.workload.traffic.arrivals == DC_BURSTS ? !is_wave
-                                                                  : dc_seconds() < c->next_time))
-            continue;
-        json_t *ask = job->background.n
-                          ? dc_ask_of(&job->background.at[r->n_sent % job->background.n])
-                          : dc_ask_filler(job, 1000 + r->n_sent);
-        r->n_sent++;
-        dc_status st = send_request(r, c, ask, false, r->server->n_salts++, err);
-        json_decref(ask);
-        DC_TRY(st);
-    }
-    return DC_OK;
-}
-
-/* Sends asks[first, first + n) together, and appends their answers in that order. */
-static dc_status send_wave(json_t *answers, run *r, const json_t *asks, size_t first, int n,
-                           bool is_warm, dc_error *err)
-{
-    client *wave = r->clients + r->job->settings.workload.traffic.concurrency;
-    size_t start = json_array_size(answers);
-    DC_TRY(drive_clients(r, true, err));
-    for (int i = 0; i < n; i++) {
-        json_array_append_new(answers, json_null());
-        DC_TRY(send_request(r, &wave[i], json_array_get(asks, first + i), is_warm,
-                            r->job->earlier.n ? r->salt : r->server->n_salts++, err));
-    }
-    while (n > 0) {
-        dc_exchange *ended;
-        json_t *answer;
-        DC_TRY(dc_link_next(&ended, r->link, r->watch, err));
-        client *c = (client *)ended;
-        DC_TRY(read_reply(&answer, r, c, err));
-        if (c >= wave) json_array_set(answers, start + (c - wave), answer);
-        json_decref(answer);
-        n -= c >= wave;
-        if (r->job->settings.workload.traffic.arrivals == DC_RANDOM_ARRIVALS)
-            c->next_time =
-                dc_seconds() + r->link->solo_seconds * dc_random_int(&r->random, 0, 100) / 200;
-        if (n > 0) DC_TRY(drive_clients(r, false, err));
-    }
-    return DC_OK;
-}
-
-/* One at a time, and their answers are dropped. */
-static dc_status send_alone(json_t **last, run *r, const json_t *asks, dc_error *err)
-{
-    json_t *answers = json_array();
+    dc_pace *pace = &r->link->pace;
+    dc_sender *s = &r->sender;
     dc_status st = DC_OK;
-    for (size_t i = 0; i < json_array_size(asks) && st == DC_OK; i++)
-        st = send_wave(answers, r, asks, i, 1, false, err);
-    if (last) *last = json_incref(json_array_get(answers, json_array_size(answers) - 1));
-    json_decref(answers);
+    int number = 10;
+    for (dc_pace_begin(pace); st == DC_OK && !pace->is_settled;) {
+        json_t *burst = json_array(), *alone = json_array(), *answers = json_array();
+        for (int i = 0; i < pace->burst; i++)
+            json_array_append_new(burst, dc_ask_timed(r->job, number++, pace->n_tokens));
+        for (int i = 0; i < DC_N_SHORT_ALONE + DC_N_LONG_ALONE; i++)
+            json_array_append_new(
+                alone, dc_ask_timed(r->job, number++, i < DC_N_SHORT_ALONE ? 1 : pace->n_tokens));
+        s->timings.n = 0;
+        dc_progress_show(s->watch->progress, "timing the server", 0);
+        st = dc_send_wave(answers, s, burst, 0, pace->burst, err);
+        if (st == DC_OK) st = dc_send_in_turn(answers, s, alone, err);
+        if (st == DC_OK) dc_pace_add_round(pace, &s->timings);
+        json_decref(answers);
+        json_decref(alone);
+        json_decref(burst);
+    }
+    s->n_retries = 0;
     return st;
 }
 
-/* The quicker of two, since the first may have to wake the server. */
-static dc_status time_a_filler(run *r, dc_error *err)
+/* Some servers give every reply one id, and some draw theirs from a few hundred. So it is a replay
+ * only if the same request gets the same id twice more, and another request does not. */
+static dc_status refuse_replays(run *r, dc_error *err)
 {
-    json_t *asks = json_pack("[oo]", dc_ask_filler(r->job, 0), dc_ask_filler(r->job, 0)),
-           *answer = NULL;
-    dc_status st = send_alone(&answer, r, asks, err);
-    const dc_timing *t = r->timings.at;
-    if (st == DC_OK && t)
-        r->link->solo_seconds =
-            DC_MIN(t[0].received - t[0].sent, t[1].received - t[1].sent) - r->link->round_trip;
-    r->link->solo_tokens = DC_MAX(length_of(answer), 1);
-    json_decref(answer);
+    dc_sender *s = &r->sender;
+    if (!s->replayed || r->link->has_loose_ids) return DC_OK;
+    json_t *asks = json_pack("[OOo]", s->replayed, s->replayed, dc_ask_timed(r->job, 0, 1)),
+           *answers = json_array();
+    dc_status st = dc_send_in_turn(answers, s, asks, err);
+    const json_t *id = dc_json_at(json_array_get(answers, 0), "id");
+    if (st == DC_OK && json_equal(id, dc_json_at(json_array_get(answers, 1), "id")) &&
+        !json_equal(id, dc_json_at(json_array_get(answers, 2), "id")))
+        st = dc_fail(err,
+                     "equal requests get one reply again and again, with the id %.80s: a cache in "
+                     "front of the model replays it. Turn that off, or go to the server behind it",
+                     json_string_value(id));
+    r->link->has_loose_ids = true;
+    json_decref(answers);
     json_decref(asks);
     return st;
 }
 
-/* Without them, an output is joined to its prompt as text, which the result then says. */
+/* By a route for that, or by a request for the prompt's logprobs. The compared request does not ask
+ * for those, since that would keep it from the cache. Without ids, an output is joined to its
+ * prompt as text, which the result then says. */
 static dc_status add_prompt_ids(json_t *answer, run *r, const json_t *ask, dc_error *err)
 {
     const json_t *route = dc_json_at(r->link->api, "tokenize");
-    if (!route || !dc_json_at(ask, "prompt") || dc_json_at(answer, "prompt_ids")) return DC_OK;
-    json_t *body = json_pack("{sO}", dc_json_string(route, "field"), dc_json_at(ask, "prompt")),
-           *reply;
-    json_object_update(body, dc_json_at(route, "always"));
-    if (dc_link_call(&reply, r->link, dc_json_string(route, "path"), body, r->watch, err) != DC_OK)
-        return dc_watch_check(r->watch, err);
-    json_t *ids = dc_api_pick(reply, dc_json_at(route, "reply"));
+    if (!dc_json_at(ask, "prompt") || dc_json_at(answer, "prompt_ids")) return DC_OK;
+    json_t *ids = NULL, *reply = NULL;
+    if (route) {
+        json_t *body = json_pack("{sO}", dc_json_string(route, "field"), dc_json_at(ask, "prompt"));
+        json_object_update(body, dc_json_at(route, "always"));
+        dc_link_call(&reply, r->link, dc_json_string(route, "path"), body, r->sender.watch, err);
+        ids = dc_api_pick(reply, dc_json_at(route, "reply"));
+    } else if (r->job->will_be_scored && dc_json_at(r->link->api, "completion.scoring")) {
+        json_t *asks = json_pack("[{sO si sb}]", "prompt", dc_json_at(ask, "prompt"), "max_tokens",
+                                 1, "prompt_logprobs", true);
+        dc_send_in_turn(reply = json_array(), &r->sender, asks, err);
+        ids = json_incref(dc_json_at(json_array_get(reply, 0), "prompt_ids"));
+        json_decref(asks);
+    }
     if (json_array_size(ids) == (size_t)dc_json_int(answer, "prompt_tokens"))
         json_object_set(answer, "prompt_ids", ids);
     json_decref(ids);
     json_decref(reply);
+    return dc_watch_check(r->sender.watch, err);
+}
+
+/* The server's counters speak of this wave only if it looked up no other tokens meanwhile. */
+static dc_status send_counted_wave(json_t *answers, run *r, int first, int n, dc_error *err)
+{
+    const dc_watch *watch = r->sender.watch;
+    dc_cache_counters before = { NAN, NAN };
+    if (r->job->earlier.n) before = dc_about_cache(r->link, watch);
+    double start = dc_seconds(), n_sent = 0;
+    DC_TRY(dc_send_wave(answers, &r->sender, r->asks.asks, first, n, err));
+    r->seconds += dc_seconds() - start;
+    json_t *own = json_array_get(answers, first);
+    if (isnan(before.n_hits) || dc_json_at(own, "cached_tokens")) return DC_OK;
+    dc_cache_counters after = dc_about_cache(r->link, watch);
+    for (int i = first; i < first + n; i++)
+        n_sent += dc_json_number(json_array_get(answers, i), "prompt_tokens");
+    double n_hits = after.n_hits - before.n_hits;
+    if (!(after.n_queried - before.n_queried <= n_sent && n_hits >= 0 && n_hits <= n_sent))
+        return DC_OK;
+    r->n_counted_hits = fmax(r->n_counted_hits, 0) + (n > 1 ? n_hits : 0);
+    if (n == 1) json_object_set_new(own, "cached_tokens", json_integer((json_int_t)n_hits));
+    return DC_OK;
+}
+
+/* The longest that the server has said this prompt's prefill took while it `was_alone`. */
+static double time_prefill(run *r, const json_t *ask, const json_t *answer, bool was_alone)
+{
+    json_t *key = dc_json_digest(ask);
+    double longest = json_number_value(json_object_get(r->link->prefills, json_string_value(key)));
+    if (was_alone) longest = fmax(longest, dc_json_number(answer, "prompt_milliseconds"));
+    json_object_set_new(r->link->prefills, json_string_value(key), json_real(longest));
+    json_decref(key);
+    return longest;
+}
+
+/* Marks each answer with the requests that were seen beside it. A prefill that takes a third of its
+ * earlier time shows a cache where nothing counts its hits. */
+static void add_evidence(json_t *answers, run *r, const json_t *earlier)
+{
+    const dc_timings *timings = &r->sender.timings;
+    for (size_t i = 0; i < json_array_size(earlier); i++)
+        time_prefill(r, json_array_get(r->asks.earlier, i), json_array_get(earlier, i), true);
+    for (const dc_timing *t = timings->at; t < timings->at + timings->n; t++) {
+        r->n_tokens += t->n_tokens;
+        if (t->ask < 0 || r->asks.prompts.at[t->ask] < 0) continue;
+        json_t *answer = json_array_get(answers, t->ask);
+        int overlap = dc_overlap(&r->link->pace, timings, t);
+        r->most_overlap = DC_MAX(r->most_overlap, overlap);
+        if (is_concurrent(r->job)) json_object_set_new(answer, "batch", json_integer(overlap));
+        double now = dc_json_number(answer, "prompt_milliseconds"),
+               then = time_prefill(r, json_array_get(r->asks.asks, t->ask), answer,
+                                   !is_concurrent(r->job));
+        r->n_quick_prefills += r->job->settings.workload.history.warm &&
+                               !dc_json_at(answer, "cached_tokens") && now > 0 && 3 * now < then;
+    }
+}
+
+static dc_status send_waves(json_t *answers, run *r, int pass, dc_error *err)
+{
+    dc_sender *s = &r->sender;
+    int batch = r->job->settings.engine.batch, n = r->asks.prompts.n;
+    s->timings.n = 0;
+    dc_traffic_begin(s);
+    for (int first = 0; first < n; first += batch) {
+        DC_TRY(send_counted_wave(answers, r, first, batch, err));
+        dc_progress_show(s->watch->progress, s->watch->label,
+                         (pass + (double)(first + batch) / n) / r->job->n_passes);
+    }
+    double start = dc_seconds();
+    DC_TRY(dc_traffic_end(s, err));
+    r->seconds += dc_seconds() - start;
     return DC_OK;
 }
 
 /* Each pass starts from an empty cache, and then has its history. */
-static dc_status send_pass(json_t *answers, run *r, const dc_asks *a, int pass, dc_error *err)
+static dc_status send_pass(json_t *requests, run *r, int pass, dc_error *err)
 {
-    int batch = r->job->settings.engine.batch;
-    size_t n = json_array_size(a->asks);
-    r->server->is_reset = dc_link_reset(r->link, r->watch);
-    r->salt = r->server->n_salts++;
-    DC_TRY(send_alone(NULL, r, a->earlier, err));
-    r->timings.n = 0;
-    r->n_clients = r->job->settings.workload.traffic.concurrency;
-    for (size_t first = 0; first < n; first += batch) {
-        DC_TRY(send_wave(answers, r, a->asks, first, batch, r->job->earlier.n > 0, err));
-        dc_progress_show(r->watch->progress, r->watch->label,
-                         (pass + (double)(first + batch) / (double)n) / r->job->n_passes);
-    }
-    for (int n_busy = r->n_clients; n_busy > 0;
-         n_busy--) { /* the last of the traffic are evidence too */
-        dc_exchange *ended = NULL;
-        json_t *answer = NULL;
-        for (int i = 0; i < r->n_clients && !ended; i++)
-            if (r->clients[i].path) DC_TRY(dc_link_next(&ended, r->link, r->watch, err));
-        if (ended) DC_TRY(read_reply(&answer, r, (client *)ended, err));
-        json_decref(answer);
-    }
-    r->n_clients = 0;
-    int overlap = dc_overlap(&r->timings);
-    r->most_overlap = DC_MAX(
-        r->most_overlap, DC_MIN(overlap, batch + r->job->settings.workload.traffic.concurrency));
-    for (size_t i = 0; pass == 0 && !r->job->scored && i < n; i++)
-        if (a->prompts.at[i] >= 0)
-            DC_TRY(add_prompt_ids(json_array_get(answers, i), r, json_array_get(a->asks, i), err));
-    return DC_OK;
+    dc_sender *s = &r->sender;
+    json_t *earlier = json_array(), *answers = json_array();
+    r->server->is_reset = dc_link_reset(r->link, s->watch);
+    s->salt = r->job->earlier.n ? ++r->link->n_salts : 0;
+    dc_status st = dc_send_in_turn(earlier, s, r->asks.earlier, err);
+    s->is_warm = r->job->earlier.n > 0;
+    s->prompts = &r->asks.prompts;
+    if (st == DC_OK) st = send_waves(answers, r, pass, err);
+    s->salt = s->is_warm = false;
+    s->prompts = NULL;
+    if (st == DC_OK) add_evidence(answers, r, earlier);
+    for (int i = 0; st == DC_OK && pass == 0 && !r->job->scored && i < r->asks.prompts.n; i++)
+        if (r->asks.prompts.at[i] >= 0)
+            st =
+                add_prompt_ids(json_array_get(answers, i), r, json_array_get(r->asks.asks, i), err);
+    if (st == DC_OK) st = refuse_replays(r, err);
+    if (st == DC_OK) st = dc_asks_collect(requests, &r->asks, r->job, answers, err);
+    json_decref(answers);
+    json_decref(earlier);
+    return st;
 }
 
 /* Whether each request can be kept from the cache by a field that the scenario leaves to us. */
@@ -240,11 +218,11 @@ static bool can_bypass_cache(const dc_link *link)
     return field && !json_object_get(link->launch.body, field);
 }
 
-static json_t *digest_of_bodies(const run *r, const dc_asks *asks)
+static json_t *digest_of_bodies(const run *r)
 {
     json_t *bodies = json_array(), *ask, *body;
     size_t i;
-    json_array_foreach (asks->asks, i, ask)
+    json_array_foreach (r->asks.asks, i, ask)
         if (dc_api_encode(&body, r->link->api, ask, &r->link->launch, &(dc_error){ "" }) == DC_OK)
             json_array_append_new(bodies, body);
     json_t *digest = dc_json_digest(bodies);
@@ -252,109 +230,118 @@ static json_t *digest_of_bodies(const run *r, const dc_asks *asks)
     return digest;
 }
 
-static json_t *describe(const run *r, json_t *requests, const dc_asks *asks, bool was_fresh)
+static void describe_cache(json_t *json, const run *r, const json_t *first, bool was_fresh)
 {
-    json_t *launch = json_copy(r->link->description);
-    json_object_del(launch, "vars");
-    json_t *json = dc_asks_outcome(requests, asks, r->job, launch, "server"),
-           *notes = dc_json_at(json, "notes");
-    json_decref(launch);
-    if (r->link->version)
-        json_object_set(dc_json_at(json, "environment"), "version", r->link->version);
-    bool is_hit = !r->job->earlier.n &&
-                  dc_json_int(json_array_get(requests, 0), "cached_tokens") > 1 &&
+    json_t *observed = dc_json_at(json, "observed");
+    bool is_hit = !r->job->earlier.n && dc_json_int(first, "cached_tokens") > 1 &&
                   !r->job->settings.workload.order;
     const char *cache = is_hit                               ? "unverified"
-                        : can_bypass_cache(r->link)          ? "bypassed"
                         : r->server->is_reset                ? "reset"
+                        : can_bypass_cache(r->link)          ? "bypassed"
                         : was_fresh && r->job->n_passes == 1 ? "fresh"
                                                              : "unverified";
     if (dc_streq(cache, "unverified"))
-        json_array_append_new(
-            notes, json_string("the server's prefix cache could not be emptied, so its state is "
-                               "unverified, and a difference may come from a warm cache"));
-    else if (!r->job->earlier.n)
+        dc_json_add_line(dc_json_at(json, "notes"),
+                         "the server's prefix cache could not be emptied, so its state is "
+                         "unverified, and a difference may come from a warm cache%s",
+                         dc_json_at(r->link->api, "reset") && !r->link->launch.may_reset
+                             ? "; --set server.reset=true lets detcheck empty it, for all its users"
+                             : "");
+    else if (!r->server->tests_cache)
         json_object_set_new(json, "switched_off",
-                            json_string("the server's prefix cache, in runs without a history"));
-    if (r->n_retries)
-        json_array_append_new(
-            notes, json_string("the server answered 429 or 503, and requests were sent again, so a "
-                               "run with retries had another batch than planned"));
+                            json_string("the server's prefix cache, which detcheck kept cold"));
+    dc_json_extend(
+        observed,
+        json_pack("{ss sI sb so*}", "cache", cache, "cache_hits",
+                  dc_json_long(observed, "cache_hits") + (json_int_t)fmax(r->n_counted_hits, 0),
+                  "counts_cache_hits", dc_json_at(first, "cached_tokens") || r->n_counted_hits >= 0,
+                  "quick_prefills",
+                  r->n_quick_prefills ? json_integer(r->n_quick_prefills) : NULL));
+}
+
+static json_t *describe(const run *r, json_t *requests, bool was_fresh)
+{
+    json_t *launch = json_copy(r->link->description);
+    json_object_del(launch, "vars");
+    json_object_update(launch, r->link->about);
+    json_t *json = dc_asks_outcome(requests, &r->asks, r->job, launch, "server");
+    json_decref(launch);
+    describe_cache(json, r, json_array_get(requests, 0), was_fresh);
+    if (r->sender.n_retries)
+        dc_json_add_line(dc_json_at(json, "notes"),
+                         "the server answered 429 or 503, and requests were sent again, so a run "
+                         "with retries had another batch than planned");
     dc_json_extend(dc_json_at(json, "observed"),
-                   json_pack("{so si si ss so*}", "bodies", digest_of_bodies(r, asks), "max_batch",
-                             r->most_overlap, "retries", r->n_retries, "cache", cache, "pid",
-                             r->link->process.pid ? json_integer(r->link->process.pid) : NULL));
+                   json_pack("{so si si so* so so}", "bodies", digest_of_bodies(r), "max_batch",
+                             r->most_overlap, "retries", r->sender.n_retries, "pid",
+                             r->link->process.pid ? json_integer(r->link->process.pid) : NULL,
+                             "step_seconds", dc_json_rounded(r->seconds, 4), "tokens_per_second",
+                             dc_json_rounded(r->n_tokens / r->seconds, 4)));
     return json;
 }
 
-static dc_status play(dc_outcome *out, run *r, const dc_asks *asks, dc_error *err)
+static dc_status play(dc_outcome *out, run *r, dc_job *job, const dc_watch *watch, dc_error *err)
 {
     server *s = r->server;
     pid_t before = r->link->process.pid;
     bool needs_emptying = s->is_used && !can_bypass_cache(r->link) && !s->is_reset;
-    DC_TRY(dc_link_raise(r->link, &r->job->settings.vars, r->job->restarts || needs_emptying,
-                         r->watch, err));
+    DC_TRY(
+        dc_link_raise(r->link, &job->settings.vars, job->restarts || needs_emptying, watch, err));
+    if (!r->link->about) r->link->about = dc_about_server(r->link, watch);
     bool is_fresh = r->link->process.pid != before;
     s->is_used = true;
-    if (!r->link->solo_tokens &&
-        r->job->settings.engine.batch + r->job->settings.workload.traffic.concurrency > 1)
-        DC_TRY(time_a_filler(r, err));
+    job->offers_scores = job->scores_prompts && dc_json_at(r->link->api, "completion.scoring");
+    job->scores_prompts = job->compares_prompts;
+    DC_TRY(dc_asks_plan(&r->asks, job, err));
+    if (is_concurrent(job) && !r->link->pace.is_settled) DC_TRY(measure_pace(r, err));
     json_t *requests = json_array();
     dc_status st = DC_OK;
-    double start = dc_seconds();
-    for (int pass = 0; pass < r->job->n_passes && st == DC_OK; pass++) {
-        json_t *answers = json_array();
-        st = send_pass(answers, r, asks, pass, err);
-        if (st == DC_OK) st = dc_asks_collect(requests, asks, r->job, answers, err);
-        json_decref(answers);
-    }
-    if (st == DC_OK) *out = dc_outcome_of(describe(r, requests, asks, is_fresh));
-    json_object_set_new(out->observed, "step_seconds", dc_json_rounded(dc_seconds() - start, 4));
+    for (int pass = 0; pass < job->n_passes && st == DC_OK; pass++)
+        st = send_pass(requests, r, pass, err);
+    if (st == DC_OK) *out = dc_outcome_of(describe(r, requests, is_fresh));
     json_decref(requests);
     return st;
 }
 
-static dc_status run_server(dc_outcome *out, dc_target *target, const dc_job *job,
+static dc_status run_server(dc_outcome *out, dc_target *target, const dc_job *given,
                             const dc_watch *watch, dc_error *err)
 {
     server *s = (server *)target;
-    int n_slots = job->settings.workload.traffic.concurrency + job->settings.engine.batch;
-    run r = { s,
-              &s->link,
-              job,
-              watch,
-              dc_alloc(n_slots, sizeof(client)),
-              .random = { job->settings.workload.traffic.seed } };
-    dc_asks asks;
-    dc_status st = dc_asks_plan(&asks, job, err);
-    if (st == DC_OK) st = play(out, &r, &asks, err);
-    for (int i = 0; i < n_slots; i++)
-        abandon(&r, &r.clients[i]);
+    dc_job job = *given;
+    run r = { s, &s->link, &job, dc_sender_new(&s->link, &job, watch), .n_counted_hits = -1 };
+    dc_status st = play(out, &r, &job, watch, err);
+    dc_sender_release(&r.sender);
+    dc_asks_release(&r.asks);
     if (st != DC_OK) {
         dc_link_explain(&s->link, err);
         dc_link_drop(&s->link); /* whose state is now anybody's guess */
     }
-    dc_asks_release(&asks);
-    free(r.timings.at);
-    free(r.clients);
     return st;
 }
 
 static void close_server(dc_target *target)
 {
-    server *s = (server *)target;
-    dc_link_drop(&s->link);
-    free(s->link.log.path);
-    free(s);
+    dc_link_release(&((server *)target)->link);
+    free(target);
+}
+
+static json_t *sum_up(const dc_target *target)
+{
+    const dc_link *link = &((const server *)target)->link;
+    return json_pack("{s{sI sI si} sO*}", "load", "requests", link->load.n_requests,
+                     "output_tokens", link->load.n_tokens, "most_at_once", link->load.most_at_once,
+                     "known_remedies", dc_json_at(link->api, "remedies"));
+}
+
+static void write_script(dc_text *out, const dc_target *target, const dc_repro_jobs *script)
+{
+    dc_server_script(out, ((const server *)target)->link.scenario, script);
 }
 
 static dc_status check_requests(const dc_job *job, const dc_launch *launch, dc_error *err)
 {
     const dc_requests *lists[] = { &job->requests, &job->background, &job->earlier };
-    const char *key = launch->key_env ? getenv(launch->key_env) : "none";
-    if (!key || !*key || strpbrk(key, "\r\n"))
-        return dc_fail(err, "the variable %s, which server.key_env names, does not hold a key",
-                       launch->key_env);
+    DC_TRY(dc_launch_key(&(const char *){ NULL }, launch, err));
     json_t *api;
     dc_status st = dc_api_load(&api, launch->api, err);
     for (int l = 0; l < DC_COUNT(lists); l++) {
@@ -378,7 +365,7 @@ dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_
                          const char *folder, dc_error *err)
 {
     dc_status st = DC_OK;
-    bool can_start = false;
+    bool can_start = false, tests_cache = false;
     for (const dc_run_spec *spec = scenario->matrix.runs.at;
          st == DC_OK && spec < scenario->matrix.runs.at + scenario->matrix.runs.n; spec++) {
         dc_launch launch;
@@ -388,12 +375,18 @@ dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_
         if (st == DC_OK && check_requests(&job, &launch, err) != DC_OK)
             st = dc_node_fail(err, scenario->launch, "%s", err->message);
         can_start = launch.start.n > 0;
+        tests_cache |= job.earlier.n > 0;
         dc_launch_release(&launch);
         dc_job_release(&job);
     }
     DC_TRY(st);
-    server s = { { run_server, close_server, { .restart = can_start, .reprompt = true } },
-                 { scenario, { dc_path_resolve(folder, "server.log") } } };
+    server s = { { run_server,
+                   close_server,
+                   { .restart = can_start, .reprompt = true, .schedules_itself = true },
+                   .script = write_script,
+                   .sum_up = sum_up },
+                 dc_link_new(scenario, folder),
+                 tests_cache };
     *out = dc_memdup(&s, 1, sizeof s);
     return DC_OK;
 }

@@ -16,7 +16,14 @@ typedef struct {
     bool reprompt; /* take other prompts than the scenario's */
     bool pin;      /* give an op one order of summation */
     bool widen;    /* compute in a wider type */
+    bool schedules_itself; /* decide alone what shares a step, and what comes from its cache */
 } dc_capabilities;
+
+/* Two jobs to be compared, and one that comes between them and may leave its mark, or NULL. */
+typedef struct {
+    const dc_job *jobs[2], *between;
+    const char *labels[2];
+} dc_repro_jobs;
 
 typedef struct dc_target dc_target;
 struct dc_target {
@@ -34,6 +41,11 @@ struct dc_target {
     /* Only of one that writes traces of a model which our engine lacks: see python.h. */
     dc_status (*judge_trace)(const json_t **out, dc_target *target, const char *path,
                              const dc_watch *watch, dc_error *err);
+
+    /* Only of a server. A Python script that makes those jobs without us; and what a result says of
+     * it in the end: its "load" and "known_remedies". */
+    void (*script)(dc_text *out, const dc_target *target, const dc_repro_jobs *script);
+    json_t *(*sum_up)(const dc_target *target);
 };
 
 /* Starts nothing yet, and fails if the target cannot honour a prompt or a setting. The first two

@@ -22,7 +22,7 @@ KINDS = {
     "engine": ["as expected", "diverged", "2 K-splits added in bf16", "pin=[matmul,attention]"],
     "bug": ["bug in both", "layers.0.router_weights"],
     "passing": ["passed", "identical", "What was covered"],
-    "server": ["failed", "changes the logprobs"],
+    "server": ["failed", "1 of 1 answer changed"],
     "command": ["failed", "batch=4"],
     "traces": ["failed", "differs from"],
     "results": ["failed", "numerics was invariant and is now tuned"],

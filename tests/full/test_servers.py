@@ -1,5 +1,6 @@
 """Real servers, started on loopback: llama.cpp's, and that of transformers."""
 
+import random
 import re
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import llama_cpp
 import pytest
 import transformers
+from conftest import ROOT
 from gguf_file import write_gguf
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -110,3 +112,25 @@ def test_transformers_serve_is_compared_on_its_text(detcheck):
     assert done.status == 0, done.out + done.err
     assert done.requests[0]["text"].startswith("Deep learning")
     assert done.result["compared"] == "text"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slots", [1, 64])
+@pytest.mark.parametrize("seed", range(20))
+def test_only_a_server_that_batches_passes_the_batch_axis(seed, slots, detcheck):
+    """The suite `overlap` has many more such mixes, on a simulated clock."""
+    draw = random.Random(seed)
+    mix = {
+        "--slots": slots,
+        "--latency": draw.choice([0, 0.1, 0.3]),
+        "--jitter": draw.choice([0, 0.01, 0.04]),
+        "--slow-starts": draw.choice([0, 2, 6]),
+        "--seconds": draw.choice([0.03, 0.1]),
+        "--token-seconds": draw.choice([0, 0.002, 0.01]),
+    }
+    start = [sys.executable, "-B", str(ROOT / "tests/mock/server.py"), "${port}"]
+    start += [f"{flag}={value}" for flag, value in mix.items()]
+    scenario = {"server": {"url": URL, "start": start}, "prompts": ["Hi"]}
+    done = detcheck(scenario | {"vary": {"batch": [1, 4]}})
+    assert done.status == (2 if slots == 1 else 0), mix
+    assert (done.result["runs"][1]["observed"]["max_batch"] == 1) == (slots == 1)

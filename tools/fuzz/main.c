@@ -29,7 +29,7 @@ void render(const json_t *result)
     dc_report_html(&text, result);
     dc_report_junit(&text, result);
     dc_report_markdown(&text, result);
-    dc_report_index_html(&text, history, ".");
+    dc_report_index_html(&text, history, ".", NULL);
     dc_report_index_markdown(&text, history);
     json_decref(history);
     free(text.bytes);

@@ -1,4 +1,5 @@
 /* What other engines answer: each server's reply, and a command's line. */
+#include "harness/target/reply.h"
 #include "harness/compare/outputs.h"
 #include "harness/target/answer.h"
 #include "harness/target/api.h"
@@ -34,11 +35,11 @@ void fuzz_reply(const char *bytes, size_t size)
                                          "lmdeploy", "triton", "llama.cpp", "ollama" },
                              *const routes[] = { "completion", "chat" };
     static json_t *apis[DC_COUNT(names)];
-    json_t *reply = json_loadb(bytes, size, JSON_ALLOW_NUL, NULL), *answer, *lines;
+    json_t *reply = dc_reply_parse(bytes, size, NULL), *answer, *lines;
     for (int i = 0; i < DC_COUNT(names); i++) {
         if (!apis[i]) must(dc_api_load(&apis[i], names[i], &ignored));
         for (int j = 0; j < DC_COUNT(routes); j++)
-            if (dc_api_decode(&answer, dc_json_at(apis[i], routes[j]), reply, &ignored) == DC_OK)
+            if (dc_reply_read(&answer, dc_json_at(apis[i], routes[j]), reply, &ignored) == DC_OK)
                 compare(answer);
     }
     json_decref(reply);

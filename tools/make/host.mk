@@ -73,7 +73,9 @@ $(foreach isa,$(ISAS),$(eval $(call isa_rule,$(isa))))
 $(BUILD)/obj/harness/report/assets.o: $(wildcard harness/report/assets/*)
 $(BUILD)/obj/harness/target/api.o: harness/target/apis.yaml
 $(BUILD)/obj/harness/mismatch/dump.o: harness/mismatch/dump.py
-$(BUILD)/obj/harness/cli/init.o: $(wildcard harness/cli/starters/*) packaging/scenario.schema.json
+$(BUILD)/obj/harness/target/script.o: probes/server_repro.py
+$(BUILD)/obj/harness/cli/starter.o: harness/cli/starters/server.yaml
+$(BUILD)/obj/harness/cli/init.o: harness/cli/starters/engine.yaml packaging/scenario.schema.json
 $(BUILD)/obj/harness/cli/selftest.o: harness/cli/selftest.yaml
 $(BUILD)/obj/engine/load/tokenizer/chat.o: engine/load/tokenizer/chat.py
 

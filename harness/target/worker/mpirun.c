@@ -197,7 +197,7 @@ dc_status dc_mpirun_run(dc_outcome *out, dc_mpirun *m, const dc_job *job, const 
     dc_launch launch = { dc_cluster_argv(&job->settings.cluster, job->settings.engine.tp,
                                          m->program),
                          .folder = dc_strdup("."), .secrets = m->secrets };
-    char *line = dc_argv_format(&launch.start);
+    char *line = dc_launch_command(&launch);
     dc_status st = dc_watch_check(watch, err);
     if (st == DC_OK) st = write_order(&r, m, job, err);
     if (st == DC_OK) st = start(&r, m, &launch, line, err);
