@@ -5,6 +5,7 @@ import json
 import os
 import random
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -26,8 +27,8 @@ parser.add_argument(
     "--slow-starts", type=int, default=0, help="requests that take five times as long"
 )
 parser.add_argument("--drift", type=float, default=1e-3)
-parser.add_argument("--batch-drifts-from", type=int, default=1000)
-parser.add_argument("--length-drifts-from", type=int, default=1000)
+parser.add_argument("--batch-drifts-from", type=int, default=sys.maxsize)
+parser.add_argument("--length-drifts-from", type=int, default=sys.maxsize)
 parser.add_argument("--position-drifts-from", type=int, help="but only in a prefill")
 parser.add_argument("--cache-drifts", action="store_true")
 parser.add_argument("--no-cache-prompt", action="store_true")
