@@ -24,6 +24,7 @@ static command mismatch(const char *first, const char *second, const char *argum
 }
 
 #define BOTH "'rollout_logprobs': [-1, -2], 'trainer_logprobs': [-1.5, -1.75]"
+#define PADDED "'logprobs': [-1, -2, 0, 0], 'trainer_logprobs': [-1.5, -1.75, 0, 0]"
 #define OURS "'logprobs': [-1, -2]"
 #define THEIRS "'logprobs': [-1.5, -1.75]"
 
@@ -108,6 +109,9 @@ static const struct {
     { "{'logprobs': [[-1], [-2]]}", NULL, "", "'logprobs' must be one list of numbers" },
     { "{" OURS ", 'trainer_logprobs': [-1, null]}", NULL, "", "trainer's logprob 1 is null" },
     { "{" OURS ", 'trainer_logprobs': [0.4, 0.1]}", NULL, "", "they are not logprobs" },
+    { "{'logprobs': [0, 0], 'trainer_logprobs': [0, 0]}", NULL, "", "they are not logprobs" },
+    { "{" PADDED "}", NULL, "--limit mean_abs=0.2", "2 of 4 tokens look like padding" },
+    { "{'logprobs': [-9, -9, -1]}", "{'logprobs': [-9, -9, -2]}", "", "2 of 3 tokens look like" },
     { "{" OURS "}", NULL, "a.jsonl", "'logprobs' would be compared with itself" },
     { "{" OURS "}", NULL, "--field rollout=logprobs --field trainer=logprobs", "with itself" },
     { "{" BOTH "}", NULL, "--field mask=keep", "no row has the field 'keep'" },
@@ -168,6 +172,7 @@ static const struct {
     int status;
     const char *said;
 } limits[] = {
+    { "{" PADDED "}", "--limit mean_abs=0.2 --field mask=", 0, "4 tokens" },
     { "{" BOTH "}", "--limit max_abs=0.5", 0, "within the limits" },
     { "{" BOTH "}", "--limit max_abs=0.49 --limit k3=1", 1,
       "max_abs is 0.5, beyond its limit of 0.49" },

@@ -40,10 +40,11 @@ typedef struct {
     dc_fit_rows rows;
 } mismatch;
 
-/* A file of probabilities, or of losses, would otherwise be reported as one huge gap. */
+/* A file of probabilities, or of losses, would otherwise be reported as one huge gap, and one of
+ * zeros that stand in for logprobs would equal another. */
 static dc_status check_side(const dc_rollouts *set, int side, const char *path, dc_error *err)
 {
-    bool has_sign[2] = { false };
+    bool has_any = false, has_negative = false;
     for (const dc_rollout *r = set->at; r < set->at + set->n; r++) {
         for (int i = 0; r->logprobs[side] && i < r->n; i++) {
             double logprob = r->logprobs[side][i];
@@ -53,13 +54,42 @@ static dc_status check_side(const dc_rollouts *set, int side, const char *path, 
                                "%s: the %s's logprob %d is null in row %d of the rollouts, and no "
                                "mask leaves it out",
                                path, dc_side_names[side], i, r->line);
-            has_sign[0] |= logprob < 0;
-            has_sign[1] |= logprob > 0.01;
+            has_any |= !isnan(logprob);
+            has_negative |= logprob < 0;
         }
     }
-    if (has_sign[0] || !has_sign[1]) return DC_OK;
+    if (has_negative || !has_any) return DC_OK;
     return dc_fail(err, "%s: none of the %s's values is negative, so they are not logprobs", path,
                    dc_side_names[side]);
+}
+
+/* The length of the run of one value, on both sides, that goes from `first` by `step`. */
+static int count_repeats(const dc_rollout *r, int first, int step)
+{
+    double value = r->logprobs[DC_SAMPLER][first];
+    int n = 0;
+    for (int i = first; n < r->n; i += step, n++)
+        if (r->logprobs[DC_SAMPLER][i] != value || r->logprobs[DC_TRAINER][i] != value) break;
+    return n > 1 ? n : 0;
+}
+
+/* Padding that no mask leaves out has no gap, so enough of it brings any mean within its limit. */
+static dc_status check_padding(const mismatch *m, dc_error *err)
+{
+    long long n_tokens = 0, n_padding = 0;
+    bool differs = false;
+    EACH_GAP (r, i, m->sets) {
+        n_tokens++;
+        differs |= dc_rollout_gap(r, i) != 0;
+    }
+    for (const dc_rollout *r = m->sets->at; r < m->sets->at + m->sets->n; r++)
+        if (r->n && !r->mask)
+            n_padding += DC_MIN(r->n, count_repeats(r, 0, 1) + count_repeats(r, r->n - 1, -1));
+    if (!differs || 20 * n_padding < n_tokens || dc_fields_count_all(&m->fields)) return DC_OK;
+    return dc_fail(err,
+                   "%s: %lld of %lld tokens look like padding: they repeat one value on both "
+                   "sides, at an end of a rollout. Give a mask, or count them with --field mask=",
+                   m->options->paths[0], n_padding, n_tokens);
 }
 
 static dc_status pair_files(mismatch *m, dc_error *err)
@@ -214,6 +244,7 @@ dc_status dc_mismatch(json_t **result, const dc_mismatch_options *o, dc_error *e
     m.scorer = (dc_scorer){ o->model, o->scorer, o->dtype, o->folder, o->progress, m.result };
     dc_status st = read_files(&m, err);
     if (st == DC_OK) st = score(&m, err);
+    if (st == DC_OK) st = check_padding(&m, err);
     if (st == DC_OK) st = judge(&m, err);
     dc_diff_settle(m.result, start);
     if (dc_json_int(m.result, "exit_status") == DC_EXIT_FAILED)

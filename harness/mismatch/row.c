@@ -69,6 +69,11 @@ dc_status dc_fields_check_met(const dc_fields *fields, dc_error *err)
     return DC_OK;
 }
 
+bool dc_fields_count_all(const dc_fields *fields)
+{
+    return dc_streq(fields->names[MASK], "");
+}
+
 void dc_fields_list(dc_strings *out, const dc_fields *fields)
 {
     for (int f = 0; f < DC_N_FIELDS; f++) {

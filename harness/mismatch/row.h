@@ -20,6 +20,7 @@ typedef struct {
 
 dc_status dc_fields_map(dc_fields *fields, const char *role_is_name, dc_error *err);
 dc_status dc_fields_check_met(const dc_fields *fields, dc_error *err);
+bool dc_fields_count_all(const dc_fields *fields); /* the user has said that there is no mask */
 
 /* Every name that a row's own keys are looked up by, in lower case. */
 void dc_fields_list(dc_strings *out, const dc_fields *fields);

@@ -31,7 +31,7 @@ json_t *dc_view_finding(const json_t *finding, json_t *chips);
 json_t *dc_view_output(const json_t *difference);          /* its two texts, and how they part */
 json_t *dc_view_runs(const json_t *result, json_t *chips); /* the matrix of runs by prompts */
 json_t *dc_view_coverage(const json_t *result);            /* totals, and the values of each axis */
-json_t *dc_view_gap(const json_t *result);      /* between two sets of logprobs */
+json_t *dc_view_gap(const json_t *result);                 /* between two sets of logprobs */
 
 /* The pictures of a finding. */
 json_t *dc_view_heat_map(const json_t *finding);
