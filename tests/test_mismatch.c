@@ -36,6 +36,9 @@ static const struct {
     { "{" BOTH "}", NULL, "" },
     { "\xef\xbb\xbf\r\n{" BOTH "}\r\n \r\n", NULL, "" },
     { "[{" BOTH "}]", NULL, "" },
+    { "[\r\n {\r\n  'logprobs': [\r\n   -1,\r\n   -2\r\n  ],\r\n"
+      "  'trainer_logprobs': [\r\n   -1.5,\r\n   -1.75\r\n  ]\r\n }\r\n]",
+      NULL, "" },
     { "{'Rollout_Log_Probs':[ -1e0 , -2.0 ],'OLD_LOG_PROBS':[-1.5,-175e-2], 'text': '[1] \\' [2]'}",
       NULL, "" },
     { "{" OURS ", 'trainer_logprobs': [-1.5, -1.75], 'reward': NaN}", NULL, "" },

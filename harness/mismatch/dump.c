@@ -54,6 +54,24 @@ static dc_status add_line(reading *r, const dc_text *text, int number, dc_error 
     return DC_OK;
 }
 
+/* With an indent, json.dump spreads that list over all lines, and they are read as one. */
+static dc_status read_line(dc_text *out, dc_text_reader *reader, dc_error *err)
+{
+    DC_TRY(dc_text_reader_line(out, reader, MAX_LINE, err));
+    if (reader->line > 1 || !out->size || out->bytes[0] != '[' || strchr(out->bytes, ']'))
+        return DC_OK;
+    dc_text next = { 0 };
+    dc_status st;
+    while ((st = dc_text_reader_line(&next, reader, MAX_LINE, err)) == DC_OK && next.size &&
+           out->size <= MAX_LINE)
+        dc_text_add(out, next.bytes, next.size);
+    if (st == DC_OK && next.size)
+        st = dc_fail(err, "%s: a JSON list can have %d MiB; write one row on each line",
+                     reader->path, MAX_LINE >> 20);
+    free(next.bytes);
+    return st;
+}
+
 /* `size` is of the file, or 0 if its lines come from Python. */
 static dc_status read_lines(dc_rollouts *out, const dc_dump *dump, int fd, double size,
                             dc_error *err)
@@ -61,11 +79,11 @@ static dc_status read_lines(dc_rollouts *out, const dc_dump *dump, int fd, doubl
     reading r = { dump, out };
     dc_text_reader reader;
     dc_text text = { 0 };
+    int number = 0;
     dc_status st = dc_text_reader_open_fd(&reader, fd, dump->path, MAX_FILE, err);
-    while (st == DC_OK && (st = dc_text_reader_line(&text, &reader, MAX_LINE, err)) == DC_OK &&
-           text.size) {
-        if (add_line(&r, &text, reader.line, err) != DC_OK)
-            st = dc_fail(err, "%s:%d: %s", dump->path, reader.line, err->message);
+    while (st == DC_OK && (st = read_line(&text, &reader, err)) == DC_OK && text.size) {
+        if (add_line(&r, &text, ++number, err) != DC_OK)
+            st = dc_fail(err, "%s:%d: %s", dump->path, number, err->message);
         if (reader.line % 256 == 0)
             dc_progress_show(dump->progress, "reading rollouts",
                              size > 0 ? (double)gzoffset(reader.file) / size : 0);

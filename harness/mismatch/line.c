@@ -7,7 +7,7 @@
 
 static const char *skip_spaces(const char *at)
 {
-    while (*at == ' ' || *at == '\t' || *at == '\r')
+    while (*at == ' ' || *at == '\t' || *at == '\r' || *at == '\n')
         at++;
     return at;
 }
