@@ -79,8 +79,9 @@ START_TEST(only_a_scoring_request_asks_for_prompt_logprobs)
           0);
     json_t *lines;
     OK(dc_jsonl_load(&lines, "log", &err));
+    kept_json(lines);
     int n_scoring = 0;
-    for (size_t i = 0; i < json_array_size(kept_json(lines)); i++) {
+    for (size_t i = 0; i < json_array_size(lines); i++) {
         const json_t *body = field_at(json_array_get(lines, i), "body");
         ck_assert(has_field(body, "prompt_logprobs") == json_is_array(field_at(body, "prompt")));
         n_scoring += has_field(body, "prompt_logprobs");
