@@ -76,6 +76,8 @@ json_t *dc_view_runs(const json_t *result, json_t *chips)
     json_t *columns = json_array();
     for (size_t i = 0; i < m.n_columns; i++)
         json_array_append_new(columns, json_integer((json_int_t)i));
+    for (size_t i = 0; i < DC_MIN(json_array_size(runs), MAX_ROWS); i++) /* A, B, C go down */
+        json_decref(chip_of_run(&m, json_array_get(runs, i), m.finest));
     json_t *rows = rows_view(&m, runs);
     bool has_finest = false;
     for (size_t i = 0; i < json_array_size(rows); i++)

@@ -24,8 +24,10 @@ static const char *without_section(const char *key)
 static dc_status unknown_axis(const dc_node *key, const char *what, dc_error *err)
 {
     DC_LIST(const char *) names = { 0 };
-    for (int i = 0; dc_setting_name_at(i); i++)
-        DC_PUSH(names, dc_setting_name_at(i));
+    const char *name;
+    for (int i = 0; (name = dc_setting_name_at(i)); i++)
+        if (!dc_starts_with(name, "torch.") || dc_setting_evidence(dc_setting_find(name)))
+            DC_PUSH(names, name);
     if (dc_streq(what, "vary")) {
         DC_PUSH(names, "restarts");
         DC_PUSH(names, "repeats");
