@@ -98,11 +98,14 @@ def test_a_fingerprint_is_the_sum_of_bits_times_keys(dtype, width):
 
 def test_a_golden_holds_until_the_model_changes(check):
     golden = {"golden": "golden.json"}
-    assert check({"load": "own.py:build"}, {"repeats": 2}, "--update-golden", **golden).status == 0
-    done = check({"load": "own.py:build", "python": sys.executable}, {"restarts": 2}, **golden)
+    model = {"load": "own.py:build", "threads": 1}  # on some CPUs, threads change a product's bits
+    assert check(model, {"repeats": 2}, "--update-golden", **golden).status == 0
+    done = check(model | {"python": sys.executable}, {"restarts": 2}, **golden)
     assert done.status == 0, done.out
     assert len({run["observed"]["pid"] for run in done.result["runs"]}) == 2
-    assert check({"load": "own.py:rounded"}, {"repeats": 2}, **golden).status == 1
+    done = check({"load": "own.py:rounded", "threads": 2}, {"repeats": 2}, **golden)
+    assert done.status == 1
+    assert "environment.threads was 1 and is now 2" in done.out
 
 
 @pytest.mark.parametrize(

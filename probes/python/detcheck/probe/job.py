@@ -151,6 +151,7 @@ def _environment(device: str) -> Json:
         "backend": "torch",
         "device": torch.cuda.get_device_name(device) if is_gpu else device,
         "kernels": f"torch {torch.__version__}, {kernels}",
+        "threads": torch.get_num_threads(),
         "simulated": False,
     }
 
