@@ -50,7 +50,7 @@ test-full:
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
 	+@$(SUBMAKE) all $(BUILD)/bench-sensitivity
 	+@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang NVCC=
-	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q tests/full $(if $(QUICK),-m 'not slow')
+	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests/full $(if $(QUICK),-m 'not slow')
 
 ENGINES ?= $(BUILD)/engines
 test-engines:

@@ -149,7 +149,7 @@ void audit_suite(TCase *tests)
 {
     ADD(what_is_not_finite_is_outside_every_bound);
     ADD(of_two_bugs_in_one_run_the_earlier_explains_the_difference);
-    ADD_LOOP(selftest_finds_a_fault, DC_N_FAULTS);
+    ADD_SAMPLE(selftest_finds_a_fault, DC_N_FAULTS, 7);
     ADD_LOOP(every_element_of_a_sound_engine_is_within_its_bound, 9);
     ADD(an_audit_changes_no_bit);
     ADD(a_bug_that_all_runs_share_needs_audit_true);

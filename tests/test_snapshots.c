@@ -179,9 +179,9 @@ void snapshots_suite(TCase *tests)
     const char *pattern = getenv("SNAPSHOT");
     for (int i = 0; i < DC_COUNT(cases); i++) {
         if (pattern && fnmatch(pattern, cases[i].name, 0) != 0) continue;
-        bool is_left_out = cases[i].is_long && !pattern && !is_thorough();
-        ADD_UNLESS(is_left_out ? "they are long; THOROUGH=1 runs them" : NULL,
-                   a_result_matches_its_snapshot, i, i + 1);
+        bool is_left_out = (cases[i].is_long || i % 4) && !pattern && !is_thorough();
+        ADD_UNLESS(is_left_out ? "THOROUGH=1 runs them" : NULL, a_result_matches_its_snapshot, i,
+                   i + 1);
     }
     if (!pattern) ADD_TABLE(a_snapshot_allows_new_fields_and_no_other_change, changes);
 }

@@ -299,8 +299,8 @@ void trace_verdicts_suite(TCase *tests)
     ADD(every_planted_fault_has_a_row);
     for (int i = 0; i < DC_COUNT(faults); i++) {
         if (faults[i].why_untraceable) continue;
-        add_tests(tests, a_run_and_its_traces_agree_on_a_fault, 2 * i + faults[i].is_tuned_only,
-                  2 * i + 2);
+        add_sample(tests, a_run_and_its_traces_agree_on_a_fault, 2 * i + faults[i].is_tuned_only,
+                   2 * i + 2, 2);
         add_tests(tests, without_its_fault_a_scenarios_traces_show_no_bug, i, i + 1);
     }
 }

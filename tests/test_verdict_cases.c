@@ -304,7 +304,7 @@ END_TEST
 
 void verdict_cases_suite(TCase *tests)
 {
-    ADD_TABLE(a_race_behind_rounding_is_a_bug, races);
+    ADD_SAMPLE(a_race_behind_rounding_is_a_bug, DC_COUNT(races), 3);
     ADD_TABLE(another_sampler_behind_rounding_is_sampling, samplers);
     ADD_TABLE(a_reference_is_held_to_its_tokens_unless_logprobs_are_asked_for, references);
     ADD_TABLE(results_are_compared_in_every_pass, later_passes);

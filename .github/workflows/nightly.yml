@@ -62,6 +62,16 @@ jobs:
       - run: make test-full
       - run: make test-threads coverage
 
+  sanitizers:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - run: tools/packages.sh install clang sanitizers
+      - run: make test THOROUGH=1 CC=clang SANITIZE=address,undefined
+        env:
+          WITHOUT_SUITES: process mpi gpu simulator
+
   # vLLM's CPU kernels need AVX-512, which not every hosted runner has. Set the repository's variable
   # AVX512_RUNNER to the label of one that does.
   engines:

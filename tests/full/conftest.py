@@ -13,6 +13,13 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("DETCHECK_BUILD", "build")
 
 
+def pytest_configure(config):
+    """Each worker keeps to its own cores: threads that share one mostly wait for each other."""
+    if worker := getattr(config, "workerinput", None):
+        cores, n = sorted(os.sched_getaffinity(0)), worker["workercount"]
+        os.sched_setaffinity(0, cores[int(worker["workerid"].removeprefix("gw")) % len(cores) :: n])
+
+
 @dataclass
 class Command:
     status: int

@@ -1,5 +1,6 @@
 """llama.cpp for the tests: its programs, and our tracer on top of it."""
 
+import fcntl
 import functools
 import os
 import shutil
@@ -15,7 +16,10 @@ VERSION = "9222"
 
 def install():
     """Returns the folder with llama.cpp's bin, lib and include. Skips the test if it cannot."""
-    if not any(PREFIX.glob(f"conda-meta/llama.cpp-{VERSION}-*.json")):
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # against pytest's other workers
+        if any(PREFIX.glob(f"conda-meta/llama.cpp-{VERSION}-*.json")):
+            return PREFIX
         if not shutil.which("micromamba"):
             pytest.skip("llama.cpp is installed from conda-forge, and micromamba is missing")
         create = ["micromamba", "create", "--yes", "--quiet", "--prefix", PREFIX]
@@ -28,7 +32,7 @@ def install():
 def tracer():
     """Compiles probes/llama_cpp.c, and returns the program."""
     prefix = install()
-    program = ROOT / "build" / "trace-llama-cpp"
+    program = ROOT / "build" / f"trace-llama-cpp-{os.environ.get('PYTEST_XDIST_WORKER', 'main')}"
     compiler = [os.environ.get("CC", "cc"), "-O2", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
     source = [ROOT / "probes/llama_cpp.c", f"-I{prefix}/include"]
     libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama", "-lggml", "-lggml-base"]

@@ -21,7 +21,8 @@ sys.exit(7 if sys.argv[1] == os.environ["FAILING"] else 0)
 @pytest.mark.parametrize(("failing", "status", "n_steps"), [("", 0, 5), ("lint", 7, 3)])
 def test_each_step_is_timed_and_a_failure_ends_the_run(failing, status, n_steps, tmp_path):
     nothing = "#!/bin/sh\n"
-    stubs = {"bin/make": MAKE, "bin/nvdisasm": nothing, "tools/packages.sh": nothing}
+    stubs = dict.fromkeys(["bin/nvdisasm", "tools/packages.sh", "tools/venv.sh"], nothing)
+    stubs["bin/make"] = MAKE
     for name, text in stubs.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)

@@ -109,9 +109,12 @@ def test_tiny_checkpoint(name, detcheck, tmp_path):
     assert_agreement(folder, tuned.requests, 2e-4)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "smollm2"])
-def test_shipped_scenario_on_real_weights(name, detcheck):
-    shipped = detcheck(name)
+@pytest.mark.parametrize(
+    "name, arguments", [("gpt2", []), ("smollm2", ["--set=generate.max_tokens=6"])]
+)
+def test_shipped_scenario_on_real_weights(name, arguments, detcheck):
+    """A diagnosis makes many runs, so those of SmolLM2 are short. `make nightly` has it whole."""
+    shipped = detcheck(name, *arguments)
     assert shipped.status == 0, shipped.out + shipped.err
     source = shipped.result["model"]["name"]
 

@@ -66,7 +66,7 @@ def run_tests(folder: Path, choice: dict[str, str], seconds: float) -> Outcome:
         tests = subprocess.Popen(
             ["build/run-tests"],
             cwd=folder,
-            env=os.environ | choice,
+            env=os.environ | choice | {"THOROUGH": "1"},
             stdout=log,
             start_new_session=True,
         )
@@ -115,7 +115,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the copy")
     parser.add_argument("names", nargs="*", help="of the mutants (default: all)")
-    parser.add_argument("--seconds", type=float, default=1200, help="for one run of the tests")
+    parser.add_argument("--seconds", type=float, default=2400, help="for one run of the tests")
     args = parser.parse_intermixed_args()
     table = tomllib.loads(Path(__file__).with_name("mutants.toml").read_text())
     copy_project(args.folder)
