@@ -106,6 +106,10 @@ def test_a_planted_bug_is_found_at_its_module(check, name):
 def test_a_real_model_differs_by_rounding_that_a_pin_removes(detcheck, torch_host, model, dtype):
     settings = {"model": model, "dtype": dtype, "host": torch_host}
     scenario = SCENARIO | {"torch": settings, "prompts": ["The capital of France is Paris, and"]}
-    done = detcheck(scenario | {"vary": AXES})
+    overflows = (model, dtype) == ("EleutherAI/pythia-70m", "fp16")  # in its eager attention
+    if overflows:
+        done = detcheck(scenario | {"vary": {"torch.attention": AXES["torch.attention"]}})
+        assert "torch.attention=eager has a NaN or an infinity" in done.out
+    done = detcheck(scenario | {"vary": AXES | ({"torch.attention": None} if overflows else {})})
     assert done.status in (0, 1), done.out + done.err
     assert_is_rounding(done)
