@@ -1,7 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuites name="detcheck" tests="1" failures="0" errors="0" time="6.299">
-  <testsuite name="batch-size" tests="1" failures="0" errors="0" skipped="0" time="6.299" timestamp="2026-12-25T21:33:27Z">
-    <testcase classname="detcheck.batch-size" name="verdict" time="6.299">
+<testsuites name="detcheck" tests="1" failures="0" errors="0" time="6.909">
+  <testsuite name="batch-size" tests="1" failures="0" errors="0" skipped="0" time="6.909" timestamp="2026-12-29T23:40:51Z">
+    <testcase classname="detcheck.batch-size" name="verdict" time="6.909">
       <system-out>diverged: batch=4 changes the logits by rounding, first at layers.0.q
   batch-size: builtin:tiny-llama, bf16, tuned numerics, on cpu (AMD EPYC, avx512bf16)
 
@@ -23,7 +23,7 @@ batch=4 against baseline; the same in batch=16
   tokens     part at output token 3: &#34;u&#34; becomes &#34;i&#34;; its lead over the next was 0.0625
              when both follow the same text, 2 of 48 choices differ
   behind it  layers.1.attn: the attention went from 4 splits of 16 keys to one pass when the step grew from 1 row to 22
-  fix        --set &#39;engine.pin=[matmul,attention]&#39;, confirmed by a run whose steps took 0.1 s instead of 0.058 s
+  fix        --set &#39;engine.pin=[matmul,attention]&#39;, confirmed by a run whose steps took 0.15 s instead of 0.11 s
              it also holds on 2 other prompts, of which 2 differ without it
   threshold  batch=1 is free of it, and batch=2 shows it
   repro      repro.yaml, beside the report: 1 prompt, 1 token
