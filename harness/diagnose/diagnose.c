@@ -118,7 +118,7 @@ static void write_script(const dc_runner *r, dc_finding *f)
 {
     static const char *const axes[] = { "batch", "traffic", "history", "order", "repeats", NULL };
     const dc_run *runs[] = { dc_runner_run_of(r, f, DC_AGAINST), dc_runner_run_of(r, f, DC_RUN) };
-    if (!runs[0] || runs[1]->scored || dc_name_index(axes, f->axis) < 0) return;
+    if (!runs[0] || !runs[1] || runs[1]->scored || dc_name_index(axes, f->axis) < 0) return;
     dc_job jobs[] = { dc_runner_job(r, runs[0], 1), dc_runner_job(r, runs[1], 1) };
     const dc_run *next = runs[1]->role == DC_CONTROL ? r->runs.at[runs[0]->index + 1] : NULL;
     bool has_between =

@@ -23,8 +23,9 @@ static dc_case launched_with(dc_case c, const dc_vars *change)
  * leaves something uncompared. */
 static bool holds_in(const dc_trial *t)
 {
-    return dc_trial_agrees(t) && json_array_size(dc_json_at(t->runner.result, "errors")) ==
-                                     json_object_size(t->runner.idle);
+    return t && dc_trial_agrees(t) &&
+           json_array_size(dc_json_at(t->runner.result, "errors")) ==
+               json_object_size(t->runner.idle);
 }
 
 /* As a shell would take it. */

@@ -27,7 +27,8 @@ static char *mend_string(char *at)
         if (unit >> 10 == 0xd800 >> 10 && unit_at(at + 6) >> 10 == 0xdc00 >> 10)
             at += 6;
         else if (unit >> 11 == 0xd800 >> 11 || (unit == 0 && is_key))
-            memmove(at + 2, unit ? "fffd" : "2400", 4);
+            for (int i = 0; i < 4; i++)
+                at[2 + i] = (unit ? "fffd" : "2400")[i];
     }
     return end + (*end != '\0');
 }
