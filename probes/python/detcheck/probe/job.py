@@ -144,14 +144,14 @@ def _observe(loaded: Loaded, job: Json, recorder: Recorder, played: list[Any]) -
     }
 
 
-def _environment(device: str) -> Json:
+def _environment(device: str, threads: int) -> Json:
     is_gpu = device.startswith("cuda")
     kernels = f"CUDA {torch.version.cuda}" if is_gpu else torch.backends.cpu.get_cpu_capability()
     return {
         "backend": "torch",
         "device": torch.cuda.get_device_name(device) if is_gpu else device,
         "kernels": f"torch {torch.__version__}, {kernels}",
-        "threads": torch.get_num_threads(),
+        "threads": threads,
         "simulated": False,
     }
 
@@ -199,7 +199,7 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
     outcome: Json = {
         "requests": [_describe(loaded, *item, shows_choices) for item in played],
         "observed": observed,
-        "environment": _environment(observed["device"]),
+        "environment": _environment(observed["device"], observed["threads"]),
         "weights": weights,
     }
     if is_compiled:
