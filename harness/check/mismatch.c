@@ -63,14 +63,14 @@ static dc_status check_side(const dc_rollouts *set, int side, const char *path, 
                    dc_side_names[side]);
 }
 
-/* The length of the run of one value, on both sides, that goes from `first` by `step`. */
-static int count_repeats(const dc_rollout *r, int first, int step)
+/* The length of a run of 0 or -100, on both sides, that goes from `first` by `step`. */
+static int count_padding(const dc_rollout *r, int first, int step)
 {
     double value = r->logprobs[DC_SAMPLER][first];
     int n = 0;
     for (int i = first; n < r->n; i += step, n++)
         if (r->logprobs[DC_SAMPLER][i] != value || r->logprobs[DC_TRAINER][i] != value) break;
-    return n > 1 ? n : 0;
+    return n > 1 && (value == 0 || value == -100) ? n : 0;
 }
 
 /* Padding that no mask leaves out has no gap, so enough of it brings any mean within its limit. */
@@ -84,10 +84,10 @@ static dc_status check_padding(const mismatch *m, dc_error *err)
     }
     for (const dc_rollout *r = m->sets->at; r < m->sets->at + m->sets->n; r++)
         if (r->n && !r->mask)
-            n_padding += DC_MIN(r->n, count_repeats(r, 0, 1) + count_repeats(r, r->n - 1, -1));
+            n_padding += DC_MIN(r->n, count_padding(r, 0, 1) + count_padding(r, r->n - 1, -1));
     if (!differs || 20 * n_padding < n_tokens || dc_fields_count_all(&m->fields)) return DC_OK;
     return dc_fail(err,
-                   "%s: %lld of %lld tokens look like padding: they repeat one value on both "
+                   "%s: %lld of %lld tokens look like padding: they are 0 or -100 on both "
                    "sides, at an end of a rollout. Give a mask, or count them with --field mask=",
                    m->options->paths[0], n_padding, n_tokens);
 }
