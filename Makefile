@@ -32,6 +32,7 @@ all: $(BUILD)/detcheck
 include tools/make/cuda.mk
 include tools/make/mpi.mk
 include tools/make/host.mk
+include tools/make/probes.mk
 include tools/make/install.mk
 include tools/make/assurance.mk
 
