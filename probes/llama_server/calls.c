@@ -36,12 +36,28 @@ dc_call dc_call_of(const dc_recorder *r, const dc_node *node)
     return call;
 }
 
+static FILE *open_calls(const char *recording, const char *mode)
+{
+    char path[PATH_MAX + 8];
+    snprintf(path, sizeof path, "%s.calls", recording);
+    return fopen(path, mode);
+}
+
+void dc_call_keep(dc_recorder *r, const dc_call *call)
+{
+    dc_stream_hold(&r->stream, sizeof *call);
+    FILE *file = open_calls(r->wishes.path, r->n_calls++ ? "ae" : "we");
+    bool is_written = file && fwrite(call, sizeof *call, 1, file) == 1;
+    if ((file && fclose(file) != 0) || !is_written)
+        dc_give_up("the probe cannot write beside its recording: %s", strerror(errno));
+}
+
 static int read_calls(dc_call *calls, const dc_side *side)
 {
-    FILE *file = fopen(side->recording, "re");
-    if (!file) dc_give_up("the probe cannot read %s: %s", side->recording, strerror(errno));
+    FILE *file = open_calls(side->recording, "re");
+    if (!file) return 0;
     int n = 0;
-    for (dc_call c; n < MAX_CALLS && dc_stream_next(&c, file, DC_RECORD_CALL, sizeof c);) {
+    for (dc_call c; n < MAX_CALLS && fread(&c, sizeof c, 1, file) == 1;) {
         c.backend[sizeof c.backend - 1] = c.dtype[sizeof c.dtype - 1] = 0;
         c.shapes[sizeof c.shapes - 1] = 0;
         if (c.step == side->step && c.kernel >= 0 && c.kernel < DC_N_KERNELS) calls[n++] = c;

@@ -14,6 +14,10 @@ typedef struct {
 
 dc_call dc_call_of(const dc_recorder *r, const dc_node *node);
 
+/* In a file beside the recording, since that and the server may be gone when a call is explained.
+ */
+void dc_call_keep(dc_recorder *r, const dc_call *call);
+
 typedef struct {
     const char *recording, *label;
     int step;

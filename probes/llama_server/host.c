@@ -1,10 +1,11 @@
 #include "probes/llama_server/host.h"
 
+#include "kernels/dtype.h"
 #include "probes/llama_server/vectors.h"
 
 #include <dlfcn.h>
 
-enum { TYPE_F32 = 0 }; /* fixed by the GGUF format */
+enum { TYPE_F32, TYPE_F16 }; /* fixed by the GGUF format */
 
 dc_host_functions dc_host;
 
@@ -35,6 +36,21 @@ static bool has_our_batches(void)
     return matches;
 }
 
+/* Builds for processors with fp16 arithmetic use it, and then lose the last bit of these squares.
+ * Of the plugins, which cannot be asked, those for x86 do not. */
+static bool sums_in_fp16(void)
+{
+#ifdef __x86_64__
+    if (!dc_host.ggml_get_type_traits_cpu) return false;
+#endif
+    if (!dc_host.ggml_get_type_traits_cpu) return true;
+    uint16_t halves[256] = { dc_to_fp16(1 + 0x1p-10f) };
+    float square;
+    dc_host.ggml_get_type_traits_cpu(TYPE_F16)->dot(DC_COUNT(halves), &square, 0, halves, 0, halves,
+                                                    0, 1);
+    return square != 1 + 0x1p-9f + 0x1p-20f;
+}
+
 const char *dc_host_bind(void)
 {
 #define DC_BIND(result, name, ...)                 \
@@ -46,6 +62,7 @@ const char *dc_host_bind(void)
     dc_host.shows_sampler = dlsym(RTLD_NEXT, DC_SAMPLE_SYMBOL);
     if (!has_our_tensors()) return "this server's ggml_tensor has another layout; " DC_TESTED;
     if (!has_our_batches()) return "this server's llama_batch has another layout; " DC_TESTED;
+    dc_host.sums_in_fp16 = sums_in_fp16();
     return NULL;
 }
 

@@ -41,6 +41,8 @@ typedef struct {
 
 typedef struct {
     void (*from_float)(const float *from, void *to, int64_t n);
+    void (*dot)(int n, float *out, size_t, const void *x, size_t, const void *y, size_t,
+                int n_rows);
 } dc_cpu_traits;
 
 typedef struct {
@@ -93,6 +95,7 @@ typedef struct {
     const dc_cpu_traits *(*ggml_get_type_traits_cpu)(
         int);           /* NULL if the CPU back end is a plugin */
     bool shows_sampler; /* DC_SAMPLE_SYMBOL is there */
+    bool sums_in_fp16;  /* the CPU's dot products of fp16 may */
 } dc_host_functions;
 
 extern dc_host_functions dc_host;

@@ -21,6 +21,8 @@ static void note_opaque(dc_recorder *r, int tap, const char *what)
 
 int dc_judge_begin_step(dc_recorder *r)
 {
+    if (r->survey.nodes.n != r->n_nodes) dc_survey_spread_opaque(&r->survey);
+    r->n_nodes = r->survey.nodes.n;
     int n_floats = 0;
     for (int i = 0; i < r->survey.nodes.n; i++) {
         const dc_node *node = &r->survey.nodes.at[i];
@@ -50,9 +52,8 @@ static bool uses_fp16(const dc_node *node, const dc_call *call)
 static const char *why_unbounded(const dc_node *node, const dc_call *call)
 {
     if (!is_on_cpu(call)) return "the probe knows how kernels round only on the CPU";
-#ifndef __x86_64__
-    if (uses_fp16(node, call)) return "this processor may sum in fp16, which has no useful bound";
-#endif
+    if (dc_host.sums_in_fp16 && uses_fp16(node, call))
+        return "this build of llama.cpp sums in fp16, which has no useful bound";
     return NULL;
 }
 
@@ -156,8 +157,7 @@ void dc_judge_visit(dc_recorder *r, const dc_node *node)
     r->verdict.n_judged += !unbounded;
     (is_attention ? examine_attention : examine_matmul)(r, node, &call, !unbounded);
 
-    if (node->next_tap == r->focus)
-        dc_stream_add(&r->stream, DC_RECORD_CALL, &call, sizeof call, NULL, 0);
+    if (node->next_tap == r->focus) dc_call_keep(r, &call);
     if (!r->wishes.pins[node->kernel]) return;
     dc_host.ggml_backend_tensor_set(node->tensor, s->exact, 0, size);
     r->verdict.has_pinned[node->kernel] = true;

@@ -1,7 +1,6 @@
 #include "probes/llama_server/calls.h"
 #include "probes/llama_server/probe.h"
 
-#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -9,7 +8,7 @@
 
 enum { BUSY_POLL_MS = 2, IDLE_POLL_MS = 20, POLLS_UNTIL_IDLE = 5000 };
 
-static char order_path[PATH_MAX], reply_path[PATH_MAX], draft_path[PATH_MAX];
+static char folder[PATH_MAX - 16], order_path[PATH_MAX], reply_path[PATH_MAX], draft_path[PATH_MAX];
 
 typedef struct {
     char *lines; /* each ends in a zero */
@@ -44,8 +43,19 @@ static int64_t take_number(const char **text, int64_t least, int64_t most)
     return number;
 }
 
+/* A file's name is relative to the folder. */
+static void resolve(char path[PATH_MAX], const char *name, size_t length)
+{
+    if (snprintf(path, PATH_MAX, "%s/%.*s", *name == '/' ? "" : folder, (int)length, name) >=
+        PATH_MAX)
+        dc_give_up("the order has a path that is too long");
+}
+
 static void read_wishes(dc_wishes *w, const order *o)
 {
+    const char *recording = required(o, "recording", NULL), *limit = value_of(o, "limit", NULL);
+    resolve(w->path, recording, strlen(recording));
+    w->limit = limit ? take_number(&limit, 0, INT64_MAX) : INT64_MAX;
     for (const char *pin = NULL; (pin = value_of(o, "pin", pin));)
         for (int kernel = 0; kernel < DC_N_KERNELS; kernel++)
             w->pins[kernel] |= dc_streq(pin, "all") || dc_streq(pin, dc_kernel_names[kernel]);
@@ -62,11 +72,8 @@ static void begin(const order *o)
 {
     dc_probe_reset("");
     if (!dc_probe.context) dc_give_up("the server has no model loaded");
-    const char *limit = value_of(o, "limit", NULL);
     read_wishes(&dc_probe.recorder.wishes, o);
-    dc_recorder_begin(&dc_probe.recorder, dc_host.llama_get_model(dc_probe.context),
-                      required(o, "recording", NULL),
-                      limit ? take_number(&limit, 0, INT64_MAX) : INT64_MAX);
+    dc_recorder_begin(&dc_probe.recorder, dc_host.llama_get_model(dc_probe.context));
     dc_probe.is_recording = true;
     char engine[96];
     snprintf(engine, sizeof engine, "llama.cpp (ggml %s)", dc_host.ggml_version());
@@ -97,7 +104,7 @@ static void explain(const order *o)
         label = required(o, "label", label);
         const char *number = strrchr(step, ' ');
         if (!number) dc_give_up("the order has a step without a number");
-        snprintf(paths[i], sizeof paths[i], "%.*s", (int)(number - step), step);
+        resolve(paths[i], step, number - step);
         sides[i] = (dc_side){ paths[i], label, take_number(&number, 0, INT_MAX) };
     }
     dc_calls_explain(o->reply, sides);
@@ -209,8 +216,9 @@ static void *poll_folder(void *unused)
     return NULL;
 }
 
-void dc_orders_listen(const char *folder)
+void dc_orders_listen(const char *path)
 {
+    snprintf(folder, sizeof folder, "%s", path);
     snprintf(order_path, sizeof order_path, "%s/order", folder);
     snprintf(reply_path, sizeof reply_path, "%s/reply", folder);
     snprintf(draft_path, sizeof draft_path, "%s/reply.new", folder);

@@ -25,7 +25,7 @@ bool dc_probe_record(void (*work)(void *), void *argument);
 /* Frees a recording, finished or not. */
 void dc_probe_reset(const char *failure);
 
-/* Starts the thread that takes orders from the folder, as docs/formats.md has them. */
-void dc_orders_listen(const char *folder);
+/* Starts the thread that takes orders from a folder, as docs/formats.md has them. */
+void dc_orders_listen(const char *path);
 
 #endif

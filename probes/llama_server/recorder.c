@@ -10,7 +10,7 @@ static const char permuted_architectures[] = "llama granite granitemoe mistral3 
 
 enum { JSON_BYTES_PER_TAP = 1024 };
 
-void dc_recorder_begin(dc_recorder *r, void *model, const char *path, int64_t limit)
+void dc_recorder_begin(dc_recorder *r, void *model)
 {
     char architecture[64] = "";
     dc_host.llama_model_meta_val_str(model, "general.architecture", architecture,
@@ -20,7 +20,7 @@ void dc_recorder_begin(dc_recorder *r, void *model, const char *path, int64_t li
     r->window = dc_host.llama_model_n_swa(model);
     r->focus = -1;
     r->sequences.stream = &r->stream;
-    dc_stream_open(&r->stream, path, limit);
+    dc_stream_open(&r->stream, r->wishes.path, r->wishes.limit);
 }
 
 void dc_recorder_end(dc_recorder *r, FILE *reply)

@@ -12,7 +12,12 @@
 #include "probes/llama_server/sequences.h"
 #include "probes/llama_server/survey.h"
 
+#include <limits.h>
+
+/* What `begin` asked for. */
 typedef struct {
+    char path[PATH_MAX];
+    int64_t limit;
     bool pins[DC_N_KERNELS];
     char focus[96];
     bool captures_all;
@@ -62,6 +67,7 @@ typedef struct {
     dc_sequences sequences;
     dc_verdict verdict;
     dc_scratch scratch;
+    int n_calls; /* that led to the focus */
 
     /* Of the model: */
     DC_LIST(dc_recorded_tap) taps; /* those of each survey, and then perhaps `token` */
@@ -80,11 +86,12 @@ typedef struct {
     DC_LIST(dc_row) rows;
     DC_LIST(int) outputs;           /* the rows that give logits */
     DC_LIST(uint64_t) fingerprints; /* [row][tap] */
-    int n_asked;                    /* nodes */
-    int n_mirrored;                 /* floats of each row's mirror that earlier layers took */
+    int n_nodes, n_asked;
+    int n_mirrored; /* floats of each row's mirror that earlier layers took */
 } dc_recorder;
 
-void dc_recorder_begin(dc_recorder *r, void *model, const char *path, int64_t limit);
+/* `r` is all zeros but for its wishes. */
+void dc_recorder_begin(dc_recorder *r, void *model);
 void dc_recorder_end(dc_recorder *r, FILE *reply);
 
 void dc_recorder_begin_batch(dc_recorder *r, const dc_batch *batch);

@@ -3,11 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-static const struct {
-    char magic[8];
-    uint64_t version;
-} preamble = { { 'D', 'C', 'R', 'E', 'C', 'O', 'R', 'D' }, 1 };
-
 static void check(bool succeeded)
 {
     if (!succeeded) dc_give_up("the probe cannot write its recording: %s", strerror(errno));
@@ -31,7 +26,8 @@ void dc_stream_open(dc_stream *s, const char *path, int64_t limit)
 {
     *s = (dc_stream){ .file = fopen(path, "we"), .limit = limit };
     check(s->file);
-    put(s, &preamble, sizeof preamble);
+    put(s, "DCRECORD", 8);
+    put(s, &(uint64_t){ 1 }, 8);
 }
 
 void dc_stream_flush(dc_stream *s)
@@ -78,17 +74,4 @@ void dc_stream_amend(dc_stream *s, int64_t offset, const void *bytes, size_t siz
 {
     dc_stream_flush(s);
     check(pwrite(fileno(s->file), bytes, size, offset) == (ssize_t)size);
-}
-
-bool dc_stream_next(void *out, FILE *file, dc_record_type type, size_t size)
-{
-    uint64_t record[2];
-    for (int64_t at = ftello(file) ? ftello(file) : (int64_t)sizeof preamble;; at += record[1]) {
-        at = (at + 7) / 8 * 8;
-        if (fseeko(file, at, SEEK_SET) != 0 || fread(record, sizeof record, 1, file) != 1 ||
-            record[1] > INT32_MAX)
-            return false;
-        if (record[0] == type && record[1] == size) return fread(out, size, 1, file) == 1;
-        at += sizeof record;
-    }
 }

@@ -1,4 +1,4 @@
-/* stream.h: writes and scans a recording, as docs/formats.md has it, within a limit on its size. */
+/* stream.h: writes a recording, as docs/formats.md has it, within a limit on its size. */
 #ifndef DC_LLAMA_STREAM_H
 #define DC_LLAMA_STREAM_H
 
@@ -16,7 +16,6 @@ typedef enum {
     DC_RECORD_INHERIT,
     DC_RECORD_RETRACT,
     DC_RECORD_VALUES,
-    DC_RECORD_CALL = 2048, /* a dc_call, which only this probe reads */
 } dc_record_type;
 
 typedef struct {
@@ -42,9 +41,5 @@ int64_t dc_stream_add(dc_stream *s, dc_record_type type, const void *head, size_
                       const void *body, size_t body_size);
 void dc_stream_add_step(dc_stream *s);
 void dc_stream_amend(dc_stream *s, int64_t offset, const void *bytes, size_t size);
-
-/* Reads the next record of that type and size from a file that was just opened, or last read by
- * this function. False at the end. */
-bool dc_stream_next(void *out, FILE *file, dc_record_type type, size_t size);
 
 #endif

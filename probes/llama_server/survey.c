@@ -209,6 +209,17 @@ static const char *note_kernel(dc_survey *s, int index)
     return dc_is_among(op, row_wise_ops) ? NULL : op;
 }
 
+void dc_survey_spread_opaque(dc_survey *s)
+{
+    dc_node *end = s->nodes.at + s->nodes.n;
+    for (dc_node *from = s->nodes.at; from < end; from++) {
+        if (!from->opaque || from->tap >= 0) continue;
+        for (dc_node *to = from + 1; to < end; to++)
+            for (int i = 0; !to->opaque && i < DC_COUNT(to->tensor->src) && to->tensor->src[i]; i++)
+                if (to->tensor->src[i] == from->tensor) to->opaque = from->opaque;
+    }
+}
+
 /* ---- Inputs ---- */
 
 /* A GPU's node reads a copy, named as in "CUDA0#leaf_5#0", that is not filled yet. */

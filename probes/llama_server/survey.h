@@ -56,6 +56,10 @@ typedef struct {
 /* False for a graph that takes no tokens, such as the one that shifts the cache. */
 bool dc_survey_graph(dc_survey *s, void *graph);
 
+/* A kernel may run before one tap and feed a later one, as a gate does. This makes all nodes opaque
+ * that take from an opaque one, up to each tap. It is too slow for every step. */
+void dc_survey_spread_opaque(dc_survey *s);
+
 dc_attention dc_attention_of(const dc_tensor *result);
 
 #endif
