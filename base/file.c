@@ -85,6 +85,15 @@ dc_status dc_file_write(const char *path, const void *bytes, size_t size, dc_err
     return dc_draft_commit(&draft, err);
 }
 
+dc_status dc_file_write_in(const char *folder, const char *name, const void *bytes, size_t size,
+                           dc_error *err)
+{
+    char *path = dc_path_resolve(folder, name);
+    dc_status st = dc_file_write(path, bytes, size, err);
+    free(path);
+    return st;
+}
+
 dc_status dc_file_map_fd(dc_mapping *out, int fd, const char *name, dc_error *err)
 {
     *out = (dc_mapping){ 0 };

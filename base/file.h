@@ -16,6 +16,8 @@ dc_status dc_file_read(dc_text *out, const char *path, size_t max_size, dc_error
 
 /* Readers see the old content or the new, never a part. Makes missing folders. */
 dc_status dc_file_write(const char *path, const void *bytes, size_t size, dc_error *err);
+dc_status dc_file_write_in(const char *folder, const char *name, const void *bytes, size_t size,
+                           dc_error *err);
 
 /* The same, piece by piece: write to `file` between the two calls. It borrows `path`. */
 typedef struct {

@@ -3,6 +3,12 @@
 #ifndef DC_STATUS_H
 #define DC_STATUS_H
 
+#define DC_SWAP(a, b)                \
+    do {                             \
+        __typeof__(a) swapped = (a); \
+        (a) = (b);                   \
+        (b) = swapped;               \
+    } while (0)
 #define DC_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define DC_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define DC_MAX(a, b) ((a) > (b) ? (a) : (b))

@@ -198,8 +198,8 @@ static void choose_model(draft *d, dc_link *link, const dc_watch *watch)
 static dc_status question(draft *d, dc_link *link, dc_error *err)
 {
     dc_watch watch = { dc_cli_progress(), "asking the server what it is" };
-    DC_TRY(
-        dc_link_raise(link, &link->scenario->matrix.runs.at[0].settings.vars, false, &watch, err));
+    DC_TRY(dc_link_raise(link, &link->scenario->matrix.runs.at[0].settings.vars, NULL, false,
+                         &watch, err));
     if (!dc_node_get(link->scenario->launch, "api")) {
         char *kind = dc_about_kind(link, &watch);
         if (!kind)
@@ -212,6 +212,8 @@ static dc_status question(draft *d, dc_link *link, dc_error *err)
         DC_TRY(dc_api_load(&link->api, link->launch.api, err));
     }
     d->remedies = json_incref(dc_json_at(link->api, "remedies"));
+    if (d->given->command && dc_json_at(link->api, "probe"))
+        json_object_set_new(d->server, "probe", json_string("auto"));
     if (!link->launch.model) choose_model(d, link, &watch);
     return choose_route(d, link, &watch, err);
 }

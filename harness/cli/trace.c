@@ -46,20 +46,25 @@ static dc_status check_replaceable(const char *folder, int n, dc_error *err)
 /* A part of the traces would pass for all of them, so after a failure none stays. */
 static dc_status write_traces(const dc_runner *r, const dc_run *run, dc_error *err)
 {
-    int n = r->inputs->prompts.n;
+    int n = r->inputs->prompts.n, n_taps = 0;
+    const char *served_by = dc_json_string(run->outcome.observed, "probe");
     dc_status st = DC_OK;
     remove_traces(r->folder, n);
     for (int i = 0; i < n && st == DC_OK; i++) {
         char *path = trace_path(r->folder, i);
         dc_side side = dc_runner_side(r, run, 0, i);
         dc_recording_make_whole(&side.track);
-        st = dc_is_interrupted() ? dc_fail(err, "interrupted")
-                                 : dc_trace_write(path, &side.track, "detcheck " DC_VERSION, err);
+        if (*served_by) side.track.generate = NULL; /* its sampler is not ours */
+        n_taps = side.track.graph->taps.n;
+        st = dc_is_interrupted()
+                 ? dc_fail(err, "interrupted")
+                 : dc_trace_write(path, &side.track,
+                                  *served_by ? served_by : "detcheck " DC_VERSION, err);
         free(path);
     }
     if (st != DC_OK) remove_traces(r->folder, n);
     DC_TRY(st);
-    printf("%d trace%s of %d taps written\n", n, dc_plural(n), r->inputs->model->graph.taps.n);
+    printf("%d trace%s of %d taps written\n", n, dc_plural(n), n_taps);
     return DC_OK;
 }
 
@@ -70,6 +75,7 @@ static dc_status trace(const dc_scenario *scenario, const dc_inputs *inputs, con
     DC_TRY(check_replaceable(folder, inputs->prompts.n, err));
     DC_TRY(dc_target_open(&r.target, scenario, inputs, folder, err));
     dc_run *run = dc_runner_add(&r, scenario->matrix.runs.at, NULL);
+    if (scenario->has_probe) run->settings.probing = DC_PROBED_EAGERLY;
     dc_job job = dc_runner_job(&r, run, 1);
     job.capture.scope = DC_CAPTURE_ALL;
     dc_catch_interrupts();
@@ -104,10 +110,11 @@ int dc_command_trace(int argc, char **argv)
     if (st == DC_OK && (argc - optind != 1 || !*out))
         st = dc_fail(&err, "trace needs one scenario and --out; see 'detcheck trace --help'");
     if (st == DC_OK) st = dc_scenario_load(&scenario, argv[optind], &sets, &err);
-    if (st == DC_OK && scenario->target != DC_TARGET_ENGINE)
-        st =
-            dc_fail(&err, "%s: only detcheck's own engine can be traced from here; see the tracers",
-                    scenario->path);
+    if (st == DC_OK && scenario->target != DC_TARGET_ENGINE && !scenario->has_probe)
+        st = dc_fail(&err,
+                     "%s: only detcheck's own engine and a server with a probe can be traced from "
+                     "here; see the tracers",
+                     scenario->path);
     for (int i = 0; st == DC_OK && i < scenario->notes.n; i++)
         dc_cli_error("note: %s", scenario->notes.at[i]);
     if (st == DC_OK) st = dc_inputs_load(&inputs, scenario, dc_cli_progress(), &err);

@@ -56,7 +56,7 @@ static dc_rule rule_of(const dc_pair *pair)
     if (pair->terms->is_forced || dc_pair_same_sampler(pair, DC_OP_STOP) == DC_NO)
         rule.skipped |= DC_FIELD_FINISH | DC_FIELD_TEXT;
     if (dc_pair_same_sampler(pair, DC_OP_SAMPLE) == DC_NO ||
-        (pair->terms->is_forced && !is_live(pair)))
+        (pair->terms->is_forced && (!is_live(pair) || pair->terms->is_served)))
         rule.skipped |= DC_FIELD_MARGINS;
     return rule;
 }
@@ -284,7 +284,7 @@ dc_finding *dc_comparison_finish(dc_comparison *c, json_t *run)
         if (c->max_gap > 0)
             dc_json_extend(outputs, json_pack("{so si}", "max_gap", dc_json_rounded(c->max_gap, 6),
                                               "max_gap_prompt", c->max_gap_prompt));
-        if (!f->place.tensor)
+        if (!f->place.tensor || c->terms.is_served)
             dc_json_extend(outputs,
                            json_pack("{si so*}", "reworded", c->n_reworded, "position",
                                      c->has_lengths && c->position >= 0 && !c->terms.cuts_prompts

@@ -28,12 +28,27 @@ void dc_modules_place(dc_finding *f, const dc_track *track, dc_site site)
     dc_finding_add(f, "module", module ? json_incref(module) : json_null());
 }
 
+dc_site dc_modules_site(const dc_finding *f, const dc_track *track)
+{
+    return (dc_site){ dc_graph_find(track->graph, f->place.tensor), f->place.position,
+                      f->place.version };
+}
+
+static json_t *describe_step(const dc_finding *f, const dc_track *track)
+{
+    dc_row row = dc_track_row(track, dc_modules_site(f, track));
+    return json_pack("{si si sb}", "rows", row.n_step_rows, "requests", row.n_step_requests,
+                     "cached", row.is_inherited);
+}
+
 void dc_modules_examine(dc_finding *f, const dc_pair *pair, dc_site site)
 {
     const dc_track *a = &pair->sides[DC_AGAINST].track, *b = &pair->sides[DC_RUN].track;
     const dc_tap *tap = &a->graph->taps.at[site.tap];
     dc_modules_place(f, a, site);
     f->pins = list_pins(about(a, tap->name), about(b, tap->name));
+    if (pair->terms->is_served)
+        dc_finding_add(f, "steps", json_pack("[oo]", describe_step(f, a), describe_step(f, b)));
     f->facts.is_located = true;
     f->facts.is_in_sampler = tap->roles & DC_ROLE_SAMPLER;
     f->facts.same_sampler = dc_pair_same_sampler(pair, tap->op);

@@ -27,6 +27,7 @@ typedef struct {
     bool is_forced;     /* the second side was given its tokens, and so its end */
     bool frees_choices; /* and need not have chosen them, unless the first states its sampler */
     bool cuts_prompts;  /* the sides may have been given more and less of one prompt */
+    bool is_served;     /* so a recording has all that shared a step, and the outputs are replies */
 
     const dc_model *model; /* to audit whole tracks against, or NULL */
     double coverage;       /* of that audit, or 0 to choose */
@@ -57,6 +58,7 @@ int dc_first_op_with_other_plans(const dc_track *a, const dc_track *b); /* or -1
 void dc_modules_examine(dc_finding *finding, const dc_pair *pair,
                         dc_site site); /* as that of plans */
 void dc_modules_place(dc_finding *finding, const dc_track *track, dc_site site);
+dc_site dc_modules_site(const dc_finding *finding, const dc_track *track); /* of its place */
 
 /* values.c */
 

@@ -17,7 +17,11 @@ static bool is_derived(const dc_run *run)
 static void add_run(dc_case *c, const dc_run *run)
 {
     c->sources[c->n_runs] = run;
-    c->runs[c->n_runs++] = run->settings;
+    dc_settings *settings = &c->runs[c->n_runs++];
+    *settings = run->settings;
+    if (!c->finding->was_seen_inside) return;
+    settings->probing = DC_PROBED_EAGERLY;
+    settings->torch.widen |= c->finding->facts.survives_widening;
 }
 
 dc_case dc_case_of(const dc_runner *r, dc_finding *f, int max_runs)
@@ -155,7 +159,9 @@ static bool settles(const dc_case *c, const dc_trial *brief)
  * and most findings show by the first decoding step, so a search tries that much first. */
 dc_trial *dc_case_try(const dc_case *c, dc_depth depth)
 {
-    if (!c->runner->target->explain || depth != DC_TO_LOCATE) return try_whole(c, depth);
+    bool shows_ops = c->runner->target->explain &&
+                     (!c->runner->target->can.probe || (c->runs[0].probing && !c->is_whole));
+    if (!shows_ops || depth != DC_TO_LOCATE) return try_whole(c, depth);
     if (c->finding->facts.is_violation) depth = DC_TO_CLASSIFY;
     dc_case brief = *c;
     brief.max_tokens = BRIEF_TOKENS;

@@ -114,8 +114,9 @@ static void write_repro(const dc_diagnoser *d, const dc_case *smallest, const dc
 
 /* Of a difference that requests alone bring about, on one launch. A control comes after other runs,
  * whose requests may be what changed the server. */
-static void write_script(const dc_runner *r, dc_finding *f)
+static void write_script(const dc_diagnoser *d, dc_finding *f, int index)
 {
+    const dc_runner *r = d->runner;
     static const char *const axes[] = { "batch", "traffic", "history", "order", "repeats", NULL };
     const dc_run *runs[] = { dc_runner_run_of(r, f, DC_AGAINST), dc_runner_run_of(r, f, DC_RUN) };
     if (!runs[0] || !runs[1] || runs[1]->scored || dc_name_index(axes, f->axis) < 0) return;
@@ -124,12 +125,16 @@ static void write_script(const dc_runner *r, dc_finding *f)
     bool has_between =
         next && next->against == runs[0] && dc_name_index(axes, next->spec->axis) >= 0;
     dc_job between = has_between ? dc_runner_job(r, next, 1) : (dc_job){ 0 };
-    r->target->script(&f->op_dump, r->target,
+    dc_text script = { 0 };
+    r->target->script(&script, r->target,
                       &(dc_repro_jobs){ { &jobs[0], &jobs[1] },
                                         has_between ? &between : NULL,
                                         { runs[0]->id, runs[1]->id } });
+    char *name = file_name(d, "repro", index, "py");
+    if (script.size && save(r, name, &script)) dc_finding_add(f, "script", json_string(name));
+    free(name);
+    free(script.bytes);
     dc_job_release(&between);
-    f->dumps_script = true;
     dc_job_release(&jobs[0]);
     dc_job_release(&jobs[1]);
 }
@@ -139,18 +144,22 @@ static void follow_up(const dc_diagnoser *d, dc_finding *f, int index)
 {
     const dc_runner *r = d->runner;
     const dc_diagnosis *wanted = &r->scenario->diagnose;
-    if (r->target->script) write_script(r, f);
-    char *dump = file_name(d, r->target->script ? "repro" : "op", index,
-                           f->dumps_script ? "py" : "safetensors"),
+    if (r->target->script) write_script(d, f, index);
+    char *dump = file_name(d, "op", index, f->dumps_script ? "py" : "safetensors"),
          *tuning = file_name(d, "fix-tuning", index, "json");
     if (f->op_dump.size && save(r, dump, &f->op_dump))
-        dc_finding_add(f, f->dumps_script ? "script" : "tensors", json_string(dump));
+        dc_finding_add(f,
+                       !f->dumps_script    ? "tensors"
+                       : r->target->script ? "op_script"
+                                           : "script",
+                       json_string(dump));
     bool is_steady = f->facts.is_repeatable != DC_NO;
     dc_document document = { 0 };
     dc_case largest = dc_case_of(r, f, 2), c = largest;
     if (wanted->fix && !dc_json_at(f->details, "fix") &&
         (is_steady || dc_finding_class(f) != DC_BUG))
         dc_find_fix(r, f, tuning);
+    if (wanted->fix && r->target->can.probe) dc_find_pins(r, f);
     if (wanted->threshold && is_steady && dc_runner_has_time(r))
         dc_find_threshold(&c, &document, &d->findings);
     if (wanted->shrink && is_steady) dc_shrink(&c);

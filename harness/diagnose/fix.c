@@ -12,10 +12,10 @@ static bool is_bug(const dc_finding *f)
     return dc_finding_class(f) == DC_BUG;
 }
 
-/* The section of the scenario that has the target's `pin`. */
+/* The section of the settings that has the target's `pin`. */
 static const char *pin_section(const dc_case *c)
 {
-    return dc_target_names[c->runner->scenario->target];
+    return c->runner->scenario->target == DC_TARGET_ENGINE ? "engine" : "torch";
 }
 
 static const char *pin_axis(const dc_case *c)
@@ -42,10 +42,10 @@ static void report(const dc_case *c, const dc_pins *pins, json_t *set, const dc_
 {
     json_t *fix = dc_fix_describe(c, set, fixed);
     json_object_set_new(fix, "held_out", dc_fix_describe_held_out(c, held_out));
-    dc_finding_add(c->finding, "fix", fix);
+    dc_finding_add(c->finding, pins && c->runner->target->can.probe ? "pinned" : "fix", fix);
     if (!pins) return;
     dc_case pinned = with_pins(*c, pins);
-    char *key = dc_format("%s.pin", pin_section(c));
+    char *key = dc_format("%s.pin", dc_target_names[c->runner->scenario->target]);
     json_t *pin = dc_settings_get(&pinned.runs[c->n_runs - 1], pin_axis(c));
     json_object_set_new(fix, "pin", pin);
     dc_json_extend(set, dc_fix_set(c, pin_axis(c), key, json_incref(pin)));
@@ -141,7 +141,9 @@ static void pin_causes(const dc_case *c)
     for (int held_out = 1; goes_on; held_out++) {
         dc_trial *own = search_pins(&p),
                  *other = own ? dc_fix_try(with_pins(*c, &p.pins), held_out) : NULL;
-        if (dc_trial_agrees(other)) report(c, &p.pins, json_object(), own, held_out);
+        bool is_idle = c->runner->target->can.probe &&
+                       (dc_trial_has_errors(own) || dc_trial_has_errors(other));
+        if (dc_trial_agrees(other) && !is_idle) report(c, &p.pins, json_object(), own, held_out);
         goes_on = other && other->findings.n && pin_next(&p, other->findings.at[0]);
         p.n_needed = p.pins.n;
         dc_trial_free(other);
@@ -190,6 +192,12 @@ static void avoid_bug(const dc_case *c)
     confirm(c, with_pins(*c, &pins), &pins, json_object());
 }
 
+void dc_find_pins(const dc_runner *r, dc_finding *f)
+{
+    dc_case c = dc_case_of(r, f, 2);
+    if (f->was_seen_inside && dc_may_be_rounding(&f->facts)) pin_causes(&c);
+}
+
 void dc_find_fix(const dc_runner *r, dc_finding *f, const char *tuning_file)
 {
     dc_case c = dc_case_of(r, f, DC_MAX_CASE_RUNS);
@@ -197,6 +205,8 @@ void dc_find_fix(const dc_runner *r, dc_finding *f, const char *tuning_file)
         f->kind == DC_FOUND_DIFFERENCE ? dc_neighbour_of(r, f)->outcome.tuning : NULL;
     bool is_about_tactics =
         tuning && (dc_streq(f->axis, "restarts") || dc_streq(f->axis, "tuning"));
+    for (int i = 0; i < c.n_runs && r->target->can.probe; i++)
+        c.runs[i] = c.sources[i]->settings; /* a fix is for the server as it is launched */
     if (!r->target->can.pin)
         dc_try_other_launches(&c);
     else if (is_bug(f))

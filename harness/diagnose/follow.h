@@ -7,7 +7,10 @@
 /* Sets "fix" if runs confirm one, and "causes". `tuning_file` is where it may save tactics. */
 void dc_find_fix(const dc_runner *runner, dc_finding *finding, const char *tuning_file);
 
-/* The same, by giving one var the value that another of the scenario's runs has. */
+/* Sets "pinned" and "causes" of a probed server, whose pins confirm a cause and are no fix. */
+void dc_find_pins(const dc_runner *runner, dc_finding *finding);
+
+/* A fix, by giving one var the value that another of the scenario's runs has. */
 void dc_try_other_launches(const dc_case *c);
 
 /* Tries `diagnose.remedies` on all variations of each baseline that has findings. They go to the

@@ -1,5 +1,6 @@
 #include "harness/diagnose/merge.h"
 
+#include "harness/diagnose/inside.h"
 #include "harness/diagnose/judge.h"
 #include "harness/diagnose/replay.h"
 #include "harness/diagnose/widen.h"
@@ -14,10 +15,13 @@ dc_run *dc_neighbour_of(const dc_runner *r, const dc_finding *f)
 static dc_finding *judge(dc_runner *r, dc_finding *f)
 {
     bool is_by_design = f->is_hidden && dc_finding_class(f) == DC_SAMPLING;
-    if (!r->target->can.replay || r->depth == DC_TO_LOCATE || is_by_design) return f;
+    if (!(r->target->can.replay || r->target->can.probe) || r->depth == DC_TO_LOCATE ||
+        is_by_design)
+        return f;
     const char *why_not = !r->scenario->diagnose.audit ? "the scenario turns the audit off"
                           : !dc_runner_has_time(r)     ? "the time budget ran out before the audit"
                                                        : NULL;
+    if (!why_not && r->target->can.probe) return dc_judge_inside(r, f);
     if (!why_not) return (r->target->explain ? dc_judge_by_widening : dc_judge)(r, f);
     if (f->facts.is_located) dc_finding_lacks(f, "%s", why_not);
     return f;

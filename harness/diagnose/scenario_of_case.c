@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "harness/scenario/launch.h"
+#include "harness/scenario/probing.h"
 
 #include <string.h>
 
@@ -229,6 +230,7 @@ static json_t *launch_json(const dc_case *c)
     json_t *json = dc_node_to_literal(c->runner->scenario->launch);
     if (!json_is_object(json)) json = json_pack("{so}", "run", json);
     if (c->runner->scenario->model) json_object_set_new(json, "model", model_json(c));
+    if (c->runner->scenario->has_probe) dc_probing_write(json, c->runner->scenario, c->runs);
     dc_launch launch;
     if (dc_launch_read(&launch, c->runner->scenario, &c->runs[0].vars, NULL, &(dc_error){ "" }) ==
             DC_OK &&

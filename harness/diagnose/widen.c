@@ -28,12 +28,20 @@ static bool convict(const dc_runner *r, dc_finding *f, const dc_run *replay, int
         f, &track, (dc_site){ dc_json_int(violation, "tap"), dc_json_int(violation, "position") });
     f->facts.is_violation = true;
     f->guilty = 1U << side;
+    if (dc_json_at(violation, "rank")) f->place.rank = dc_json_int(violation, "rank");
+    if (dc_json_bool(violation, "in_neighbour")) dc_finding_add(f, "in_prompt", json_null());
+    json_object_del(f->details, "steps");
     dc_finding_add(f, "kernel",
                    json_pack("{ss sO sO so so}", "run", replay->id, "op",
                              dc_json_at(violation, "op"), "shapes", dc_json_at(violation, "shapes"),
                              "error", dc_json_rounded(dc_json_number(violation, "error"), 3),
                              "bound", dc_json_rounded(dc_json_number(violation, "bound"), 3)));
     return true;
+}
+
+bool dc_convict_kernel(const dc_runner *r, dc_finding *f, dc_run *const replays[2])
+{
+    return convict(r, f, replays[DC_RUN], DC_RUN) || convict(r, f, replays[DC_AGAINST], DC_AGAINST);
 }
 
 static void describe_elements(const dc_runner *r, dc_finding *f, dc_run *const replays[2])
@@ -44,8 +52,7 @@ static void describe_elements(const dc_runner *r, dc_finding *f, dc_run *const r
     for (int side = 0; side < 2; side++) {
         tracks[side] =
             dc_runner_side(r, replays[side], f->ids[side].pass, f->ids[side].prompt).track;
-        sites[side] = (dc_site){ dc_graph_find(tracks[side].graph, f->place.tensor),
-                                 f->place.position, f->place.version };
+        sites[side] = dc_modules_site(f, &tracks[side]);
         rows[side] = dc_track_row(&tracks[side], sites[side]).values;
     }
     if (!rows[0] || !rows[1]) return;
@@ -59,10 +66,16 @@ static void describe_elements(const dc_runner *r, dc_finding *f, dc_run *const r
 
 static void name_the_op(const dc_runner *r, dc_finding *f, dc_run *const replays[2])
 {
+    dc_question q;
+    for (int side = 0; side < 2; side++) {
+        dc_track track =
+            dc_runner_side(r, replays[side], f->ids[side].pass, f->ids[side].prompt).track;
+        q.replays[side] = &replays[side]->outcome;
+        q.labels[side] = replays[side]->id;
+        q.steps[side] = dc_track_row(&track, dc_modules_site(f, &track)).step;
+    }
     json_t *answer = r->target->explain(
-        r->target, (const dc_outcome *[]){ &replays[0]->outcome, &replays[1]->outcome },
-        (const char *[]){ replays[0]->id, replays[1]->id },
-        &(dc_watch){ r->progress, "looking at the op", r->deadline });
+        r->target, &q, &(dc_watch){ r->progress, "looking at the op", r->deadline });
     dc_text_puts(&f->op_dump, dc_json_string(answer, "repro"));
     f->dumps_script = true;
     json_object_del(answer, "repro");
@@ -92,12 +105,9 @@ static bool replay_both(dc_run *replays[2], dc_runner *r, dc_finding *f)
     return true;
 }
 
-static void judge_kernels(dc_runner *r, dc_finding *f)
+void dc_judge_kernels(const dc_runner *r, dc_finding *f, dc_run *const replays[2])
 {
-    dc_run *replays[2];
-    if (!replay_both(replays, r, f) || convict(r, f, replays[DC_RUN], DC_RUN) ||
-        convict(r, f, replays[DC_AGAINST], DC_AGAINST))
-        return;
+    if (dc_convict_kernel(r, f, replays)) return;
     json_t *errors = json_array();
     f->facts.is_sound = DC_YES;
     for (int side = 0; side < 2; side++) {
@@ -132,6 +142,7 @@ dc_finding *dc_judge_by_widening(dc_runner *r, dc_finding *f)
     dc_finding_free(left);
     f->facts.is_accounted_for = DC_YES;
     dc_finding_add(f, "accounted", json_pack("{s[] sb}", "pinned", "widened", true));
-    judge_kernels(r, f);
+    dc_run *replays[2];
+    if (replay_both(replays, r, f)) dc_judge_kernels(r, f, replays);
     return f;
 }

@@ -11,4 +11,10 @@
 /* Takes the finding over, and returns it or the one that was left behind it. */
 dc_finding *dc_judge_by_widening(dc_runner *runner, dc_finding *finding);
 
+/* Makes it a bug, if a kernel of either run was outside its bound. */
+bool dc_convict_kernel(const dc_runner *runner, dc_finding *finding, dc_run *const runs[2]);
+
+/* By two replays that had the finding's place as their focus. Names the op too. */
+void dc_judge_kernels(const dc_runner *runner, dc_finding *finding, dc_run *const replays[2]);
+
 #endif

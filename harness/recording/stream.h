@@ -84,6 +84,9 @@ typedef struct dc_recording dc_recording;
 dc_status dc_recording_open(dc_recording **out, int fd, dc_error *err);
 void dc_recording_free(dc_recording *recording); /* accepts NULL */
 
+/* From now on, track i is that of the request numbers.at[i]. Takes the list over. */
+void dc_recording_renumber(dc_recording *recording, dc_ints numbers);
+
 dc_track dc_recording_track(dc_recording *recording, int request);
 
 /* For the track of a run that captured every row: lets it stand in for a trace. */

@@ -12,7 +12,7 @@ enum { HEADER_SIZE = 16, MAX_WIDTH = 1 << 26, MAX_ROWS = 1 << 24, MAX_LAYERS = 4
 /* One version of one position. */
 typedef struct {
     const dc_row_record *row;
-    const dc_step_record *step;
+    int step;             /* its index in `steps` */
     int next;             /* 1 + the index of the next version in `later`, or 0 */
     const float **values; /* by tap, or NULL */
 } entry;
@@ -22,7 +22,13 @@ typedef DC_LIST(entry) entries;
 typedef struct {
     entries positions;
     dc_ints tokens;
+    int n_steps_before; /* 1 + the index of the latest that it had a row in */
 } request;
+
+typedef struct {
+    const dc_step_record *record;
+    int n_rows, n_requests;
+} step_summary;
 
 struct dc_recording {
     dc_mapping mapping;
@@ -31,11 +37,12 @@ struct dc_recording {
     dc_dtype dtype;
     int n_ranks;
     DC_LIST(request) requests;
+    dc_ints numbers; /* of those, by track; or empty for their own */
+    DC_LIST(step_summary) steps;
     entries later;
     DC_LIST(const float **) values; /* that entries borrow */
 
     /* While it is indexed: */
-    const dc_step_record *step;
     entries pending; /* the values of the step's rows, which come before those */
     entries slots;   /* the row that was last written to each slot of the KV cache */
 };
@@ -116,17 +123,23 @@ static bool read_step(dc_recording *r, const dc_step_record *step, size_t size)
     const uint16_t *indices = (const uint16_t *)(plans + step->n_plans);
     for (size_t i = 0; i < n; i++)
         if (indices[i] >= step->n_plans || !is_plan(&plans[indices[i]])) return false;
-    r->step = step;
+    DC_PUSH(r->steps, (step_summary){ step });
     return true;
 }
 
 static bool read_row(dc_recording *r, const dc_row_record *row, size_t size)
 {
-    if (size != sizeof *row + r->graph.taps.n * sizeof(uint64_t) || !r->step ||
+    if (size != sizeof *row + r->graph.taps.n * sizeof(uint64_t) || !r->steps.n ||
         !is_index(r, DC_MAX(row->request, 0)) || !is_index(r, row->position) ||
         !is_index(r, DC_MAX(row->slot, 0)) || row->row < 0)
         return false;
-    entry e = { row, r->step };
+    entry e = { row, r->steps.n - 1 };
+    r->steps.at[e.step].n_rows++;
+    if (row->request >= 0) {
+        request *q = request_at(r, row->request);
+        r->steps.at[e.step].n_requests += q->n_steps_before != r->steps.n;
+        q->n_steps_before = r->steps.n;
+    }
     if (row->row < r->pending.n) {
         e.values = r->pending.at[row->row].values;
         r->pending.at[row->row].values = NULL;
@@ -236,6 +249,8 @@ void dc_recording_free(dc_recording *r)
         free(r->values.at[i]);
     free(r->values.at);
     free(r->requests.at);
+    free(r->numbers.at);
+    free(r->steps.at);
     free(r->later.at);
     json_decref(r->header);
     dc_graph_release(&r->graph);
@@ -258,23 +273,33 @@ static dc_row read_site(const dc_track *track, dc_site site)
     const dc_tap *tap = &r->graph.taps.at[site.tap];
     bool is_output = dc_tap_is_output(tap), is_own = e->row->request == track->request;
     uint64_t fingerprint = ((const uint64_t *)(e->row + 1))[site.tap];
+    const step_summary *step = &r->steps.at[e->step];
+    dc_row row = { .n_versions = n_versions,
+                   .is_inherited = !is_own || step->record->number < 0,
+                   .n_step_rows = step->n_rows,
+                   .n_step_requests = step->n_requests };
     if ((is_output && (e->row->output < 0 || !is_own)) || (fingerprint == DC_NO_ROW && !r->n_ranks))
-        return (dc_row){ .n_versions = n_versions };
-    const dc_plan *plans = (const dc_plan *)(e->step + 1);
-    return (dc_row){
-        .is_recorded = true,
-        .fingerprint = fingerprint,
-        .values = e->values && (is_own || tap->roles & DC_ROLE_CACHE) ? e->values[site.tap] : NULL,
-        .n_versions = n_versions,
-        .step = e->step->number,
-        .row = is_output ? e->row->output : e->row->row,
-        .plans = plans,
-        .plan_of_rank = (const uint16_t *)(plans + e->step->n_plans) + (size_t)site.tap * r->n_ranks
-    };
+        return row;
+    row.is_recorded = true;
+    row.fingerprint = fingerprint;
+    row.values = e->values && (is_own || tap->roles & DC_ROLE_CACHE) ? e->values[site.tap] : NULL;
+    row.step = step->record->number;
+    row.row = is_output ? e->row->output : e->row->row;
+    row.plans = (const dc_plan *)(step->record + 1);
+    row.plan_of_rank =
+        (const uint16_t *)(row.plans + step->record->n_plans) + (size_t)site.tap * r->n_ranks;
+    return row;
+}
+
+void dc_recording_renumber(dc_recording *r, dc_ints numbers)
+{
+    free(r->numbers.at);
+    r->numbers = numbers;
 }
 
 dc_track dc_recording_track(dc_recording *r, int index)
 {
+    if (index < r->numbers.n) index = r->numbers.at[index];
     return (dc_track){ .graph = &r->graph,
                        .tokens =
                            index < r->requests.n ? r->requests.at[index].tokens : (dc_ints){ 0 },

@@ -44,11 +44,14 @@ static void write_header(FILE *file, const dc_track *track, const char *engine)
         json_array_append_new(order, json_string(tap->name));
         free(positions.at);
     }
-    json_t *metadata = json_pack(
-        "{so ss ss so so so}", "detcheck_trace", json_sprintf("%d", DC_TRACE_FORMAT), "dtype",
-        dc_formats[track->dtype].name, "engine", engine, "prompt_tokens",
-        json_sprintf("%d", track->n_prompt), "order", as_text(order), "generate",
-        as_text(dc_settings_to_json(&(dc_settings){ .generate = *track->generate }, "generate")));
+    json_t *metadata =
+        json_pack("{so ss ss so so}", "detcheck_trace", json_sprintf("%d", DC_TRACE_FORMAT),
+                  "dtype", dc_formats[track->dtype].name, "engine", engine, "prompt_tokens",
+                  json_sprintf("%d", track->n_prompt), "order", as_text(order));
+    if (track->generate)
+        json_object_set_new(metadata, "generate",
+                            as_text(dc_settings_to_json(
+                                &(dc_settings){ .generate = *track->generate }, "generate")));
     if (track->is_recomputed)
         dc_json_extend(metadata, json_pack("{ss so}", "recomputed", "1", "recomputed_from",
                                            json_sprintf("%d", track->recomputed_from)));

@@ -21,10 +21,14 @@ typedef struct {
 } dc_site;
 
 typedef struct {
-    bool is_recorded; /* or the rest means nothing */
+    bool is_recorded; /* or its fingerprint means nothing */
     uint64_t fingerprint;
     const float *values; /* or NULL; they last until the track is read again */
     int n_versions;
+
+    /* Only in a stream, even if this tap is not recorded: */
+    bool is_inherited; /* from a cache */
+    int n_step_rows, n_step_requests;
 
     /* Only where the track has plans: */
     int step, row; /* where it was computed; an output tap's `row` counts outputs */

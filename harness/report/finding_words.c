@@ -176,6 +176,11 @@ static void say_bug_of_module(dc_lines *lines, const json_t *f)
         free(shapes);
         return;
     }
+    if (!dc_json_at(f, "widened_error")) {
+        DC_SAY(lines, "class",
+               "bug: with every op in one order of summation, the runs still differ");
+        return;
+    }
     DC_SAY(lines, "class",
            "bug: in fp64, where rounding is gone, the runs still differ, by about %g of that row",
            dc_json_number(f, "widened_error"));
@@ -232,7 +237,8 @@ static void say_class(dc_lines *lines, const json_t *f)
                "inputs, and rounding can add %.2g",
                is(f, "side", "both") ? "both" : dc_json_string(f, "replay.run"),
                dc_json_number(f, "replay.error"), dc_json_number(f, "replay.bound"));
-    else if (dc_json_at(f, "widened_error") || dc_json_at(f, "kernel"))
+    else if (dc_json_at(f, "widened_error") || dc_json_at(f, "kernel") ||
+             (is(f, "class", "bug") && dc_json_at(f, "inside") && !is_choice(f)))
         say_bug_of_module(lines, f);
     else if (is(f, "kind", "not_finite") && !dc_json_at(f, "tensor"))
         DC_SAY(lines, "class", "bug: a logprob is not finite; in fp16 this can be an overflow");
@@ -259,8 +265,9 @@ static void say_class(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "class",
                "reordering: every op that was judged is within its envelope around fp64");
     else if (is(f, "class", "sampling"))
-        DC_SAY(lines, "class",
-               "sampling: the logits are equal, and the sampler's settings are not");
+        DC_SAY(lines, "class", "sampling: the logits are equal, and %s",
+               dc_json_at(f, "steps") ? "the server draws otherwise"
+                                      : "the sampler's settings are not");
     else if (is(f, "class", "reordering"))
         DC_SAY(
             lines, "class",
@@ -346,6 +353,7 @@ static void say_place(dc_lines *lines, const json_t *f)
     DC_SAY(lines, "first at", "%s%s", text.bytes,
            dc_json_at(f, "first_difference") || anomaly_of(f) ? "" : ", from equal inputs");
     free(text.bytes);
+    dc_words_inside(lines, f);
     if (dc_json_bool(f, "order_assumed"))
         DC_SAY(
             lines, "",
@@ -509,7 +517,8 @@ static void say_values(dc_lines *lines, const char *label, const char *what, con
 
 static void say_output(dc_lines *lines, const json_t *f)
 {
-    if (dc_json_at(f, "logprobs") && !dc_json_at(f, "tensor")) say_logprobs(lines, f);
+    if (dc_json_at(f, "logprobs") && (!dc_json_at(f, "tensor") || dc_json_at(f, "inside")))
+        say_logprobs(lines, f);
     if (dc_json_at(f, "outputs.position"))
         DC_SAY(lines, "position",
                "all %zu prompts that differ part at position %d, whatever their lengths",
@@ -535,7 +544,10 @@ char *dc_words_fix(const json_t *fix)
     dc_text text = { 0 };
     size_t i;
     const json_t *value;
-    const json_t *pins = dc_json_at(fix, "in_python") ? NULL : dc_json_at(fix, "pin");
+    const json_t *pins =
+        dc_json_at(fix, "in_python") || json_object_get(dc_json_at(fix, "set"), "server.pin")
+            ? NULL
+            : dc_json_at(fix, "pin");
     json_array_foreach (pins, i, value)
         dc_text_printf(&text, "%s%s", i ? "," : "--set 'engine.pin=[",
                        dc_words_item(dc_json_at(fix, "pin"), i));
@@ -559,8 +571,17 @@ static void say_fix(dc_lines *lines, const json_t *f)
                : dc_json_at(next, "module") ? "it differs next"
                                             : "it differs under equal plans");
     }
+    const json_t *pinned = dc_json_at(f, "pinned");
+    if (pinned) {
+        char *flags = dc_words_fix(pinned);
+        DC_SAY(lines, "confirmed",
+               "the runs agree with %s, as do %d other prompts, of which %d differ without it",
+               flags, dc_json_int(pinned, "held_out.prompts"),
+               dc_json_int(pinned, "held_out.diverged_before"));
+        free(flags);
+    }
     if (!fix) {
-        if (json_array_size(causes))
+        if (json_array_size(causes) && !pinned)
             DC_SAY(lines, "fix", "no set of pins was seen to make the runs agree");
         return;
     }
@@ -617,8 +638,13 @@ static void say_repro(dc_lines *lines, const json_t *f)
                dc_json_bool(repro, "verified") ? "" : "; it was NOT seen to show this again");
     if (dc_json_at(f, "script"))
         DC_SAY(lines, repro ? "" : "repro", "%s %s", dc_json_string(f, "script"),
-               dc_json_at(f, "tensor") ? "runs that one op both ways, and needs only torch"
-                                       : "sends these requests both ways, and needs only Python");
+               dc_json_at(f, "tensor") && !dc_json_at(f, "steps") && !dc_json_at(f, "inside")
+                   ? "runs that one op both ways, and needs only torch"
+                   : "sends these requests both ways, and needs only Python");
+    if (dc_json_at(f, "op_script"))
+        DC_SAY(lines, repro || dc_json_at(f, "script") ? "" : "repro",
+               "%s runs that one op both ways, and needs only torch",
+               dc_json_string(f, "op_script"));
     if (dc_json_at(f, "tensors"))
         DC_SAY(lines, repro ? "" : "tensors", "%s has the op's inputs and outputs",
                dc_json_string(f, "tensors"));

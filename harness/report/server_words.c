@@ -62,15 +62,24 @@ static bool is_difference(const json_t *f)
     return dc_json_int(f, "outputs.differing") && !dc_streq(dc_json_string(f, "axis"), "reference");
 }
 
-/* The one whose words changed most often; or NULL. */
+static bool is_of_class(const json_t *f, const char *class)
+{
+    return dc_streq(dc_json_string(f, "class"), class);
+}
+
+static long gravity(const json_t *f)
+{
+    return (long)is_of_class(f, "bug") << 32 | dc_json_int(f, "outputs.reworded");
+}
+
+/* A bug, or else the one whose words changed most often; or NULL. */
 static const json_t *worst_finding(const json_t *result)
 {
     const json_t *worst = NULL, *f;
     size_t i;
     json_array_foreach (dc_json_at(result, "findings"), i, f) {
         if (!is_difference(f) && !worst) return NULL;
-        if (!worst || dc_json_int(f, "outputs.reworded") > dc_json_int(worst, "outputs.reworded"))
-            worst = f;
+        if (!worst || gravity(f) > gravity(worst)) worst = f;
     }
     return worst;
 }
@@ -88,6 +97,10 @@ char *dc_words_server_headline(const json_t *result)
     dc_text_puts(&text,
                  f ? ", " : "the server repeats itself today, but since the golden was written ");
     add_share(&text, f ? f : golden);
+    if (dc_json_at(f, "tensor") && (is_of_class(f, "bug") || is_of_class(f, "reordering")))
+        dc_text_printf(&text, ", by %s at %s",
+                       is_of_class(f, "bug") ? "a bug" : "rounding that starts",
+                       dc_json_string(f, "tensor"));
     return dc_words_visible(dc_text_take(&text));
 }
 
@@ -181,6 +194,44 @@ static void say_next_step(dc_lines *lines, const json_t *result, const json_t *f
     }
 }
 
+static void say_cause(dc_lines *lines, const json_t *f)
+{
+    const json_t *eager = dc_json_at(f, "not_in_eager_mode");
+    const char *module = dc_json_string(f, "module"),
+               *where = *module ? module : dc_json_string(f, "tensor");
+    if (eager) {
+        json_t *vars = json_pack("{sO}", "flags", dc_json_at(eager, "flags"));
+        char *flags = words_of_remedy(vars);
+        DC_SAY(lines, "cause", "%s: with %s it is gone", dc_json_string(eager, "cause"), flags);
+        json_decref(vars);
+        free(flags);
+    } else if (is_of_class(f, "bug") && *where) {
+        DC_SAY(lines, "cause", "a bug in %s, which no rounding explains", where);
+    } else if (is_of_class(f, "reordering")) {
+        DC_SAY(lines, "cause", "%s in %s rounds the same row differently; no bug was found",
+               dc_json_at(f, "aten") ? dc_json_string(f, "aten.op") : "an op", where);
+    }
+}
+
+void dc_words_inside(dc_lines *lines, const json_t *f)
+{
+    for (int side = 0; side < 2 && dc_json_at(f, "steps"); side++) {
+        const json_t *step = json_array_get(dc_json_at(f, "steps"), side);
+        int n_rows = dc_json_int(step, "rows"), n_requests = dc_json_int(step, "requests");
+        char *label = dc_words_side(f, side);
+        DC_SAY(lines, label, "%s a step of %d row%s, of %d request%s",
+               dc_json_bool(step, "cached") ? "from the cache, and computed in" : "in", n_rows,
+               dc_plural(n_rows), n_requests, dc_plural(n_requests));
+        free(label);
+    }
+    if (dc_json_at(f, "inside") && dc_json_int(f, "inside.prompt") != dc_json_int(f, "prompt"))
+        DC_SAY(lines, "", "the probe saw that in prompt %d", dc_json_int(f, "inside.prompt"));
+    if (dc_json_at(f, "inside.added_flags"))
+        DC_SAY(lines, "",
+               "all that is of a rerun in eager mode, which differs too; compiled code or graphs "
+               "may add a cause");
+}
+
 dc_lines dc_words_digest(const json_t *result)
 {
     dc_lines lines = { 0 };
@@ -203,6 +254,7 @@ dc_lines dc_words_digest(const json_t *result)
     if (dc_streq(dc_json_string(worst, "axis"), "repeats") &&
         dc_streq(dc_json_string(run_of(result, worst), "observed.cache"), "unverified"))
         DC_SAY(&lines, "cause", "perhaps its prefix cache, which was not emptied in between");
+    say_cause(&lines, worst);
     if (dc_json_at(worst, "fix.start"))
         say_fix(&lines, dc_json_at(worst, "fix"));
     else

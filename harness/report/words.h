@@ -64,6 +64,8 @@ dc_lines dc_words_errors(const json_t *result);
  * and what to do next; it is empty for another target, and the headline is then NULL. */
 char *dc_words_server_headline(const json_t *result);
 dc_lines dc_words_digest(const json_t *result);
+void dc_words_inside(dc_lines *lines,
+                     const json_t *finding); /* the steps in which a probe saw it */
 
 void dc_words_changes(dc_lines *lines, const char *label, const json_t *changes);
 

@@ -44,6 +44,7 @@ typedef struct {
     int violation_pass;            /* in which an audit found an op outside its bound, or -1 */
     bool is_hidden;                /* tensors differ, but what is compared of the outputs agrees */
     bool tokens_part, is_reworded; /* the second also by a text or a tool call alone */
+    bool was_seen_inside;          /* its place and facts are from reruns with a probe */
     bool is_tied;                  /* several tokens share the top score at that place */
     double max_gap;                /* between logprobs, in any of the outputs that differ */
     int n_prompts;                 /* that differ */

@@ -158,7 +158,7 @@ void dc_excuse_idle_runs(dc_runner *r)
     }
 }
 
-void dc_demand_evidence(dc_runner *r, const dc_run *run)
+bool dc_took_place(dc_runner *r, const dc_run *run, dc_error *err)
 {
     const char *axis = run->spec->axis;
     const dc_setting *setting = dc_setting_find(axis);
@@ -170,10 +170,18 @@ void dc_demand_evidence(dc_runner *r, const dc_run *run)
     if (!why && field && (shows_steps || !dc_streq(axis, "traffic")))
         why = why_not_observed(&words, r, run, field);
     if (!why) why = check_each_request(r, run, axis);
-    if (!why) return;
-    dc_result_error(r->result, IDLE, run->id, why);
+    if (why) dc_error_set(err, "%s", why);
+    return !why;
+}
+
+void dc_demand_evidence(dc_runner *r, const dc_run *run)
+{
+    dc_error why;
+    if (dc_took_place(r, run, &why)) return;
+    dc_result_error(r->result, IDLE, run->id, why.message);
     if (!r->idle) r->idle = json_object();
-    json_object_set_new(r->idle, run->id, json_pack("{ss ss}", "axis", axis, "why", why));
+    json_object_set_new(r->idle, run->id,
+                        json_pack("{ss ss}", "axis", run->spec->axis, "why", why.message));
 }
 
 /* Of the runs that were made, with `value` as JSON: whether one has it at `path`, or one has not.

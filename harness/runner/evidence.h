@@ -4,7 +4,10 @@
 
 #include "harness/runner/runner.h"
 
-/* Makes it an error of the result if `run` did not differ from its neighbour on its axis. */
+/* Whether `run` differed from its neighbour on its axis. If not, `err` says why. */
+bool dc_took_place(dc_runner *runner, const dc_run *run, dc_error *err);
+
+/* Makes it an error of the result if it did not. */
 void dc_demand_evidence(dc_runner *runner, const dc_run *run);
 
 /* A server may decline a variation, by serving in turn say. That must not pass, but neither may it

@@ -1,6 +1,7 @@
 #include "harness/runner/runner.h"
 
 #include "base/clock.h"
+#include "engine/serve/sampler.h"
 
 #include <string.h>
 
@@ -136,7 +137,8 @@ dc_side dc_runner_side(const dc_runner *r, const dc_run *run, int pass, int prom
     if (!run->outcome.recording) return side;
     side.track = dc_recording_track(run->outcome.recording, dc_runner_request(r, side.id));
     side.track.n_prompt = side.output->n_prompt;
-    side.track.generate = side.generate;
+    bool draws_its_own_way = r->target->can.schedules_itself && dc_sampler_draws(side.generate);
+    side.track.generate = draws_its_own_way ? NULL : side.generate;
     side.has_timed_tactics = run->outcome.tuning;
     side.has_vendor_ranks =
         dc_streq(dc_json_string(observed, "matmul"), "vendor") && side.track.n_ranks > 1;
@@ -152,6 +154,7 @@ dc_terms dc_runner_terms(const dc_runner *r, const dc_run *against, const dc_run
                        .is_forced = run->scored != against->scored,
                        .cuts_prompts =
                            against->settings.workload.length != run->settings.workload.length,
+                       .is_served = r->target->can.probe,
                        .model = wanted->audit || r->audited_ops ? r->inputs->model : NULL,
                        .coverage = wanted->coverage,
                        .audits_all = r->audited_ops,

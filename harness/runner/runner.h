@@ -8,10 +8,11 @@
 
 typedef enum {
     DC_AS_WRITTEN,
-    DC_CONTROL, /* the same again, in a fresh process */
-    DC_REPLAY,  /* the same again, step for step, to look inside it */
-    DC_PINNED,  /* with every op in its invariant order */
-    DC_WIDENED, /* in fp32 */
+    DC_CONTROL,  /* the same again, in a fresh process */
+    DC_REPLAY,   /* the same again, step for step, to look inside it */
+    DC_PINNED,   /* with every op in its invariant order */
+    DC_WIDENED,  /* in fp32 */
+    DC_RECORDED, /* the same again, with a probe in its server */
 } dc_run_role;
 
 typedef struct dc_run dc_run;
@@ -32,7 +33,7 @@ struct dc_run {
 
     /* What a diagnosis has made of it, or NULL: */
     dc_run *audited; /* itself, or the replay that has its audit */
-    dc_run *latest_replay, *pinned, *widened;
+    dc_run *latest_replay, *pinned, *widened, *recorded;
 
     /* Of a replay: the row that it judged in full, and the request that it captured, or -1. */
     dc_row_id focus;

@@ -69,9 +69,10 @@ static dc_status read_url(const char **url, const dc_node *server, dc_error *err
 
 static dc_status read_server(dc_launch *l, const dc_node *node, dc_error *err)
 {
-    static const char *const keys[] = { "url",     "api",       "model", "start",   "stop",
-                                        "env",     "folder",    "body",  "key_env", "health",
-                                        "timeout", "max_reply", "reset", NULL },
+    static const char *const keys[] = { "url",     "api",           "model", "start",   "stop",
+                                        "env",     "folder",        "body",  "key_env", "health",
+                                        "timeout", "max_reply",     "reset", "probe",   "pin",
+                                        "widen",   "max_recording", NULL },
                              *const limits[] = { "start", "request", NULL };
     const dc_node *timeout = dc_node_get(node, "timeout"), *body = dc_node_get(node, "body");
     DC_TRY(dc_node_check_keys(node, "server", keys, err));
@@ -93,6 +94,8 @@ static dc_status read_server(dc_launch *l, const dc_node *node, dc_error *err)
                        1000000, err));
     DC_TRY(dc_node_int(&l->request_timeout, dc_node_get(timeout, "request"), "timeout.request", 1,
                        1000000, err));
+    DC_TRY(dc_node_int(&l->max_recording_mib, dc_node_get(node, "max_recording"),
+                       "server.max_recording", 1, 1 << 20, err));
     return dc_node_int(&l->max_reply_mib, dc_node_get(node, "max_reply"), "server.max_reply", 1,
                        4096, err);
 }
@@ -108,6 +111,7 @@ dc_status dc_launch_read(dc_launch *out, const dc_scenario *scenario, const dc_v
                         .start_timeout = 900,
                         .request_timeout = 300,
                         .max_reply_mib = 64,
+                        .max_recording_mib = 4096,
                         .may_reset = true,
                         .secrets = &scenario->secrets };
     bool is_server = scenario->target == DC_TARGET_SERVER;

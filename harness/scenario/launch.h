@@ -8,7 +8,7 @@ typedef struct {
     dc_strings start, stop; /* argvs, each empty or ended by NULL; a command is its `start` */
     dc_strings env;         /* NAME=VALUE */
     char *folder;           /* in which those run */
-    int start_timeout, request_timeout, max_reply_mib;
+    int start_timeout, request_timeout, max_reply_mib, max_recording_mib;
 
     const char *url, *api, *model, *key_env, *health; /* of a server; the last three may be NULL */
     json_t *body;

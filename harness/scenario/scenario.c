@@ -4,6 +4,7 @@
 #include "base/text_file.h"
 #include "harness/scenario/foreign.h"
 #include "harness/scenario/overrides.h"
+#include "harness/scenario/probing.h"
 #include "harness/scenario/yaml.h"
 
 #include <string.h>
@@ -219,6 +220,7 @@ static dc_status read_scenario(dc_scenario *s, const dc_text *text, const dc_str
     DC_TRY(dc_settings_read(&base, "engine", dc_node_get(root, "engine"), err));
     DC_TRY(dc_settings_read(&base, "torch", dc_node_get(root, "torch"), err));
     DC_TRY(dc_settings_read(&base, "generate", dc_node_get(root, "generate"), err));
+    DC_TRY(dc_probing_read(s, &base, dc_node_get(root, "server"), err));
     DC_TRY(dc_matrix_read(&s->matrix, &s->document, root, &base, err));
     settle_backend(s);
     DC_TRY(read_compare(&s->compare, dc_node_get(root, "compare"), err));
@@ -250,6 +252,10 @@ json_t *dc_scenario_settings_json(const dc_scenario *s, const dc_settings *setti
                        : json_pack("{si}", "batch", settings->engine.batch);
     if (s->target == DC_TARGET_TORCH)
         json_object_set_new(json, "torch", dc_settings_to_json(settings, "torch"));
+    if (s->target == DC_TARGET_SERVER)
+        json_object_set_new(json, "pin", dc_pins_to_json(&settings->torch.pin));
+    if (s->target == DC_TARGET_SERVER && settings->torch.widen)
+        json_object_set_new(json, "widen", json_true());
     if (settings->vars.n) json_object_set_new(json, "vars", dc_vars_to_json(&settings->vars));
     json_object_del(json, "timeout");
     dc_json_extend(json, dc_settings_to_json(settings, "workload"));
@@ -312,6 +318,7 @@ void dc_scenario_free(dc_scenario *s)
     dc_matrix_spec_release(&s->matrix);
     dc_document_release(&s->document);
     json_decref(s->expect);
+    free(s->probe_folder);
     free(s->golden);
     free(s->reference);
     dc_strings_free(&s->secrets);

@@ -43,6 +43,8 @@ typedef struct {
     const dc_node *model;  /* of the engine, or to audit a command's traces against; or NULL */
     const dc_node *launch; /* the `server` or the `command` */
     dc_strings secrets;    /* of that, in any run */
+    bool has_probe;        /* in that server: in all runs, or once there is a finding */
+    char *probe_folder;    /* that the server shares with us, or NULL */
     const dc_node *prompts;
     dc_matrix_spec matrix;
     const char *why_cpu; /* if that was settled here for `backend: auto`; or NULL */

@@ -16,12 +16,21 @@ typedef struct {
     int clock;                   /* the seed of a scripted one, or 0 */
 } dc_tuning_files;
 
+/* How a server is looked into. */
+typedef enum {
+    DC_UNPROBED,
+    DC_PROBED,         /* as it is launched, which may hide all but its logits */
+    DC_PROBED_EAGERLY, /* launched so that its modules show */
+    DC_WITHOUT_GRAPHS, /* but still compiled */
+} dc_probing;
+
 /* It borrows from the scenario's nodes. */
 typedef struct {
     dc_engine_settings engine;
     dc_tuning_files tuning;
     dc_cluster cluster;
-    dc_torch_settings torch;
+    dc_torch_settings torch; /* a probed server has its `pin` and `widen` too */
+    dc_probing probing;
     dc_generate generate;
     dc_workload workload;
     dc_vars vars;

@@ -13,6 +13,7 @@
 #   deterministic  the flag or variable by which it promises equal results
 #   counters       Prometheus counters of the tokens looked up in its prefix cache, and found there
 #   remedies       launches that may make it reproducible, the cheapest first
+#   probe          the variable that loads ours, one that may filter it out, and the flags for eager mode
 
 openai:
   title: an OpenAI-style server
@@ -67,6 +68,8 @@ vllm:
     - {path: /version, reply: {version: version}}
     - {path: /v1/models, entry: data, reply: {root: root, max_model_len: max_model_len}}
   deterministic: VLLM_BATCH_INVARIANT=1
+  probe: {tested: vLLM 0.35.0, path: PYTHONPATH, filter: VLLM_PLUGINS, eager: [--enforce-eager],
+          without_graphs: [-cc.cudagraph_mode=NONE]}
   counters: {path: /metrics, queries: "vllm:prefix_cache_queries_total", hits: "vllm:prefix_cache_hits_total"}
   remedies:
     - {flags: [--no-enable-prefix-caching]}
@@ -101,6 +104,8 @@ sglang:
     - {path: /get_server_info, reply: *sglang-info}
     - {path: /model_info, reply: {model_path: model_path, weight_version: weight_version}}
   deterministic: --enable-deterministic-inference
+  probe: {tested: SGLang 1.0.1, path: PYTHONPATH, filter: SGLANG_PLUGINS,
+          eager: [--disable-decode-cuda-graph, --disable-prefill-cuda-graph]}
   remedies:
     - {flags: [--disable-radix-cache]}
     - {flags: [--enable-deterministic-inference]}
@@ -230,6 +235,7 @@ triton:
 
 llama.cpp:
   title: llama-server
+  probe: {tested: llama.cpp 9222, path: LD_PRELOAD}
   health: /health
   is: [{path: /v1/models, reply: data.0.owned_by, value: llamacpp}, {path: /props, reply: total_slots}]
   models: *openai-models

@@ -52,6 +52,10 @@ typedef struct {
     bool will_be_scored;   /* by another run */
     bool offers_scores;    /* the target is known to give those logprobs */
     const json_t *scored;  /* the requests whose outputs are to be scored, or NULL; borrowed */
+
+    /* Only for a probe, which knows no index of ours; both are borrowed: */
+    const char *focus; /* the tap whose kernels it judges, or NULL */
+    dc_ints captured;  /* the prompt that `capture` is about */
 } dc_job;
 
 dc_job dc_job_new(const dc_inputs *inputs, const dc_settings *settings, int n_passes);

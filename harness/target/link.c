@@ -109,6 +109,18 @@ static dc_status await_health(dc_link *link, const dc_watch *watch, dc_error *er
     }
 }
 
+static void add_to_launch(dc_launch *launch, const json_t *additions)
+{
+    size_t i;
+    const json_t *word;
+    json_array_foreach (dc_json_at(additions, "env"), i, word)
+        DC_PUSH(launch->env, dc_strdup(json_string_value(word)));
+    json_array_foreach (dc_json_at(additions, "flags"), i, word) {
+        launch->start.at[launch->start.n - 1] = dc_strdup(json_string_value(word));
+        DC_PUSH(launch->start, NULL);
+    }
+}
+
 static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
                           const dc_watch *watch, dc_error *err)
 {
@@ -118,6 +130,7 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
     dc_status st = dc_launch_read(&link->launch, link->scenario, vars, own, err);
     json_decref(own);
     DC_TRY(st);
+    add_to_launch(&link->launch, link->additions);
     DC_TRY(dc_api_load(&link->api, link->launch.api, err));
     link->http = dc_http_new(&link->launch, key);
     link->prefills = json_object();
@@ -136,8 +149,8 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
     return await_health(link, watch, err);
 }
 
-dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc_watch *watch,
-                        dc_error *err)
+dc_status dc_link_raise(dc_link *link, const dc_vars *vars, json_t *additions, bool fresh,
+                        const dc_watch *watch, dc_error *err)
 {
     dc_launch written;
     dc_status st = dc_launch_read(&written, link->scenario, vars, NULL, err);
@@ -146,11 +159,14 @@ dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc
     json_t *description = dc_launch_describe(&written), *values = dc_vars_to_json(vars);
     json_object_set_new(description, "vars", values); /* which tell hidden values apart */
     bool is_kept = json_equal(description, link->description) && !(fresh && written.start.n) &&
+                   (additions ? json_equal(additions, link->additions) : !link->additions) &&
                    !has_died(link, 0);
     dc_launch_release(&written);
     if (!is_kept) dc_link_drop(link);
     json_decref(link->description);
     link->description = description;
+    json_decref(link->additions);
+    link->additions = additions;
     return st != DC_OK || is_kept ? st : bring_up(link, vars, key, watch, err);
 }
 
@@ -160,6 +176,7 @@ void dc_link_drop(dc_link *link)
     dc_http_free(link->http);
     dc_launch_release(&link->launch);
     json_decref(link->description);
+    json_decref(link->additions);
     json_decref(link->api);
     json_decref(link->about);
     json_decref(link->prefills);

@@ -23,6 +23,7 @@ typedef struct {
     /* While it is up: */
     dc_launch launch;
     json_t *description; /* of that, with ${port} as it is written */
+    json_t *additions;   /* "env" and "flags" that it has beyond that, or NULL */
     json_t *api;
     dc_http *http;
     dc_process process;
@@ -38,9 +39,10 @@ typedef struct {
 dc_link dc_link_new(const dc_scenario *scenario, const char *folder); /* for its log */
 void dc_link_release(dc_link *link);
 
-/* Keeps the server that is up if it has these vars, unless it is to be `fresh` and can be. */
-dc_status dc_link_raise(dc_link *link, const dc_vars *vars, bool fresh, const dc_watch *watch,
-                        dc_error *err);
+/* Keeps the server that is up if it has these vars and additions, unless it is to be `fresh` and
+ * can be. Takes `additions` over. */
+dc_status dc_link_raise(dc_link *link, const dc_vars *vars, json_t *additions, bool fresh,
+                        const dc_watch *watch, dc_error *err);
 void dc_link_drop(dc_link *link);
 
 /* The next exchange to end, or NULL after a tenth of a second. Fails on an interrupt, at the

@@ -22,24 +22,16 @@ static const char start_script[] =
     "from detcheck_probe.probe.worker import main\n"
     "main()\n";
 
-static dc_status write_file(const char *folder, const char *name, const char *text, size_t size,
-                            dc_error *err)
-{
-    char *path = dc_path_resolve(folder, name);
-    dc_status st = dc_file_write(path, text, size, err);
-    free(path);
-    return st;
-}
-
 /* Under a name of its own, so that the user's code can still import the installed package. */
-static dc_status unpack_probe(const char *folder, dc_error *err)
+dc_status dc_python_unpack(const char *folder, dc_error *err)
 {
-    dc_status st = write_file(folder, "__main__.py", start_script, strlen(start_script), err);
+    dc_status st = dc_file_write_in(folder, "__main__.py", start_script, strlen(start_script), err);
     for (const char *at = dc_probe_sources, *end; st == DC_OK && at; at = end ? end + 1 : NULL) {
         const char *path = at + strlen("==> "), *text = strchr(at, '\n') + 1;
         end = strstr(text - 1, "\n==> ");
         char *name = dc_format("detcheck_probe/%.*s", (int)strcspn(path, " "), path);
-        st = write_file(folder, name, text, end ? (size_t)(end + 1 - text) : strlen(text), err);
+        st = dc_file_write_in(folder, name, text, end ? (size_t)(end + 1 - text) : strlen(text),
+                              err);
         free(name);
     }
     return st;
@@ -113,7 +105,7 @@ dc_status dc_python_exchange(int fds[2], dc_python *p, json_t *job, const dc_wat
                              dc_error *err)
 {
     dc_status st = p->scratch ? DC_OK : dc_path_make_scratch(&p->scratch, err);
-    if (st == DC_OK && p->n_jobs++ == 0 && !p->host) st = unpack_probe(p->scratch, err);
+    if (st == DC_OK && p->n_jobs++ == 0 && !p->host) st = dc_python_unpack(p->scratch, err);
     char *paths[] = { dc_format("%s/result", p->scratch),
                       dc_format("%s/%d", p->scratch, p->n_jobs) };
     dc_json_extend(job, json_pack("{so so}", "result", dc_json_from_string(paths[0]), "recording",

@@ -20,6 +20,8 @@ typedef struct {
     json_t *verdicts; /* by a trace's path */
 } dc_python;
 
+dc_status dc_python_unpack(const char *folder, dc_error *err); /* as the package detcheck_probe */
+
 /* Takes `job` over. `fds` get its result and its recording, or -1; the caller closes them. */
 dc_status dc_python_exchange(int fds[2], dc_python *python, json_t *job, const dc_watch *watch,
                              dc_error *err);

@@ -3,8 +3,10 @@
 #include "harness/target/about.h"
 #include "harness/target/api.h"
 #include "harness/target/asks.h"
+#include "harness/target/probe.h"
 #include "harness/target/script.h"
 #include "harness/target/sender.h"
+#include "harness/target/sighting.h"
 #include "harness/target/target.h"
 
 #include <math.h>
@@ -15,6 +17,7 @@ typedef struct {
     bool tests_cache; /* in some run of the scenario */
     bool is_used;     /* the process that is up has been sent prompts */
     bool is_reset;    /* its last reset worked */
+    dc_probe probe;
 } server;
 
 typedef struct {
@@ -23,6 +26,7 @@ typedef struct {
     const dc_job *job;
     dc_sender sender;
     dc_asks asks;
+    dc_sightings sightings; /* under a probe */
 
     /* Of the compared requests, in all passes: */
     int most_overlap, n_quick_prefills;
@@ -183,6 +187,24 @@ static dc_status send_waves(json_t *answers, run *r, int pass, dc_error *err)
     return DC_OK;
 }
 
+static dc_status mark(int *out, run *r, dc_error *err)
+{
+    return r->job->settings.probing
+               ? dc_probe_mark(out, &r->server->probe, r->link, r->sender.watch, err)
+               : DC_OK;
+}
+
+/* Of several requests for one output, the last has all its positions. */
+static void add_sightings(run *r, const json_t *answers, int first, int end)
+{
+    for (int prompt = 0; r->job->settings.probing && prompt < r->job->requests.n; prompt++) {
+        int i = r->asks.prompts.n - 1;
+        while (r->asks.prompts.at[i] != prompt)
+            i--;
+        DC_PUSH(r->sightings, (dc_sighting){ json_incref(json_array_get(answers, i)), first, end });
+    }
+}
+
 /* Each pass starts from an empty cache, and then has its history. */
 static dc_status send_pass(json_t *requests, run *r, int pass, dc_error *err)
 {
@@ -193,7 +215,11 @@ static dc_status send_pass(json_t *requests, run *r, int pass, dc_error *err)
     dc_status st = dc_send_in_turn(earlier, s, r->asks.earlier, err);
     s->is_warm = r->job->earlier.n > 0;
     s->prompts = &r->asks.prompts;
+    int first = 0, end = 0;
+    if (st == DC_OK) st = mark(&first, r, err);
     if (st == DC_OK) st = send_waves(answers, r, pass, err);
+    if (st == DC_OK) st = mark(&end, r, err);
+    if (st == DC_OK) add_sightings(r, answers, first, end);
     s->salt = s->is_warm = false;
     s->prompts = NULL;
     if (st == DC_OK) add_evidence(answers, r, earlier);
@@ -280,25 +306,66 @@ static json_t *describe(const run *r, json_t *requests, bool was_fresh)
     return json;
 }
 
+/* What the recording shows takes the place of what clocks and counters suggest. */
+static dc_status describe_probed(dc_outcome *out, run *r, json_t *requests, bool was_fresh,
+                                 dc_error *err)
+{
+    dc_recording *recording;
+    json_t *report, *request;
+    dc_status st =
+        dc_probe_end(&recording, &report, &r->server->probe, r->link, r->sender.watch, err);
+    if (st == DC_OK)
+        st = dc_sightings_settle(recording, requests, dc_json_at(report, "isolation.violation"),
+                                 &r->sightings, err);
+    if (st != DC_OK) {
+        dc_recording_free(recording);
+        json_decref(report);
+        return st;
+    }
+    size_t i;
+    r->n_counted_hits = 0;
+    json_array_foreach (requests, i, request)
+        r->most_overlap = DC_MAX(r->most_overlap, dc_json_int(request, "batch"));
+    json_t *json = describe(r, requests, was_fresh);
+    dc_json_extend(dc_json_at(json, "observed"),
+                   json_pack("{sO* sO*}", "probe", dc_json_at(report, "engine"), "pin",
+                             dc_json_at(report, "pin")));
+    dc_json_extend(
+        json, json_pack("{sO* so}", "isolation", dc_json_at(report, "isolation"), "probe", report));
+    if (!dc_json_bool(report, "eager"))
+        dc_json_add_line(
+            dc_json_at(json, "notes"),
+            "the server runs compiled code or graphs, so its probe records only logits and tokens");
+    if (dc_json_at(report, "added_flags"))
+        json_object_set_new(json, "switched_off",
+                            json_string("compilation and graphs, for the probe"));
+    *out = dc_outcome_of(json);
+    out->recording = recording;
+    return DC_OK;
+}
+
 static dc_status play(dc_outcome *out, run *r, dc_job *job, const dc_watch *watch, dc_error *err)
 {
     server *s = r->server;
     pid_t before = r->link->process.pid;
     bool needs_emptying = s->is_used && !can_bypass_cache(r->link) && !s->is_reset;
-    DC_TRY(
-        dc_link_raise(r->link, &job->settings.vars, job->restarts || needs_emptying, watch, err));
+    DC_TRY(dc_probe_raise(&s->probe, r->link, job, job->restarts || needs_emptying, watch, err));
     if (!r->link->about) r->link->about = dc_about_server(r->link, watch);
     bool is_fresh = r->link->process.pid != before;
     s->is_used = true;
     job->offers_scores = job->scores_prompts && dc_json_at(r->link->api, "completion.scoring");
     job->scores_prompts = job->compares_prompts;
     DC_TRY(dc_asks_plan(&r->asks, job, err));
-    if (is_concurrent(job) && !r->link->pace.is_settled) DC_TRY(measure_pace(r, err));
+    if (is_concurrent(job) && !r->link->pace.is_settled && !job->settings.probing)
+        DC_TRY(measure_pace(r, err));
     json_t *requests = json_array();
     dc_status st = DC_OK;
     for (int pass = 0; pass < job->n_passes && st == DC_OK; pass++)
         st = send_pass(requests, r, pass, err);
-    if (st == DC_OK) *out = dc_outcome_of(describe(r, requests, is_fresh));
+    if (st == DC_OK && job->settings.probing)
+        st = describe_probed(out, r, requests, is_fresh, err);
+    else if (st == DC_OK)
+        *out = dc_outcome_of(describe(r, requests, is_fresh));
     json_decref(requests);
     return st;
 }
@@ -312,7 +379,9 @@ static dc_status run_server(dc_outcome *out, dc_target *target, const dc_job *gi
     dc_status st = play(out, &r, &job, watch, err);
     dc_sender_release(&r.sender);
     dc_asks_release(&r.asks);
+    dc_sightings_release(&r.sightings);
     if (st != DC_OK) {
+        dc_probe_abandon(&s->probe);
         dc_link_explain(&s->link, err);
         dc_link_drop(&s->link); /* whose state is now anybody's guess */
     }
@@ -322,7 +391,14 @@ static dc_status run_server(dc_outcome *out, dc_target *target, const dc_job *gi
 static void close_server(dc_target *target)
 {
     dc_link_release(&((server *)target)->link);
+    dc_probe_release(&((server *)target)->probe);
     free(target);
+}
+
+static json_t *explain(dc_target *target, const dc_question *question, const dc_watch *watch)
+{
+    server *s = (server *)target;
+    return dc_probe_explain(&s->probe, &s->link, question, watch);
 }
 
 static json_t *sum_up(const dc_target *target)
@@ -338,7 +414,8 @@ static void write_script(dc_text *out, const dc_target *target, const dc_repro_j
     dc_server_script(out, ((const server *)target)->link.scenario, script);
 }
 
-static dc_status check_requests(const dc_job *job, const dc_launch *launch, dc_error *err)
+static dc_status check_requests(const dc_job *job, const dc_launch *launch, bool has_probe,
+                                dc_error *err)
 {
     const dc_requests *lists[] = { &job->requests, &job->background, &job->earlier };
     DC_TRY(dc_launch_key(&(const char *){ NULL }, launch, err));
@@ -357,6 +434,9 @@ static dc_status check_requests(const dc_job *job, const dc_launch *launch, dc_e
                      "prompts of different lengths share only their prompt logprobs, which the api "
                      "%s does not give; put length under each",
                      launch->api);
+    if (st == DC_OK && has_probe && !dc_json_at(api, "probe"))
+        st = dc_fail(err, "server.probe needs the api vllm, sglang or llama.cpp, and this is %s",
+                     launch->api);
     json_decref(api);
     return st;
 }
@@ -372,7 +452,7 @@ dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_
         dc_job job = dc_job_new(inputs, &spec->settings, 1);
         job.scores_prompts = dc_streq(spec->axis, "length");
         st = dc_launch_read(&launch, scenario, &spec->settings.vars, NULL, err);
-        if (st == DC_OK && check_requests(&job, &launch, err) != DC_OK)
+        if (st == DC_OK && check_requests(&job, &launch, scenario->has_probe, err) != DC_OK)
             st = dc_node_fail(err, scenario->launch, "%s", err->message);
         can_start = launch.start.n > 0;
         tests_cache |= job.earlier.n > 0;
@@ -382,7 +462,11 @@ dc_status dc_server_open(dc_target **out, const dc_scenario *scenario, const dc_
     DC_TRY(st);
     server s = { { run_server,
                    close_server,
-                   { .restart = can_start, .reprompt = true, .schedules_itself = true },
+                   { .restart = can_start,
+                     .reprompt = true,
+                     .probe = scenario->has_probe,
+                     .schedules_itself = true },
+                   scenario->has_probe ? explain : NULL,
                    .script = write_script,
                    .sum_up = sum_up },
                  dc_link_new(scenario, folder),

@@ -16,6 +16,7 @@ typedef struct {
     bool reprompt; /* take other prompts than the scenario's */
     bool pin;      /* give an op one order of summation */
     bool widen;    /* compute in a wider type */
+    bool probe;    /* record, pin and widen once it is launched with a probe, but never replay */
     bool schedules_itself; /* decide alone what shares a step, and what comes from its cache */
 } dc_capabilities;
 
@@ -24,6 +25,13 @@ typedef struct {
     const dc_job *jobs[2], *between;
     const char *labels[2];
 } dc_repro_jobs;
+
+/* Two replays, and the step in which each computed its focus. */
+typedef struct {
+    const dc_outcome *replays[2];
+    const char *labels[2];
+    int steps[2];
+} dc_question;
 
 typedef struct dc_target dc_target;
 struct dc_target {
@@ -35,8 +43,7 @@ struct dc_target {
 
     /* Only of a target that judges its own ops, since we lack its model: what two replays show of
      * the op before their focus. May give NULL. */
-    json_t *(*explain)(dc_target *target, const dc_outcome *const replays[2],
-                       const char *const labels[2], const dc_watch *watch);
+    json_t *(*explain)(dc_target *target, const dc_question *question, const dc_watch *watch);
 
     /* Only of one that writes traces of a model which our engine lacks: see python.h. */
     dc_status (*judge_trace)(const json_t **out, dc_target *target, const char *path,

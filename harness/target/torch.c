@@ -34,13 +34,12 @@ static dc_status run_torch(dc_outcome *out, dc_target *target, const dc_job *job
     return st;
 }
 
-static json_t *explain(dc_target *target, const dc_outcome *const replays[2],
-                       const char *const labels[2], const dc_watch *watch)
+static json_t *explain(dc_target *target, const dc_question *q, const dc_watch *watch)
 {
     json_t *job =
-        json_pack("{s[O?O?] s[oo]}", "calls", dc_json_at(replays[0]->json, "isolation.calls"),
-                  dc_json_at(replays[1]->json, "isolation.calls"), "labels",
-                  dc_json_from_string(labels[0]), dc_json_from_string(labels[1]));
+        json_pack("{s[O?O?] s[oo]}", "calls", dc_json_at(q->replays[0]->json, "isolation.calls"),
+                  dc_json_at(q->replays[1]->json, "isolation.calls"), "labels",
+                  dc_json_from_string(q->labels[0]), dc_json_from_string(q->labels[1]));
     return dc_python_ask(&((torch *)target)->python, job, watch, &(dc_error){ "" });
 }
 

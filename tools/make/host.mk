@@ -86,6 +86,8 @@ $(BUILD)/probe-sources.txt: $(addprefix probes/python/detcheck/,$(PROBE_SOURCES)
 	@cd probes/python/detcheck && tail -n +1 $(PROBE_SOURCES) >$(abspath $@)
 $(BUILD)/obj/harness/target/python.o: $(BUILD)/probe-sources.txt
 $(BUILD)/obj/harness/target/python.o tidy/harness/target/python.c: private OWN_FLAGS = -DDC_PROBE_SOURCES='"$(BUILD)/probe-sources.txt"'
+$(BUILD)/obj/harness/target/probe.o: $(BUILD)/llama-server-probe.so
+$(BUILD)/obj/harness/target/probe.o tidy/harness/target/probe.c: private OWN_FLAGS = -DDC_LLAMA_PROBE='"$(BUILD)/llama-server-probe.so"'
 
 .SECONDARY:
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -4,12 +4,14 @@ This runs a thousand times a step, so it wraps each module's call: PyTorch's own
 every call down a path that costs more than all the rest.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ..patching import Patch, patched
 
 # One tensor of one call of a module: the module's path; the call, from 0 in each step; and "" for
 # its output or "[1]" for the next, and ":input", or ":" and a keyword, for an input.
@@ -66,16 +68,9 @@ class Hooks:
 
         return wrapped
 
-    @contextmanager
-    def on(self, model: torch.nn.Module) -> Iterator[None]:
+    def patches(self, modules: Mapping[str, torch.nn.Module], method: str) -> list[Patch]:
+        return [(m, method, self._wrap(path, getattr(m, method))) for path, m in modules.items()]
+
+    def on(self, model: torch.nn.Module) -> AbstractContextManager[None]:
         modules = {path: module for path, module in model.named_modules() if path}
-        before = {path: vars(module).get("_call_impl") for path, module in modules.items()}
-        try:
-            for path, module in modules.items():
-                vars(module)["_call_impl"] = self._wrap(path, module._call_impl)
-            yield
-        finally:
-            for path, module in modules.items():
-                vars(module).pop("_call_impl", None)
-                if before[path]:
-                    vars(module)["_call_impl"] = before[path]
+        return patched(self.patches(modules, "_call_impl"))

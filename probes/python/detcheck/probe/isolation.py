@@ -29,14 +29,14 @@ def _copy(value: Any) -> Any:
     return value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
 
 
-def _error_of(result: torch.Tensor, exact: torch.Tensor) -> float:
-    """Of the worst row, over its RMS or, if that is larger, the whole tensor's."""
+def _errors_of(result: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+    """Of each row, over its RMS or, if that is larger, the whole tensor's."""
     result, exact = torch.atleast_2d(result.double()), torch.atleast_2d(exact)
     is_finite = exact.isfinite() & (exact.abs() < torch.finfo(torch.float16).max)
     exact = exact.where(is_finite, 0)
     gaps = (result.where(is_finite, 0) - exact).nan_to_num(torch.inf).square().mean(-1)
     sizes = exact.square().mean(-1).clamp(min=max(float(exact.square().mean()), 2.0**-28))
-    return float((gaps / sizes).max().sqrt())
+    return (gaps / sizes).sqrt().flatten()
 
 
 def _overflows(op: ops.Op, result: Any, inputs: Any) -> bool:
@@ -50,8 +50,11 @@ def _overflows(op: ops.Op, result: Any, inputs: Any) -> bool:
 
 
 class Isolation(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self) -> None:
+    """Unless it `may_repeat` them, custom ops are left alone: a server's have side effects."""
+
+    def __init__(self, may_repeat: bool = True) -> None:
         super().__init__()
+        self.may_repeat = may_repeat
         self.n_seen: Counter[Any] = Counter()
         self.n_judged = 0
         self.worst = 0.0  # of the errors that were admitted, as a share of their bound
@@ -69,11 +72,13 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
     def _call(self, op: ops.Op, args: Any, kwargs: dict[str, Any]) -> Any:
         if not ops.is_inexact(op):
             return op(*args, **kwargs)
+        if ops.is_foreign(op) and not self.may_repeat:
+            if self.keeps_calls:
+                self.unjudged = self.unjudged or f"{ops.name_of(op)} cannot be judged"
+            return op(*args, **kwargs)
         shapes = [list(x.shape) for x in ops.tensors_in((args, kwargs))]
-        self.n_seen[op, str(shapes)] += 1
         is_product = ops.is_foreign(op) or op.overloadpacket.__name__ in ops.PRODUCTS
-        judges = self.keeps_calls or self.n_seen[op, str(shapes)] <= CALLS_AT_EACH_SHAPE
-        if not self.keeps_calls and not (is_product and judges):
+        if not self.keeps_calls and not (is_product and self.is_due(op, shapes)):
             return ops.call(op, args, kwargs)
 
         inputs = tree_map(_copy, (args, kwargs))
@@ -96,11 +101,29 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
             self.unjudged = self.unjudged or str(error)
             return
         exact = ops.tensors_in(result) or ops.tensors_in(ops.written_by(op, args, kwargs))
+        self.hold(ops.name_of(op), shapes, output, exact[0])
+
+    def is_due(self, kernel: Any, shapes: Any) -> bool:
+        """Counts a call, and says whether it is among the first at its shape."""
+        self.n_seen[kernel, str(shapes)] += 1
+        return self.n_seen[kernel, str(shapes)] <= CALLS_AT_EACH_SHAPE
+
+    def hold(self, name: str, shapes: Any, output: torch.Tensor, exact: torch.Tensor) -> None:
+        """Holds a kernel's output to the bound."""
         bound = max(ROUNDINGS * torch.finfo(output.dtype).eps / 2, FP32_BOUND)
-        gap = _error_of(output, exact[0])
+        errors = _errors_of(output, exact)
+        gap = float(errors.max())
         self.n_judged += 1
         if gap <= bound:
             self.worst = max(self.worst, gap / bound)
         elif not self.violation:
-            self.violation = {"op": ops.name_of(op), "shapes": shapes, "bound": bound}
-            self.violation["error"] = min(gap, 1e300)
+            self.violation = {"op": name, "shapes": shapes, "bound": bound}
+            self.violation |= {"error": min(gap, 1e300), "row": int(errors.argmax())}
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "judged": self.n_judged,
+            "worst": self.worst,
+            "violation": self.violation,
+            "unjudged": self.unjudged or None,
+        }

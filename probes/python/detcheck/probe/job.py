@@ -17,7 +17,7 @@ from ..errors import TraceError
 from . import ops, ranks, stream
 from .driver import Request, run_batch
 from .loading import Loaded
-from .recorder import DTYPES, Recorder
+from .recorder import Recorder
 from .survey import Tap
 from .widening import dtype_of, pin, widened
 
@@ -133,7 +133,7 @@ def _observe(loaded: Loaded, job: Json, recorder: Recorder, played: list[Any]) -
         "rescored_rows": sum(len(request.output) - 1 for request, _ in played if scores),
         "history": {"requests": len(job["earlier"]), "digest": _digest(job["earlier"])},
         "source": settings.get("load") or settings.get("model"),
-        "dtype": DTYPES.get(recorder.dtype, str(recorder.dtype)),
+        "dtype": stream.DTYPES.get(recorder.dtype, str(recorder.dtype)),
         "attention": getattr(getattr(model, "config", None), "_attn_implementation", None)
         or settings.get("attention"),
         "cache": next((step.cache for step in recorder.steps if step.cache), None),
@@ -207,13 +207,7 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
     if (isolation := recorder.isolation) and not is_compiled:
         calls = job["recording"] + ".calls"
         torch.save({"calls": recorder.calls, "threads": threads}, calls)
-        outcome["isolation"] = {
-            "judged": isolation.n_judged,
-            "worst": isolation.worst,
-            "violation": isolation.violation,
-            "unjudged": isolation.unjudged or None,
-            "calls": calls,
-        }
+        outcome["isolation"] = isolation.describe() | {"calls": calls}
     return outcome
 
 

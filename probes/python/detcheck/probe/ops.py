@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ..errors import TraceError
@@ -155,6 +156,13 @@ def whole_ops() -> Iterator[None]:
 def unseen() -> Iterator[None]:
     """For our own work inside a hook, which no mode may widen, pin or count."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """The same for work that enters modes of its own."""
+    with _disable_current_modes():
         yield
 
 

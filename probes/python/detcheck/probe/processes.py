@@ -5,21 +5,12 @@ import pickle
 import select
 import signal
 import sys
-import traceback
 from collections.abc import Callable
 from typing import BinaryIO, NoReturn, TypeVar, cast
 
-from ..errors import TraceError
+from ..errors import TraceError, describe
 
 T = TypeVar("T")
-
-
-def describe(error: Exception) -> str:
-    """In one line. The log gets the traceback of an error that is not ours."""
-    if isinstance(error, TraceError):
-        return str(error)
-    traceback.print_exception(error)
-    return f"{type(error).__name__}: {error}".strip().partition("\n")[0]
 
 
 def _send_result(writing: int, function: Callable[[int], object], index: int) -> NoReturn:

@@ -2,20 +2,16 @@
 
 import math
 import weakref
-from collections import defaultdict
 from typing import Any, BinaryIO
 
 import torch
 
 from . import ops, ranks, stream
+from .digests import Digests
 from .driver import Observer, Step
 from .hooks import Hooks, Port
 from .isolation import Isolation
 from .survey import IN_LAYER, Layout, Tap
-
-ELEMENTS_AT_ONCE = 1 << 16  # which stay in the cache as 64-bit words
-MOST_WAITING = 1 << 19
-DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 Plan = dict[Port, tuple[int, Layout, tuple[int, ...] | None]]  # each tap, and its usual shape
 
@@ -28,8 +24,6 @@ def _describe(tap: Tap) -> dict[str, Any]:
 
 
 class Recorder(Observer):
-    """Rows wait in heaps of one shape, since a few large ops cost far less than many small ones."""
-
     def __init__(
         self, file: BinaryIO, taps: list[Tap], last_ops: list[str], dtype: torch.dtype, job: Any
     ) -> None:
@@ -61,9 +55,7 @@ class Recorder(Observer):
         self.plan = self.plans[form] if step.rows else {}
         self.places = [row.place for row in step.rows]
         self.has_all_places = self.places == [*range(step.n_sequences * step.length)]
-        self.heaps: dict[Any, tuple[list[int], list[torch.Tensor]]] = defaultdict(lambda: ([], []))
-        self.n_waiting = 0
-        self.words: list[tuple[list[int], torch.Tensor]] = []
+        self.digests = Digests(self.words_of, self._compared)
         self.seen: dict[int, tuple[Any, int, Layout, int]] = {}  # by a tensor's id
         self.repeats: dict[int, int] = {}  # the tap that each of these is, unchanged
         self.values: list[tuple[int, int, bytes]] = []
@@ -120,16 +112,7 @@ class Recorder(Observer):
             self.seen[id(tensor)] = weakref.ref(tensor), tensor._version, layout, index
         if index in self.wanted:
             self._keep_values(index, self._compared(rows))
-        size = rows.numel()
-        if size > ELEMENTS_AT_ONCE:
-            self._digest([index], rows[None])
-            return
-        indices, heap = self.heaps[rows.shape, rows.dtype, rows.device]
-        indices.append(index)
-        heap.append(rows.clone())  # which is safe from ops in place
-        self.n_waiting += size
-        if self.n_waiting > MOST_WAITING:
-            self._digest_heaps()
+        self.digests.add(index, rows)
 
     def _keep_values(self, index: int, rows: torch.Tensor) -> None:
         capture = self.capture
@@ -151,25 +134,13 @@ class Recorder(Observer):
             isolation.calls = []
             isolation.keeps_calls = self.focus["tap"] - 8 <= index < self.focus["tap"]
 
-    def _digest(self, indices: list[int], stack: torch.Tensor) -> None:
-        rows = self._compared(stack).flatten(0, 1)
-        at_once = ELEMENTS_AT_ONCE if rows.is_cpu else MOST_WAITING
-        words = torch.cat([*map(self.words_of, rows.split(at_once // rows.shape[1] or 1))])
-        self.words.append((indices, words.view(len(indices), -1)))
-
-    def _digest_heaps(self) -> None:
-        for indices, heap in self.heaps.values():
-            self._digest(indices, torch.stack(heap))
-        self.heaps.clear()
-        self.n_waiting = 0
-
     def open(self, vocabulary: int) -> None:
         """Before the first rows are written. Their logits do it, if they have any."""
         if self.stream:
             return
         logits = {"name": "logits", "width": vocabulary, "module": self.head, "ops": self.last_ops}
         taps = [*map(_describe, self.taps), logits, {"name": "token", "width": 1}]
-        graph = {"dtype": DTYPES.get(self.dtype, "fp32"), "ranks": 0, "taps": taps}
+        graph = {"dtype": stream.DTYPES.get(self.dtype, "fp32"), "ranks": 0, "taps": taps}
         self.stream = stream.Stream(self.file, graph | {"sketched": self.is_wide})
 
     def _find_head(self, logits: torch.Tensor) -> None:
@@ -182,10 +153,7 @@ class Recorder(Observer):
         rows, n = self.step.rows, len(self.taps)
         if rows:
             self._pass_tap(n)
-            self._digest_heaps()
-            table = torch.full((n + 2, len(rows)), stream.ABSENT)
-            for indices, words in self.words:
-                table[indices] = words.cpu()
+            table = self.digests.fill(torch.full((n + 2, len(rows)), stream.ABSENT))
             table[list(self.repeats)] = table[list(self.repeats.values())]
             for i, row in enumerate(rows):
                 if row.place in outputs:

@@ -9,8 +9,7 @@ from ..errors import TraceError
 from . import loading
 from .driver import logits_in
 from .job import Json, prompt_ids
-from .recorder import DTYPES
-from .stream import bytes_of
+from .stream import DTYPES, bytes_of
 from .widening import dtype_of
 
 ROWS_AT_ONCE = 256  # of logits in fp32

@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 
 import torch
 
-END, GRAPH, STEP, ROW, _, _, VALUES = range(7)
+END, GRAPH, STEP, ROW, INHERIT, _, VALUES = range(7)
 ABSENT = -1  # the word of a row that a step does not have
+DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 def bytes_of(tensor: torch.Tensor) -> bytes:
@@ -48,15 +49,24 @@ def fingerprints(rows: torch.Tensor) -> torch.Tensor:
     return bits.bitwise_and_(0xFFFFFFFF).mul_(_keys(rows.shape[-1], rows.device)).sum(-1)
 
 
-def sketches(rows: torch.Tensor) -> torch.Tensor:
+def moments(rows: torch.Tensor) -> torch.Tensor:
+    """A random projection of each row, and its squared length. Those of its shards add up."""
+    rows = rows.double().nan_to_num(1e30, 1e30, -1e30)
+    projection = rows @ (_keys(rows.shape[-1], rows.device).double() / 2.0**63)
+    return torch.stack([projection, rows.square().sum(-1)], -1)
+
+
+def sketches_of(moments: torch.Tensor) -> torch.Tensor:
     """The bits of an fp64 that moves by about as much as the row does, relative to its size.
 
-    It is a random projection of the row's direction, plus the logarithm of its length.
+    It is the projection of the row's direction, plus the logarithm of its length.
     """
-    rows = rows.double().nan_to_num(1e30, 1e30, -1e30)
-    size = torch.linalg.vector_norm(rows, dim=-1).clamp(min=1e-100)
-    projection = rows @ (_keys(rows.shape[-1], rows.device).double() / 2.0**63)
-    return (projection / size + size.log()).view(torch.int64)
+    size = moments[..., 1].sqrt().clamp(min=1e-100)
+    return (moments[..., 0] / size + size.log()).view(torch.int64)
+
+
+def sketches(rows: torch.Tensor) -> torch.Tensor:
+    return sketches_of(moments(rows))
 
 
 class Stream:

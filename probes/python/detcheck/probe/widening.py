@@ -20,6 +20,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..errors import TraceError
 from . import ops
 
+READERS_OF_MEMORY = torch.Tensor.data_ptr, torch.Tensor.__dlpack__
+
 
 class Precision(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, pinned_ops: Iterable[str] = ()) -> None:
@@ -72,7 +74,7 @@ class _Disguise(TorchFunctionMode):  # type: ignore[misc]
         result = call(*args, **(kwargs or {}))
         if not self.precision.dtypes:
             return result
-        if call is torch.Tensor.data_ptr and args[0].dtype == torch.float64:
+        if call in READERS_OF_MEMORY and args[0].dtype == torch.float64:
             raise TraceError("a kernel outside PyTorch reads a tensor's memory, so fp64 is no use")
         return self.precision.dtypes[-1] if result is torch.float64 else result
 
@@ -98,15 +100,21 @@ def dtype_of(module: torch.nn.Module, inputs: Any = ()) -> torch.dtype:
 
 
 @contextmanager
+def in_fp64(dtype: torch.dtype) -> Iterator[Precision]:
+    """`dtype` is that which the code is told."""
+    precision = Precision()
+    with ops.whole_ops(), _wide_scope(precision, dtype), precision, _Disguise(precision):
+        yield precision
+
+
+@contextmanager
 def widened(model: torch.nn.Module) -> Iterator[Precision]:
     """Buffers may be state that the model writes to, so those are widened for the time."""
     buffers = [(buffer, buffer.data) for buffer in model.buffers() if buffer.is_floating_point()]
     for buffer, data in buffers:
         buffer.data = data.double()
-    precision = Precision()
     try:
-        scope = _wide_scope(precision, dtype_of(model))
-        with ops.whole_ops(), scope, precision, _Disguise(precision):
+        with in_fp64(dtype_of(model)) as precision:
             yield precision
     finally:
         for buffer, data in buffers:

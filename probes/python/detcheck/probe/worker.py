@@ -13,9 +13,10 @@ from io import RawIOBase
 from pathlib import Path
 from typing import BinaryIO
 
+from ..errors import describe
 from . import loading
 from .job import Json, Survey, explain_calls, prompt_ids, run_job
-from .processes import describe, in_children
+from .processes import in_children
 from .ranks import on_ranks
 from .scoring import score_rollouts
 from .survey import survey

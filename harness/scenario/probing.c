@@ -1,0 +1,50 @@
+#include "harness/scenario/probing.h"
+
+#include "base/file.h"
+
+static dc_status read_probe(dc_scenario *s, dc_probing *probing, const dc_node *node, dc_error *err)
+{
+    const char *word = "false";
+    bool is_on = true;
+    DC_TRY(dc_node_string(&word, node, "server.probe", err));
+    if (dc_streq(word, "auto"))
+        s->has_probe = true;
+    else if (dc_streq(word, "eager"))
+        *probing = DC_PROBED_EAGERLY;
+    else if (node && dc_node_bool(&is_on, node, "", &(dc_error){ "" }) != DC_OK)
+        s->probe_folder = dc_path_resolve(s->folder, word);
+    if (!s->has_probe && !*probing && node && is_on) *probing = DC_PROBED;
+    s->has_probe |= *probing != DC_UNPROBED;
+    return DC_OK;
+}
+
+dc_status dc_probing_read(dc_scenario *s, dc_settings *base, const dc_node *server, dc_error *err)
+{
+    const dc_node *probe = dc_node_get(server, "probe"), *pin = dc_node_get(server, "pin");
+    DC_TRY(read_probe(s, &base->probing, probe, err));
+    DC_TRY(dc_pins_read(&base->torch.pin, pin, err));
+    DC_TRY(dc_node_bool(&base->torch.widen, dc_node_get(server, "widen"), "server.widen", err));
+    if (s->has_probe && !s->probe_folder && !dc_node_get(server, "start"))
+        return dc_node_fail(err, probe,
+                            "without server.start, server.probe must name a folder that the server "
+                            "can reach too");
+    if (!base->torch.pin.n && !base->torch.widen) return DC_OK;
+    base->probing = DC_PROBED_EAGERLY;
+    return s->has_probe
+               ? DC_OK
+               : dc_node_fail(err, server, "server.pin and server.widen need server.probe");
+}
+
+void dc_probing_write(json_t *server, const dc_scenario *s, const dc_settings *run)
+{
+    if (s->probe_folder) {
+        char *absolute = dc_path_absolute(s->probe_folder);
+        json_object_set_new(server, "probe", dc_json_from_string(absolute));
+        free(absolute);
+    } else if (run->probing) {
+        json_object_set_new(server, "probe",
+                            run->probing == DC_PROBED ? json_true() : json_string("eager"));
+    }
+    json_object_set_new(server, "pin", dc_pins_to_json(&run->torch.pin));
+    if (run->torch.widen) json_object_set_new(server, "widen", json_true());
+}

@@ -1,0 +1,161 @@
+"""Which of a served model's tensors are taps, what they are called, and how ranks share them.
+
+A server's rows lie along one dimension, so the first step shows it all: a tap is a tensor with a
+row for each of that step's tokens.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..probe import stream
+from ..probe.hooks import Port
+from ..probe.survey import IN_LAYER, STANDARD_NAMES
+from .engine import Engine
+
+IN_LAYERS = STANDARD_NAMES | {
+    "self_attn.q_norm": "q_norm",
+    "self_attn.k_norm": "k_norm",
+    "post_attention_layernorm": "mlp_norm",
+    "post_attention_layernorm[1]": "attn_residual",
+}
+IN_SANDWICH_LAYERS = IN_LAYERS | {
+    "post_attention_layernorm": "attn_post_norm",
+    "pre_feedforward_layernorm": "mlp_norm",
+    "pre_feedforward_layernorm[1]": "attn_residual",
+    "post_feedforward_layernorm": "mlp_post_norm",
+}
+OUTSIDE_LAYERS = {"embed_tokens": "embed", "norm": "final_norm"}
+FUSED = {"self_attn.qkv_proj": ("q", "k", "v"), "mlp.gate_up_proj": ("gate", "up")}
+SHARDED = {"q", "k", "v", "q_norm", "k_norm", "q_rope", "k_rope", "attn", "gate", "up", "act"}
+
+# A layer may leave its last addition to the next norm, which then returns the sum too.
+SUMS_OF_LAYERS = "input_layernorm[1]", "norm[1]"
+
+
+@dataclass
+class Tap:
+    name: str
+    columns: slice  # of the tensor on this rank
+    is_standard: bool
+    module: str = ""
+    classes: list[str] = field(default_factory=list)
+    ops: list[str] = field(default_factory=list)
+    n_shards: int = 1
+    shard: int | None = 0  # which this rank records
+
+    @property
+    def width(self) -> int:
+        return int(self.columns.stop - self.columns.start) * self.n_shards
+
+    def describe(self) -> dict[str, Any]:
+        layer = IN_LAYER.search(self.name) or IN_LAYER.search(self.module)
+        keys = "name", "width", "module", "classes", "ops"
+        described = {key: getattr(self, key) for key in keys} | {"shards": self.n_shards}
+        return described | ({"layer": int(layer[1])} if layer else {})
+
+    def place(self, own: Tensor) -> Tensor:
+        """A shard's rows among zeros, so that its words add up with the other shards'."""
+        before = (self.shard or 0) * own.shape[1]
+        after = self.width - before - own.shape[1]
+        return torch.nn.functional.pad(own, (before, after)) if self.n_shards > 1 else own
+
+
+def rows_of(tensor: Tensor, n_rows: int) -> Tensor | None:
+    shape = tensor.shape
+    if len(shape) < 2 or not (shape[0] == n_rows or (shape[0] == 1 and shape[1] == n_rows)):
+        return None
+    return tensor if len(shape) == 2 and shape[0] == n_rows else tensor.reshape(n_rows, -1)
+
+
+def hooked_modules(engine: Engine) -> dict[str, torch.nn.Module]:
+    """One that several layers share, as RoPE does, would be blamed under the first one's name."""
+    named = list(engine.model.named_modules(remove_duplicate=False))
+    n_paths = Counter(module for _, module in named)
+    return {
+        path: module
+        for path, module in named
+        if path and n_paths[module] == 1 and not isinstance(module, engine.attention_class)
+    }
+
+
+class Survey:
+    """Unless it `keeps_repeats`, a tensor that only passes from module to module is one tap."""
+
+    def __init__(self, engine: Engine, keeps_repeats: bool, only_standard: bool) -> None:
+        self.engine, self.keeps_repeats, self.only_standard = engine, keeps_repeats, only_standard
+        self.taps: list[Tap] = []
+        self.by_port: dict[Port, tuple[int, list[tuple[int, Tap]]]] = {}  # the tensor's width too
+        self.names: set[str] = set()
+        self.recent: list[Tensor] = []
+        self.layer = 0  # the latest
+
+    def _standard_names(self, port: Port) -> tuple[str, ...]:
+        path, call, slot = port
+        if slot.startswith("="):
+            return (f"layers.{self.layer}.{slot[1:]}",)
+        inside = IN_LAYER.search(path + slot)
+        own = (inside[2] or "") if inside else (path + slot).rpartition(".")[2]
+        if call:
+            return ()
+        if own in SUMS_OF_LAYERS:
+            layer = int(inside[1]) - 1 if inside else self.layer
+            self._unname(f"layers.{layer}.out")
+            return (f"layers.{layer}.out",) if layer >= 0 else ()
+        if not inside:
+            return (OUTSIDE_LAYERS[own],) if own in OUTSIDE_LAYERS else ()
+        self.layer = int(inside[1])
+        layer = self.engine.model.get_submodule(path[: inside.end(1)])
+        names = IN_SANDWICH_LAYERS if hasattr(layer, "pre_feedforward_layernorm") else IN_LAYERS
+        shorts = FUSED.get(own) or ((names[own],) if own in names else ())
+        return tuple(f"layers.{self.layer}.{short}" for short in shorts)
+
+    def _unname(self, name: str) -> None:
+        """What a layer returned was not the whole stream after all."""
+        for tap in self.taps if name in self.names else ():
+            if tap.name == name:
+                tap.name, tap.is_standard = f"{tap.module}:output", False
+        self.names.discard(name)
+
+    def _split(self, port: Port, width: int) -> list[Tap]:
+        path, call, slot = port
+        names, widths = self._standard_names(port), [width]
+        if len(names) > 1:
+            widths = getattr(self.engine.model.get_submodule(path), "output_partition_sizes", [])
+        if len(widths) != len(names) or sum(widths) != width or self.names.intersection(names):
+            return [Tap(path + (f"#{call + 1}" if call else "") + slot, slice(0, width), False)]
+        ends = [sum(widths[: i + 1]) for i in range(len(widths))]
+        return [Tap(n, slice(e - w, e), True) for n, w, e in zip(names, widths, ends, strict=True)]
+
+    def _settle_shards(self, tap: Tap, rows: Tensor) -> bool:
+        """False if ranks hold different things that make no whole, such as partial sums."""
+        ranks = self.engine.ranks
+        if ranks.n == 1:
+            return True
+        words = ranks.share(stream.fingerprints(rows[:, tap.columns]).tolist())
+        owners = [r for r in range(ranks.n) if r == 0 or words[r] != words[r - 1]]
+        tap.n_shards = len(owners)
+        tap.shard = owners.index(ranks.own) if ranks.own in owners else None
+        return len(owners) == 1 or (tap.is_standard and tap.name.rpartition(".")[2] in SHARDED)
+
+    def add(self, port: Port, tensor: Tensor, rows: Tensor, running: list[str]) -> list[Tap]:
+        """`running` has the modules around the tensor, from the outside in."""
+        is_repeat = not self.keeps_repeats and any(tensor is known for known in self.recent)
+        self.recent = [*self.recent[-7:], tensor]
+        taps = [
+            tap
+            for tap in self._split(port, rows.shape[1])
+            if tap.is_standard or not (is_repeat or self.only_standard or tap.name in self.names)
+            if self._settle_shards(tap, rows)
+        ]
+        for tap in taps:
+            tap.module = running[-1] if running else ""
+            tap.classes = [type(self.engine.model.get_submodule(p)).__name__ for p in running[::-1]]
+            self.names.add(tap.name)
+        if taps:
+            self.by_port[port] = rows.shape[1], list(enumerate(taps, len(self.taps)))
+        self.taps += taps
+        return taps
