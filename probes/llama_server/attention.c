@@ -84,13 +84,24 @@ static void fill_mirror(dc_recorder *r, const dc_attention *a)
     }
 }
 
-static const char *why_opaque(const dc_recorder *r, const dc_row *row)
+/* The positions that a row attends to: from `first` to its own. */
+typedef struct {
+    int index; /* among the step's rows */
+    const dc_row *row;
+    int first, n;
+} span;
+
+static span span_from(const dc_recorder *r, int index, int first)
 {
-    if (r->is_hybrid) return "attention in a model with recurrent layers";
-    if (r->window && row->record.position >= r->window) return "attention beyond a sliding window";
-    for (int position = 0; position < row->record.position; position++)
-        if (!mirrored(r, row, position)) return "attention on cached keys that were not recorded";
-    return NULL;
+    const dc_row *row = &r->rows.at[index];
+    return (span){ index, row, first, row->record.position + 1 - first };
+}
+
+static bool is_mirrored(const dc_recorder *r, span at)
+{
+    for (int j = 0; j < at.n; j++)
+        if (!mirrored(r, at.row, at.first + j)) return false;
+    return true;
 }
 
 /* ---- The server's cache ---- */
@@ -120,12 +131,11 @@ static void hash_cache(dc_recorder *r, const dc_attention *a)
 }
 
 /* Whether the cells that the mask leaves to a row are those of its request, in any order. */
-static bool sees_own_cells(int *n_seen, const dc_recorder *r, const dc_attention *a, int index)
+static bool sees_own_cells(int *n_seen, const dc_recorder *r, const dc_attention *a, span at)
 {
-    const dc_row *row = &r->rows.at[index];
-    size_t stream = index / a->q->ne[1], n_cells = a->k->ne[1];
+    size_t stream = at.index / a->q->ne[1], n_cells = a->k->ne[1];
     const float *mask =
-        r->scratch.mask + (stream * a->mask->ne[1] + index % a->q->ne[1]) * a->mask->ne[0];
+        r->scratch.mask + (stream * a->mask->ne[1] + at.index % a->q->ne[1]) * a->mask->ne[0];
     uint64_t balance = 0, own;
     *n_seen = 0;
     for (size_t cell = 0; cell < n_cells; cell++) {
@@ -133,11 +143,37 @@ static bool sees_own_cells(int *n_seen, const dc_recorder *r, const dc_attention
         balance += r->scratch.hashes[stream * n_cells + cell];
         ++*n_seen;
     }
-    for (int position = 0; position <= row->record.position; position++) {
-        memcpy(&own, mirrored(r, row, position) + a->key_width + a->value_width, sizeof own);
+    for (int j = 0; j < at.n; j++) {
+        memcpy(&own, mirrored(r, at.row, at.first + j) + a->key_width + a->value_width, sizeof own);
         balance -= own;
     }
     return balance == 0;
+}
+
+/* Nothing but the mask tells which layers have the model's window, and whether that slides or
+ * comes in chunks. So a row past it gets the span that fits, and is never convicted. */
+static bool find_window(span *out, const dc_recorder *r, const dc_attention *a, int index)
+{
+    int position = r->rows.at[index].record.position;
+    int firsts[] = { 0, position + 1 - r->window, position - position % r->window };
+    for (int i = 0; i < DC_COUNT(firsts); i++) {
+        *out = span_from(r, index, firsts[i]);
+        if (is_mirrored(r, *out) && sees_own_cells(&(int){ 0 }, r, a, *out)) return true;
+    }
+    return false;
+}
+
+/* Returns why the row has no span that the probe can follow, or NULL. */
+static const char *find_span(span *out, const dc_recorder *r, const dc_attention *a, int index,
+                             bool checks_cache)
+{
+    *out = span_from(r, index, 0);
+    if (r->is_hybrid) return "attention in a model with recurrent layers";
+    if (!r->window || out->n <= r->window)
+        return is_mirrored(r, *out) ? NULL : "attention on cached keys that were not recorded";
+    return checks_cache && find_window(out, r, a, index)
+               ? NULL
+               : "attention in a window whose cells are not the recorded ones";
 }
 
 /* ---- The arithmetic ---- */
@@ -161,21 +197,20 @@ static losses losses_of(const dc_attention *a, int n)
 
 /* Sets each position's weight, up to a common factor, and its `drift`: how far that can be off, as
  * a share of it. Returns the sum of the weights. */
-static double weigh(double *weights, double *drifts, dc_recorder *r, const dc_attention *a,
-                    int index, int head)
+static double weigh(double *weights, double *drifts, dc_recorder *r, const dc_attention *a, span at,
+                    int head)
 {
     dc_scratch *s = &r->scratch;
-    const dc_row *row = &r->rows.at[index];
-    int size = a->k->ne[0], n = row->record.position + 1;
+    int size = a->k->ne[0], n = at.n;
     size_t column = head / (a->q->ne[2] / a->k->ne[2]) * size;
-    const float *query = s->queries + offset_by_head(a->q, index, head);
+    const float *query = s->queries + offset_by_head(a->q, at.index, head);
     float offset_slack = dc_allow_for_rounding(s->slack, query, size, a->k->type);
     for (int i = 0; i < size; i++)
         s->wide[i] = query[i];
 
     double scale = a->softmax->op_params[0], top = -INFINITY, total = 0;
     for (int j = 0; j < n; j++) {
-        const float *key = mirrored(r, row, j) + column;
+        const float *key = mirrored(r, at.row, at.first + j) + column;
         dc_dot_result dot = dc_dot(key, s->wide, s->slack, size);
         if (offset_slack > 0) dot.slack += offset_slack * dc_largest_magnitude(key, size);
         weights[j] = scale * dot.value;
@@ -195,34 +230,33 @@ static double weigh(double *weights, double *drifts, dc_recorder *r, const dc_at
 
 /* If weight p[j] is off by the share t[j], the output o moves by the sum of p[j] t[j] (v[j] - o)
  * over that of p[j] (1 + t[j]). The bound is that with magnitudes, and the losses of summing. */
-static void attend(dc_recorder *r, const dc_attention *a, const dc_tensor *result, int index,
+static void attend(dc_recorder *r, const dc_attention *a, const dc_tensor *result, span at,
                    int head)
 {
     dc_scratch *s = &r->scratch;
-    const dc_row *row = &r->rows.at[index];
-    int size = result->ne[0], n = row->record.position + 1;
+    int size = result->ne[0], n = at.n;
     s->sums = dc_grow(s->sums, (size + 2 * (size_t)n) * sizeof *s->sums);
     double *weights = s->sums + size, *drifts = weights + n;
-    double total = weigh(weights, drifts, r, a, index, head), least_total = 0, drift = 0;
+    double total = weigh(weights, drifts, r, a, at, head), least_total = 0, drift = 0;
     for (int j = 0; j < n; j++) {
         least_total += weights[j] / (1 + drifts[j]);
         drift += weights[j] * drifts[j];
     }
 
-    size_t at = dc_attention_offset(result, index, head);
+    size_t start = dc_attention_offset(result, at.index, head);
+    float *exact = s->exact + start, *bound = s->bound + start;
     size_t column = a->key_width + head / (a->q->ne[2] / a->k->ne[2]) * size;
     losses lost = losses_of(a, n);
     memset(s->sums, 0, size * sizeof *s->sums);
-    memset(s->bound + at, 0, size * sizeof *s->bound);
+    memset(bound, 0, size * sizeof *bound);
     for (int j = 0; j < n; j++) {
         double share = drifts[j] + (1 + drifts[j]) * lost.relative;
-        dc_add_weighted(s->sums, s->bound + at, mirrored(r, row, j) + column, weights[j],
+        dc_add_weighted(s->sums, bound, mirrored(r, at.row, at.first + j) + column, weights[j],
                         weights[j] * share / least_total + lost.of_weight, size);
     }
     for (int i = 0; i < size; i++) {
-        s->exact[at + i] = s->sums[i] / total;
-        s->bound[at + i] +=
-            fabsf(s->exact[at + i]) * drift / least_total + lost.of_sum * (1 + lost.relative);
+        exact[i] = s->sums[i] / total;
+        bound[i] += fabsf(exact[i]) * drift / least_total + lost.of_sum * (1 + lost.relative);
     }
 }
 
@@ -239,15 +273,16 @@ dc_attention_notes dc_reference_attention(dc_recorder *r, const dc_node *node, b
     memcpy(s->exact, s->got, dc_n_elements(result) * sizeof *s->exact);
     memset(s->bound, 0, dc_n_elements(result) * sizeof *s->bound);
     for (int i = 0; i < r->rows.n; i++) {
-        const char *opaque = why_opaque(r, &r->rows.at[i]);
+        span at;
+        const char *opaque = find_span(&at, r, &a, i, checks_cache);
         if (opaque) {
             notes.opaque = opaque;
             continue;
         }
-        if (checks_cache && notes.foreign_row < 0 && !sees_own_cells(&notes.n_seen, r, &a, i))
+        if (checks_cache && notes.foreign_row < 0 && !sees_own_cells(&notes.n_seen, r, &a, at))
             notes.foreign_row = i;
         for (int head = 0; head < a.q->ne[2]; head++)
-            attend(r, &a, result, i, head);
+            attend(r, &a, result, at, head);
     }
     r->n_mirrored += dc_attention_mirror_floats(result);
     return notes;
