@@ -260,12 +260,12 @@ static void attend(dc_recorder *r, const dc_attention *a, const dc_tensor *resul
     }
 }
 
-dc_attention_notes dc_reference_attention(dc_recorder *r, const dc_node *node, bool checks_cache)
+const char *dc_reference_attention(dc_recorder *r, const dc_node *node, bool checks_cache)
 {
     dc_scratch *s = &r->scratch;
     const dc_tensor *result = node->tensor;
     dc_attention a = dc_attention_of(result);
-    dc_attention_notes notes = { .foreign_row = -1 };
+    const char *why_left = NULL;
     fill_mirror(r, &a);
     if (checks_cache) hash_cache(r, &a);
     s->wide = dc_grow(s->wide, a.k->ne[0] * sizeof *s->wide);
@@ -273,17 +273,15 @@ dc_attention_notes dc_reference_attention(dc_recorder *r, const dc_node *node, b
     memcpy(s->exact, s->got, dc_n_elements(result) * sizeof *s->exact);
     memset(s->bound, 0, dc_n_elements(result) * sizeof *s->bound);
     for (int i = 0; i < r->rows.n; i++) {
+        dc_row *row = &r->rows.at[i];
         span at;
         const char *opaque = find_span(&at, r, &a, i, checks_cache);
-        if (opaque) {
-            notes.opaque = opaque;
-            continue;
-        }
-        if (checks_cache && notes.foreign_row < 0 && !sees_own_cells(&notes.n_seen, r, &a, at))
-            notes.foreign_row = i;
-        for (int head = 0; head < a.q->ne[2]; head++)
+        if (opaque) why_left = opaque;
+        row->reads_other_cells =
+            !opaque && checks_cache && !sees_own_cells(&row->n_cells_read, r, &a, at);
+        for (int head = 0; !opaque && head < a.q->ne[2]; head++)
             attend(r, &a, result, at, head);
     }
     r->n_mirrored += dc_attention_mirror_floats(result);
-    return notes;
+    return why_left;
 }

@@ -27,8 +27,9 @@ dc_call dc_call_of(const dc_recorder *r, const dc_node *node)
         operands[2] = a.v;
         call.n_rows = a.q->ne[1];
     }
-    for (int i = 0; i < DC_COUNT(operands) && operands[i]; i++)
-        add_shape(&call, operands[i]);
+    add_shape(&call, operands[0]);
+    add_shape(&call, operands[1]);
+    if (operands[2]) add_shape(&call, operands[2]);
     void *backend = dc_host.ggml_backend_sched_get_tensor_backend(r->scheduler, t);
     snprintf(call.backend, sizeof call.backend, "%s",
              backend ? dc_host.ggml_backend_name(backend) : "unknown");

@@ -2,6 +2,7 @@
  * calls the real one. The probe wakes at the first llama_decode, which a server makes while it
  * loads, so in a shell or any other program it does nothing. */
 #include "probes/llama_server/probe.h"
+#include "probes/llama_server/sources.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -23,7 +24,7 @@
 enum { STATE_IS_PARTIAL = 1 }; /* a checkpoint, which leaves the sequence's cells as they are */
 
 static dc_recorder *const recorder = &dc_probe.recorder;
-static _Atomic bool is_awake;
+static _Atomic bool is_awake, is_loading = true;
 static _Thread_local bool is_in_batch;
 
 /* A library that was opened privately, as Python opens them, is found only through its caller. */
@@ -54,6 +55,19 @@ __attribute__((constructor)) static void wake_if_static(void)
         wake();
 }
 
+/* ---- The model ---- */
+
+HOOK(void, ggml_backend_tensor_set, void *tensor, const void *bytes, size_t offset, size_t size)
+{
+    FIND_REAL(ggml_backend_tensor_set, "ggml_backend_tensor_set");
+    real(tensor, bytes, offset, size);
+    if (!is_loading || offset || !getenv("DETCHECK_PROBE") || !dlsym(RTLD_NEXT, "llama_decode"))
+        return;
+    dc_probe_lock();
+    dc_source_note(tensor, bytes, size);
+    dc_probe_unlock();
+}
+
 /* ---- Batches and steps ---- */
 
 static void begin_batch(void *batch)
@@ -71,6 +85,7 @@ HOOK(int32_t, llama_decode, void *context, dc_batch batch)
     FIND_REAL(llama_decode, "llama_decode");
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, wake);
+    is_loading = false;
     if (!is_awake) return real(context, batch);
 
     dc_probe_lock();
@@ -178,7 +193,11 @@ HOOK(void, llama_free, void *context)
     FIND_REAL(llama_free, "llama_free");
     report(context, (dc_cache_event){ DC_FORGET, .sequence = -1 });
     dc_probe_lock();
-    if (context == dc_probe.context) dc_probe.context = NULL;
+    if (context == dc_probe.context) {
+        dc_probe.context = NULL;
+        dc_sources_forget();
+        is_loading = true;
+    }
     dc_probe_unlock();
     real(context);
 }

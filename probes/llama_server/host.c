@@ -1,6 +1,7 @@
 #include "probes/llama_server/host.h"
 
 #include "kernels/dtype.h"
+#include "probes/llama_server/sources.h"
 #include "probes/llama_server/vectors.h"
 
 #include <dlfcn.h>
@@ -72,12 +73,19 @@ const dc_tensor *dc_origin(const dc_tensor *t)
     return t->view_src ? dc_origin(t->view_src) : t;
 }
 
+/* Other repacking back ends may round the weights again, and have other bounds. */
+static bool is_repacked(const dc_tensor *t)
+{
+    return !t->view_src && dc_streq(dc_host.ggml_backend_buffer_name(t->buffer), "CPU_REPACK");
+}
+
 bool dc_is_readable(const dc_tensor *t)
 {
     void *buffer = (t->view_src ? t->view_src : t)->buffer;
     if (!buffer || (t->type != TYPE_F32 && !dc_host.ggml_get_type_traits(t->type)->to_float))
         return false;
     if (dc_host.ggml_backend_buffer_is_host(buffer)) return true;
+    if (is_repacked(t)) return dc_source_is_known(t, dc_host.ggml_nbytes(t));
 
     /* Other kinds of buffer reorder their weights, or abort when a part is read. */
     const char *name = dc_host.ggml_backend_buffer_name(buffer);
@@ -93,7 +101,10 @@ const void *dc_fetch(void **scratch, const dc_tensor *t, size_t offset, size_t s
     if (dc_is_op(owner, "NONE") && dc_host.ggml_backend_buffer_is_host(owner->buffer))
         return (const char *)t->data + offset;
     *scratch = dc_grow(*scratch, size);
-    dc_host.ggml_backend_tensor_get(t, *scratch, offset, size);
+    if (is_repacked(t))
+        dc_source_read(*scratch, t, offset, size);
+    else
+        dc_host.ggml_backend_tensor_get(t, *scratch, offset, size);
     return *scratch;
 }
 

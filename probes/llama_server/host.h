@@ -126,7 +126,7 @@ static inline int64_t dc_n_elements(const dc_tensor *t)
 /* What `t` is a view or a plain copy of. */
 const dc_tensor *dc_origin(const dc_tensor *t);
 
-/* False for weights that a back end has repacked, and for types that ggml cannot decode. */
+/* False for weights that are in neither memory nor a file as their type lays them out. */
 bool dc_is_readable(const dc_tensor *t);
 
 /* Some of a tensor's bytes. They are in `*scratch`, a block that grows as needed, or in place. */

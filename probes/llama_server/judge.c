@@ -72,16 +72,15 @@ static void record_violation(dc_recorder *r, const dc_node *node, const dc_call 
     for (size_t i = at.start; i < at.start + at.n; i++)
         squares += (double)r->scratch.exact[i] * r->scratch.exact[i];
     double size = fmax(sqrt(squares / at.n), FLT_MIN);
-
-    /* As integers with an exponent, since %g would follow the server's locale. */
     snprintf(r->verdict.violation, sizeof r->verdict.violation,
-             "{\"op\": \"%s\", \"shapes\": [%s], \"error\": %.0fe-12, \"bound\": %.0fe-12, "
+             "{\"op\": \"%s\", \"shapes\": [%s], \"error\": %g, \"bound\": %g, "
              "\"tap\": %d, \"request\": %d, \"position\": %d%s}",
-             dc_kernel_names[node->kernel], call->shapes, fmin(error / size, 1e30) * 1e12,
-             fmin(bound / size, 1e30) * 1e12, node->next_tap, at.row->record.request,
+             dc_kernel_names[node->kernel], call->shapes, fmin(error / size, 1e30),
+             fmin(bound / size, 1e30), node->next_tap, at.row->record.request,
              at.row->record.position, more_fields);
 }
 
+/* A row that read `foreign` cells is convicted for any error at all. */
 static void judge_stretch(dc_recorder *r, const dc_node *node, const dc_call *call, stretch at,
                           const char *foreign)
 {
@@ -104,7 +103,7 @@ static void judge_stretch(dc_recorder *r, const dc_node *node, const dc_call *ca
         error = gap;
         bound = allowed;
     }
-    if (worst > 1 || *foreign)
+    if (worst > (*foreign ? 0 : 1))
         record_violation(r, node, call, at, error, worst > 1 ? bound : 0, foreign);
     else
         r->verdict.worst = fmax(r->verdict.worst, worst);
@@ -123,18 +122,19 @@ static void examine_matmul(dc_recorder *r, const dc_node *node, const dc_call *c
 static void examine_attention(dc_recorder *r, const dc_node *node, const dc_call *call, bool judges)
 {
     const dc_tensor *t = node->tensor;
-    bool checks_cache = is_on_cpu(call);
-    dc_attention_notes notes = dc_reference_attention(r, node, checks_cache);
-    if (notes.opaque) note_opaque(r, node->next_tap, notes.opaque);
+
+    const char *opaque = dc_reference_attention(r, node, is_on_cpu(call));
+    if (opaque) note_opaque(r, node->next_tap, opaque);
     for (int i = 0; i < r->rows.n; i++) {
+        const dc_row *row = &r->rows.at[i];
         char foreign[192] = "";
-        if (i == notes.foreign_row)
+        if (row->reads_other_cells)
             snprintf(foreign, sizeof foreign,
                      ", \"cause\": \"the %d cells of the KV cache that this row reads are not the "
                      "%d that its request wrote\"",
-                     notes.n_seen, r->rows.at[i].record.position + 1);
+                     row->n_cells_read, row->record.position + 1);
         for (int head = 0; (judges || *foreign) && head < dc_n_rows(t) / r->rows.n; head++) {
-            stretch at = { &r->rows.at[i], dc_attention_offset(t, i, head), t->ne[0] };
+            stretch at = { row, dc_attention_offset(t, i, head), t->ne[0] };
             judge_stretch(r, node, call, at, foreign);
         }
     }
@@ -176,8 +176,7 @@ void dc_judge_report(const dc_recorder *r, FILE *reply)
         dc_put_string(reply, n++ ? ", " : "", r->taps.at[i].name);
         dc_put_string(reply, ": ", r->taps.at[i].opaque);
     }
-    fprintf(reply, "}, \"isolation\": {\"judged\": %d, \"worst\": %.0fe-12", v->n_judged,
-            v->worst * 1e12);
+    fprintf(reply, "}, \"isolation\": {\"judged\": %d, \"worst\": %g", v->n_judged, v->worst);
     char unjudged[256];
     const char *in_focus = r->focus < 0 ? NULL : r->taps.at[r->focus].opaque;
     if (in_focus) snprintf(unjudged, sizeof unjudged, "the probe cannot judge %s", in_focus);

@@ -35,6 +35,8 @@ typedef struct {
     dc_row_record record;
     int sequence, in_batch;
     bool is_captured;
+    bool reads_other_cells; /* than its request wrote, in the latest attention */
+    int n_cells_read;
 } dc_row;
 
 /* One token of the batch. Its choice is made after its row is written, and is filled in. */

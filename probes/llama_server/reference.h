@@ -18,20 +18,14 @@ float dc_allow_for_rounding(float *slack, const float *x, int n, int type);
 
 void dc_reference_matmul(dc_recorder *r, const dc_node *node);
 
-/* What is wrong with an attention's inputs, apart from its arithmetic. */
-typedef struct {
-    const char *opaque; /* why some rows were left as they are, or NULL */
-    int foreign_row;    /* the first that sees other cells than its request wrote, or -1 */
-    int n_seen;         /* by that row */
-} dc_attention_notes;
-
 int dc_attention_mirror_floats(const dc_tensor *result);
 
 /* Keeps what a node has for the attention that it is a part of. */
 void dc_attention_collect(dc_recorder *r, const dc_node *node);
 
-/* The kernel's own result must be in `got`. It reads the server's cache only if `checks_cache`. */
-dc_attention_notes dc_reference_attention(dc_recorder *r, const dc_node *node, bool checks_cache);
+/* The kernel's own result must be in `got`. Returns why some rows were left as they are there, or
+ * NULL. If it `checks_cache`, it also sets each row's `reads_other_cells`. */
+const char *dc_reference_attention(dc_recorder *r, const dc_node *node, bool checks_cache);
 
 /* Where a head of a row starts in the result. */
 size_t dc_attention_offset(const dc_tensor *result, int row, int head);

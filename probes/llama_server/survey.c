@@ -254,8 +254,8 @@ bool dc_survey_graph(dc_survey *s, void *graph)
     DC_RESIZE(s->nodes, dc_host.ggml_graph_n_nodes(graph));
     for (int i = 0; i < s->nodes.n; i++) {
         s->nodes.at[i] = (dc_node){ .tensor = tensors[i], .tap = -1, .next_tap = -1 };
-        note_inputs(s, graph, tensors[i]);
         note_tap(s, i);
+        note_inputs(s, graph, tensors[i]);
         s->nodes.at[i].opaque = note_kernel(s, i);
     }
     for (int tap = 0, i = 0; tap < s->taps.n; tap++) {

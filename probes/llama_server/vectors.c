@@ -13,26 +13,31 @@
 
 enum { LANES = 16 };
 
+/* No wider than AVX2, since compilers take wider ones apart through memory. */
+typedef double f64x4 __attribute__((vector_size(32), aligned(8), may_alias));
+typedef float f32x8 __attribute__((vector_size(32), aligned(4), may_alias));
+typedef int32_t i32x8 __attribute__((vector_size(32), aligned(4), may_alias));
+
 CLONED dc_dot_result dot(const float *w, const double *x, const float *slack, int n)
 {
-    double sums[LANES] = { 0 };
-    float slacks[LANES] = { 0 };
-    for (; n >= LANES; n -= LANES, w += LANES, x += LANES, slack += LANES)
-#pragma GCC unroll 1
-        for (int l = 0; l < LANES; l++) {
-            sums[l] += w[l] * x[l];
-            slacks[l] += fabsf(w[l]) * slack[l];
-        }
-    for (int l = 0; l < n; l++) {
-        sums[l] += w[l] * x[l];
-        slacks[l] += fabsf(w[l]) * slack[l];
+    f64x4 sums[LANES / 4] = { 0 };
+    f32x8 slacks[LANES / 8] = { 0 };
+    for (; n >= LANES; n -= LANES, w += LANES, x += LANES, slack += LANES) {
+        for (size_t i = 0; i < LANES; i += 4)
+            sums[i / 4] += (f64x4){ w[i], w[i + 1], w[i + 2], w[i + 3] } * *(const f64x4 *)(x + i);
+        for (size_t i = 0; i < LANES; i += 8)
+            slacks[i / 8] +=
+                (f32x8)(*(const i32x8 *)(w + i) & INT32_MAX) * *(const f32x8 *)(slack + i);
     }
-    for (int s = LANES / 2; s; s /= 2)
-        for (int l = 0; l < s; l++) {
-            sums[l] += sums[l + s];
-            slacks[l] += slacks[l + s];
-        }
-    return (dc_dot_result){ sums[0], slacks[0] };
+    f64x4 s = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+    f32x8 t = slacks[0] + slacks[1];
+    dc_dot_result total = { (s[0] + s[2]) + (s[1] + s[3]),
+                            (t[0] + t[1] + t[2] + t[3]) + (t[4] + t[5] + t[6] + t[7]) };
+    for (int i = 0; i < n; i++) {
+        total.value += w[i] * x[i];
+        total.slack += fabsf(w[i]) * slack[i];
+    }
+    return total;
 }
 
 dc_dot_result dc_dot(const float *w, const double *x, const float *slack, int n)

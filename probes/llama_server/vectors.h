@@ -10,8 +10,8 @@ typedef struct {
 } dc_dot_result;
 
 /* The sum of w[i] * x[i] in fp64, and that of |w[i]| * slack[i].
- * Order: lane l adds the products l, l + 16, ...; then lane l adds lane l + s for s = 8, 4, 2, 1.
- */
+ * Order: lane l adds the products l, l + 16, ...; then lane l adds lane l + s for s = 8, 4, 2, 1;
+ * then the last n % 16 products follow. */
 dc_dot_result dc_dot(const float *w, const double *x, const float *slack, int n);
 
 /* sums[i] += weight * v[i], and slacks[i] += slack * |v[i]|. */
