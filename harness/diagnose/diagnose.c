@@ -182,7 +182,7 @@ void dc_diagnose_finish(dc_diagnoser *d)
         if (index < MAX_FOLLOWED && (f->place.tensor || !r->target->can.record))
             follow_up(d, f, index);
         if (r->scenario->compare.allows_rounding)
-            dc_finding_excuse(f, dc_finding_class(f) == DC_REORDERING);
+            dc_finding_excuse(f, dc_finding_class(f) == DC_REORDERING && !f->needed_eager_mode);
         json_array_append_new(reported, dc_finding_to_json(f));
     }
     bool is_late = d->findings.n && dc_seconds() > r->deadline;

@@ -2,99 +2,16 @@
 
 #include "audit/envelope.h"
 #include "harness/compare/growth.h"
+#include "harness/diagnose/again.h"
 #include "harness/diagnose/widen.h"
-#include "harness/runner/evidence.h"
-
-enum { MOST_TRIES = 3 };
 
 static const double WIDE_GAP = 1e-3;  /* between logprobs that a sampler took from fp64 */
 static const double ROUNDINGS = 16;   /* by which two sound rows can be apart */
-static const double FAR_SMALLER = 16; /* a rerun's gap, if it lacks some cause of the finding */
-
-typedef struct {
-    dc_runner *r;
-    dc_finding *f;
-    const dc_finding *focus; /* whose place a replay is to judge, or NULL */
-    dc_run *runs[2];         /* the latest that were made */
-    dc_error why;
-} inquiry;
-
-static dc_side side_of(const inquiry *q, const dc_finding *f, int side)
-{
-    return dc_runner_side(q->r, dc_runner_run_of(q->r, f, side), f->ids[side].pass,
-                          f->ids[side].prompt);
-}
-
-static dc_status launch(inquiry *q, dc_run *run, int n_passes, bool restarts)
-{
-    static const char *const purposes[] = {
-        [DC_REPLAY] = "judging", [DC_WIDENED] = "widening", [DC_RECORDED] = "looking inside"
-    };
-    if (!dc_runner_has_time(q->r)) return dc_fail(&q->why, "the time budget ran out");
-    dc_job job = dc_runner_job(q->r, run, n_passes);
-    job.restarts |= restarts;
-    if (run->role == DC_REPLAY && q->focus) {
-        dc_track track = side_of(q, q->focus, DC_AGAINST).track;
-        job.focus = q->focus->place.tensor;
-        job.captured = (dc_ints){ track.tokens.at, DC_MIN(track.n_prompt, track.tokens.n) };
-        job.capture =
-            (dc_capture_order){ DC_CAPTURE_STREAM,
-                                .stride = DC_CEIL_DIV(track.tokens.n, DC_MAX_GROWTH_POSITIONS) };
-    }
-    return dc_runner_launch(q->r, run, &job, purposes[run->role], &q->why);
-}
-
-/* A run that was made in that role for another finding is used again, if it `may_keep` it. */
-static dc_run *variant_of(inquiry *q, dc_run *run, dc_run_role role, dc_probing probing,
-                          bool may_keep)
-{
-    dc_run **kept = role == DC_WIDENED    ? &run->widened
-                    : role == DC_RECORDED ? &run->recorded
-                                          : NULL;
-    if (may_keep && kept && *kept) return *kept;
-    dc_run *variant = dc_runner_add_like(q->r, run, role);
-    variant->settings.probing = probing;
-    variant->settings.torch.widen |= role == DC_WIDENED;
-    if (kept) *kept = variant;
-    return variant;
-}
-
-/* Makes both sides again, until the variation has taken place. */
-static dc_status rerun(inquiry *q, dc_run_role role, dc_probing probing, bool may_keep)
-{
-    dc_run *against = dc_runner_run_of(q->r, q->f, DC_AGAINST),
-           *own = dc_runner_run_of(q->r, q->f, DC_RUN);
-    int n_passes = dc_runner_n_passes(q->r, own);
-    dc_run *first = own == against ? NULL : variant_of(q, against, role, probing, may_keep);
-    if (first && !first->outcome.json) DC_TRY(launch(q, first, 1, false));
-    for (int n_tries = 0; n_tries < MOST_TRIES; n_tries++) {
-        dc_run *run = q->runs[DC_RUN] = variant_of(q, own, role, probing, may_keep && !n_tries);
-        q->runs[DC_AGAINST] = first ? first : run;
-        if (first && run != own) run->against = first;
-        if (first && run != own && run->scored == against) run->scored = first;
-        if (dc_runner_n_passes(q->r, run) < n_passes)
-            DC_TRY(launch(q, run, n_passes, dc_streq(q->f->axis, "restarts")));
-        if (!dc_setting_find(q->f->axis) || dc_took_place(q->r, run, &q->why)) return DC_OK;
-    }
-    return dc_fail(&q->why, "the variation did not take place again: %s", q->why.message);
-}
-
-/* Of the latest runs. Timing has a say, so they are made again while they agree. */
-static dc_status find_again(dc_finding **out, inquiry *q, dc_run_role role, dc_probing probing)
-{
-    *out = NULL;
-    for (int n_tries = 0; n_tries < MOST_TRIES && !*out; n_tries++) {
-        DC_TRY(rerun(q, role, probing, n_tries == 0));
-        *out = dc_runner_compare(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], q->f->axis);
-        if (!*out || !(*out)->is_hidden || q->f->is_hidden) continue;
-        dc_finding_free(*out);
-        *out = NULL;
-    }
-    return DC_OK;
-}
+static const double LARGE_LOGIT = 32; /* whose last bit any rounding may turn */
+static const double FAR_SMALLER = 8;  /* a rerun's gap, if it lacks some cause of the finding */
 
 /* The finding keeps its own outputs, and takes the rest from what a rerun showed. Frees that. */
-static void adopt(inquiry *q, dc_finding *seen)
+static void adopt(dc_inquiry *q, dc_finding *seen)
 {
     static const char *const keys[] = { "in_prompt", "module", "elements",     "growth", "aten",
                                         "cause",     "audit",  "accounted",    "kernel", "missing",
@@ -105,10 +22,13 @@ static void adopt(inquiry *q, dc_finding *seen)
         json_object_set(f->details, keys[i], json_object_get(seen->details, keys[i]));
     }
     const json_t *probe = dc_json_at(dc_runner_run_of(q->r, seen, DC_RUN)->outcome.json, "probe");
+    f->needed_eager_mode =
+        dc_json_at(probe, "added_flags") &&
+        !dc_json_at(dc_runner_run_of(q->r, f, DC_RUN)->outcome.json, "probe.added_flags");
     dc_finding_add(f, "inside",
                    json_pack("{sO si sO*}", "engine", dc_json_at(probe, "engine"), "prompt",
                              seen->ids[DC_RUN].prompt, "added_flags",
-                             dc_json_at(probe, "added_flags")));
+                             f->needed_eager_mode ? dc_json_at(probe, "added_flags") : NULL));
     DC_SWAP(f->place, seen->place);
     DC_SWAP(f->pins, seen->pins);
     DC_SWAP(f->op_dump, seen->op_dump);
@@ -120,11 +40,11 @@ static void adopt(inquiry *q, dc_finding *seen)
 }
 
 /* For a difference that eager mode does not have. */
-static void blame_the_launch(inquiry *q, const json_t *flags)
+static void blame_the_launch(dc_inquiry *q, const json_t *flags)
 {
     dc_finding *left = NULL;
     bool has_choice = dc_json_bool(q->runs[DC_RUN]->outcome.json, "probe.can_keep_compiling"),
-         is_told = !has_choice || find_again(&left, q, DC_REPLAY, DC_WITHOUT_GRAPHS) == DC_OK;
+         is_told = !has_choice || dc_find_again(&left, q, DC_REPLAY, DC_WITHOUT_GRAPHS) == DC_OK;
     const char *culprit = !is_told ? "compilation or graphs" : left ? "compilation" : "graphs";
     dc_finding_add(q->f, "not_in_eager_mode",
                    json_pack("{sO ss}", "flags", flags, "cause", culprit));
@@ -133,7 +53,7 @@ static void blame_the_launch(inquiry *q, const json_t *flags)
 }
 
 /* NULL if the finding says why it cannot be located. */
-static dc_finding *locate(inquiry *q)
+static dc_finding *locate(dc_inquiry *q)
 {
     for (int side = 0; side < 2; side++) {
         dc_run *run = dc_runner_run_of(q->r, q->f, side);
@@ -142,19 +62,19 @@ static dc_finding *locate(inquiry *q)
             run->recorded = run;
     }
     dc_finding *seen;
-    if (find_again(&seen, q, DC_RECORDED, DC_PROBED_EAGERLY) != DC_OK) {
+    if (dc_find_again(&seen, q, DC_RECORDED, DC_PROBED_EAGERLY) != DC_OK) {
         dc_finding_lacks(q->f, "the server could not be looked into: %s", q->why.message);
         return NULL;
     }
     const json_t *flags = dc_json_at(q->runs[DC_RUN]->outcome.json, "probe.added_flags");
     if (!seen && flags) blame_the_launch(q, flags);
     if (!seen && !flags)
-        dc_finding_lacks(q->f, "it did not come back in %d runs with the probe", MOST_TRIES);
+        dc_finding_lacks(q->f, "it did not come back in %d runs with the probe", DC_MOST_TRIES);
     return seen;
 }
 
 /* Tensors aside, since no probe sees what becomes of a token once it is chosen. */
-static bool replies_differ(const inquiry *q)
+static bool replies_differ(const dc_inquiry *q)
 {
     dc_comparison c = { dc_runner_terms(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], q->f->axis) };
     c.terms.rule.compare.tolerance = fmax(c.terms.rule.compare.tolerance, WIDE_GAP);
@@ -173,7 +93,7 @@ static bool replies_differ(const inquiry *q)
 }
 
 /* A probe that pins each op in place of widening proves as much, but for kernels that it missed. */
-static void judge_pinned(const inquiry *q, dc_finding *left)
+static void judge_pinned(const dc_inquiry *q, dc_finding *left)
 {
     if (!left->place.tensor || left->facts.is_in_sampler || left->facts.survives_widening) return;
     left->facts.survives_widening = !left->is_hidden;
@@ -187,32 +107,50 @@ static void judge_pinned(const inquiry *q, dc_finding *left)
     }
 }
 
-/* Returns what is left of `seen` once rounding is gone; or NULL, and then that has its facts. */
-static dc_finding *widen(inquiry *q, dc_finding *seen)
+/* True if the latest widened runs show more than rounding: in *left, or else in `seen` itself. */
+static bool is_left(dc_finding **left, const dc_inquiry *q, dc_finding *seen)
 {
-    if (rerun(q, DC_WIDENED, DC_PROBED_EAGERLY, true) != DC_OK) {
-        dc_finding_lacks(seen, "the runs could not be made in fp64: %s", q->why.message);
-        return NULL;
+    if (dc_convict_kernel(q->r, seen, q->runs)) return true;
+    *left = dc_runner_compare(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], q->f->axis);
+    if (*left) judge_pinned(q, *left);
+    if (dc_finding_counts(*left)) return true;
+    dc_finding_free(*left);
+    *left = NULL;
+    if (!replies_differ(q)) return false;
+    seen->facts.is_accounted_for = DC_NO;
+    dc_finding_lacks(
+        seen,
+        "in fp64 the logits agree and the replies do not, so some cause lies after the model");
+    return true;
+}
+
+/* Returns what is left of `seen` once rounding is gone; or NULL, and then that has its facts. A bug
+ * may need a step of one kind, so the widened runs must have each kind that the recorded one had.
+ */
+static dc_finding *widen(dc_inquiry *q, dc_finding *seen)
+{
+    unsigned lacking = dc_kinds_of_steps(q->r, dc_runner_run_of(q->r, seen, DC_RUN));
+    dc_finding *left = NULL;
+    for (int n_tries = 0; n_tries < DC_MOST_TRIES; n_tries++) {
+        if (dc_run_again(q, DC_WIDENED, DC_PROBED_EAGERLY, n_tries == 0) != DC_OK) {
+            dc_finding_lacks(seen, "the runs could not be made in fp64: %s", q->why.message);
+            return NULL;
+        }
+        if (is_left(&left, q, seen)) return left;
+        lacking &= ~dc_kinds_of_steps(q->r, q->runs[DC_RUN]);
+        if (!lacking) break;
     }
-    if (dc_convict_kernel(q->r, seen, q->runs)) return NULL;
-    dc_finding *left = dc_runner_compare(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], q->f->axis);
-    if (left) judge_pinned(q, left);
-    if (dc_finding_counts(left)) return left;
-    dc_finding_free(left);
-    if (replies_differ(q)) {
-        seen->facts.is_accounted_for = DC_NO;
-        dc_finding_lacks(seen,
-                         "in fp64 the logits agree and the replies do not, so some cause lies "
-                         "after the model");
-        return NULL;
-    }
-    seen->facts.is_accounted_for = DC_YES;
+    if (lacking)
+        dc_finding_lacks(seen, "in fp64 the runs agree, but none of them had %s",
+                         dc_step_kinds[__builtin_ctz(lacking)]);
+    else
+        seen->facts.is_accounted_for = DC_YES;
     return NULL;
 }
 
 /* A difference of the latest replays at the place that they judged, in the prompt that they
  * captured; or NULL. */
-static dc_finding *difference_at_focus(const inquiry *q)
+static dc_finding *difference_at_focus(const dc_inquiry *q)
 {
     const dc_finding *focus = q->focus;
     for (int pass = 0; pass < dc_runner_n_passes(q->r, q->runs[DC_RUN]); pass++) {
@@ -230,9 +168,10 @@ static dc_finding *difference_at_focus(const inquiry *q)
 }
 
 /* Its kernels are sound, but the code between them may not be, and may not have struck in fp64. */
-static void measure(const inquiry *q, dc_finding *f)
+static void measure(const dc_inquiry *q, dc_finding *f)
 {
-    dc_track a = side_of(q, f, DC_AGAINST).track, b = side_of(q, f, DC_RUN).track;
+    dc_track a = dc_runner_side_of(q->r, f, DC_AGAINST).track,
+             b = dc_runner_side_of(q->r, f, DC_RUN).track;
     dc_site site = { f->place.tap, f->place.position, f->place.version },
             other = dc_site_in(&b, a.graph, site);
     const float *x = dc_track_row(&a, site).values, *y = dc_track_row(&b, other).values;
@@ -249,16 +188,20 @@ static void measure(const inquiry *q, dc_finding *f)
                          error);
     dc_location l = dc_locate(&a, &b, (dc_search){ .measures = true });
     dc_finding_add(f, "growth", json_incref(l.growth));
+    if (l.jump.tap >= 0 && !f->facts.jumps)
+        dc_finding_lacks(f, "in fp64 the runs agreed, but here the error jumps to %.2g at %s",
+                         l.jump_error, a.graph->taps.at[l.jump.tap].name);
+    f->facts.jumps |= l.jump.tap >= 0;
     dc_location_release(&l);
 }
 
 /* Takes `seen` over, and returns the difference that the replays had and judged, if they did. */
-static dc_finding *replay(inquiry *q, dc_finding *seen)
+static dc_finding *replay(dc_inquiry *q, dc_finding *seen)
 {
     dc_finding *judged = NULL;
-    for (int n_tries = 0; n_tries < MOST_TRIES && !judged; n_tries++) {
+    for (int n_tries = 0; n_tries < DC_MOST_TRIES && !judged; n_tries++) {
         q->focus = seen;
-        if (rerun(q, DC_REPLAY, DC_PROBED_EAGERLY, false) != DC_OK) break;
+        if (dc_run_again(q, DC_REPLAY, DC_PROBED_EAGERLY, false) != DC_OK) break;
         dc_error_set(&q->why, "its first tensor was another each time");
         if ((judged = difference_at_focus(q))) break;
         dc_finding *moved =
@@ -279,13 +222,28 @@ static dc_finding *replay(inquiry *q, dc_finding *seen)
     return judged;
 }
 
+/* A fault that struck at first, and never again, shows only in the size of what it did. */
+static void compare_sizes(const dc_inquiry *q, dc_finding *judged)
+{
+    dc_finding *all = dc_runner_compare(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], q->f->axis);
+    double gap = all->max_gap;
+    dc_finding_free(all);
+    double of_a_logit =
+        LARGE_LOGIT * 2 * dc_rounding_unit(dc_runner_side_of(q->r, judged, DC_RUN).track.dtype);
+    if (q->f->max_gap <= FAR_SMALLER * fmax(gap, WIDE_GAP) + of_a_logit) return;
+    judged->facts.is_accounted_for = DC_NO;
+    dc_finding_lacks(judged,
+                     "what the probe judged is rounding, but that moved logprobs by %.2g, and at "
+                     "first they moved by %.2g",
+                     gap, q->f->max_gap);
+}
+
 dc_finding *dc_judge_inside(dc_runner *r, dc_finding *f)
 {
-    inquiry q = { r, f };
+    dc_inquiry q = { r, f };
     if (f->kind != DC_FOUND_DIFFERENCE || dc_finding_class(f) != DC_UNKNOWN) return f;
     dc_finding *seen = locate(&q);
     if (!seen) return f;
-    double gap = seen->max_gap;
     dc_finding *left = dc_finding_class(seen) == DC_UNKNOWN ? widen(&q, seen) : NULL;
     if (left) {
         DC_SWAP(seen, left);
@@ -296,13 +254,7 @@ dc_finding *dc_judge_inside(dc_runner *r, dc_finding *f)
     } else if (seen->facts.is_accounted_for == DC_YES && seen->place.tensor) {
         seen = replay(&q, seen);
     }
-    if (dc_finding_class(seen) == DC_REORDERING && f->max_gap > FAR_SMALLER * gap) {
-        seen->facts.is_accounted_for = DC_NO;
-        dc_finding_lacks(seen,
-                         "what the probe saw is rounding, but that moved logprobs by %.2g, and at "
-                         "first they moved by %.2g",
-                         gap, f->max_gap);
-    }
+    if (dc_finding_class(seen) == DC_REORDERING) compare_sizes(&q, seen);
     adopt(&q, seen);
     return f;
 }

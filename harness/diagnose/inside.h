@@ -2,9 +2,8 @@
  *
  * The finding is of the server as it was launched. Its runs are then made three more times:
  * recorded, for the first tensor; widened, where what still differs is a bug; and with the kernels
- * before that tensor judged. A server does not repeat its steps, so no rerun stands for another.
- * Each must show for itself that the variation took place, and the last must show the very
- * difference whose kernels it judges. */
+ * before that tensor judged. A server does not repeat its steps, so no rerun stands for another,
+ * and the last must show the very difference whose kernels it judges. */
 #ifndef DC_INSIDE_H
 #define DC_INSIDE_H
 

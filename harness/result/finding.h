@@ -45,6 +45,7 @@ typedef struct {
     bool is_hidden;                /* tensors differ, but what is compared of the outputs agrees */
     bool tokens_part, is_reworded; /* the second also by a text or a tool call alone */
     bool was_seen_inside;          /* its place and facts are from reruns with a probe */
+    bool needed_eager_mode;        /* for those, and so the launch itself was not judged */
     bool is_tied;                  /* several tokens share the top score at that place */
     double max_gap;                /* between logprobs, in any of the outputs that differ */
     int n_prompts;                 /* that differ */

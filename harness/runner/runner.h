@@ -95,4 +95,12 @@ static inline dc_run *dc_runner_run_of(const dc_runner *runner, const dc_finding
     return finding->ids[side].run ? runner->runs.at[finding->ids[side].index] : NULL;
 }
 
+/* The output that a finding has on that side. */
+static inline dc_side dc_runner_side_of(const dc_runner *runner, const dc_finding *finding,
+                                        int side)
+{
+    return dc_runner_side(runner, dc_runner_run_of(runner, finding, side), finding->ids[side].pass,
+                          finding->ids[side].prompt);
+}
+
 #endif

@@ -68,9 +68,9 @@ class Hooks:
 
         return wrapped
 
-    def patches(self, modules: Mapping[str, torch.nn.Module], method: str) -> list[Patch]:
-        return [(m, method, self._wrap(path, getattr(m, method))) for path, m in modules.items()]
+    def patches(self, modules: Mapping[str, torch.nn.Module]) -> list[Patch]:
+        return [(m, "_call_impl", self._wrap(path, m._call_impl)) for path, m in modules.items()]
 
     def on(self, model: torch.nn.Module) -> AbstractContextManager[None]:
         modules = {path: module for path, module in model.named_modules() if path}
-        return patched(self.patches(modules, "_call_impl"))
+        return patched(self.patches(modules))

@@ -57,7 +57,7 @@ def _describe(runner: Any) -> Engine:
         "speculative decoding": config.speculative_config,
         "pipeline parallelism": config.parallel_config.pipeline_parallel_size > 1,
         "data parallelism": config.parallel_config.data_parallel_size > 1,
-        "a sharded sampler": runner.batch_sharder,
+        "a sharded sampler": getattr(runner, "batch_sharder", None),
     }
     compilation = config.compilation_config
     return Engine(
@@ -74,8 +74,10 @@ def _describe(runner: Any) -> Engine:
 
 
 def _spans_of(runner: Any, batch: Any) -> list[Span]:
+    table = runner.req_states.all_token_ids  # which the GPU's runner keeps on both sides
+
     def tokens(index: int, first: int, end: int) -> list[int]:
-        return list(runner.req_states.all_token_ids.gpu[index, first:end].tolist())
+        return list(getattr(table, "gpu", table)[index, first:end].tolist())
 
     counts = batch.num_computed_tokens_np, batch.num_scheduled_tokens, batch.prefill_len_np
     columns = batch.req_ids, *(c.tolist() for c in (batch.idx_mapping_np, *counts))

@@ -34,7 +34,9 @@ class Kernels:
 
     def patches(self) -> list[Patch]:
         ranks = self.engine.ranks
-        patches = [wrapping(ranks.coordinator, "all_reduce", self._all_reduce)] * (ranks.n > 1)
+        patches = (
+            [wrapping(ranks.coordinator, "all_reduce", self._all_reduce)] if ranks.n > 1 else []
+        )
         for module in self.engine.model.modules():
             if getattr(module, "_forward_method", None) and hasattr(module, "forward_native"):
                 patches.append(wrapping(module, "_forward_method", self._fused_in(module)))

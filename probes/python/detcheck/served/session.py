@@ -73,7 +73,7 @@ class Session:
         self.hooks = Hooks(self._see)
         self.kernels = Kernels(engine, self.ledger, self.pins, self.judge)
         self.paths = {module: path for path, module in engine.model.named_modules()}
-        self.patches = self.hooks.patches(hooked_modules(engine), "forward")
+        self.patches = self.hooks.patches(hooked_modules(engine))
         self.patches += engine.route_attention(self._attend)
         self.patches += self.kernels.patches() if self.meddles else []
         self.is_surveyed = False
@@ -120,10 +120,10 @@ class Session:
                 self.kernels.precision = stack.enter_context(in_fp64(self.engine.dtype))
             elif self.meddles:
                 stack.enter_context(ops.whole_ops())
-                if self.pins:
-                    self.kernels.precision = stack.enter_context(pin(*self.pins))
                 if self.focus:
                     stack.enter_context(self.judge)
+                if self.pins:
+                    self.kernels.precision = stack.enter_context(pin(*self.pins))
                 if not self.is_surveyed:
                     stack.enter_context(self.namer)
             yield
