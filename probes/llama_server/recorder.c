@@ -61,13 +61,33 @@ static void describe_tap(FILE *out, const dc_recorder *r, int index)
     fputs("]}", out);
 }
 
+/* Every tap is fp32, but kernels round their inputs to the type of the weights or of the cache.
+ * This is the coarsest of those. Quantised ones meet 8-bit activations, to which bf16 is nearest.
+ */
+static const char *rounding_dtype(const dc_survey *s)
+{
+    const char *dtype = "fp32";
+    for (int i = 0; i < s->nodes.n; i++) {
+        const dc_tensor *t = s->nodes.at[i].tensor;
+        if (!dc_is_among(dc_host.ggml_op_name(t->op), "MUL_MAT MUL_MAT_ID FLASH_ATTN_EXT"))
+            continue;
+        for (int j = 0; j < 3 && t->src[j]; j++) {
+            if (dc_is_type(t->src[j]->type, "f16"))
+                dtype = "fp16";
+            else if (!dc_is_among(dc_host.ggml_type_name(t->src[j]->type), "f32 i32"))
+                return "bf16";
+        }
+    }
+    return dtype;
+}
+
 static void write_graph(dc_recorder *r)
 {
     size_t room = (size_t)(r->taps.n + 1) * JSON_BYTES_PER_TAP;
     char *json = r->scratch.bytes = dc_grow(r->scratch.bytes, room);
     FILE *out = fmemopen(json, room, "w");
     if (!out) dc_give_up("the probe is out of memory");
-    fputs("{\"dtype\": \"fp32\", \"ranks\": 0, \"taps\": [", out);
+    fprintf(out, "{\"dtype\": \"%s\", \"ranks\": 0, \"taps\": [", rounding_dtype(&r->survey));
     for (int i = 0; i < r->taps.n; i++)
         describe_tap(out, r, i);
     fputs("]}", out);
