@@ -8,7 +8,7 @@
 # make test-aarch64  cross-build, and hold the NEON kernels to the goldens under qemu-user
 # make nightly    run every shipped scenario against its golden, into reports/nightly
 # make install    under PREFIX (/usr/local) and DESTDIR; also uninstall, dist, deb and wheel
-# make bench      measure speed beside transformers
+# make bench      measure speed beside transformers; bench-probes does inside real servers
 # make fuzz       fuzz every parser for FUZZ_SECONDS (300); make fuzz-golden takes one
 # make test-threads  run the threaded kernels and the engine under ThreadSanitizer
 # make coverage   run the tests, and report the lines of C that they reach
@@ -25,7 +25,7 @@ JOBS := -j$(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,$(JOBS))
 VENV ?= build/venv
 
-.PHONY: all demo test test-full test-engines test-aarch64 nightly bench bundle lint format clean check-packages
+.PHONY: all demo test test-full engines test-engines test-aarch64 nightly bench bench-probes bundle lint format clean check-packages
 .DELETE_ON_ERROR:
 all: $(BUILD)/detcheck
 
@@ -54,14 +54,19 @@ test-full:
 	DETCHECK_BUILD=$(BUILD) $(VENV)/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests/full $(if $(QUICK),-m 'not slow')
 
 ENGINES ?= $(BUILD)/engines
-test-engines:
+ONLY_LOOPBACK = unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' sh
+engines:
 	@tools/packages.sh install build python namespaces
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
 	tests/engines/install.sh $(ENGINES) vllm sglang llama.cpp ollama triton lmdeploy
 	$(VENV)/bin/python tests/engines/models.py $(ENGINES)/models
 	+@$(SUBMAKE) all
-	DETCHECK_BUILD=$(BUILD) DETCHECK_ENGINES=$(ENGINES) unshare --net --map-root-user \
-		sh -c 'ip link set lo up && exec $(VENV)/bin/pytest -q -rP tests/engines'
+
+test-engines: engines
+	DETCHECK_BUILD=$(BUILD) DETCHECK_ENGINES=$(ENGINES) $(ONLY_LOOPBACK) $(VENV)/bin/pytest -q -rP tests/engines
+
+bench-probes: engines
+	$(ONLY_LOOPBACK) $(VENV)/bin/python tools/bench/probes.py $(BUILD)/detcheck $(ENGINES)
 
 nightly:
 	@tools/packages.sh install build test

@@ -10,7 +10,8 @@ static const char usage[] =
     "Usage: detcheck trace SCENARIO --out DIR [--set KEY=VALUE]...\n"
     "\n"
     "Runs the scenario's baseline, and writes every tap of each prompt to DIR/NNNN.safetensors,\n"
-    "for 'detcheck diff' or for PyTorch. Traces that DIR holds under such names are replaced.\n";
+    "for 'detcheck diff' or for PyTorch. Traces that DIR holds under such names are replaced.\n"
+    "The scenario is of the built-in engine, or of a server with a probe.\n";
 
 static char *trace_path(const char *folder, int request)
 {

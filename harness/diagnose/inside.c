@@ -13,9 +13,10 @@ static const double FAR_SMALLER = 8;  /* a rerun's gap, if it lacks some cause o
 /* The finding keeps its own outputs, and takes the rest from what a rerun showed. Frees that. */
 static void adopt(dc_inquiry *q, dc_finding *seen)
 {
-    static const char *const keys[] = { "in_prompt", "module", "elements",     "growth", "aten",
-                                        "cause",     "audit",  "accounted",    "kernel", "missing",
-                                        "spread",    "steps",  "widened_error" };
+    static const char *const keys[] = { "in_prompt",     "module",          "elements", "growth",
+                                        "aten",          "cause",           "audit",    "accounted",
+                                        "kernel",        "missing",         "spread",   "steps",
+                                        "widened_error", "first_difference" };
     dc_finding *f = q->f;
     for (int i = 0; i < DC_COUNT(keys); i++) {
         json_object_del(f->details, keys[i]);
@@ -248,7 +249,7 @@ dc_finding *dc_judge_inside(dc_runner *r, dc_finding *f)
     if (left) {
         DC_SWAP(seen, left);
         dc_finding_set_aside(left);
-        json_object_set(f->details, "first_difference",
+        json_object_set(seen->details, "first_difference",
                         left->place.tensor ? dc_json_at(left->details, "first_difference") : NULL);
         dc_finding_free(left);
     } else if (seen->facts.is_accounted_for == DC_YES && seen->place.tensor) {

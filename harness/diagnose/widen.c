@@ -23,13 +23,17 @@ static bool convict(const dc_runner *r, dc_finding *f, const dc_run *replay, int
     if (!dc_json_at(violation, "tap")) return false;
     dc_output_id id = dc_runner_id(r, replay, dc_json_int(violation, "request"));
     dc_track track = dc_runner_side(r, replay, id.pass, id.prompt).track;
-    dc_finding_set_aside(f);
+    if (f->place.tensor) dc_finding_set_aside(f);
+    json_object_del(f->details, "missing");
     dc_modules_place(
         f, &track, (dc_site){ dc_json_int(violation, "tap"), dc_json_int(violation, "position") });
     f->facts.is_violation = true;
     f->guilty = 1U << side;
     if (dc_json_at(violation, "rank")) f->place.rank = dc_json_int(violation, "rank");
-    if (dc_json_bool(violation, "in_neighbour")) dc_finding_add(f, "in_prompt", json_null());
+    if (dc_json_bool(violation, "in_neighbour")) {
+        dc_finding_add(f, "in_prompt", json_null());
+        dc_finding_lacks(f, "that row is of another request in the step");
+    }
     json_object_del(f->details, "steps");
     dc_finding_add(f, "kernel",
                    json_pack("{ss sO sO so so}", "run", replay->id, "op",

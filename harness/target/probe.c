@@ -6,9 +6,11 @@
 #include "harness/target/api.h"
 #include "harness/target/python.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 DC_EMBED(dc_llama_probe, DC_LLAMA_PROBE);
@@ -28,11 +30,13 @@ static const char *const plugin_files[][2] = {
 
 void dc_probe_release(dc_probe *p)
 {
+    if (!p->folder) return;
     dc_strings kept = { 0 };
-    if (p->folder) dc_path_list(&kept, p->folder, ".calls", &(dc_error){ "" });
+    dc_path_list(&kept, p->folder, ".calls", &(dc_error){ "" });
     for (int i = 0; i < kept.n; i++)
         unlink(kept.at[i]);
     dc_strings_free(&kept);
+    close(p->lock);
     if (p->is_scratch)
         dc_path_remove_scratch(p->folder);
     else
@@ -41,12 +45,29 @@ void dc_probe_release(dc_probe *p)
     json_decref(p->begun);
 }
 
+/* The lock also tells a probe that we are still there. */
+static dc_status take_folder(dc_probe *p, const char *shared, dc_error *err)
+{
+    char *folder = NULL;
+    DC_TRY(shared ? dc_path_make_folders(shared, err) : dc_path_make_scratch(&folder, err));
+    if (shared) folder = dc_path_absolute(shared);
+    char *path = dc_path_resolve(folder, "lock");
+    int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    dc_status st =
+        lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0
+            ? DC_OK
+            : dc_fail(err, "%s: %s", path,
+                      errno == EWOULDBLOCK ? "another check is using this probe" : strerror(errno));
+    free(path);
+    if (st == DC_OK) *p = (dc_probe){ folder, !shared, lock };
+    if (st != DC_OK && lock >= 0) close(lock);
+    if (st != DC_OK) free(folder);
+    return st;
+}
+
 static dc_status unpack(dc_probe *p, const dc_scenario *scenario, dc_error *err)
 {
-    p->is_scratch = !scenario->probe_folder;
-    DC_TRY(p->is_scratch ? dc_path_make_scratch(&p->folder, err)
-                         : dc_path_make_folders(scenario->probe_folder, err));
-    if (!p->is_scratch) p->folder = dc_path_absolute(scenario->probe_folder);
+    DC_TRY(take_folder(p, scenario->probe_folder, err));
     for (int i = 0; i < DC_COUNT(plugin_files); i++)
         DC_TRY(dc_file_write_in(p->folder, plugin_files[i][0], plugin_files[i][1],
                                 strlen(plugin_files[i][1]), err));

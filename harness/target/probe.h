@@ -10,6 +10,7 @@
 typedef struct {
     char *folder;
     bool is_scratch;
+    int lock;         /* a descriptor, once it has a folder */
     bool needs_flags; /* as it is launched, the server hides its modules */
     int n_orders;
     char *recording; /* the name of the one under way, or NULL */

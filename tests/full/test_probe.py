@@ -1,5 +1,6 @@
 """The probe inside a server, on a toy engine. tests/engines has vLLM and SGLang themselves."""
 
+import json
 import os
 import re
 import socket
@@ -59,7 +60,7 @@ def running(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
     server = Shared(folder / "with space")
     server.start()
-    (folder / "s.yaml").write_text(str(scenario_of(server.keys, diagnose=False)))
+    (folder / "s.yaml").write_text(json.dumps(scenario_of(server.keys, diagnose=False)))
     command = [BUILD / "detcheck", "run", "s.yaml"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     server.stop()
@@ -174,8 +175,33 @@ def test_a_recording_has_a_limit(shared, detcheck):
     assert detcheck(scenario_of(keys, vary={"repeats": 2})).status == 0
 
 
+def test_a_killed_check_leaves_no_pin_behind(shared, detcheck, tmp_path):
+    def plain():
+        done = detcheck(scenario_of({"url": shared.keys["url"]}, vary={"repeats": 2}))
+        return [request["logprobs"] for request in done.requests]
+
+    def await_reply(text):
+        while text not in (shared.folder / "reply").read_text():
+            time.sleep(0.002)
+
+    before = plain()
+    (shared.folder / "reply").write_text("")
+    widened = scenario_of(shared.keys | {"widen": True}, vary={"repeats": 500}, diagnose=False)
+    (tmp_path / "long.yaml").write_text(json.dumps(widened))
+    with subprocess.Popen([BUILD / "detcheck", "run", "long.yaml"], cwd=tmp_path) as check:
+        await_reply("requests")
+        second = detcheck(scenario_of(shared.keys))
+        check.kill()
+    assert "another check is using this probe" in second.err
+    await_reply("abandoned")
+    shared.plant("")
+    assert plain() == before
+    for left in shared.folder.glob("recording*"):
+        left.unlink()
+
+
 def test_a_server_can_be_traced_under_standard_names(shared, tmp_path):
-    (tmp_path / "s.yaml").write_text(str(scenario_of(shared.keys, diagnose=False)))
+    (tmp_path / "s.yaml").write_text(json.dumps(scenario_of(shared.keys, diagnose=False)))
     subprocess.run([BUILD / "detcheck", "trace", "s.yaml", "--out", "t"], cwd=tmp_path, check=True)
     with safe_open(tmp_path / "t" / "0000.safetensors", "pt") as trace:
         tap = {name.removeprefix("layers.1."): trace.get_tensor(name) for name in trace.keys()}  # noqa: SIM118

@@ -1,5 +1,5 @@
 """Usage: toy_server.py PORT [FLAG]... Serves toy_engine.py in vLLM's dialect, with an adapter of
-its own for the probe. `GET /plant/BUG,...` replaces its bugs."""
+its own for the probe. `GET /plant/BUG,...` replaces its bugs, once it is idle."""
 
 import json
 import os
@@ -111,6 +111,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if self.path.startswith("/plant/"):
+            run([1], 1, "", None)
+            while scheduler.running:
+                time.sleep(0.002)
             toy.BUGS.clear()
             toy.BUGS.update(self.path.removeprefix("/plant/").split(","))
         self.reply({"data": [{"id": "toy", "owned_by": "vllm"}]})

@@ -78,7 +78,7 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **kwargs)
         shapes = [list(x.shape) for x in ops.tensors_in((args, kwargs))]
         is_product = ops.is_foreign(op) or op.overloadpacket.__name__ in ops.PRODUCTS
-        if not self.keeps_calls and not (is_product and self.is_due(op, shapes)):
+        if not self.keeps_calls and not (is_product and self._is_due(op, shapes)):
             return ops.call(op, args, kwargs)
 
         inputs = tree_map(_copy, (args, kwargs))
@@ -103,7 +103,7 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
         exact = ops.tensors_in(result) or ops.tensors_in(ops.written_by(op, args, kwargs))
         self.hold(ops.name_of(op), shapes, output, exact[0])
 
-    def is_due(self, kernel: Any, shapes: Any) -> bool:
+    def _is_due(self, kernel: Any, shapes: Any) -> bool:
         """Counts a call, and says whether it is among the first at its shape."""
         self.n_seen[kernel, str(shapes)] += 1
         return self.n_seen[kernel, str(shapes)] <= CALLS_AT_EACH_SHAPE

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from ..errors import TraceError
 from ..patching import Function, Patch, wrapping
@@ -100,20 +99,17 @@ class Kernels:
                 return module.forward_native(*args, **kwargs)
 
         def fused(kernel: Function, *args: Any, **kwargs: Any) -> Any:
+            is_wide = self._is_wide()
             with ops.unseen():
-                shapes = tree_map(lambda x: getattr(x, "shape", None), args)
-                is_due = self.judge.is_due(name, shapes) or self.judge.keeps_calls
-                given = _copied((args, kwargs), self.narrow) if is_due else ()
-                if not self._is_wide():
-                    real = kernel(*args, **kwargs)
-                elif is_due:
-                    narrow = _copied(given)
-                    real = kernel(*narrow[0], **narrow[1])
-            if is_due:
-                with ops.alone(), in_fp64(self.engine.dtype):
-                    exact = natively(*_copied(given, ops.widen))
-                with ops.unseen():
-                    self._hold(name, given, real, exact)
-            return natively(args, kwargs) if self._is_wide() else real
+                if not (is_wide or self.judge.keeps_calls):
+                    return kernel(*args, **kwargs)
+                given = _copied((args, kwargs), self.narrow)
+                own = _copied(given) if is_wide else (args, kwargs)
+                real = kernel(*own[0], **own[1])
+            with ops.alone(), in_fp64(self.engine.dtype):
+                exact = natively(*_copied(given, ops.widen))
+            with ops.unseen():
+                self._hold(name, given, real, exact)
+            return natively(args, kwargs) if is_wide else real
 
         return fused

@@ -59,7 +59,7 @@ class Ledger:
 
     def begin_step(self, spans: list[Span]) -> None:
         self.rows, self.stretches, self.cached = [], [], []
-        fresh = {}
+        fresh: dict[int, tuple[int, int]] = {}
         for span in spans:
             request = self.requests.setdefault(span.request, _Request(len(self.requests)))
             known, end = len(request.tokens), span.first + span.n_rows

@@ -1,5 +1,6 @@
 """The program's orders, and the replies to them: two files in a folder that both can reach."""
 
+import fcntl
 import json
 import threading
 import time
@@ -37,8 +38,16 @@ def _reply(folder: Path, order: Order, answer: Answer) -> None:
     draft.replace(folder / "reply")
 
 
+def _is_abandoned(folder: Path) -> bool:
+    """A check that was killed must not leave a server recording, or pinned."""
+    with suppress(OSError), open(folder / "lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return True
+    return False
+
+
 def _answer_for_ever(folder: Path, answer: Answer) -> None:
-    answered, since = "", 0.0
+    answered, since, is_recording = "", 0.0, False
     with suppress(OSError, ValueError, KeyError):
         answered = json.loads((folder / "reply").read_text())["id"]
     while True:
@@ -46,7 +55,11 @@ def _answer_for_ever(folder: Path, answer: Answer) -> None:
             order = Order((folder / "order").read_text())
             if order["id"] != answered:
                 answered, since = order["id"], time.monotonic()
+                is_recording = order["do"] in ("begin", "mark")
                 _reply(folder, order, answer)
+            elif is_recording and _is_abandoned(folder):
+                is_recording = False
+                _reply(folder, Order("id abandoned\ndo end"), answer)
         time.sleep(QUICK if time.monotonic() < since + 60 else SLOW)
 
 

@@ -200,7 +200,7 @@ class Session:
         if violation and "tap" not in violation:
             row = self.ledger.rows[min(violation["row"], self.n_rows - 1)]
             violation |= {"tap": index, "request": row.request, "position": row.position}
-            violation["rank"] = self.engine.ranks.own
+            violation["rank"] = self.engine.ranks.own if self.engine.ranks.n > 1 else None
         if name == self.focus:
             self.focus_index = index
             kept = {"calls": self.judge.calls, "kernels": self.kernels.at_focus}
