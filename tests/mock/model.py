@@ -1,25 +1,32 @@
-"""A pretend model for the mock server and the mock command: bytes in, letters out."""
+"""A pretend model for the mock server and the mock command: bytes in, letters out.
+
+Its state is a running checksum. It has to be quick: Python's threads take turns, so all the time
+that it takes makes a batching server look like a serial one.
+"""
 
 import zlib
 
 
-def score(context, token, drift=0.0):
-    return -(zlib.crc32(bytes(i % 256 for i in [*context, token])) % 1000 + 1) / 512 - drift
+def extend(state, token):
+    return zlib.crc32(bytes([token % 256]), state)
 
 
-def choose(context):
-    return ord("a") + zlib.crc32(bytes(i % 256 for i in context)) % 26
+def score(state, drift):
+    """Of the latest token."""
+    return -(state % 1000 + 1) / 512 - drift
 
 
 def generate(prompt, n_tokens, drift=0.0):
     """Ids and logprobs. A drift moves every logprob, and from 0.5 on the third token too."""
-    ids, logprobs = [], []
+    state, ids, logprobs = zlib.crc32(bytes(i % 256 for i in prompt)), [], []
     for i in range(n_tokens):
-        context = prompt + ids
-        ids.append(choose(context) + (drift >= 0.5 and i == 2))
-        logprobs.append(score(context, ids[-1], drift))
+        ids.append(ord("a") + state % 26 + (drift >= 0.5 and i == 2))
+        state = extend(state, ids[-1])
+        logprobs.append(score(state, drift))
     return ids, logprobs
 
 
 def score_prompt(prompt, drift=0.0):
-    return [None] + [score(prompt[:i], prompt[i], drift) for i in range(1, len(prompt))]
+    state = 0
+    scores = [score(state := extend(state, token), drift) for token in prompt]
+    return [None, *scores[1:]]
