@@ -87,7 +87,7 @@ typedef struct {
     const dc_run *baseline;
     dc_compare compare;
     dc_outputs theirs; /* by prompt */
-    dc_run *followed;  /* our engine's run on their tokens, or NULL */
+    dc_run *followed;  /* the target's run on their tokens, or NULL */
     bool has_tensors;  /* on both sides */
     dc_comparison values, tokens;
     dc_rollouts rollouts; /* by prompt: both logprobs, as far as both have the same tokens */
@@ -121,9 +121,9 @@ static dc_status force_tokens(dc_job *job, const dc_config *config, const dc_out
         dc_request *r = &job->requests.at[i];
         r->forced = dc_ints_copy(&theirs->at[i].ids);
         if (theirs->at[i].trace &&
-            r->ids.n + r->forced.n == dc_json_int(theirs->at[i].json, "positions"))
+            theirs->at[i].n_prompt + r->forced.n == dc_json_int(theirs->at[i].json, "positions"))
             DC_PUSH(r->forced, 0); /* so that the last row is computed */
-        for (int j = 0; j < r->forced.n; j++)
+        for (int j = 0; config && j < r->forced.n; j++)
             if (r->forced.at[j] >= config->vocab || r->ids.n + j > config->context)
                 return dc_fail(
                     err,
@@ -136,15 +136,16 @@ static dc_status follow(holding *h, dc_error *err)
 {
     dc_runner *r = h->r;
     const dc_output *first = h->theirs.at;
-    bool can_follow = r->target->can.force && r->inputs->model,
+    bool can_follow = r->target->can.force && (r->inputs->model || r->target->judge_trace),
          shows_tensors = can_follow || dc_runner_output(r, h->baseline, 0, 0)->trace;
     h->has_tensors =
         first->trace && shows_tensors && (h->compare.on == DC_ON_LOGITS || !h->compare.is_given);
     bool has_logprobs = first->logprobs.n && first->has_ids && h->compare.on <= DC_ON_LOGPROBS;
-    if (!can_follow || !(h->has_tensors || has_logprobs)) return DC_OK;
+    if (!can_follow || !(h->has_tensors || (has_logprobs && r->inputs->model))) return DC_OK;
     dc_job job = dc_runner_job(r, h->baseline, 1);
     job.capture.scope = h->has_tensors ? DC_CAPTURE_ALL : DC_CAPTURE_LOGITS;
-    if (force_tokens(&job, &r->inputs->model->config, &h->theirs, err) != DC_OK) {
+    if (force_tokens(&job, r->inputs->model ? &r->inputs->model->config : NULL, &h->theirs, err) !=
+        DC_OK) {
         dc_job_release(&job);
         return DC_ERROR;
     }
@@ -185,13 +186,16 @@ static bool must_choose(const holding *h, int prompt)
 static dc_status compare_tensors(holding *h, dc_side theirs, dc_side ours, dc_error *err)
 {
     int prompt = ours.id.prompt;
-    if (h->followed) {
+    if (h->followed && dc_runner_output(h->r, h->followed, 0, prompt)->trace) {
+        ours = (dc_side){ ours.id, dc_runner_output(h->r, h->followed, 0, prompt) };
+        h->values.terms.frees_choices = true;
+    } else if (h->followed) {
         ours.track = dc_runner_side(h->r, h->followed, 0, prompt).track;
         ours.track.forced = dc_runner_output(h->r, h->followed, 0, prompt)->ids;
         dc_recording_make_whole(&ours.track);
         h->values.terms.frees_choices = !must_choose(h, prompt);
     }
-    return dc_comparison_add(&h->values, theirs, ours, err);
+    return dc_runner_add_pair(&h->values, h->r, theirs, ours, err);
 }
 
 static void add_rollout(holding *h, const dc_output *theirs, const dc_output *ours)

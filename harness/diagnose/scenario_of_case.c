@@ -287,8 +287,7 @@ json_t *dc_scenario_of_case(const dc_case *c)
     if (c->restarts > 1) json_object_set_new(vary, "restarts", json_integer(c->restarts));
     if (c->repeats > 1) json_object_set_new(vary, "repeats", json_integer(c->repeats));
     double coverage = c->runner->scenario->diagnose.coverage;
-    bool audits = c->finding->facts.is_violation &&
-                  (c->runner->inputs->model || c->runner->target->judge_trace);
+    bool audits = c->finding->facts.is_violation && c->runner->scenario->model;
     dc_json_extend(json, target_json(c));
     dc_json_extend(json, json_pack("{so so* so* so* so* so*}", "prompts", own_prompts_json(c),
                                    "generate", unless_empty(section_json(c, "generate")), "vary",

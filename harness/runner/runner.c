@@ -162,7 +162,8 @@ dc_terms dc_runner_terms(const dc_runner *r, const dc_run *against, const dc_run
 }
 
 /* Traces that agree are judged only under `audit: true`. */
-static dc_status add_pair(dc_comparison *c, const dc_runner *r, dc_side a, dc_side b, dc_error *err)
+dc_status dc_runner_add_pair(dc_comparison *c, const dc_runner *r, dc_side a, dc_side b,
+                             dc_error *err)
 {
     bool judges = r->target->judge_trace && a.output->trace && b.output->trace &&
                   (r->audited_ops || !dc_streq(a.output->tensors_hash, b.output->tensors_hash));
@@ -187,8 +188,8 @@ dc_finding *dc_runner_compare(dc_runner *r, const dc_run *against, const dc_run 
         int other = is_copies ? r->inputs->prompts.at[prompt].original : prompt;
         if (is_copies && (other == prompt || run->scored)) continue;
         for (int pass = is_repeats; pass < n_passes && st == DC_OK && !dc_is_interrupted(); pass++)
-            st = add_pair(&c, r, dc_runner_side(r, against, 0, other),
-                          dc_runner_side(r, run, pass, prompt), &err);
+            st = dc_runner_add_pair(&c, r, dc_runner_side(r, against, 0, other),
+                                    dc_runner_side(r, run, pass, prompt), &err);
     }
     if (st != DC_OK)
         dc_result_error(r->result, "%s: %s", run->id, err.message);

@@ -86,6 +86,10 @@ dc_side dc_runner_side(const dc_runner *runner, const dc_run *run, int pass, int
 dc_terms dc_runner_terms(const dc_runner *runner, const dc_run *against, const dc_run *run,
                          const char *axis);
 
+/* As dc_comparison_add, once the target has judged what traces it can. */
+dc_status dc_runner_add_pair(dc_comparison *comparison, const dc_runner *runner, dc_side against,
+                             dc_side run, dc_error *err);
+
 /* With itself, a run is compared on the axis `repeats` or `copies`. The finding may be hidden. */
 dc_finding *dc_runner_compare(dc_runner *runner, const dc_run *against, const dc_run *run,
                               const char *axis);

@@ -45,7 +45,7 @@ struct dc_target {
      * the op before their focus. May give NULL. */
     json_t *(*explain)(dc_target *target, const dc_question *question, const dc_watch *watch);
 
-    /* Only of one that writes traces of a model which our engine lacks: see python.h. */
+    /* Only of one whose traces transformers judges, and not our engine: see python.h. */
     dc_status (*judge_trace)(const json_t **out, dc_target *target, const char *path,
                              const dc_watch *watch, dc_error *err);
 

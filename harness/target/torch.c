@@ -43,6 +43,18 @@ static json_t *explain(dc_target *target, const dc_question *q, const dc_watch *
     return dc_python_ask(&((torch *)target)->python, job, watch, &(dc_error){ "" });
 }
 
+static dc_status judge_trace(const json_t **out, dc_target *target, const char *path,
+                             const dc_watch *watch, dc_error *err)
+{
+    torch *t = (torch *)target;
+    json_t *model = dc_torch_source_to_json(t->scenario->matrix.runs.at[0].settings.torch.model,
+                                            t->scenario->folder);
+    dc_status st =
+        dc_python_judge_trace(out, &t->python, json_string_value(model), path, watch, err);
+    json_decref(model);
+    return st;
+}
+
 static void close_torch(dc_target *target)
 {
     dc_python_release(&((torch *)target)->python);
@@ -75,7 +87,7 @@ dc_status dc_torch_open(dc_target **out, const dc_scenario *scenario, const dc_i
                     : strchr(own.python, '/') ? dc_path_resolve(scenario->folder, own.python)
                                               : dc_strdup(own.python);
     torch t = {
-        { run_torch, close_torch, can, explain },
+        { run_torch, close_torch, can, explain, own.model && !own.host ? judge_trace : NULL },
         scenario,
         { program, own.host, &scenario->secrets, { dc_path_resolve(folder, "torch.log") }, -1 }
     };

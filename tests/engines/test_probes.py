@@ -120,19 +120,8 @@ def test_tensor_parallelism(bug, check, tmp_path):
     assert bug or "RowParallelLinear" in finding["pinned"]["pin"]
 
 
-TRACE_TRANSFORMERS = """
-import sys, detcheck, safetensors.torch, torch, transformers
-model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.bfloat16)
-with detcheck.trace(model, "trainer"), torch.no_grad():
-    model(safetensors.torch.load_file("sampler/0000.safetensors")["tokens"].long()[None])
-"""
-
-
 @pytest.mark.parametrize("rope_theta", [None, 20000])
-def test_vllm_against_transformers(rope_theta, tmp_path):
-    def detcheck(*arguments):
-        return subprocess.run([BUILD / "detcheck", *arguments], cwd=tmp_path).returncode
-
+def test_vllm_against_transformers_and_our_engine(rope_theta, detcheck, tmp_path):
     model = served = MODELS / "smollm2"
     if rope_theta:
         served = shutil.copytree(model, tmp_path / "model")
@@ -140,16 +129,13 @@ def test_vllm_against_transformers(rope_theta, tmp_path):
         (served / "config.json").write_text(json.dumps(config))
     start = [served if word == model else word for word in command_of("vllm")]
     server = {"url": URL, "api": "vllm", "start": start, "probe": True}
-    scenario = {"server": server, "prompts": PROMPTS[:1], "generate": {"max_tokens": 8}}
-    (tmp_path / "s.yaml").write_text(json.dumps(scenario, default=str))
-    assert detcheck("trace", "s.yaml", "--out", "sampler") == 0
-    env = {"PYTHONPATH": str(HERE.parents[1] / "probes/python")}
-    trace = [sys.executable, "-c", TRACE_TRANSFORMERS, model]
-    subprocess.run(trace, cwd=tmp_path, env=env, check=True)
-    assert detcheck("diff", "trainer", "sampler", "--model", model, "--out", "out") == 1
-    finding = json.loads((tmp_path / "out" / "result.json").read_text())["findings"][0]
-    if rope_theta:
-        assert (finding["class"], finding["tensor"]) == ("bug", "layers.0.q_rope")
-    else:
-        assert finding["class"] == "reordering", finding.get("missing")
-        assert finding["tensor"]
+    shared = {"prompts": PROMPTS, "generate": {"max_tokens": 8}}
+    (tmp_path / "s.yaml").write_text(json.dumps(shared | {"server": server}, default=str))
+    trace = [BUILD / "detcheck", "trace", "s.yaml", "--out", "sampler"]
+    subprocess.run(trace, cwd=tmp_path, check=True)
+    trainer = {"torch": {"model": str(model), "dtype": "bf16", "python": sys.executable}}
+    for target in trainer, {"model": str(model)}:
+        (tmp_path / "s.yaml").write_text(json.dumps(shared | target | {"reference": "sampler"}))
+        (finding,) = detcheck(tmp_path / "s.yaml")["findings"]
+        assert finding["class"] == ("bug" if rope_theta else "reordering"), finding.get("missing")
+        assert finding["tensor"] == "layers.0.q_rope" if rope_theta else finding["tensor"]

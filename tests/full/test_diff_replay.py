@@ -1,9 +1,13 @@
-"""`diff --model` and `command.model` on families that the built-in engine lacks."""
+"""Traces that transformers judges: under `diff --model`, `command.model`, and a `torch` model."""
 
+import json
+import subprocess
 import sys
 
 import pytest
+import tiny
 import torch
+from conftest import BUILD
 from test_diff_causes import DEEPSEEK, LLAMA, Bench
 
 QWEN = LLAMA | {"head_dim": 32, "layer_types": ["linear_attention"] * 2 + ["full_attention"]}
@@ -64,3 +68,23 @@ def test_a_commands_traces_are_judged_too(bench, detcheck):
     found = {f["runs"][0]: (f["class"], f["tensor"]) for f in done.result["findings"]}
     assert found.pop("vars.build=sharp") == ("bug", "layers.2.attn"), done.out
     assert [kind for kind, _ in found.values()] == ["reordering"], done.out
+
+
+@pytest.mark.parametrize("rope_theta", [10000, 20000])
+def test_a_torch_model_is_held_to_another_engines_traces(rope_theta, bench, detcheck, tmp_path):
+    def save(name, theta):
+        rope = {"rope_parameters": {"rope_type": "default", "rope_theta": theta}}
+        return tiny.save(tmp_path / name, "llama", tiny.LLAMA | rope, torch.bfloat16)
+
+    shared = {"prompts": [{"ids": list(range(5, 45))}], "generate": {"max_tokens": 4}}
+    (tmp_path / "t.yaml").write_text(json.dumps(shared | {"model": save("served", rope_theta)}))
+    trace = [BUILD / "detcheck", "trace", "t.yaml", "--out", "sampler"]
+    subprocess.run(trace, cwd=tmp_path, check=True)
+    trainer = {"torch": {"model": save("trained", 10000)}, "reference": "sampler", "vary": {}}
+    done = detcheck(shared | trainer)
+    (finding,) = done.result["findings"]
+    if rope_theta == 10000:
+        assert finding["class"] == "reordering", done.out
+    else:
+        assert (finding["class"], finding["side"]) == ("bug", "against"), done.out
+        assert finding["tensor"] == "layers.0.q_rope"

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from ..errors import TraceError
+from ..tracing import trace
 from . import ops, ranks, stream
 from .driver import Request, run_batch
 from .loading import Loaded
@@ -25,6 +26,7 @@ Json = dict[str, Any]
 Survey = tuple[list[Tap], list[str]]
 Player = Callable[[Loaded, Json, Recorder], list[tuple[Request, int]]]
 
+CAPTURE_ALL = 3
 COMPILED = (
     "torch.compile hides the model's modules and ops. To tell rounding from a bug, run again with"
     " torch.dtype=fp32, where rounding is thousands of times smaller and a bug is not; to see"
@@ -156,9 +158,22 @@ def _environment(device: str, threads: int) -> Json:
     }
 
 
+def _trace(model: torch.nn.Module, request: Request, folder: str) -> str:
+    """In one pass over the prompt and the output, as a trainer makes it."""
+    tokens = torch.tensor([request.prompt + request.output[:-1]], device=model.device)
+    with trace(model, folder), torch.no_grad():
+        model(tokens)
+    return f"{folder}/0000.safetensors"
+
+
 def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_prompts) -> Json:
     model, settings = loaded.model, job["torch"]
     is_compiled = settings.get("compile", False)
+    traces = job["capture"]["scope"] == CAPTURE_ALL
+    if traces and (
+        is_compiled or settings.get("pin") or settings.get("widen") or job["engine"]["tp"] > 1
+    ):
+        raise TraceError("only a plain model on one rank can be traced; use compare: logprobs")
     weights = _hash_weights(model) if settings.get("widen") else None  # to explain what is left
     with open(job["recording"], "wb") as file, ExitStack() as stack:
         recorder = Recorder(file, *(([], []) if is_compiled else survey), dtype_of(model), job)
@@ -202,6 +217,8 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
         "environment": _environment(observed["device"], observed["threads"]),
         "weights": weights,
     }
+    for i, (request, _) in enumerate(played if traces else ()):
+        outcome["requests"][i]["trace"] = _trace(model, request, f"{job['recording']}.{i}")
     if is_compiled:
         outcome["switched_off"] = "tensors before the logits, which torch.compile hides"
     if (isolation := recorder.isolation) and not is_compiled:

@@ -32,7 +32,7 @@ class Recorder(Observer):
         self.focus, self.capture = job["focus"], job["capture"]
         self.words_of = stream.sketches if self.is_wide else stream.fingerprints
         self.has_ranks = job["engine"]["tp"] > 1
-        scope = taps if self.capture["scope"] else []
+        scope = taps if self.capture["stride"] else []
         self.captured = {i for i, tap in enumerate(scope) if tap.name.endswith(".out")}
         self.plans: dict[tuple[int, int, bool], Plan] = {}  # for steps of the latest form
         self.plan: Plan = {}
@@ -118,7 +118,7 @@ class Recorder(Observer):
         capture = self.capture
         for row, values in zip(self.step.rows, rows, strict=True):
             is_focus = index == self.focus["tap"] and row.place == self.focus["row"]
-            is_captured = capture["scope"] and row.request == capture["request"]
+            is_captured = capture["stride"] and row.request == capture["request"]
             if is_focus or (is_captured and row.position % capture["stride"] == 0):
                 self.values.append((index, row.place, stream.bytes_of(values.float())))
 
