@@ -13,10 +13,11 @@ static const double FAR_SMALLER = 8;  /* a rerun's gap, if it lacks some cause o
 /* The finding keeps its own outputs, and takes the rest from what a rerun showed. Frees that. */
 static void adopt(dc_inquiry *q, dc_finding *seen)
 {
-    static const char *const keys[] = { "in_prompt",     "module",          "elements", "growth",
-                                        "aten",          "cause",           "audit",    "accounted",
-                                        "kernel",        "missing",         "spread",   "steps",
-                                        "widened_error", "first_difference" };
+    static const char *const keys[] = {
+        "in_prompt", "module", "elements",      "growth",           "aten",
+        "cause",     "audit",  "accounted",     "kernel",           "missing",
+        "spread",    "steps",  "widened_error", "first_difference", "weight"
+    };
     dc_finding *f = q->f;
     for (int i = 0; i < DC_COUNT(keys); i++) {
         json_object_del(f->details, keys[i]);
@@ -93,19 +94,35 @@ static bool replies_differ(const dc_inquiry *q)
     return differ;
 }
 
-/* A probe that pins each op in place of widening proves as much, but for kernels that it missed. */
-static void judge_pinned(const dc_inquiry *q, dc_finding *left)
+/* NULL if nothing but a bug can leave a difference there. A probe that pins each op, in place of
+ * widening, keeps the roundings between them, and those depend on the launch. */
+static const char *excuse_for(const dc_inquiry *q, const dc_finding *left)
 {
-    if (!left->place.tensor || left->facts.is_in_sampler || left->facts.survives_widening) return;
-    left->facts.survives_widening = !left->is_hidden;
+    dc_track a = dc_runner_side_of(q->r, left, DC_AGAINST).track,
+             b = dc_runner_side_of(q->r, left, DC_RUN).track;
+    if (a.dtype != b.dtype) return "weights that are rounded to two dtypes";
+    if (a.is_sketched) return NULL;
+    if (dc_starts_with(left->axis, DC_VARS_PREFIX))
+        return "two launches, which may round their weights or caches otherwise";
     for (int side = 0; side < 2; side++) {
         const json_t *probe = dc_json_at(q->runs[side]->outcome.json, "probe"),
                      *kernel = json_object_get(dc_json_at(probe, "opaque"), left->place.tensor);
-        if (dc_json_bool(probe, "exact") && !kernel) continue;
-        left->facts.survives_widening = false;
-        dc_finding_lacks(left, "the probe can neither pin nor judge %s",
-                         json_is_string(kernel) ? json_string_value(kernel) : "the kernel there");
+        if (json_is_string(kernel)) return json_string_value(kernel);
+        if (!dc_json_bool(probe, "exact")) return "pins that are not exact";
     }
+    return NULL;
+}
+
+static void judge_what_is_left(const dc_inquiry *q, dc_finding *left)
+{
+    if (!left->place.tensor || left->facts.is_in_sampler || left->is_hidden) return;
+    const char *excuse = excuse_for(q, left);
+    left->facts.survives_widening = !excuse;
+    if (!excuse) dc_name_other_weight(q->r, left);
+    if (!excuse) return;
+    json_object_del(left->details, "widened_error");
+    dc_finding_lacks(left, "without rounding the runs still differ, but that may come from %s",
+                     excuse);
 }
 
 /* True if the latest widened runs show more than rounding: in *left, or else in `seen` itself. */
@@ -113,7 +130,7 @@ static bool is_left(dc_finding **left, const dc_inquiry *q, dc_finding *seen)
 {
     if (dc_convict_kernel(q->r, seen, q->runs)) return true;
     *left = dc_runner_compare(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], q->f->axis);
-    if (*left) judge_pinned(q, *left);
+    if (*left) judge_what_is_left(q, *left);
     if (dc_finding_counts(*left)) return true;
     dc_finding_free(*left);
     *left = NULL;

@@ -4,16 +4,18 @@
 #include "harness/diagnose/replay.h"
 #include "harness/diagnose/rerun.h"
 
-/* The first parameter or buffer that both have, with other bits; or NULL. */
-static const char *first_other_weight(const dc_run *a, const dc_run *b)
+void dc_name_other_weight(const dc_runner *r, dc_finding *f)
 {
     const char *name;
     json_t *hash;
-    json_object_foreach (dc_json_at(a->outcome.json, "weights"), name, hash) {
-        const json_t *other = json_object_get(dc_json_at(b->outcome.json, "weights"), name);
-        if (other && !json_equal(hash, other)) return name;
+    json_object_foreach (dc_json_at(dc_runner_run_of(r, f, DC_AGAINST)->outcome.json, "weights"),
+                         name, hash) {
+        const json_t *other = json_object_get(
+            dc_json_at(dc_runner_run_of(r, f, DC_RUN)->outcome.json, "weights"), name);
+        if (!other || json_equal(hash, other)) continue;
+        dc_finding_add(f, "weight", dc_json_from_string(name));
+        return;
     }
-    return NULL;
 }
 
 /* False if the kernel that the replay's audit convicted, if any, is not to blame. */
@@ -138,9 +140,7 @@ dc_finding *dc_judge_by_widening(dc_runner *r, dc_finding *f)
         return f;
     }
     if (left && !left->is_hidden) {
-        const char *weight = first_other_weight(dc_runner_run_of(r, left, DC_AGAINST),
-                                                dc_runner_run_of(r, left, DC_RUN));
-        if (weight) dc_finding_add(left, "weight", dc_json_from_string(weight));
+        dc_name_other_weight(r, left);
         return dc_rerun_replace(r, f, left);
     }
     dc_finding_free(left);

@@ -11,6 +11,9 @@
 /* Takes the finding over, and returns it or the one that was left behind it. */
 dc_finding *dc_judge_by_widening(dc_runner *runner, dc_finding *finding);
 
+/* Of a finding between widened runs: the first parameter or buffer that has other bits, if any. */
+void dc_name_other_weight(const dc_runner *runner, dc_finding *finding);
+
 /* Makes it a bug, if a kernel of either run was outside its bound. */
 bool dc_convict_kernel(const dc_runner *runner, dc_finding *finding, dc_run *const runs[2]);
 

@@ -330,8 +330,8 @@ static dc_status describe_probed(dc_outcome *out, run *r, json_t *requests, bool
     dc_json_extend(dc_json_at(json, "observed"),
                    json_pack("{sO* sO*}", "probe", dc_json_at(report, "engine"), "pin",
                              dc_json_at(report, "pin")));
-    dc_json_extend(
-        json, json_pack("{sO* so}", "isolation", dc_json_at(report, "isolation"), "probe", report));
+    dc_json_extend(json, json_pack("{sO* sO* so}", "weights", dc_json_at(report, "weights"),
+                                   "isolation", dc_json_at(report, "isolation"), "probe", report));
     if (!dc_json_bool(report, "eager"))
         dc_json_add_line(
             dc_json_at(json, "notes"),

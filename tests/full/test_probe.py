@@ -235,6 +235,18 @@ def test_what_eager_mode_lacks_is_blamed_on_graphs_or_compilation(flag, cause, d
     assert f"{cause}: with --enforce-eager it is gone" in done.out
 
 
+def test_other_weights_are_named_and_another_dtype_is_no_bug(detcheck):
+    launches = {
+        "vars": {"flag": "--plain"},
+        "vary": {"vars.flag": ["--plain", "--half", "--tuned"]},
+    }
+    done = detcheck(scenario_of(started("${flag}"), **launches))
+    tuned, half = done.result["findings"]
+    assert (tuned["class"], tuned["weight"]) == ("bug", "layers.1.mlp.down_proj.weight")
+    assert half["class"] == "unknown"
+    assert "two dtypes" in half["missing"]
+
+
 def test_an_engine_that_is_not_as_expected_names_the_tested_version(detcheck):
     done = detcheck(scenario_of(started("--not-as-expected")))
     assert done.status == 2

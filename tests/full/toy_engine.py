@@ -49,8 +49,8 @@ class Norm(nn.Module):
         return y if residual is None else (y, total)
 
     def kernel(self, x, residual):
-        if x.dtype != torch.bfloat16:
-            raise NotImplementedError("this kernel is for bf16")
+        if x.dtype.itemsize != 2:
+            raise NotImplementedError("this kernel is for 16 bits")
         return self.forward_native(
             x * 2 if "norm_kernel" in BUGS and len(x) in (2, 3) else x, residual
         )

@@ -27,6 +27,10 @@ if "--only-graphs-split" in FLAGS or "--only-compiled-splits" in FLAGS:
 
 torch.set_num_threads(1)
 model, scheduler, arrivals = toy.Model(), toy.Scheduler("--preempts" in FLAGS), queue.Queue()
+if "--half" in FLAGS:
+    model.half().layers[0].mlp.down_proj.weight.data *= 1 + 2**-9  # as if from more digits
+if "--tuned" in FLAGS:
+    model.layers[1].mlp.down_proj.weight.data *= 2
 
 
 def attach_probe():
@@ -43,7 +47,9 @@ def attach_probe():
 
     ranks = Ranks(SimpleNamespace(world_size=1, rank_in_group=0))
     is_eager = not (HAS_GRAPHS or IS_COMPILED)
-    engine = Engine("toy 1", model, torch.bfloat16, ranks, is_eager, toy.Attention, route_attention)
+    engine = Engine(
+        "toy 1", model, model.norm.weight.dtype, ranks, is_eager, toy.Attention, route_attention
+    )
     return Probe(engine, Path(os.environ["DETCHECK_PROBE"]))
 
 

@@ -20,6 +20,7 @@ from .driver import Request, run_batch
 from .loading import Loaded
 from .recorder import Recorder
 from .survey import Tap
+from .weights import hash_weights
 from .widening import dtype_of, pin, widened
 
 Json = dict[str, Any]
@@ -108,18 +109,6 @@ def _describe(loaded: Loaded, request: Request, batch: int, shows_choices: bool)
     return described
 
 
-def _hash_weights(model: torch.nn.Module) -> dict[str, str]:
-    """Of each parameter and buffer, on its device: the sums of its words by row and by column."""
-    hashes = {}
-    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
-        data = ranks.whole(tensor.detach()).contiguous().flatten().view(torch.uint8)
-        whole = len(data) // 8192 * 8192 if data.storage_offset() % 8 == 0 else 0
-        columns = data[:whole].view(torch.int64).view(-1, 1024) if whole else torch.zeros(0, 1)
-        parts = columns.sum(0), columns.sum(1), data[whole:]
-        hashes[name] = hashlib.sha256(b"".join(map(stream.bytes_of, parts))).hexdigest()[:16]
-    return hashes
-
-
 def _observe(loaded: Loaded, job: Json, recorder: Recorder, played: list[Any]) -> Json:
     model, settings = loaded.model, job["torch"]
     compiled = (
@@ -174,7 +163,7 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
         is_compiled or settings.get("pin") or settings.get("widen") or job["engine"]["tp"] > 1
     ):
         raise TraceError("only a plain model on one rank can be traced; use compare: logprobs")
-    weights = _hash_weights(model) if settings.get("widen") else None  # to explain what is left
+    weights = hash_weights(model) if settings.get("widen") else None  # to explain what is left
     with open(job["recording"], "wb") as file, ExitStack() as stack:
         recorder = Recorder(file, *(([], []) if is_compiled else survey), dtype_of(model), job)
         precision = None

@@ -16,6 +16,7 @@ from ..probe import ops, stream
 from ..probe.digests import Digests
 from ..probe.hooks import Hooks, Port
 from ..probe.isolation import Isolation
+from ..probe.weights import hash_weights
 from ..probe.widening import in_fp64, pin
 from .engine import Engine, Heads, Span
 from .kernels import Kernels
@@ -256,6 +257,8 @@ class Session:
             with self.lock:
                 self._write(parts)
             self.is_surveyed = True
+        with self.guard():  # a rank that stopped alone would leave the others in a collective
+            self.failure = next(filter(None, self.engine.ranks.share(self.failure)), "")
 
     def _write(self, parts: list[dict[str, Any]]) -> None:
         if self.file and not self.is_surveyed:
@@ -292,7 +295,12 @@ class Session:
             raise TraceError("nothing was recorded: no step ran through the probe's hooks")
         if self.focus:
             torch.save({"steps": self.calls, "threads": torch.get_num_threads()}, self.calls_path)
-        found = {"pin": sorted(self.kernels.used), "isolation": self.judge.describe()}
+        found: dict[str, Any] = {
+            "pin": sorted(self.kernels.used),
+            "isolation": self.judge.describe(),
+        }
+        if self.is_wide and self.engine.ranks.n == 1:
+            found["weights"] = hash_weights(self.engine.model)
         return counts | found
 
     @property
