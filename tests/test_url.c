@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #define QUICK "--token-seconds 0.01"
+#define UNPROBED "--set server.probe=false "
 #define BRIEF "--set generate.max_tokens=3 --set vary.batch=null"
 
 static const char *const kinds[][2] = {
@@ -93,9 +94,10 @@ END_TEST
 /* The mock's second remedy fits the scenario's prompts, and not a short one. */
 START_TEST(remedies_are_tried_in_turn_until_one_holds_on_other_prompts)
 {
-    command c = run_with_mock("llama.cpp", QUICK " --cache-drifts --batch-drifts-from 2",
-                              "--set 'prompts=[Hi, Hello]' --set generate.max_tokens=16 --set "
-                              "'vary.batch=[1, 2]' --set vary.repeats=1");
+    command c =
+        run_with_mock("llama.cpp", QUICK " --cache-drifts --batch-drifts-from 2",
+                      UNPROBED "--set 'prompts=[Hi, Hello]' --set generate.max_tokens=16 --set "
+                               "'vary.batch=[1, 2]' --set vary.repeats=1");
     EXITS(c, 1);
     static const char *const statuses[] = { "diverged", "diverged_on_others", "confirmed" };
     ck_assert_int_eq(count(c.result, "remedies"), 3);
@@ -116,7 +118,7 @@ END_TEST
 
 START_TEST(a_remedy_that_the_server_refuses_is_told_and_is_no_error)
 {
-    command c = run_with_mock("vllm", "--restart-drifts", "--set 'prompts=[Hi]' " BRIEF);
+    command c = run_with_mock("vllm", "--restart-drifts", UNPROBED "--set 'prompts=[Hi]' " BRIEF);
     EXITS(c, 1);
     CONTAINS(c.out, "diverged: after a restart");
     CONTAINS(c.out, "no remedy held");
@@ -185,6 +187,37 @@ START_TEST(what_cannot_be_checked_is_an_error)
 }
 END_TEST
 
+START_TEST(a_server_that_does_not_load_the_probe_keeps_its_finding)
+{
+    command c = run_with_mock("llama.cpp", QUICK " --cache-drifts",
+                              BRIEF " --set diagnose.fix=false --set vary.restarts=null");
+    EXITS(c, 1);
+    const json_t *finding = item(c.result, "findings", 0);
+    ck_assert_str_eq(string_at(finding, "class"), "unknown");
+    CONTAINS(string_at(finding, "missing"), "the probe does not answer");
+    CONTAINS(string_at(finding, "missing"), "LD_PRELOAD=");
+    ck_assert_int_eq(count_survivors(), 0);
+}
+END_TEST
+
+static const char *const bad_probes[][2] = {
+    { "api: vllm, probe: true", "must name a folder" },
+    { "api: vllm, start: [x], probe: ture", "must be true, auto, eager, or a folder" },
+    { "api: vllm, start: [x], pin: [aten.linear]", "need server.probe" },
+    { "api: ollama, model: m, start: [x], probe: auto", "needs the api vllm, sglang or llama.cpp" },
+};
+
+START_TEST(a_probe_that_cannot_be_had_is_refused)
+{
+    command c = run_scenario(
+        FORMAT("server: {url: 'http://127.0.0.1:1', %s}\nprompts: [Hi]\nvary: {repeats: 2}\n",
+               bad_probes[_i][0]),
+        "");
+    EXITS(c, 2);
+    CONTAINS(c.err, bad_probes[_i][1]);
+}
+END_TEST
+
 void url_suite(TCase *tests)
 {
     ADD_TABLE(each_kind_is_detected_with_its_model, kinds);
@@ -198,4 +231,6 @@ void url_suite(TCase *tests)
     ADD(paths_of_a_set_start_from_the_working_folder);
     ADD(init_works_while_the_server_is_down);
     ADD_TABLE(what_cannot_be_checked_is_an_error, refusals);
+    ADD(a_server_that_does_not_load_the_probe_keeps_its_finding);
+    ADD_TABLE(a_probe_that_cannot_be_had_is_refused, bad_probes);
 }

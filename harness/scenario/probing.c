@@ -2,19 +2,24 @@
 
 #include "base/file.h"
 
+#include <string.h>
+#include <strings.h>
+
+/* A folder has to look like one, or a mistyped word would make it. */
 static dc_status read_probe(dc_scenario *s, dc_probing *probing, const dc_node *node, dc_error *err)
 {
-    const char *word = "false";
-    bool is_on = true;
+    const char *word = "";
+    bool is_on = false;
     DC_TRY(dc_node_string(&word, node, "server.probe", err));
-    if (dc_streq(word, "auto"))
-        s->has_probe = true;
-    else if (dc_streq(word, "eager"))
-        *probing = DC_PROBED_EAGERLY;
-    else if (node && dc_node_bool(&is_on, node, "", &(dc_error){ "" }) != DC_OK)
+    if ((strchr(word, '/') || dc_streq(word, ".")) && !strstr(word, "${"))
         s->probe_folder = dc_path_resolve(s->folder, word);
-    if (!s->has_probe && !*probing && node && is_on) *probing = DC_PROBED;
-    s->has_probe |= *probing != DC_UNPROBED;
+    else if (!strcasecmp(word, "eager"))
+        *probing = DC_PROBED_EAGERLY;
+    else if (strcasecmp(word, "auto") != 0 && dc_node_bool(&is_on, node, "", err) != DC_OK)
+        return dc_node_fail(err, node,
+                            "server.probe must be true, auto, eager, or a folder such as ./shared");
+    if (is_on || s->probe_folder) *probing = DC_PROBED;
+    s->has_probe = *probing || !strcasecmp(word, "auto");
     return DC_OK;
 }
 

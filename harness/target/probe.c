@@ -106,7 +106,7 @@ static char *joined(const json_t *words)
     return dc_text_take(&line);
 }
 
-static dc_status fail_for_silence(const dc_probe *p, const dc_link *link, dc_error *err)
+static dc_status fail_for_silence(dc_probe *p, const dc_link *link, dc_error *err)
 {
     json_t *variables = variables_for(p, &link->launch, dc_json_at(link->api, "probe"));
     char *line = joined(variables);
@@ -120,6 +120,7 @@ static dc_status fail_for_silence(const dc_probe *p, const dc_link *link, dc_err
                  line, dc_json_string(link->api, "probe.tested"));
     free(line);
     json_decref(variables);
+    p->is_absent = !p->begun;
     return DC_ERROR;
 }
 
@@ -170,8 +171,12 @@ static dc_status begin(dc_probe *p, dc_link *link, const dc_job *job, const dc_w
             dc_text_printf(&text, " %d", job->captured.at[i]);
         dc_text_puts(&text, "\n");
     }
+    json_t *reply;
+    DC_TRY(order(&reply, p, link, dc_text_take(&text), p->is_absent ? 0 : SECONDS_TO_BEGIN, watch,
+                 err));
     json_decref(p->begun);
-    return order(&p->begun, p, link, dc_text_take(&text), SECONDS_TO_BEGIN, watch, err);
+    p->begun = reply;
+    return DC_OK;
 }
 
 /* What the job adds to the launch as it is written. */
@@ -245,6 +250,27 @@ dc_status dc_probe_end(dc_recording **out, json_t **report, dc_probe *p, dc_link
     free(p->recording);
     p->recording = NULL;
     return st;
+}
+
+void dc_probe_add_notes(json_t *outcome, const json_t *report, const dc_pins *pins)
+{
+    json_t *notes = dc_json_at(outcome, "notes");
+    const json_t *used = dc_json_at(report, "pin");
+    if (!dc_json_bool(report, "eager"))
+        dc_json_add_line(
+            notes,
+            "the server runs compiled code or graphs, so its probe records only logits and tokens");
+    if (dc_json_at(report, "added_flags"))
+        json_object_set_new(outcome, "switched_off",
+                            json_string("compilation and graphs, for the probe"));
+    for (int i = 0; i < pins->n; i++) {
+        size_t at = 0;
+        while (at < json_array_size(used) &&
+               !dc_streq(json_string_value(json_array_get(used, at)), pins->at[i]))
+            at++;
+        if (at == json_array_size(used))
+            dc_json_add_line(notes, "the pin %s had no effect in some run", pins->at[i]);
+    }
 }
 
 void dc_probe_abandon(dc_probe *p)

@@ -12,6 +12,7 @@ typedef struct {
     bool is_scratch;
     int lock;         /* a descriptor, once it has a folder */
     bool needs_flags; /* as it is launched, the server hides its modules */
+    bool is_absent;   /* it has never answered, and is not waited for again */
     int n_orders;
     char *recording; /* the name of the one under way, or NULL */
     json_t *begun;   /* the reply to its first order */
@@ -30,6 +31,9 @@ dc_status dc_probe_mark(int *out, dc_probe *probe, dc_link *link, const dc_watch
 /* Gives the recording, and in *report what an outcome says of it. The caller owns both. */
 dc_status dc_probe_end(dc_recording **out, json_t **report, dc_probe *probe, dc_link *link,
                        const dc_watch *watch, dc_error *err);
+
+/* Tells in an outcome's JSON what its probe did not see or do. */
+void dc_probe_add_notes(json_t *outcome, const json_t *report, const dc_pins *pins);
 
 /* Orders the end of a recording that is under way, and does not wait. */
 void dc_probe_abandon(dc_probe *probe);

@@ -332,13 +332,7 @@ static dc_status describe_probed(dc_outcome *out, run *r, json_t *requests, bool
                              dc_json_at(report, "pin")));
     dc_json_extend(json, json_pack("{sO* sO* so}", "weights", dc_json_at(report, "weights"),
                                    "isolation", dc_json_at(report, "isolation"), "probe", report));
-    if (!dc_json_bool(report, "eager"))
-        dc_json_add_line(
-            dc_json_at(json, "notes"),
-            "the server runs compiled code or graphs, so its probe records only logits and tokens");
-    if (dc_json_at(report, "added_flags"))
-        json_object_set_new(json, "switched_off",
-                            json_string("compilation and graphs, for the probe"));
+    dc_probe_add_notes(json, report, &r->job->settings.torch.pin);
     *out = dc_outcome_of(json);
     out->recording = recording;
     return DC_OK;

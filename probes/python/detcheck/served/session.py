@@ -236,8 +236,8 @@ class Session:
 
     def _last_taps(self) -> list[Tap]:
         assert self.logits is not None
-        logits = Tap("logits", slice(0, self.logits.shape[1]), True, ops=self.last_ops)
-        return [logits, Tap("token", slice(0, 1), True)]
+        logits = Tap("logits", slice(0, self.logits.shape[1]), ops=self.last_ops)
+        return [logits, Tap("token", slice(0, 1))]
 
     def end_step(self, tokens: Callable[[], Tensor]) -> None:
         """Every rank takes part, whatever became of its own work."""

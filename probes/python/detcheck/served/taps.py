@@ -20,9 +20,11 @@ IN_LAYERS = STANDARD_NAMES | {
     "self_attn.q_norm": "q_norm",
     "self_attn.k_norm": "k_norm",
     "post_attention_layernorm": "mlp_norm",
+    "post_attention_layernorm:input": "attn_residual",
     "post_attention_layernorm[1]": "attn_residual",
 }
-IN_SANDWICH_LAYERS = IN_LAYERS | {
+IN_SANDWICH_LAYERS = {k: v for k, v in IN_LAYERS.items() if v != "attn_residual"} | {
+    "pre_feedforward_layernorm:input": "attn_residual",
     "post_attention_layernorm": "attn_post_norm",
     "pre_feedforward_layernorm": "mlp_norm",
     "pre_feedforward_layernorm[1]": "attn_residual",
@@ -32,7 +34,8 @@ OUTSIDE_LAYERS = {"embed_tokens": "embed", "norm": "final_norm"}
 FUSED = {"self_attn.qkv_proj": ("q", "k", "v"), "mlp.gate_up_proj": ("gate", "up")}
 SHARDED = {"q", "k", "v", "q_norm", "k_norm", "q_rope", "k_rope", "attn", "gate", "up", "act"}
 
-# A layer may leave its last addition to the next norm, which then returns the sum too.
+# An addition may be left to the next norm, which then returns the sum too. What that norm was given
+# has the sum's name until then.
 SUMS_OF_LAYERS = "input_layernorm[1]", "norm[1]"
 
 
@@ -40,12 +43,16 @@ SUMS_OF_LAYERS = "input_layernorm[1]", "norm[1]"
 class Tap:
     name: str
     columns: slice  # of the tensor on this rank
-    is_standard: bool
+    port_name: str = ""  # unless that is its `name`
     module: str = ""
     classes: list[str] = field(default_factory=list)
     ops: list[str] = field(default_factory=list)
     n_shards: int = 1
     shard: int | None = 0  # which this rank records
+
+    @property
+    def is_standard(self) -> bool:
+        return bool(self.port_name)
 
     @property
     def width(self) -> int:
@@ -103,7 +110,6 @@ class Survey:
             return ()
         if own in SUMS_OF_LAYERS:
             layer = int(inside[1]) - 1 if inside else self.layer
-            self._unname(f"layers.{layer}.out")
             return (f"layers.{layer}.out",) if layer >= 0 else ()
         if not inside:
             return (OUTSIDE_LAYERS[own],) if own in OUTSIDE_LAYERS else ()
@@ -114,21 +120,24 @@ class Survey:
         return tuple(f"layers.{self.layer}.{short}" for short in shorts)
 
     def _unname(self, name: str) -> None:
-        """What a layer returned was not the whole stream after all."""
+        """It was not the whole stream after all."""
         for tap in self.taps if name in self.names else ():
             if tap.name == name:
-                tap.name, tap.is_standard = f"{tap.module}:output", False
+                tap.name, tap.port_name = tap.port_name, ""
         self.names.discard(name)
 
     def _split(self, port: Port, width: int) -> list[Tap]:
         path, call, slot = port
         names, widths = self._standard_names(port), [width]
+        own = path + (f"#{call + 1}" if call else "") + slot
+        if names and slot == "[1]":
+            self._unname(names[0])
         if len(names) > 1:
             widths = getattr(self.engine.model.get_submodule(path), "output_partition_sizes", [])
         if len(widths) != len(names) or sum(widths) != width or self.names.intersection(names):
-            return [Tap(path + (f"#{call + 1}" if call else "") + slot, slice(0, width), False)]
+            return [Tap(own, slice(0, width))]
         ends = [sum(widths[: i + 1]) for i in range(len(widths))]
-        return [Tap(n, slice(e - w, e), True) for n, w, e in zip(names, widths, ends, strict=True)]
+        return [Tap(n, slice(e - w, e), own) for n, w, e in zip(names, widths, ends, strict=True)]
 
     def _settle_shards(self, tap: Tap, rows: Tensor) -> bool:
         """False if ranks hold different things that make no whole, such as partial sums."""
