@@ -68,6 +68,22 @@ HOOK(void, ggml_backend_tensor_set, void *tensor, const void *bytes, size_t offs
     dc_probe_unlock();
 }
 
+/* Passed on unread, with room to spare for any build's fields. */
+typedef struct {
+    void *words[64];
+} context_params;
+
+/* A server makes its own context before that of a draft model, but may use that one first. */
+HOOK(void *, llama_init_from_model, void *model, context_params params)
+{
+    FIND_REAL(llama_init_from_model, "llama_init_from_model");
+    void *context = real(model, params);
+    dc_probe_lock();
+    if (!dc_probe.context) dc_probe.context = context;
+    dc_probe_unlock();
+    return context;
+}
+
 /* ---- Batches and steps ---- */
 
 static void begin_batch(void *batch)
@@ -89,14 +105,13 @@ HOOK(int32_t, llama_decode, void *context, dc_batch batch)
     if (!is_awake) return real(context, batch);
 
     dc_probe_lock();
-    if (!dc_probe.context) dc_probe.context = context;
-
     /* A warm-up leaves these out. */
     bool is_served = batch.positions && batch.n_sequences && batch.sequences && batch.is_output;
+    bool was_in_batch = is_in_batch;
     is_in_batch = context == dc_probe.context && is_served && dc_probe_record(begin_batch, &batch);
     int32_t status = real(context, batch);
     if (is_in_batch && status == 0) dc_probe_record(end_batch, NULL);
-    is_in_batch = false;
+    is_in_batch = was_in_batch;
     dc_probe_unlock();
     return status;
 }
@@ -179,7 +194,7 @@ static void follow(void *event)
 /* `owner` is a context, or its memory. */
 static void report(void *owner, dc_cache_event event)
 {
-    if (!is_awake || is_in_batch) return;
+    if (!is_awake) return;
     if (event.position < 0) event.position = 0;
     dc_probe_lock();
     void *context = dc_probe.context;

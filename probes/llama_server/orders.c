@@ -71,7 +71,8 @@ static void read_wishes(dc_wishes *w, const order *o)
 static void begin(const order *o)
 {
     dc_probe_reset("");
-    if (!dc_probe.context) dc_give_up("the server has no model loaded");
+    if (!dc_probe.context)
+        dc_give_up("the probe has seen no model that is still loaded; " DC_TESTED);
     read_wishes(&dc_probe.recorder.wishes, o);
     dc_recorder_begin(&dc_probe.recorder, dc_host.llama_get_model(dc_probe.context));
     dc_probe.is_recording = true;

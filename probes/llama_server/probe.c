@@ -5,10 +5,12 @@
 dc_probe_state dc_probe;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, turnstile = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local int n_holds;
 
 /* A busy server would take a plain mutex back before the other thread woke. */
 void dc_probe_lock(void)
 {
+    if (n_holds++) return;
     pthread_mutex_lock(&turnstile);
     pthread_mutex_lock(&lock);
     pthread_mutex_unlock(&turnstile);
@@ -16,7 +18,7 @@ void dc_probe_lock(void)
 
 void dc_probe_unlock(void)
 {
-    pthread_mutex_unlock(&lock);
+    if (!--n_holds) pthread_mutex_unlock(&lock);
 }
 
 void dc_probe_reset(const char *failure)

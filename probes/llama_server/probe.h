@@ -14,7 +14,8 @@ typedef struct {
 
 extern dc_probe_state dc_probe;
 
-/* The lock is held for the whole of a batch, so an order takes effect between two. */
+/* The lock is held for the whole of a batch, so an order takes effect between two. A thread
+ * may take it again, since one hook can run inside another. */
 void dc_probe_lock(void);
 void dc_probe_unlock(void);
 
