@@ -63,10 +63,11 @@ def only_finding(done):
 def test_a_batch_is_a_reordering(model, bugs, detcheck):
     """Without flash attention, the order of a sum depends on which cells a request got.
 
-    Small micro-batches keep BLAS out, whose share of the rows would vary with timing.
+    Small batches keep timing from deciding which rows get BLAS, and whether prompts meet.
     """
     env = {"LD_PRELOAD": str(bugs), "BUG": "none"}
-    check = scenario(model(), {"batch": [1, 4]}, "-fa", "off", "-ub", 16, env=env)
+    check = scenario(model(), {"batch": [1, 4]}, "-fa", "off", "-b", 32, "-ub", 16, env=env)
+    check["prompts"] = [{"ids": prompt(seed, 40)} for seed in range(4)]
     finding = only_finding(detcheck(check))
     assert finding["class"] == "reordering", finding["missing"]
     assert finding["aten"]["op"] in ("ggml.mul_mat", "ggml.attention")
@@ -158,7 +159,7 @@ def test_a_cached_prefix_is_inherited(flags, model, tmp_path):
 
 def test_rejected_drafts_are_retracted(model, tmp_path):
     draft = ["-md", model(dtype="Q4_0"), "--spec-type", "draft-simple", "--spec-draft-p-min", 0]
-    with Server(tmp_path, model(), *draft) as server:
+    with Server(tmp_path, model(), "--no-warmup", *draft) as server:
         made = server.record(["pin all"], [SHORT], n=20, n_probs=0)
     (rows,) = made.requests.values()
     assert [row.token for row in rows] == SHORT + made.answers[0][0][:-1]
