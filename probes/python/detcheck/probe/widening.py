@@ -48,6 +48,8 @@ class Precision(TorchDispatchMode):  # type: ignore[misc]
     def _widen(self, op: ops.Op, args: Any, kwargs: dict[str, Any]) -> Any:
         short = op.overloadpacket.__name__
         if op is torch.ops.aten.view.dtype and args[0].dtype == torch.float64:
+            if args[1] == self.dtypes[-1]:  # which it is said to have
+                return args[0].view(args[0].shape)
             raise TraceError("the model reads the bits of a float, which cannot be done in fp64")
         if short in ops.CASTS and isinstance(args[0], torch.nn.Parameter):
             asked = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.dtype)]
