@@ -192,10 +192,17 @@ static void avoid_bug(const dc_case *c)
     confirm(c, with_pins(*c, &pins), &pins, json_object());
 }
 
+/* Pinned runs are slow, so they have one prompt, and fillers. Their agreement then counts only if
+ * the held-out prompts differ without the pins. */
 void dc_find_pins(const dc_runner *r, dc_finding *f)
 {
     dc_case c = dc_case_of(r, f, 2);
-    if (f->was_seen_inside && dc_may_be_rounding(&f->facts)) pin_causes(&c);
+    if (!f->was_seen_inside || !dc_may_be_rounding(&f->facts)) return;
+    if (dc_setting_find(f->axis))
+        c.prompts = (dc_span){ dc_json_int(f->details, "inside.prompt"), 1 };
+    pin_causes(&c);
+    if (!dc_json_int(f->details, "pinned.held_out.diverged_before"))
+        json_object_del(f->details, "pinned");
 }
 
 void dc_find_fix(const dc_runner *r, dc_finding *f, const char *tuning_file)

@@ -23,6 +23,11 @@ static const char *anomaly_of(const json_t *finding)
                                                    : NULL;
 }
 
+static bool is_probed(const json_t *f)
+{
+    return dc_json_at(f, "steps") || dc_json_at(f, "inside");
+}
+
 /* Its tensor is one number that stands for a token, or for an ending. */
 static bool is_choice(const json_t *f)
 {
@@ -100,7 +105,9 @@ char *dc_words_finding_title(const json_t *f)
         dc_text_printf(&text, " against %s", dc_json_string(f, "against"));
     if (n > 1 && n_differing && !is(f, "against", dc_json_string(f, "run")))
         dc_text_printf(&text, ": %d of %d %s differ", n_differing, n,
-                       dc_json_at(f, "flaky") && !dc_json_at(f, "tensor") ? "outputs" : "prompts");
+                       dc_json_at(f, "flaky") && (!dc_json_at(f, "tensor") || is_probed(f))
+                           ? "outputs"
+                           : "prompts");
     if (n != 1) dc_text_printf(&text, "; prompt %d", dc_json_int(f, "prompt"));
     for (size_t i = 1; i < DC_MIN(json_array_size(runs), MAX_NAMED + 1); i++)
         dc_text_printf(&text, "%s%s", i == 1 ? "; the same in " : ", ", dc_words_item(runs, i));
@@ -517,7 +524,7 @@ static void say_values(dc_lines *lines, const char *label, const char *what, con
 
 static void say_output(dc_lines *lines, const json_t *f)
 {
-    if (dc_json_at(f, "logprobs") && (!dc_json_at(f, "tensor") || dc_json_at(f, "inside")))
+    if (dc_json_at(f, "logprobs") && (!dc_json_at(f, "tensor") || is_probed(f)))
         say_logprobs(lines, f);
     if (dc_json_at(f, "outputs.position"))
         DC_SAY(lines, "position",
@@ -638,7 +645,7 @@ static void say_repro(dc_lines *lines, const json_t *f)
                dc_json_bool(repro, "verified") ? "" : "; it was NOT seen to show this again");
     if (dc_json_at(f, "script"))
         DC_SAY(lines, repro ? "" : "repro", "%s %s", dc_json_string(f, "script"),
-               dc_json_at(f, "tensor") && !dc_json_at(f, "steps") && !dc_json_at(f, "inside")
+               dc_json_at(f, "tensor") && !is_probed(f)
                    ? "runs that one op both ways, and needs only torch"
                    : "sends these requests both ways, and needs only Python");
     if (dc_json_at(f, "op_script"))
