@@ -133,7 +133,7 @@ def test_taps_hold_what_transformers_would(tmp_path):
             continue
         chosen = tokens[position + 1 - len(SHORT)]
         assert row.values["token"] == [chosen] and row.fingerprints["token"] != ABSENT
-        assert row.values["logits"][3:].argmax() + 3 == chosen or chosen < 3
+        assert numpy.argsort(-row.values["logits"]).tolist().index(chosen) <= 1  # the end is banned
 
 
 def test_a_stream_is_captured_only_in_its_request(server):
@@ -155,6 +155,15 @@ def test_a_cached_prefix_is_inherited(flags, model, tmp_path):
     assert [row.token for row in later.requests[0][: len(LONG)]] == [-1] * 69 + LONG[-1:]
     assert list(later.report["opaque"]) == ["layers.0.attn", "layers.1.attn"]
     assert "violation" not in later.report["isolation"]
+
+
+def test_equal_tokens_are_told_apart_by_their_sequence(model, tmp_path):
+    """A step has positions 0 to 15 of one request, and 16 to 31 of another with the same prompt."""
+    with Server(tmp_path, model(), "-np", 2, "-ub", 32) as server:
+        made = server.record([], [LONG[:16]], [LONG, LONG], n=1, cache_prompt=True)
+    fresh, resumed = sorted(made.of(LONG), key=lambda rows: -rows[0].step)
+    assert resumed[15].request == 0
+    assert fresh[0].step == fresh[15].step == resumed[16].step != fresh[16].step
 
 
 def test_rejected_drafts_are_retracted(model, tmp_path):
