@@ -213,19 +213,35 @@ static void measure(const dc_inquiry *q, dc_finding *f)
     dc_location_release(&l);
 }
 
+/* A fault that struck at first, and never again, shows only in the size of what it did. */
+static bool is_as_large(dc_inquiry *q, const dc_finding *again)
+{
+    double of_a_logit =
+        LARGE_LOGIT * 2 * dc_rounding_unit(dc_runner_side_of(q->r, again, DC_RUN).track.dtype);
+    dc_error_set(&q->why, "a rerun moved logprobs by %.2g, and at first they moved by %.2g",
+                 again->max_gap, q->f->max_gap);
+    return q->f->max_gap <= FAR_SMALLER * fmax(again->max_gap, WIDE_GAP) + of_a_logit;
+}
+
 /* Takes `seen` over, and returns the difference that the replays had and judged, if they did. */
 static dc_finding *replay(dc_inquiry *q, dc_finding *seen)
 {
     dc_finding *judged = NULL;
-    for (int n_tries = 0; n_tries < DC_MOST_TRIES && !judged; n_tries++) {
+    for (int n_tries = 0; n_tries < 2 * DC_MOST_TRIES && !judged; n_tries++) {
         q->focus = seen;
         if (dc_run_again(q, DC_REPLAY, DC_PROBED_EAGERLY, false) != DC_OK) break;
-        dc_error_set(&q->why, "its first tensor was another each time");
-        if ((judged = difference_at_focus(q))) break;
-        dc_finding *moved =
+        if (dc_convict_kernel(q->r, seen, q->runs)) return seen;
+        dc_finding *again =
             dc_runner_compare(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], seen->axis);
-        if (moved && moved->place.tensor) DC_SWAP(seen, moved);
-        dc_finding_free(moved);
+        dc_error_set(&q->why, "the reruns agreed");
+        if (again && again->place.tensor && is_as_large(q, again)) {
+            dc_error_set(&q->why, "its first tensor was another each time");
+            judged = difference_at_focus(q);
+            if (!judged && dc_streq(again->place.tensor, seen->place.tensor))
+                DC_SWAP(judged, again);
+            if (!judged) DC_SWAP(seen, again);
+        }
+        dc_finding_free(again);
     }
     if (!judged) {
         dc_finding_lacks(seen, "in fp64 the runs agree, but that row could not be judged: %s",
@@ -238,22 +254,6 @@ static dc_finding *replay(dc_inquiry *q, dc_finding *seen)
     measure(q, judged);
     dc_judge_kernels(q->r, judged, q->runs);
     return judged;
-}
-
-/* A fault that struck at first, and never again, shows only in the size of what it did. */
-static void compare_sizes(const dc_inquiry *q, dc_finding *judged)
-{
-    dc_finding *all = dc_runner_compare(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], q->f->axis);
-    double gap = all->max_gap;
-    dc_finding_free(all);
-    double of_a_logit =
-        LARGE_LOGIT * 2 * dc_rounding_unit(dc_runner_side_of(q->r, judged, DC_RUN).track.dtype);
-    if (q->f->max_gap <= FAR_SMALLER * fmax(gap, WIDE_GAP) + of_a_logit) return;
-    judged->facts.is_accounted_for = DC_NO;
-    dc_finding_lacks(judged,
-                     "what the probe judged is rounding, but that moved logprobs by %.2g, and at "
-                     "first they moved by %.2g",
-                     gap, q->f->max_gap);
 }
 
 dc_finding *dc_judge_inside(dc_runner *r, dc_finding *f)
@@ -272,7 +272,6 @@ dc_finding *dc_judge_inside(dc_runner *r, dc_finding *f)
     } else if (seen->facts.is_accounted_for == DC_YES && seen->place.tensor) {
         seen = replay(&q, seen);
     }
-    if (dc_finding_class(seen) == DC_REORDERING) compare_sizes(&q, seen);
     adopt(&q, seen);
     return f;
 }

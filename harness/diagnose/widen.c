@@ -37,6 +37,7 @@ static bool convict(const dc_runner *r, dc_finding *f, const dc_run *replay, int
         dc_finding_lacks(f, "that row is of another request in the step");
     }
     json_object_del(f->details, "steps");
+    json_object_set(f->details, "cause", dc_json_at(violation, "cause"));
     dc_finding_add(f, "kernel",
                    json_pack("{ss sO sO so so}", "run", replay->id, "op",
                              dc_json_at(violation, "op"), "shapes", dc_json_at(violation, "shapes"),

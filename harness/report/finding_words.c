@@ -177,9 +177,10 @@ static void say_bug_of_module(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "class",
                "bug in %s: a kernel's result is too far from what its inputs give in fp64",
                dc_json_string(kernel, "run"));
-        DC_SAY(lines, "cause", "%s on %s is off by %.2g of its size, and rounding can add %.2g",
-               dc_json_string(kernel, "op"), shapes, dc_json_number(kernel, "error"),
-               dc_json_number(kernel, "bound"));
+        if (dc_json_number(kernel, "bound") > 0)
+            DC_SAY(lines, "cause", "%s on %s is off by %.2g of its size, and rounding can add %.2g",
+                   dc_json_string(kernel, "op"), shapes, dc_json_number(kernel, "error"),
+                   dc_json_number(kernel, "bound"));
         free(shapes);
         return;
     }

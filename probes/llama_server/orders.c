@@ -1,14 +1,18 @@
 #include "probes/llama_server/calls.h"
 #include "probes/llama_server/probe.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <time.h>
+#include <unistd.h>
 
-enum { BUSY_POLL_MS = 2, IDLE_POLL_MS = 20, POLLS_UNTIL_IDLE = 5000 };
+enum { BUSY_POLL_MS = 2, IDLE_POLL_MS = 20, POLLS_UNTIL_IDLE = 5000, POLLS_TO_A_LOOK = 50 };
 
-static char folder[PATH_MAX - 16], order_path[PATH_MAX], reply_path[PATH_MAX], draft_path[PATH_MAX];
+static char folder[PATH_MAX - 16], order_path[PATH_MAX], reply_path[PATH_MAX], draft_path[PATH_MAX],
+    lock_path[PATH_MAX];
 
 typedef struct {
     char *lines; /* each ends in a zero */
@@ -197,6 +201,16 @@ static char *take_order(char *latest_id, size_t id_size)
     return reply;
 }
 
+/* A check that was killed must not leave a server recording, or pinned. */
+static void end_if_abandoned(void)
+{
+    dc_probe_lock();
+    int lock = dc_probe.is_recording ? open(lock_path, O_RDONLY | O_CLOEXEC) : -1;
+    if (lock >= 0 && flock(lock, LOCK_SH | LOCK_NB) == 0) dc_probe_reset("its check has ended");
+    if (lock >= 0) close(lock);
+    dc_probe_unlock();
+}
+
 static void *poll_folder(void *unused)
 {
     char latest_id[128] = "", *reply = NULL;
@@ -211,6 +225,7 @@ static void *poll_folder(void *unused)
             free(reply);
             reply = NULL;
         }
+        if (n_idle % POLLS_TO_A_LOOK == POLLS_TO_A_LOOK - 1) end_if_abandoned();
         long ms = n_idle < POLLS_UNTIL_IDLE ? BUSY_POLL_MS : IDLE_POLL_MS;
         nanosleep(&(struct timespec){ .tv_nsec = ms * 1000000 }, NULL);
     }
@@ -222,6 +237,7 @@ void dc_orders_listen(const char *path)
     snprintf(folder, sizeof folder, "%s", path);
     snprintf(order_path, sizeof order_path, "%s/order", folder);
     snprintf(reply_path, sizeof reply_path, "%s/reply", folder);
+    snprintf(lock_path, sizeof lock_path, "%s/lock", folder);
     snprintf(draft_path, sizeof draft_path, "%s/reply.new", folder);
 
     /* The server's signals are for its own threads. */

@@ -1,8 +1,10 @@
 """The probe inside a real llama-server: through `detcheck run`, and by giving it orders."""
 
+import fcntl
 import functools
 import os
 import subprocess
+import time
 
 import llama_probe
 import numpy
@@ -270,6 +272,18 @@ def test_a_failure_ends_the_recording_and_not_the_server(lines, error, server):
     assert error in made.report["error"]
     assert made.answers == server.ask(LONG)
     assert server.record(["limit 60000"], [LONG]).report["requests"] == 1
+
+
+def test_a_recording_ends_when_its_check_is_gone(server):
+    with open(server.folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        server.order("begin", "recording x", "pin all")
+        time.sleep(0.3)
+        assert "error" not in server.order("mark")
+    while "error" not in (reply := server.order("mark")):
+        time.sleep(0.3)
+    (server.folder / "lock").unlink()
+    assert "its check has ended" in reply["error"]
 
 
 def test_a_full_disk_is_an_error(server):

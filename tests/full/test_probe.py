@@ -225,7 +225,10 @@ def test_a_probe_is_loaded_once_there_is_a_finding_and_follows_preemption(detche
 
 @pytest.mark.parametrize(
     ("flag", "cause"),
-    [("--only-graphs-split", "graphs"), ("--only-compiled-splits", "compilation")],
+    [
+        ("--only-graphs-split", "graphs"),
+        pytest.param("--only-compiled-splits", "compilation", marks=pytest.mark.slow),
+    ],
 )
 def test_what_eager_mode_lacks_is_blamed_on_graphs_or_compilation(flag, cause, detcheck):
     done = detcheck(scenario_of(started("--graphs", "--compiled", flag)))
@@ -235,6 +238,7 @@ def test_what_eager_mode_lacks_is_blamed_on_graphs_or_compilation(flag, cause, d
     assert f"{cause}: with --enforce-eager it is gone" in done.out
 
 
+@pytest.mark.slow
 def test_other_weights_are_named_and_another_dtype_is_no_bug(detcheck):
     launches = {
         "vars": {"flag": "--plain"},
