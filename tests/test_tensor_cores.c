@@ -1,16 +1,23 @@
 /* The model of tensor cores against measured results and worked examples, its bound, and what
  * engine.tensor_cores does to a run. The table of op calls holds the kernels to the model. */
+#include "base/file.h"
 #include "kernels/oracle.h"
 #include "tests/sandbox.h"
 
 static const char VECTORS[] = "DETCHECK_TENSOR_CORE_VECTORS";
 
-/* `n` fp32 values, each written as one word in `base`. */
-static float *read_values(const char *gpu, dc_dtype dtype, char operand, size_t n, int base)
+static const char *read_operand(const char *gpu, dc_dtype dtype, char operand)
 {
     const char *name = dc_dtype_names[dtype];
-    char *at = (char *)read_file(FORMAT("%s/%s/%s/%c_%s_%s.txt", getenv(VECTORS), gpu, name,
-                                        operand, gpu, base == 2 ? "fp32" : name));
+    return read_file(FORMAT("%s/%s/%s/%c_%s_%s.txt", getenv(VECTORS), gpu, name, operand, gpu,
+                            operand < 'c' ? name : "fp32"));
+}
+
+/* `n` fp32 values, each written as one word: in hex for a and b, and in binary for c and d. */
+static float *read_values(const char *gpu, dc_dtype dtype, char operand, size_t n)
+{
+    char *at = (char *)read_operand(gpu, dtype, operand);
+    int base = operand < 'c' ? 16 : 2;
     float *values = dc_alloc(n, sizeof *values);
     size_t n_read = 0;
     for (char *end; n_read < n; n_read++, at = end) {
@@ -22,18 +29,31 @@ static float *read_values(const char *gpu, dc_dtype dtype, char operand, size_t 
     return (float *)kept((char *)values);
 }
 
+static const struct {
+    const char *gpu;
+    dc_tensor_cores family;
+    size_t n_results; /* the fewest that a folder may have */
+} measured[] = { { "A100", DC_AMPERE, 5000 },
+                 { "Ada", DC_AMPERE, 2000 },
+                 { "H100", DC_HOPPER, 5000 },
+                 { "H200", DC_HOPPER, 2000 },
+                 { "B200", DC_HOPPER, 2000 } };
+
 START_TEST(the_model_gives_what_real_gpus_gave)
 {
-    enum { N = 5000 };
-    dc_tensor_cores family = _i / 2 ? DC_HOPPER : DC_AMPERE;
+    const char *gpu = measured[_i / 2].gpu;
+    dc_tensor_cores family = measured[_i / 2].family;
     dc_dtype dtype = _i % 2 ? DC_BF16 : DC_FP16;
-    const char *gpu = family == DC_HOPPER ? "H100" : "A100";
-    size_t n = family == DC_HOPPER ? 16 : 8;
-    const float *a = read_values(gpu, dtype, 'a', N * n, 16),
-                *b = read_values(gpu, dtype, 'b', N * n, 16),
-                *c = read_values(gpu, dtype, 'c', N, 2), *d = read_values(gpu, dtype, 'd', N, 2);
+    size_t n = family == DC_HOPPER ? 16 : 8, n_results = 0;
+    for (const char *at = read_operand(gpu, dtype, 'd'); *at; at++)
+        n_results += at[0] > ' ' && at[1] <= ' ';
+    ck_assert_uint_ge(n_results, measured[_i / 2].n_results);
+    const float *a = read_values(gpu, dtype, 'a', n_results * n),
+                *b = read_values(gpu, dtype, 'b', n_results * n),
+                *c = read_values(gpu, dtype, 'c', n_results),
+                *d = read_values(gpu, dtype, 'd', n_results);
     int n_wrong = 0, n_by_the_other = 0;
-    for (size_t i = 0; i < N; i++) {
+    for (size_t i = 0; i < n_results; i++) {
         float own = dc_mma(c[i], a + i * n, b + i * n, (int)n, dtype, family),
               other = dc_mma(c[i], a + i * n, b + i * n, (int)n, dtype,
                              family == DC_HOPPER ? DC_AMPERE : DC_HOPPER);
@@ -41,7 +61,7 @@ START_TEST(the_model_gives_what_real_gpus_gave)
         n_by_the_other += dc_bits(other) == dc_bits(d[i]);
     }
     ck_assert_int_eq(n_wrong, 0);
-    ck_assert_int_lt(n_by_the_other, N); /* so the vectors do tell the families apart */
+    ck_assert_int_lt(n_by_the_other, n_results); /* so the vectors do tell the families apart */
 }
 END_TEST
 
@@ -184,7 +204,14 @@ void tensor_cores_suite(TCase *tests)
 {
     const char *why_not =
         getenv(VECTORS) ? NULL : "DETCHECK_TENSOR_CORE_VECTORS names no folder of measured results";
-    ADD_UNLESS(why_not, the_model_gives_what_real_gpus_gave, 0, 4);
+    for (int i = 0; i < DC_COUNT(measured); i++) {
+        char *folder = why_not ? NULL : dc_format("%s/%s", getenv(VECTORS), measured[i].gpu);
+        ADD_UNLESS(!folder                  ? why_not
+                   : dc_path_exists(folder) ? NULL
+                                            : "DETCHECK_TENSOR_CORE_VECTORS lacks some GPUs",
+                   the_model_gives_what_real_gpus_gave, 2 * i, 2 * i + 2);
+        free(folder);
+    }
     ADD_TABLE(the_model_follows_its_rules, examples);
     ADD_LOOP(the_bound_holds_in_the_worst_case_and_is_not_much_wider, 2);
     ADD_TABLE(the_audit_stays_clean, models);
