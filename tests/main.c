@@ -1,5 +1,6 @@
 #include "tests/sandbox.h"
 
+#include <fnmatch.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,8 @@ bool is_dealt_here(void)
 
 void add_tests(TCase *tests, const TTest *test, int first, int end)
 {
+    const char *pattern = getenv("TESTS");
+    if (pattern && fnmatch(pattern, test->name, FNM_EXTMATCH) != 0) return;
     for (int i = first; i < end; i++)
         if (is_dealt_here()) tcase_add_loop_test(tests, test, i, i + 1);
 }
