@@ -31,8 +31,15 @@ bool dc_audit_admits(dc_audit_stats *stats, dc_op op, dc_exact exact, float valu
 {
     if (!isfinite(exact.value) || !isfinite(exact.bound)) return true;
     stats->n_judged[dc_work_of(op)]++;
+    stats->squared_bounds += exact.bound * exact.bound;
+    stats->squared_values += exact.value * exact.value;
     if (!dc_exact_admits(exact, value)) return false;
     double error = fabs(value - exact.value);
     if (error > stats->worst * exact.bound) stats->worst = error / exact.bound;
     return true;
+}
+
+double dc_audit_width(const dc_audit_stats *stats)
+{
+    return stats->squared_values > 0 ? sqrt(stats->squared_bounds / stats->squared_values) : 0;
 }

@@ -32,12 +32,16 @@ typedef struct {
     int favourite; /* the request whose violations come first, or -1 */
     long n_computed[DC_N_WORKS], n_judged[DC_N_WORKS]; /* elements */
     double worst; /* the largest error that was admitted, as a share of its bound */
+    double squared_bounds, squared_values; /* summed over what was judged */
     dc_violation violations[DC_N_OPS];
 } dc_audit_stats;
 
 /* Counts one element. Where fp64 itself overflows or meets a NaN, it is admitted and not counted.
  */
 bool dc_audit_admits(dc_audit_stats *stats, dc_op op, dc_exact exact, float value);
+
+/* The RMS of the bounds as a share of that of the fp64 values; 0 if those are all 0. */
+double dc_audit_width(const dc_audit_stats *stats);
 
 /* True if this is now the op's first violation. */
 bool dc_audit_record_violation(dc_audit_stats *stats, dc_op op, const dc_violation *violation);

@@ -16,9 +16,10 @@ static dc_status add_gpu(dc_placement *p, int ordinal, dc_error *err)
 static dc_status choose_backend(dc_placement *p, int *n_gpus, const dc_engine_settings *s,
                                 dc_error *err)
 {
-    dc_status st = DC_NOT_FOUND;
-    if (s->backend != DC_BACKEND_CPU && dc_cuda_count(n_gpus, err) == DC_OK)
-        st = add_gpu(p, s->world ? s->world->local_rank % *n_gpus : 0, err);
+    dc_status st = s->backend == DC_BACKEND_CPU ? DC_NOT_FOUND : dc_cuda_count(n_gpus, err);
+    if (st == DC_ERROR)
+        return dc_fail(err, "%s; to run without it, set engine.backend to cpu", err->message);
+    if (st == DC_OK) st = add_gpu(p, s->world ? s->world->local_rank % *n_gpus : 0, err);
     if (st == DC_ERROR) return st;
     if (st != DC_OK && s->backend == DC_BACKEND_CUDA)
         return dc_fail(err, "backend is cuda, but %s", err->message);

@@ -105,29 +105,56 @@ dc_exact dc_oracle_activate(float x, float factor, dc_activation kind, dc_dtype 
     return rounded((dc_exact){ y * factor, error * fabs((double)factor) }, dtype);
 }
 
-/* A vendor's partial sums are hidden, so each is taken to be as large as the sum of the sizes.
- * Tensor cores truncate, at twice a rounding's error, and at each term. Splits may be added in the
- * dtype, and the result is rounded to that before the bias too. */
-static dc_exact hidden_dot(const float *x, const float *w, const dc_plan *plan)
+/* The error of a sum of n terms in any order, as a share of its largest partial sum. An FMA costs
+ * U. A block of tensor cores costs U for each value but the largest, which alignment leaves whole,
+ * and 2U for the result. No family from Ampere on has blocks of fewer than 8 products. */
+static double any_order(int n)
 {
-    dc_exact sizes = { 0, 0 };
-    double sum = 0;
+    return expm1(U * (n + 2 * ceil(n / 8.0)));
+}
+
+/* A vendor tells how many splits it makes and in which type it adds them, but neither their terms
+ * nor their order. The bias counts as a term, and a subnormal factor as the smallest normal one.
+ *
+ * No partial sum exceeds `one_sign`, the sum of all terms of one sign. The splits' largest partial
+ * sums add up to `sizes` at most, since each term is in one split. A split is taken to have no more
+ * than its even share of the terms, rounded up to whole tiles. */
+static dc_exact hidden_dot(const float *x, const float *w, float bias, const dc_plan *plan)
+{
+    enum { DEEPEST_TILE = 256, SCHEME_COMPUTE_TYPE = 2 /* of cublasLtReductionScheme_t */ };
+    double normal = ldexp(1, dc_lowest_normal_exponent(plan->dtype)), sum = 0, by_sign[2] = { 0 };
+    by_sign[bias < 0] = fabs((double)bias);
     for (int k = 0; k < plan->terms; k++) {
-        sum += (double)x[k] * w[k];
-        sizes.value += fabs((double)x[k] * w[k]);
+        double term = (double)x[k] * w[k];
+        sum += term;
+        if (term != 0)
+            by_sign[term < 0] += DC_MAX(fabsf(x[k]), normal) * DC_MAX(fabsf(w[k]), normal);
     }
-    sizes.bound = sizes.value * expm1(4 * U * plan->terms);
-    for (int split = 0; dc_plan_splits(plan) > 1 && split < dc_plan_splits(plan); split++)
-        sizes = rounded(sizes, plan->dtype);
-    return rounded((dc_exact){ sum, sizes.bound }, plan->dtype);
+    double sizes = by_sign[0] + by_sign[1], one_sign = fmax(by_sign[0], by_sign[1]);
+    int n_splits = dc_plan_splits(plan), share = DC_CEIL_DIV(plan->terms, n_splits);
+    double bound = fmin(any_order(plan->terms + 1) * one_sign,
+                        any_order(DC_ROUND_UP(share, DEEPEST_TILE) + 1) * sizes);
+    bound += U * sizes + plan->terms * 0x1p-149; /* products that are rounded, and underflow */
+
+    /* Each split's sum is rounded, and each addition of two. The last of those is the result's. */
+    dc_dtype partial = plan->vendor.scheme == SCHEME_COMPUTE_TYPE ? DC_FP32 : plan->dtype;
+    if (n_splits > 1)
+        bound = rounded((dc_exact){ sizes, bound }, partial).bound +
+                n_splits * dc_formats[partial].floor;
+    for (int added = 2; added < n_splits; added++)
+        bound = plus((dc_exact){ one_sign, bound }, (dc_exact){ 0, 0 }, partial).bound;
+
+    /* A kernel may store the sum before it adds the bias. */
+    dc_exact total = { sum, bound };
+    if (bias != 0) total = plus(total, (dc_exact){ 0, 0 }, plan->dtype);
+    return plus(total, (dc_exact){ bias, 0 }, plan->dtype);
 }
 
 /* A running bound: every rounding that the plan makes is charged at the size of the partial sum
  * that it rounds. */
 dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan *plan)
 {
-    if (plan->vendor.library)
-        return plus(hidden_dot(x, w, plan), (dc_exact){ bias, 0 }, plan->dtype);
+    if (plan->vendor.library) return hidden_dot(x, w, bias, plan);
     dc_exact total = { 0, 0 };
     for (int start = 0; start < plan->terms; start += plan->segment) {
         int n = DC_MIN(plan->segment, plan->terms - start);

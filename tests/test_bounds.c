@@ -4,6 +4,7 @@
  * as it can be. For the rest, the tables hold how close a sound engine comes, and the least change
  * that an envelope refuses. Each test fails if its bound moves by a fifth, either way. */
 #include "audit/stored.h"
+#include "base/random.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/live.h"
 
@@ -157,13 +158,70 @@ START_TEST(the_worst_inputs_bring_a_kernel_close_to_its_bound)
 }
 END_TEST
 
-/* No kernel of ours is as bad as a vendor's may be: 4U of all the products' sizes for each term. */
-START_TEST(a_vendors_bound_is_that_of_truncating_every_term)
+enum { LONG_K = 14336, IN_FP32 = 2, IN_THE_DTYPE = 4 };
+
+static dc_plan by_vendor(int k, int splits, int scheme)
 {
-    float x[K], w[K];
-    dc_plan plan = { .dtype = DC_FP32, .terms = K, .segment = K, .vendor.library = DC_OWN + 1 };
-    dc_exact exact = dc_oracle_dot(fill(x, K, 1, 1), fill(w, K, -1, 1), 0, &plan);
-    expect_near(exact.bound, 4.0 * U * K * K, "the bound");
+    return (dc_plan){ .dtype = DC_BF16,
+                      .terms = k,
+                      .vendor = { DC_CUBLAS, .splits = splits, .scheme = scheme } };
+}
+
+/* Each split starts with 1 or -1, after which Ampere's tensor cores lose every term whole. */
+START_TEST(the_worst_order_brings_a_vendor_close_to_its_bound)
+{
+    static float x[LONG_K], w[LONG_K];
+    int splits = _i ? 4 : 1, share = LONG_K / splits;
+    fill(x, LONG_K, 1, (1 - 0x1p-8f) * U);
+    fill(w, LONG_K, 1, 1);
+    float result = 0;
+    for (int start = 0; start < LONG_K; start += share) {
+        x[start] = start / share % 2 ? -1 : 1;
+        if (splits == 1) x[LONG_K - 1] = -1;
+        result += dc_mma(0, x + start, w + start, share, DC_BF16, DC_AMPERE);
+    }
+    dc_plan plan = by_vendor(LONG_K, splits, IN_FP32);
+    expect_near(share_of_bound(dc_oracle_dot(x, w, 0, &plan), result), 0.8, "tensor cores");
+}
+END_TEST
+
+/* Two splits round away half an ulp of 256 each, in the same direction, and then cancel. */
+START_TEST(splits_in_the_dtype_are_charged_for_it_and_no_others)
+{
+    float x[K] = { 256, 1, [K / 2] = -256, -3, 4 }, w[K];
+    float result = dc_round(257, DC_BF16) + dc_round(-259, DC_BF16) + 4;
+    dc_plan narrow = by_vendor(K, 3, IN_THE_DTYPE), wide = by_vendor(K, 3, IN_FP32);
+    fill(w, K, 1, 1);
+    expect_near(share_of_bound(dc_oracle_dot(x, w, 0, &narrow), result), 0.65, "splits in bf16");
+    ck_assert(!dc_exact_admits(dc_oracle_dot(x, w, 0, &wide), result));
+}
+END_TEST
+
+/* The bound's RMS as a share of the output's, for factors that are uniform around 0. */
+static const struct {
+    int k, splits, scheme;
+    double share;
+} vendor_widths[] = {
+    { LONG_K, 4, IN_FP32, 0.027 }, { LONG_K, 1, 0, 0.052 }, { LONG_K, 4, IN_THE_DTYPE, 0.73 },
+    { 4096, 4, IN_FP32, 0.0072 },  { 4096, 1, 0, 0.011 },   { 4096, 4, IN_THE_DTYPE, 0.39 },
+};
+
+START_TEST(a_vendors_bound_is_a_known_share_of_the_output)
+{
+    static float factors[2 * LONG_K];
+    int k = vendor_widths[_i].k;
+    dc_plan plan = by_vendor(k, vendor_widths[_i].splits, vendor_widths[_i].scheme);
+    dc_random random = { 1 };
+    enum { N_OUTPUTS = 64 };
+    double squares = 0;
+    for (int output = 0; output < N_OUTPUTS; output++) {
+        for (int i = 0; i < 2 * k; i++)
+            factors[i] = dc_round((float)dc_random_int(&random, -4096, 4096) / 4096, DC_BF16);
+        squares += pow(dc_oracle_dot(factors, factors + k, 0, &plan).bound, 2);
+    }
+    double share = sqrt(squares / N_OUTPUTS) / (sqrt(k) / 3);
+    expect_near(share, vendor_widths[_i].share, "the bound");
+    if (plan.vendor.scheme == IN_FP32) ck_assert_double_lt(share, 0.03);
 }
 END_TEST
 
@@ -321,7 +379,9 @@ END_TEST
 void bounds_suite(TCase *tests)
 {
     ADD_TABLE(the_worst_inputs_bring_a_kernel_close_to_its_bound, worst_cases);
-    ADD(a_vendors_bound_is_that_of_truncating_every_term);
+    ADD_LOOP(the_worst_order_brings_a_vendor_close_to_its_bound, 2);
+    ADD(splits_in_the_dtype_are_charged_for_it_and_no_others);
+    ADD_TABLE(a_vendors_bound_is_a_known_share_of_the_output, vendor_widths);
     ADD_TABLE(a_sound_engine_comes_so_close_to_each_bound, closest);
     ADD_TABLE(an_envelope_refuses_so_small_a_change, envelopes);
     ADD(a_sample_of_stored_rows_names_the_first_wrong_one);

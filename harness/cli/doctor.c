@@ -119,8 +119,10 @@ static void examine_gpus(tally *total)
     dc_device *gpus[DC_MAX_RANKS];
     int n_offered, n_gpus = 0;
     dc_error err;
-    if (dc_cuda_count(&n_offered, &err) != DC_OK) {
-        printf("\nGPU: none, since %s\n", err.message);
+    dc_status counted = dc_cuda_count(&n_offered, &err);
+    if (counted != DC_OK) {
+        printf("\nGPU: %s %s\n", counted == DC_ERROR ? "ERROR:" : "none, since", err.message);
+        total->has_errors |= counted == DC_ERROR;
         return;
     }
     for (int i = 0; i < DC_MIN(n_offered, DC_MAX_RANKS); i++) {

@@ -203,16 +203,18 @@ static void describe_tie(const inquiry *q, const dc_tap *scores_tap)
 static void judge_row(const inquiry *q)
 {
     const dc_tap *taps = q->r->inputs->model->graph.taps.at, *tap = &taps[q->f->place.tap];
-    json_t *errors = json_array();
+    json_t *errors = json_array(), *widths = json_array();
     int n_sound = 0;
     for (int side = 0; side < 2; side++) {
         const dc_audit_stats *focus = q->replays[side]->outcome.focus;
         n_sound += focus_of(q->replays[side], "output") && dc_first_violation(focus, ~0U) < 0 &&
                    !memcmp(focus->n_judged, focus->n_computed, sizeof focus->n_judged);
         json_array_append_new(errors, dc_json_rounded(focus->worst, 3));
+        json_array_append_new(widths, dc_json_rounded(dc_audit_width(focus), 3));
     }
     q->f->facts.is_sound = n_sound == 2 ? DC_YES : DC_NOT_KNOWN;
-    dc_finding_add(q->f, "audit", json_pack("{so}", "error_over_bound", errors));
+    dc_finding_add(q->f, "audit",
+                   json_pack("{so so}", "error_over_bound", errors, "bound_over_rms", widths));
     describe_elements(q, tap);
     if (tap->roles & DC_ROLE_CHOICE) describe_tie(q, &taps[tap->inputs[0]]);
 }

@@ -284,6 +284,10 @@ static void say_class(dc_lines *lines, const json_t *f)
     else
         DC_SAY(lines, "class", "unknown%s%s", dc_json_at(f, "missing") ? ": " : "",
                dc_json_string(f, "missing"));
+    if (is(f, "class", "reordering") && dc_json_at(f, "audit.bound_over_rms"))
+        DC_SAY(lines, "", "the bounds are %.3g%% and %.3g%% of that row's RMS",
+               100 * number_at(f, "audit.bound_over_rms", 0),
+               100 * number_at(f, "audit.bound_over_rms", 1));
     say_account(lines, f);
     if (is(f, "class", "reordering") && is_hidden)
         DC_SAY(lines, "",

@@ -5,7 +5,8 @@
 dc_status dc_cuda_count(int *n_devices, dc_error *err)
 {
     *n_devices = 0;
-    return dc_fail(err, "detcheck was built without nvcc");
+    dc_error_set(err, "detcheck was built without nvcc");
+    return DC_NOT_FOUND;
 }
 
 dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err)
@@ -26,6 +27,10 @@ dc_status dc_cublas_open(dc_device *device, dc_error *err)
 void dc_cublas_matmul(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan)
 {
     dc_device_fail(device, "detcheck was built without cublasLt.h");
+}
+
+void dc_cublas_forget(dc_gpu *gpu, const void *memory)
+{
 }
 
 void dc_cublas_close(dc_gpu *gpu)

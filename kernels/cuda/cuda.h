@@ -5,8 +5,8 @@
 
 #include "kernels/collectives.h"
 
-/* Fails, with the reason, unless there is a driver that can run our kernels and at least one GPU.
- */
+/* DC_NOT_FOUND, with the reason, without a GPU or a driver that can run our kernels. DC_ERROR if
+ * there is a driver and it is broken. */
 dc_status dc_cuda_count(int *n_devices, dc_error *err);
 
 /* DC_NOT_FOUND for a GPU that is too old. */

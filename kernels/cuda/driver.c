@@ -29,17 +29,27 @@ dc_status dc_cuda_count(int *n_devices, dc_error *err)
     static const dc_symbol symbols[] = { DC_EACH_DRIVER_CALL(SYMBOL){ NULL } };
     *n_devices = 0;
     void *library = dc_library_open(&dc_cu, "libcuda.so.1", symbols, err);
-    if (!library) return dc_fail(err, "there is no usable NVIDIA driver (%s)", err->message);
+    if (!library) {
+        dc_error_set(err, "there is no usable NVIDIA driver (%s)", err->message);
+        return DC_NOT_FOUND;
+    }
     dc_cu.is_simulated = dlsym(library, "gpusim_fault");
     CUresult result = dc_cu.cuInit(0);
     if (result == CUDA_SUCCESS) result = dc_cu.cuDriverGetVersion(&dc_cu.version);
     if (result == CUDA_SUCCESS) result = dc_cu.cuDeviceGetCount(n_devices);
-    if (result != CUDA_SUCCESS)
-        return dc_fail(err, "the driver offers no GPU (%s)", explain(result));
-    if (dc_cu.version / 1000 < CUDA_VERSION / 1000)
-        return dc_fail(err, "the driver is for CUDA %d, and detcheck was built with CUDA %d",
-                       dc_cu.version / 1000, CUDA_VERSION / 1000);
-    return *n_devices ? DC_OK : dc_fail(err, "the driver offers no GPU");
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NO_DEVICE &&
+        result != CUDA_ERROR_STUB_LIBRARY)
+        return dc_fail(err, "the NVIDIA driver is installed but does not start: %s (CUDA error %d)",
+                       explain(result), result);
+    if (result != CUDA_SUCCESS || !*n_devices)
+        dc_error_set(err, "the driver offers no GPU (%s)",
+                     explain(result ? result : CUDA_ERROR_NO_DEVICE));
+    else if (dc_cu.version / 1000 < CUDA_VERSION / 1000)
+        dc_error_set(err, "the driver is for CUDA %d, and detcheck was built with CUDA %d",
+                     dc_cu.version / 1000, CUDA_VERSION / 1000);
+    else
+        return DC_OK;
+    return DC_NOT_FOUND;
 }
 
 bool dc_gpu_check(dc_gpu *gpu, CUresult result, const char *what)
@@ -81,6 +91,7 @@ static void *gpu_alloc(dc_device *device, size_t size)
 static void gpu_release(dc_device *device, void *memory)
 {
     if (!device->failed) gpu_wait(device);
+    dc_cublas_forget((dc_gpu *)device, memory);
     DC_CU((dc_gpu *)device, cuMemFree, (CUdeviceptr)memory);
 }
 

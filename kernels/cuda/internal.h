@@ -12,6 +12,7 @@
 #define DC_EACH_DRIVER_CALL(X) \
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) \
     X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) \
+    X(cuMemGetInfo) \
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) \
     X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamQuery) X(cuStreamSynchronize) \
     X(cuMemAlloc) X(cuMemFree) X(cuMemsetD8Async) \
@@ -67,6 +68,7 @@ void dc_gpu_widen(dc_gpu *gpu, dc_cast_args args);
 
 dc_status dc_cublas_open(dc_device *device, dc_error *err);
 void dc_cublas_matmul(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan);
+void dc_cublas_forget(dc_gpu *gpu, const void *memory); /* which is about to be freed */
 void dc_cublas_close(dc_gpu *gpu);
 
 #endif

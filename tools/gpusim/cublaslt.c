@@ -1,13 +1,15 @@
-/* The part of cuBLASLt that detcheck calls: column-major, no transposes, no epilogue. It enforces
- * the documented rules. Its heuristic is invented, and only shares the real one's habit of
- * splitting K when there are few columns. */
+/* The part of cuBLASLt that detcheck calls: column-major, with a transposed A and a fused bias on
+ * request. It enforces the documented rules, and sums 16-bit factors as the GPU's tensor cores do.
+ * Its heuristic is invented, and only shares the real one's habit of splitting K when there are few
+ * columns: a long K in fp32, and a short one in the output's type. */
 #pragma GCC visibility push(default)
 #include <cublasLt.h>
 #pragma GCC visibility pop
 
 #include "base/mem.h"
 #include "base/status.h"
-#include "kernels/dtype.h"
+#include "base/text.h"
+#include "kernels/tensor_cores.h"
 #include "tools/gpusim/gpusim.h"
 
 #include <math.h>
@@ -21,6 +23,14 @@ typedef struct {
     cudaDataType type;
     uint64_t rows, columns, ld;
 } layout;
+
+enum { LONG_K = 256 };
+
+typedef struct {
+    int32_t a_form;
+    uint32_t epilogue;
+    const void *bias;
+} operation;
 
 typedef struct {
     uint64_t workspace;
@@ -76,7 +86,24 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *desc, cublasComput
 {
     REQUIRE(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F,
             "only fp32 arithmetic and scales are simulated");
-    *desc = dc_alloc(1, sizeof **desc);
+    *desc = dc_memdup(&(operation){ CUBLAS_OP_N, CUBLASLT_EPILOGUE_DEFAULT }, 1, sizeof(operation));
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t desc,
+                                              cublasLtMatmulDescAttributes_t attribute,
+                                              const void *value, size_t size)
+{
+    operation *o = (operation *)desc;
+    void *field = NULL;
+    if (attribute == CUBLASLT_MATMUL_DESC_TRANSA) field = &o->a_form;
+    if (attribute == CUBLASLT_MATMUL_DESC_EPILOGUE) field = &o->epilogue;
+    if (attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER) field = &o->bias;
+    REQUIRE(field, "that attribute is not simulated");
+    REQUIRE(size == (field == &o->bias ? sizeof o->bias : 4), "the attribute has another size");
+    memcpy(field, value, size);
+    REQUIRE(o->epilogue == CUBLASLT_EPILOGUE_DEFAULT || o->epilogue == CUBLASLT_EPILOGUE_BIAS,
+            "that epilogue is not simulated");
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -112,11 +139,14 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t o
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static bool shapes_fit(const layout *a, const layout *b, const layout *c, const layout *d)
+static bool shapes_fit(const operation *o, const layout *a, const layout *b, const layout *c,
+                       const layout *d)
 {
-    return a->columns == b->rows && a->rows == d->rows && b->columns == d->columns &&
-           c->rows == d->rows && c->columns == d->columns && a->type == b->type &&
-           a->type == c->type && a->type == d->type;
+    uint64_t m = o->a_form == CUBLAS_OP_N ? a->rows : a->columns,
+             k = o->a_form == CUBLAS_OP_N ? a->columns : a->rows;
+    return k == b->rows && m == d->rows && b->columns == d->columns && c->rows == d->rows &&
+           c->columns == d->columns && a->type == b->type && a->type == c->type &&
+           a->type == d->type;
 }
 
 static dc_dtype dtype_of(const layout *m)
@@ -134,13 +164,18 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     const preference *p = (preference *)opaque;
     const layout *out = (layout *)d;
     REQUIRE(handle->device == gpusim_current_device(), "the handle belongs to another device");
-    REQUIRE(shapes_fit((layout *)a, (layout *)b, (layout *)c, out) && n_wanted > 0,
+    REQUIRE(shapes_fit((operation *)desc, (layout *)a, (layout *)b, (layout *)c, out) &&
+                n_wanted > 0,
             "the shapes or types do not fit");
     algorithm chosen = { 21, CUBLASLT_MATMUL_TILE_128x128, 1, CUBLASLT_REDUCTION_SCHEME_NONE };
-    uint64_t workspace = 3 * out->rows * out->columns * dc_dtype_size(dtype_of(out));
-    if (out->columns <= 32 && ((layout *)a)->columns >= 48 && workspace <= p->workspace)
-        chosen = (algorithm){ 6, CUBLASLT_MATMUL_TILE_64x64, 3,
-                              CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE, .workspace = workspace };
+    uint64_t k = ((layout *)b)->rows, n_outputs = out->rows * out->columns;
+    algorithm split = { 6, CUBLASLT_MATMUL_TILE_64x64, 3, CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE,
+                        .workspace = 3 * n_outputs * dc_dtype_size(dtype_of(out)) };
+    if (k >= LONG_K)
+        split =
+            (algorithm){ 6, CUBLASLT_MATMUL_TILE_64x64, 4, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
+                         .workspace = 4 * n_outputs * sizeof(float) };
+    if (out->columns <= 32 && k >= 48 && split.workspace <= p->workspace) chosen = split;
     memcpy(chosen.alignments, p->alignments, sizeof chosen.alignments);
     results[0] = (cublasLtMatmulHeuristicResult_t){ .workspaceSize = chosen.workspace,
                                                     .state = CUBLAS_STATUS_SUCCESS };
@@ -173,6 +208,9 @@ typedef struct {
     algorithm algorithm;
     layout layouts[3]; /* of A, B and D */
     const void *addresses[3];
+    operation operation;
+    dc_tensor_cores family;
+    bool drops_a_split;
 } product;
 
 static void *bytes_of(const product *p, int i)
@@ -182,29 +220,50 @@ static void *bytes_of(const product *p, int i)
                           ((m->columns - 1) * m->ld + m->rows) * dc_dtype_size(dtype_of(m)));
 }
 
+static float dot(const product *p, const float *a, const float *b, int k)
+{
+    dc_dtype dtype = dtype_of(&p->layouts[0]),
+             partial =
+                 p->algorithm.scheme == CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE ? dtype : DC_FP32;
+    int share = DC_CEIL_DIV(k, (int)p->algorithm.splits);
+    float total = 0;
+    for (int start = p->drops_a_split ? share : 0; start < k; start += share) {
+        int n = DC_MIN(share, k - start);
+        float sum = dtype == DC_FP32 ? 0 : dc_mma(0, a + start, b + start, n, dtype, p->family);
+        for (int i = start; dtype == DC_FP32 && i < start + n; i++)
+            sum = fmaf(a[i], b[i], sum);
+        total += dc_round(sum, partial);
+    }
+    return total;
+}
+
 static bool multiply(void *context)
 {
     const product *p = context;
     const layout *la = &p->layouts[0], *lb = &p->layouts[1], *ld = &p->layouts[2];
-    void *a = bytes_of(p, 0), *b = bytes_of(p, 1), *d = bytes_of(p, 2);
-    if (!a || !b || !d)
+    dc_dtype dtype = dtype_of(ld);
+    bool has_bias = p->operation.epilogue == CUBLASLT_EPILOGUE_BIAS,
+         is_plain = p->operation.a_form == CUBLAS_OP_N;
+    void *a = bytes_of(p, 0), *b = bytes_of(p, 1), *d = bytes_of(p, 2),
+         *bias = has_bias
+                     ? gpusim_resolve(p->device, p->operation.bias, ld->rows * dc_dtype_size(dtype))
+                     : NULL;
+    if (!a || !b || !d || (has_bias && !bias))
         return gpusim_fail(CUDA_ERROR_ILLEGAL_ADDRESS,
                            "cublasLtMatmul: a matrix is not within the device's memory");
-    dc_dtype dtype = dtype_of(ld), partial = p->algorithm.splits > 1 ? dtype : DC_FP32;
-    uint64_t share = DC_CEIL_DIV(la->columns, p->algorithm.splits);
-    for (uint64_t column = 0; column < ld->columns; column++) {
-        for (uint64_t row = 0; row < ld->rows; row++) {
-            float total = 0;
-            for (uint64_t start = 0; start < la->columns; start += share) {
-                float sum = 0;
-                for (uint64_t k = start; k < DC_MIN(start + share, la->columns); k++)
-                    sum = fmaf(dc_load(a, k * la->ld + row, dtype),
-                               dc_load(b, column * lb->ld + k, dtype), sum);
-                total += dc_round(sum, partial);
-            }
-            dc_store(d, column * ld->ld + row, total, dtype);
+    uint64_t k = lb->rows;
+    float *a_row = dc_alloc((1 + ld->columns) * k, sizeof(float)), *b_columns = a_row + k;
+    for (uint64_t i = 0; i < ld->columns * k; i++)
+        b_columns[i] = dc_load(b, i / k * lb->ld + i % k, dtype);
+    for (uint64_t row = 0; row < ld->rows; row++) {
+        for (uint64_t i = 0; i < k; i++)
+            a_row[i] = dc_load(a, is_plain ? i * la->ld + row : row * la->ld + i, dtype);
+        for (uint64_t column = 0; column < ld->columns; column++) {
+            float sum = dot(p, a_row, b_columns + column * k, (int)k);
+            dc_store(d, column * ld->ld + row, bias ? sum + dc_load(bias, row, dtype) : sum, dtype);
         }
     }
+    free(a_row);
     return true;
 }
 
@@ -218,11 +277,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     product p = { handle->device,
                   { 0 },
                   { *(layout *)a_layout, *(layout *)b_layout, *(layout *)d_layout },
-                  { a, b, d } };
+                  { a, b, d },
+                  *(operation *)desc };
     REQUIRE(p.device == gpusim_current_device() && p.device == gpusim_stream_device(stream),
             "the handle, context and stream are not of one device");
-    REQUIRE(shapes_fit(&p.layouts[0], &p.layouts[1], (layout *)c_layout, &p.layouts[2]),
-            "the shapes or types do not fit");
+    REQUIRE(
+        shapes_fit(&p.operation, &p.layouts[0], &p.layouts[1], (layout *)c_layout, &p.layouts[2]),
+        "the shapes or types do not fit");
     REQUIRE(algo && *(const float *)alpha == 1 && *(const float *)beta == 0,
             "only a chosen algorithm, alpha 1 and beta 0 are simulated");
     memcpy(&p.algorithm, algo, sizeof p.algorithm);
@@ -234,6 +295,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     REQUIRE(workspace_size >= p.algorithm.workspace &&
                 (!workspace_size || gpusim_resolve(p.device, workspace, workspace_size)),
             "the workspace is too small");
+    int major = 0;
+    cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, p.device);
+    p.family = major >= 9 ? DC_HOPPER : DC_AMPERE;
+    p.drops_a_split = dc_streq(getenv("GPUSIM_FAULT"), "dropped-split") &&
+                      p.algorithm.scheme == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     gpusim_enqueue(stream, multiply, dc_memdup(&p, 1, sizeof p));
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -108,6 +108,9 @@ CUresult cuInit(unsigned flags)
     sim.n_devices = (int)DC_MIN(from_environment("GPUSIM_DEVICES", 4), MAX_DEVICES);
     sim.seed = (uint64_t)from_environment("GPUSIM_SEED", 1) << 40;
     if (dc_streq(getenv("CUDA_VISIBLE_DEVICES"), "")) sim.n_devices = 0;
+    if (sim.n_devices && dc_streq(getenv("GPUSIM_FAULT"), "broken-driver"))
+        return gpusim_fail(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
+                           "its kernel module is of another version");
     return sim.n_devices > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
@@ -150,6 +153,15 @@ CUresult cuDeviceTotalMem(size_t *size, CUdevice device)
 {
     REQUIRE_DEVICE(device);
     *size = (size_t)from_environment("GPUSIM_MEMORY_MB", 16384) << 20;
+    return CUDA_SUCCESS;
+}
+
+/* Allocations do not count against each other. */
+CUresult cuMemGetInfo(size_t *unused, size_t *total)
+{
+    REQUIRE_CONTEXT();
+    cuDeviceTotalMem(total, gpusim_current_device());
+    *unused = *total;
     return CUDA_SUCCESS;
 }
 

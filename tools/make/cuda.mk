@@ -78,7 +78,7 @@ $(call sim_objects,$(addprefix tools/gpusim/,access mma opcodes warp)): SIM_FLAG
 $(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(addprefix tools/gpusim/,access driver memory mma opcodes parse warp))
 	@mkdir -p $(@D)
 	@$(SIM_LINK)
-$(SIM)/libcublasLt.so.$(CUDA_RELEASE): $(call sim_objects,tools/gpusim/cublaslt) $(SIM_BASE) $(SIM)/libcuda.so.1
+$(SIM)/libcublasLt.so.$(CUDA_RELEASE): $(call sim_objects,tools/gpusim/cublaslt kernels/tensor_cores) $(SIM_BASE) $(SIM)/libcuda.so.1
 	@$(SIM_LINK)
 $(SIM)/libnccl.so.2: $(call sim_objects,tools/gpusim/nccl tools/gpusim/fabric) $(SIM_BASE) $(SIM)/libcuda.so.1
 	@$(SIM_LINK)

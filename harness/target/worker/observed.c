@@ -137,8 +137,10 @@ json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const
 /* Those that can change what a library computes. */
 static json_t *library_variables(void)
 {
-    static const char *const prefixes[] = { "CUBLAS_", "NVIDIA_TF32_OVERRIDE=", "NCCL_",
-                                            "OPENBLAS_", "OMPI_MCA_coll" };
+    static const char *const prefixes[] = { "CUBLAS_",      "CUBLASLT_",
+                                            "CUDA_MPS_",    "NVIDIA_TF32_OVERRIDE=",
+                                            "NCCL_",        "OPENBLAS_",
+                                            "OMPI_MCA_coll" };
     json_t *variables = json_object();
     for (char **entry = environ; *entry; entry++) {
         for (int i = 0; i < DC_COUNT(prefixes); i++) {
