@@ -1,16 +1,31 @@
 #include "base/version.h"
 #include "harness/cli/cli.h"
 #include "kernels/check/check.h"
+#include "kernels/check/mma_probe.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 
+#include <getopt.h>
+
 static const char usage[] =
-    "Usage: detcheck doctor\n"
+    "Usage: detcheck doctor [--only PART] [--save FILE]\n"
     "\n"
     "Lists the devices and libraries at hand, and checks every kernel on each: its bits against\n"
     "the scalar reference, and its error against fp64.\n"
     "\n"
+    "  --only PART  check only 'cpu', 'gpu', or 'tensor-cores', which is the GPUs' bare\n"
+    "               instructions against detcheck's model of them\n"
+    "  --save FILE  write those instructions' operands and raw results, as safetensors\n"
+    "\n"
     "Exit status: 0 all checks passed; 1 some failed; 2 a device could not be opened.\n";
+
+typedef enum { CPU, GPU, TENSOR_CORES, EVERYTHING } part;
+static const char *const part_names[] = { "cpu", "gpu", "tensor-cores", NULL };
+
+typedef struct {
+    part only;
+    const char *save;
+} request;
 
 enum { MAX_FAILURES_SHOWN = 5, NCCL_DEADLINE_S = 120 };
 
@@ -57,13 +72,13 @@ static void check_kernels(tally *total, dc_device *device, bool of_vendor)
     conclude(total, label, own);
 }
 
-static void check_vendor(tally *total, dc_device *device)
+static bool open_vendor(tally *total, dc_device *device)
 {
     dc_error err;
     bool is_open = device->backend->open_vendor(device, &err) == DC_OK;
     say(device->failed ? "ERROR" : "vendor", is_open ? device->vendor : err.message);
     total->has_errors |= device->failed;
-    if (is_open) check_kernels(total, device, true);
+    return is_open;
 }
 
 /* Closes `comm`. */
@@ -99,8 +114,50 @@ static void examine_cpu(tally *total)
         dc_device_close(variant);
     }
     check_collectives(total, dc_comm_local(device, 5));
-    check_vendor(total, device);
+    if (open_vendor(total, device)) check_kernels(total, device, true);
     dc_device_close(device);
+}
+
+static void check_tensor_cores(tally *total, dc_mma_results *results, dc_device *gpu, int ordinal)
+{
+    dc_tensor_cores family = dc_device_family(gpu);
+    say("tensor cores",
+        family ? dc_tensor_cores_names[family] : "of no family that detcheck knows");
+    tally own = { 0 };
+    dc_error err;
+    for (int i = 0; i < dc_n_mma_probes && !gpu->failed; i++) {
+        dc_status st = dc_mma_probe(results, gpu, ordinal, DC_MMA_SYNC, i, family, &err);
+        if (family || st != DC_OK) count(&own, st, &err);
+    }
+    if (family || own.n_failed) conclude(total, dc_mma_instruction_names[DC_MMA_SYNC], own);
+}
+
+/* No kernel of ours uses wgmma, so other bits are news and no failure. */
+static void compare_wgmma(dc_mma_results *results, dc_device *gpu, int ordinal)
+{
+    const char *label = dc_mma_instruction_names[DC_WGMMA];
+    bool is_equal = true;
+    dc_error err;
+    for (int i = 0; i < dc_n_mma_probes && !gpu->failed; i++) {
+        if (dc_mma_probe(results, gpu, ordinal, DC_WGMMA, i, DC_HOPPER, &err) == DC_OK) continue;
+        say(label, err.message);
+        is_equal = false;
+    }
+    say(label,
+        is_equal ? "has the bits of the model" : "differs from the model; no kernel uses it");
+}
+
+static void compare_vendor(tally *total, dc_device *gpu)
+{
+    dc_vendor_match match = dc_mma_probe_vendor(gpu);
+    char *text =
+        dc_format("%d of %d outputs of a bf16 matmul in %d split%s have the bits of one pass "
+                  "on %s tensor cores",
+                  match.n_equal, match.n_outputs, match.n_splits, dc_plural(match.n_splits),
+                  dc_tensor_cores_names[dc_device_family(gpu)]);
+    say(gpu->failed ? "ERROR" : "vendor", gpu->failed ? gpu->error.message : text);
+    total->has_errors |= gpu->failed;
+    free(text);
 }
 
 static void examine_nccl(tally *total, dc_device *const *gpus, int n_gpus)
@@ -110,14 +167,29 @@ static void examine_nccl(tally *total, dc_device *const *gpus, int n_gpus)
     dc_comm *comm;
     bool is_there = dc_nccl_version(version, &err) == DC_OK;
     printf("\n%s, for %d GPU%s\n", is_there ? version : err.message, n_gpus, dc_plural(n_gpus));
+    if (is_there && n_gpus == 1) say("", "with one GPU it only copies, so no collective is tested");
     if (is_there && opened(total, dc_comm_nccl(&comm, gpus, n_gpus, NCCL_DEADLINE_S, &err), &err))
         check_collectives(total, comm);
 }
 
-static void examine_gpus(tally *total)
+static void examine_gpu(tally *total, dc_mma_results *results, dc_device *gpu, int ordinal,
+                        part only)
+{
+    say("", gpu->details);
+    check_tensor_cores(total, results, gpu, ordinal);
+    if (only != TENSOR_CORES) {
+        check_kernels(total, gpu, false);
+        check_collectives(total, dc_comm_local(gpu, 5));
+    }
+    if (!open_vendor(total, gpu)) return;
+    if (only != TENSOR_CORES) check_kernels(total, gpu, true);
+    if (gpu->families && !gpu->failed) compare_vendor(total, gpu);
+}
+
+static void examine_gpus(tally *total, dc_mma_results *results, part only)
 {
     dc_device *gpus[DC_MAX_RANKS];
-    int n_offered, n_gpus = 0;
+    int first = 0, n_offered, n_gpus = 0;
     dc_error err;
     dc_status counted = dc_cuda_count(&n_offered, &err);
     if (counted != DC_OK) {
@@ -131,15 +203,16 @@ static void examine_gpus(tally *total)
         printf("\nGPU %d: %s%s\n", i, gpu ? gpu->name : "",
                gpu && gpu->is_simulated ? " (SIMULATED)" : "");
         if (!opened(total, st, &err) || !gpu) continue;
-        say("", gpu->details);
-        say("tensor cores", dc_device_family(gpu) ? dc_tensor_cores_names[dc_device_family(gpu)]
-                                                  : "of no family that detcheck knows");
-        check_kernels(total, gpu, false);
-        check_collectives(total, dc_comm_local(gpu, 5));
-        check_vendor(total, gpu);
-        n_gpus++;
+        examine_gpu(total, results, gpu, i, only);
+        if (n_gpus++ == 0) first = i;
     }
-    if (n_gpus) examine_nccl(total, gpus, n_gpus);
+    if (n_gpus && only != TENSOR_CORES) examine_nccl(total, gpus, n_gpus);
+
+    /* Last, since a fault in it would fail whatever the GPU did next. */
+    if (n_gpus && dc_cuda_has_wgmma(gpus[0]) && !gpus[0]->failed) {
+        printf("\nThe other instruction of GPU %d\n", first);
+        compare_wgmma(results, gpus[0], first);
+    }
     while (n_gpus)
         dc_device_close(gpus[--n_gpus]);
 }
@@ -154,19 +227,48 @@ static void examine_mpi(void)
                               : err.message);
 }
 
+static dc_status read_arguments(request *out, int argc, char **argv, dc_error *err)
+{
+    static const struct option options[] = { { "only", required_argument, NULL, 'o' },
+                                             { "save", required_argument, NULL, 's' },
+                                             { 0 } };
+    for (int option; (option = getopt_long(argc, argv, ":", options, NULL)) != -1;) {
+        if (option == 's')
+            out->save = optarg;
+        else if (option != 'o')
+            return dc_cli_bad_option(option, argv, "doctor", err);
+        else if (dc_name_index(part_names, optarg) < 0)
+            return dc_fail(err, "--only takes cpu, gpu or tensor-cores, not '%s'", optarg);
+        else
+            out->only = dc_name_index(part_names, optarg);
+    }
+    if (optind < argc)
+        return dc_fail(err, "doctor takes only options; see 'detcheck doctor --help'");
+    return DC_OK;
+}
+
+static dc_status save(const char *path, const dc_mma_results *results, dc_error *err)
+{
+    if (!results->n) return dc_fail(err, "no GPU was probed, so %s is not written", path);
+    return dc_safetensors_save(path, results->at, results->n, err);
+}
+
 int dc_command_doctor(int argc, char **argv)
 {
-    if (argc > 1 && !dc_streq(argv[1], "--help") && !dc_streq(argv[1], "-h"))
-        return dc_cli_error("doctor takes no arguments");
-    if (argc > 1) {
-        fputs(usage, stdout);
-        return DC_EXIT_PASSED;
-    }
+    if (dc_cli_help(argc, argv, usage)) return DC_EXIT_PASSED;
+    request r = { EVERYTHING };
+    dc_error err;
+    if (read_arguments(&r, argc, argv, &err) != DC_OK) return dc_cli_error("%s", err.message);
     tally total = { 0 };
+    dc_mma_results results = { 0 };
     puts("detcheck " DC_VERSION);
-    examine_cpu(&total);
-    examine_gpus(&total);
-    examine_mpi();
+    if (r.only == EVERYTHING || r.only == CPU) examine_cpu(&total);
+    if (r.only != CPU) examine_gpus(&total, &results, r.only);
+    if (r.only == EVERYTHING) examine_mpi();
     printf("\n%d checks passed, %d failed\n", total.n_passed, total.n_failed);
+    dc_status st = r.save ? save(r.save, &results, &err) : DC_OK;
+    dc_mma_results_release(&results);
+    if (st != DC_OK) return dc_cli_error("%s", err.message);
+    if (!total.n_passed && !total.n_failed) return dc_cli_error("there was nothing to check");
     return total.has_errors ? DC_EXIT_ERROR : total.n_failed ? DC_EXIT_FAILED : DC_EXIT_PASSED;
 }

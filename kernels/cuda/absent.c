@@ -14,6 +14,17 @@ dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err)
     *out = NULL;
     return dc_cuda_count(&ordinal, err);
 }
+
+bool dc_cuda_has_wgmma(const dc_device *device)
+{
+    return false;
+}
+
+void dc_cuda_probe(dc_device *device, dc_mma_instruction instruction, dc_dtype dtype,
+                   dc_mma_tile *tiles, int n_tiles)
+{
+    dc_device_fail(device, "detcheck was built without nvcc");
+}
 #endif
 
 #if defined(DC_HAVE_CUDA) && !defined(DC_HAVE_CUBLAS)

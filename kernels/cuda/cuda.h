@@ -4,6 +4,7 @@
 #define DC_CUDA_H
 
 #include "kernels/collectives.h"
+#include "kernels/mma_tile.h"
 
 /* DC_NOT_FOUND, with the reason, without a GPU or a driver that can run our kernels. DC_ERROR if
  * there is a driver and it is broken. */
@@ -11,6 +12,11 @@ dc_status dc_cuda_count(int *n_devices, dc_error *err);
 
 /* DC_NOT_FOUND for a GPU that is too old. */
 dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err);
+
+/* Fills in d of each tile, which are in host memory. Only a real sm_90 has wgmma. */
+bool dc_cuda_has_wgmma(const dc_device *device);
+void dc_cuda_probe(dc_device *device, dc_mma_instruction instruction, dc_dtype dtype,
+                   dc_mma_tile *tiles, int n_tiles);
 
 dc_status dc_nccl_version(char out[32], dc_error *err);
 

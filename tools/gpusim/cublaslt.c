@@ -297,8 +297,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
             "the workspace is too small");
     int major = 0;
     cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, p.device);
-    p.family = major >= 9 ? DC_HOPPER : DC_AMPERE;
-    p.drops_a_split = dc_streq(getenv("GPUSIM_FAULT"), "dropped-split") &&
+    const char *fault = getenv("GPUSIM_FAULT");
+    p.family = (major >= 9) != dc_streq(fault, "other-tensor-cores") ? DC_HOPPER : DC_AMPERE;
+    p.drops_a_split = dc_streq(fault, "dropped-split") &&
                       p.algorithm.scheme == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     gpusim_enqueue(stream, multiply, dc_memdup(&p, 1, sizeof p));
     return CUBLAS_STATUS_SUCCESS;

@@ -1,14 +1,49 @@
 /* mma.sync.m16n8k16: fragments as the PTX manual lays them out, and the sums that have been
  * measured on each family's tensor cores. It works on integer significands, as they do, and shares
- * no code with the kernels' model of them. */
+ * no arithmetic with the kernels' model of them. */
+#include "base/text.h"
+#include "kernels/dtype.h"
 #include "tools/gpusim/warp.h"
 
 #include <math.h>
 
 enum { M = 16, N = 8, K = 16, EXPONENT_OF_ZERO = -1000 };
 
+/* Rules that a GPU might plausibly have instead. GPUSIM_FAULT=mma:NAME plants one. */
+typedef enum {
+    SOUND,
+    ONE_BIT_MORE,
+    ONE_BIT_FEWER,
+    HALF_BLOCKS,
+    NO_LOWEST_EXPONENT,
+    ROUNDED_SUM,
+    FLOORED_TERMS,
+    LATE_ACCUMULATOR,
+    ZERO_HAS_EXPONENT,
+    FLUSHED_FACTORS,
+    NORMALISED_FACTORS,
+    FLUSHED_SUM,
+    SATURATED_SUM,
+} flaw;
+
+static const char *const flaw_names[] = { "",
+                                          "mma:one-bit-more",
+                                          "mma:one-bit-fewer",
+                                          "mma:half-blocks",
+                                          "mma:no-lowest-exponent",
+                                          "mma:rounded-sum",
+                                          "mma:floored-terms",
+                                          "mma:late-accumulator",
+                                          "mma:zero-has-exponent",
+                                          "mma:flushed-factors",
+                                          "mma:normalised-factors",
+                                          "mma:flushed-sum",
+                                          "mma:saturated-sum",
+                                          NULL };
+
 typedef struct {
     int n_products, fraction_bits, lowest_exponent;
+    flaw flaw;
 } family;
 
 typedef struct {
@@ -64,14 +99,16 @@ static float special_sum(const factors *a, const factors *b, int begin, int end)
 }
 
 /* The fp32 bits of units * 2^scale, cut toward zero. */
-static uint32_t pack(int64_t units, int scale)
+static uint32_t pack(int64_t units, int scale, flaw planted)
 {
     if (!units) return 0;
     uint64_t size = (uint64_t)llabs(units);
     uint32_t sign = (uint32_t)(units < 0) << 31;
     int exponent = DC_MAX(63 - __builtin_clzll(size) + scale, -126), shift = exponent - 23 - scale;
-    if (exponent > 127) return sign | 0x7f800000;
+    if (exponent > 127) return sign | (planted == SATURATED_SUM ? 0x7f7fffff : 0x7f800000);
+    if (planted == ROUNDED_SUM && shift > 0) size += 1ULL << (shift - 1);
     uint32_t significand = (uint32_t)(shift >= 0 ? size >> shift : size << -shift);
+    if (planted == FLUSHED_SUM && significand < 1U << 23) return sign;
     return sign | (((uint32_t)(exponent + 126) << 23) + significand);
 }
 
@@ -81,8 +118,8 @@ static int aligned(int significand, int n_widened, int below_top)
     return significand << n_widened >> DC_MIN(below_top, 31);
 }
 
-static inline uint32_t add_block(uint32_t bits, const factors *a, const factors *b, int begin,
-                                 format f, family gpu)
+DC_INLINE uint32_t add_block(uint32_t bits, const factors *a, const factors *b, int begin, format f,
+                             family gpu)
 {
     int end = begin + gpu.n_products;
     number c = unpack(bits, (format){ 8, 23 });
@@ -102,8 +139,49 @@ static inline uint32_t add_block(uint32_t bits, const factors *a, const factors 
                            gpu.fraction_bits - 2 * f.fraction_bits,
                            top - a->exponents[k] - b->exponents[k]);
         units += a->signs[k] == b->signs[k] ? size : -size;
+        if (gpu.flaw == FLOORED_TERMS && a->signs[k] != b->signs[k])
+            units -= ldexp(a->significands[k] * b->significands[k],
+                           gpu.fraction_bits - 2 * f.fraction_bits - top + a->exponents[k] +
+                               b->exponents[k]) > size;
     }
-    return pack(units, top - gpu.fraction_bits);
+    return pack(units, top - gpu.fraction_bits, gpu.flaw);
+}
+
+static factors misread(factors x, format f, flaw planted)
+{
+    for (int k = 0; k < K; k++) {
+        if (planted == ZERO_HAS_EXPONENT && !x.significands[k])
+            x.exponents[k] = 2 - (1 << (f.exponent_bits - 1));
+        if (x.significands[k] >> f.fraction_bits || !x.significands[k]) continue;
+        if (planted == FLUSHED_FACTORS) x.significands[k] = 0;
+        for (; planted == NORMALISED_FACTORS && !(x.significands[k] >> f.fraction_bits);
+             x.exponents[k]--)
+            x.significands[k] *= 2;
+    }
+    return x;
+}
+
+/* Apart from the sound sum, so that the compiler knows that one's rules. */
+static uint32_t add_wrongly(uint32_t c, const factors *row, const factors *column, format f,
+                            family gpu, flaw planted)
+{
+    factors a = misread(*row, f, planted), b = misread(*column, f, planted);
+    gpu.flaw = planted;
+    gpu.fraction_bits += (planted == ONE_BIT_MORE) - (planted == ONE_BIT_FEWER);
+    if (planted == HALF_BLOCKS) gpu.n_products /= 2;
+    if (planted == NO_LOWEST_EXPONENT) gpu.lowest_exponent = -150;
+    uint32_t sum = planted == LATE_ACCUMULATOR ? 0 : c;
+    for (int begin = 0; begin < K; begin += gpu.n_products)
+        sum = add_block(sum, &a, &b, begin, f, gpu);
+    return planted == LATE_ACCUMULATOR ? dc_bits(dc_from_bits(sum) + dc_from_bits(c)) : sum;
+}
+
+static flaw planted_flaw(void)
+{
+    static int index = -1;
+    const char *name = index < 0 ? getenv("GPUSIM_FAULT") : NULL;
+    if (index < 0) index = name ? DC_MAX(dc_name_index(flaw_names, name), SOUND) : SOUND;
+    return index;
 }
 
 /* mma d[4], a[4], b[2], c[4]. Lanes come in groups of four: a group has rows g and g + 8 of A, C
@@ -122,11 +200,14 @@ void run_mma(warp *w, const instruction *in)
             unpack_pair(&columns[group], k + i * 8, source(w, in, 4 + i)->low[lane], f);
     }
     uint32_t d[4][WARP];
+    flaw planted = planted_flaw();
+    bool is_hopper = w->block->launch->is_hopper;
     for (int i = 0; i < 4; i++) {
         EACH_LANE (lane) {
             const factors *a = &rows[lane / 4 + i / 2 * 8], *b = &columns[lane % 4 * 2 + i % 2];
             uint32_t c = source(w, in, 6 + i)->low[lane];
-            d[i][lane] = w->block->launch->is_hopper
+            d[i][lane] = planted ? add_wrongly(c, a, b, f, is_hopper ? hopper : ampere, planted)
+                         : is_hopper
                              ? add_block(c, a, b, 0, f, hopper)
                              : add_block(add_block(c, a, b, 0, f, ampere), a, b, 8, f, ampere);
         }

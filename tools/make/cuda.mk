@@ -2,7 +2,7 @@
 
 NVCC ?= $(shell command -v nvcc || command -v $(or $(CUDA_HOME),/usr/local/cuda)/bin/nvcc)
 CUDA_RELEASE := $(if $(NVCC),$(shell $(NVCC) --version | sed -n 's/.*release \([0-9]*\).*/\1/p'))
-CUDA_SOURCES := $(addprefix kernels/cuda/,driver.c ops.c cublas.c nccl.c)
+CUDA_SOURCES := $(addprefix kernels/cuda/,driver.c ops.c cublas.c nccl.c probe.c)
 
 .PHONY: gpusim check-kernels
 ifeq ($(filter-out 9 10 11,$(CUDA_RELEASE)),)
@@ -46,6 +46,14 @@ $(IMAGES)/%.fatbin: $(IMAGES)/%.ptx
 	@echo "  PTXAS $< ($(ARCHS))"
 	@$(NVCC) -arch=compute_80 $(addprefix -code=,$(ARCHS) compute_80) -fmad=false -no-compress \
 		-Xptxas -v -fatbin -o $@ $< 2>$(@:.fatbin=.log) || { cat $(@:.fatbin=.log) >&2; exit 1; }
+
+# Only sm_90a has wgmma, and the simulator does not run it.
+$(IMAGES)/probe-wgmma.cubin: kernels/cuda/device/probe.cu $(DEVICE_HEADERS) $(NVCC)
+	@echo "  NVCC  $< (sm_90a)"
+	@mkdir -p $(@D)
+	@$(NVCC) $(subst compute_80,sm_90a,$(NVCC_FLAGS)) -cubin -o $@ $<
+$(IMAGES)/probe.ptx $(IMAGES)/probe-wgmma.cubin: kernels/mma_tile.h
+$(BUILD)/obj/kernels/cuda/probe.o: $(IMAGES)/probe.fatbin $(IMAGES)/probe-wgmma.cubin
 
 $(IMAGES)/cublas_tiles.inc: $(CUBLAS_H)
 	@mkdir -p $(@D)
