@@ -55,6 +55,20 @@ static const char *launch(const char *ptx, const char *name, int n_blocks, int n
     return SIM(gpusim_fault)();
 }
 
+/* The driver reads pinned memory late, so only the back end's upload may be followed by a write. */
+START_TEST(the_source_of_an_upload_can_be_reused_even_if_it_is_pinned)
+{
+    open_gpu();
+    ck_assert_int_eq(SIM(cuMemHostRegister)(x, sizeof x, 0), CUDA_SUCCESS);
+    x[0] = 1;
+    dc_device_upload(&gpu->device, on_gpu.out, x, sizeof *x);
+    CU(cuMemcpyHtoDAsync((CUdeviceptr)(on_gpu.out + 1), x, sizeof *x, gpu->stream));
+    x[0] = 2;
+    dc_device_download(&gpu->device, out, on_gpu.out, sizeof out);
+    ck_assert(out[0] == 1 && out[1] == 2);
+}
+END_TEST
+
 static const struct {
     const char *kernel, *fault;
 } planted[] = {
@@ -386,6 +400,7 @@ void simulator_suite(TCase *tests)
     ADD_UNLESS(why_not, contraction_shows_in_the_bits, 0, 1);
     ADD_UNLESS(why_not, float_atomics_vary_and_fail_the_build_check, 0, 1);
     ADD_UNLESS(why_not, a_bad_launch_is_caught, 0, 4);
+    ADD_UNLESS(why_not, the_source_of_an_upload_can_be_reused_even_if_it_is_pinned, 0, 1);
     ADD_UNLESS(why_not, nothing_runs_until_something_waits, 0, 1);
     ADD_UNLESS(why_not, an_instruction_gives_the_manuals_value, 0, DC_COUNT(instructions));
     if (!why_not && is_dealt_here())

@@ -101,11 +101,18 @@ static void gpu_fill(dc_device *device, void *memory, int byte, size_t size)
     DC_CU(gpu, cuMemsetD8Async, (CUdeviceptr)memory, (unsigned char)byte, size, gpu->stream);
 }
 
-/* The driver has read pageable memory by the time that it returns. */
+/* The caller may reuse `from` at once. The driver has read pageable memory by the time that it
+ * returns, but reads pinned memory only when the stream gets there. */
 static void gpu_upload(dc_device *device, void *to, const void *from, size_t size)
 {
     dc_gpu *gpu = (dc_gpu *)device;
-    DC_CU(gpu, cuMemcpyHtoDAsync, (CUdeviceptr)to, from, size, gpu->stream);
+    unsigned kind = 0;
+    DC_CU(gpu, cuPointerGetAttributes, 1,
+          &(CUpointer_attribute){ CU_POINTER_ATTRIBUTE_MEMORY_TYPE }, (void *[]){ &kind },
+          (CUdeviceptr)from);
+    if (DC_CU(gpu, cuMemcpyHtoDAsync, (CUdeviceptr)to, from, size, gpu->stream) &&
+        kind == CU_MEMORYTYPE_HOST)
+        gpu_wait(device);
 }
 
 /* A copy to pageable memory blocks, so whatever might hang is waited for first. */

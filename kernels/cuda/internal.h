@@ -12,7 +12,7 @@
 #define DC_EACH_DRIVER_CALL(X) \
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString) \
     X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) \
-    X(cuMemGetInfo) \
+    X(cuMemGetInfo) X(cuPointerGetAttributes) \
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) \
     X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamQuery) X(cuStreamSynchronize) \
     X(cuMemAlloc) X(cuMemFree) X(cuMemsetD8Async) \

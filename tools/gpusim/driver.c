@@ -291,7 +291,8 @@ typedef struct {
     void *host;         /* of a download */
     int fill;           /* a byte, or -1 */
     CUdeviceptr source; /* of a copy within the device */
-} transfer;             /* an upload's bytes follow it */
+    const void *pinned; /* the source of an upload that is read only when it runs */
+} transfer;             /* any other upload's bytes follow it */
 
 static bool run_transfer(void *context)
 {
@@ -304,6 +305,8 @@ static bool run_transfer(void *context)
     unsigned char *bytes = a->bytes + memory_offset(t->address);
     if (t->fill >= 0)
         memset(bytes, t->fill, t->size);
+    else if (t->pinned)
+        memcpy(bytes, t->pinned, t->size);
     else if (t->source)
         memcpy(bytes, source->bytes + memory_offset(t->source), t->size);
     else
@@ -311,7 +314,7 @@ static bool run_transfer(void *context)
     return true;
 }
 
-/* An upload's source is pageable memory, which the driver reads before the call returns. */
+/* `staged` is pageable memory, which the driver reads before the call returns. */
 static CUresult enqueue_transfer(CUstream stream, transfer t, const void *staged)
 {
     REQUIRE_STREAM(stream);
@@ -324,8 +327,32 @@ static CUresult enqueue_transfer(CUstream stream, transfer t, const void *staged
     return CUDA_SUCCESS;
 }
 
+static struct {
+    uintptr_t start;
+    size_t size;
+} pinned;
+
+CUresult cuMemHostRegister(void *memory, size_t size, unsigned flags)
+{
+    REQUIRE(!pinned.size, CUDA_ERROR_NOT_SUPPORTED, "only one pinned range is simulated");
+    pinned.start = (uintptr_t)memory;
+    pinned.size = size;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned n, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr address)
+{
+    REQUIRE(n == 1 && *attributes == CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CUDA_ERROR_NOT_SUPPORTED,
+            "only the type of host memory is simulated");
+    *(unsigned *)*values = address - pinned.start < pinned.size ? CU_MEMORYTYPE_HOST : 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream)
 {
+    if ((uintptr_t)from - pinned.start < pinned.size)
+        return enqueue_transfer(stream, (transfer){ 0, to, size, NULL, -1, .pinned = from }, NULL);
     return enqueue_transfer(stream, (transfer){ 0, to, size, NULL, -1 }, from);
 }
 
