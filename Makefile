@@ -16,6 +16,7 @@
 # make lint       run the linters
 # make gpusim     build the GPU simulator; LD_LIBRARY_PATH=build/gpusim selects it
 # make bundle     pack all that a GPU machine without network or compiler needs
+# make test-bundle  run the bundle's GPU suite on the simulator
 #
 # BUILD=dir keeps builds apart, WERROR=1 makes warnings errors, SANITIZE=address,undefined.
 
@@ -25,7 +26,7 @@ JOBS := -j$(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,$(JOBS))
 VENV ?= build/venv
 
-.PHONY: all demo test test-full engines test-engines test-aarch64 nightly bench bench-probes bundle lint format clean check-packages
+.PHONY: all demo test test-full engines test-engines test-aarch64 nightly bench bench-probes bundle test-bundle lint format clean check-packages
 .DELETE_ON_ERROR:
 all: $(BUILD)/detcheck
 
@@ -96,6 +97,10 @@ bundle:
 	@tools/packages.sh install build test
 	+@$(SUBMAKE) $(addprefix $(BUILD)/,detcheck run-tests bench-engine bench-kernels bench-checkpoint)
 	@tools/bundle/pack.sh $(BUILD)
+
+test-bundle: bundle
+	+@$(SUBMAKE) gpusim
+	tests/rehearse-bundle.sh $(BUILD)
 
 lint:
 	@tools/packages.sh install build test mpi python lint

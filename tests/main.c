@@ -1,3 +1,4 @@
+#include "tests/platform.h"
 #include "tests/sandbox.h"
 
 #include <fnmatch.h>
@@ -136,6 +137,7 @@ static int run_shares(tally *shares)
 
 int main(void)
 {
+    if (is_chosen("hardware")) why_no_hardware(&(int){ 0 }); /* once, for all shares */
     tally *shares = mmap(NULL, sizeof(tally[N_SHARES]), PROT_READ | PROT_WRITE,
                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shares == MAP_FAILED) return EXIT_FAILURE;

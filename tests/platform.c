@@ -49,19 +49,23 @@ const char *why_no_simulator(void)
 #endif
 }
 
-/* Asked in a child, because CUDA does not survive the fork that each test starts with. */
+/* Asked in a child, because CUDA does not survive the fork that each test starts with; and only
+ * once, because a driver takes a second to start. */
 const char *why_no_hardware(int *n_gpus)
 {
-    struct answer {
+    static struct answer {
         int n_gpus;
         dc_error why;
-    } *answer =
-        mmap(NULL, sizeof *answer, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (answer == MAP_FAILED) abort();
-    pid_t pid = fork();
-    if (pid == 0) _exit(dc_cuda_count(&answer->n_gpus, &answer->why));
-    int status = 1;
-    waitpid(pid, &status, 0);
+    } * answer;
+    static int status = 1;
+    if (!answer) {
+        answer =
+            mmap(NULL, sizeof *answer, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        if (answer == MAP_FAILED) abort();
+        pid_t pid = fork();
+        if (pid == 0) _exit(dc_cuda_count(&answer->n_gpus, &answer->why));
+        waitpid(pid, &status, 0);
+    }
     *n_gpus = status ? 0 : answer->n_gpus;
     return status ? answer->why.message : NULL;
 }

@@ -66,6 +66,7 @@ void leave_sandbox(void)
 {
     const char *times = getenv("TEST_TIMES");
     if (times) log_time(times);
+    if (getenv("TEST_LINES")) dprintf(STDOUT_FILENO, "passed %s\n", tcase_name());
     dc_strings_free(&strings);
     while (values.n)
         json_decref(values.at[--values.n]);

@@ -40,9 +40,7 @@ START_TEST(kernels_match_the_reference_and_fp64)
         if (c->flags & DC_CASE_VENDOR) OK(gpu->backend->open_vendor(gpu, &err));
         for (dc_dtype dtype = DC_FP32; dtype <= DC_BF16; dtype++)
             if (dc_case_applies(c, gpu, dtype)) OK(dc_check_case(gpu, c, dtype, &err));
-        bool is_simulated = gpu->is_simulated;
         dc_device_close(gpu);
-        if (!is_simulated) break;
     }
 }
 END_TEST
@@ -432,9 +430,6 @@ static void add_common(TCase *tests, const char *why_not, int n_gpus, int stride
                           : !HAS_NCCL  ? "the build has no NCCL"
                           : n_gpus < 2 ? "there is one GPU"
                                        : NULL;
-    for (int i = 0; i < dc_n_cases; i++)
-        ADD_UNLESS(dc_cases[i].flags & DC_CASE_VENDOR ? no_cublas : why_not,
-                   kernels_match_the_reference_and_fp64, i, i + 1);
     add_unless(why_not, tests, the_gpu_matches_the_golden_made_on_a_cpu, 0, 9, stride);
     ADD_UNLESS(why_not, its_tensor_cores_match_the_golden_made_on_a_cpu, 0, 2);
     ADD_UNLESS(why_not, serving_and_tuning_work_on_the_gpu, 0, 1);
@@ -453,6 +448,10 @@ void gpu_suite(TCase *tests)
     add_common(tests, why_not, 4, 4);
     ADD_UNLESS(why_not, the_kernels_match_the_reference_on_a_hopper_too, DC_FP16, DC_BF16 + 1);
     const char *no_cublas = why_not ? why_not : HAS_CUBLAS ? NULL : "the build has no cuBLAS";
+    /* On hardware a process for each case is too slow, and doctor_passes runs them all in one. */
+    for (int i = 0; i < dc_n_cases; i++)
+        ADD_UNLESS(dc_cases[i].flags & DC_CASE_VENDOR ? no_cublas : why_not,
+                   kernels_match_the_reference_and_fp64, i, i + 1);
     ADD_UNLESS(no_cublas, a_split_that_cublas_drops_is_a_bug, 0, 1);
     ADD_UNLESS(no_cublas, the_bound_admits_a_long_split_k_unless_a_split_is_dropped, 0, 2);
     ADD_UNLESS(no_cublas, cublas_passes_the_audit_with_or_without_room_for_copies, 0, 1);

@@ -1,4 +1,5 @@
 /* Times the engine. Usage: bench-engine MODEL [KEY=VALUE]...  (engine keys, and record=off)
+ * MODEL may be random:LAYERS/DIVISOR, the model of random_llama.h.
  *
  * Each line of standard input, "SEQUENCES PROMPT_TOKENS NEW_TOKENS", is answered with the seconds
  * that the prefill took and the seconds of all later steps, so that a caller can take turns between
@@ -6,6 +7,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "harness/scenario/settings.h"
+#include "tools/bench/random_llama.h"
 
 #include <string.h>
 
@@ -19,18 +21,24 @@ static dc_status configure(dc_engine_options *options, char **arguments, dc_erro
     for (; *arguments; arguments++) {
         char *value = strchr(*arguments, '=');
         if (value) *value++ = '\0';
-        const dc_setting *setting = dc_setting_find(*arguments);
         if (dc_streq(*arguments, "record"))
             options->unrecorded = dc_streq(value, "off");
-        else if (!setting || !value)
+        else if (!dc_setting_find(*arguments) || !value)
             return dc_fail(err, "'%s' is not an engine key with a value", *arguments);
         else
-            DC_TRY(dc_setting_apply(
-                &settings, setting,
+            DC_TRY(dc_settings_set(
+                &settings, *arguments,
                 &(dc_node){ .file = "argument", .text = value, .size = strlen(value) }, err));
     }
     options->settings = settings.engine;
     return DC_OK;
+}
+
+static dc_status open_model(dc_model **out, char *name, dc_error *err)
+{
+    if (!dc_starts_with(name, "random:")) return dc_model_open(out, name, err);
+    int n_layers = (int)strtol(name + strlen("random:"), &name, 10);
+    return dc_random_llama(out, n_layers, *name == '/' ? (int)strtol(name + 1, NULL, 10) : 0, err);
 }
 
 static dc_status measure(dc_engine *engine, const dc_config *config, char *line, dc_error *err)
@@ -73,7 +81,7 @@ int main(int argc, char **argv)
     dc_engine *engine = NULL;
     dc_error err;
     dc_status st = argc < 2 ? dc_fail(&err, "which model?") : configure(&options, argv + 2, &err);
-    if (st == DC_OK) st = dc_model_open(&model, argv[1], &err);
+    if (st == DC_OK) st = open_model(&model, argv[1], &err);
     if (st == DC_OK) st = dc_engine_new(&engine, model, &options, &err);
     if (st == DC_OK) {
         const dc_device *device = dc_engine_placement(engine)->devices.at[0];

@@ -29,6 +29,7 @@ typedef enum { CUDA_CORES, TENSOR_CORES, VENDOR, COPY, N_CONTESTANTS } contestan
 
 static bool takes_part(const bench *b, contestant who)
 {
+    if (who == VENDOR) return *b->device->vendor;
     return who != TENSOR_CORES || dc_device_family(b->device);
 }
 
@@ -58,7 +59,8 @@ static dc_status race(double *medians, bench *b, dc_error *err)
 {
     double seconds[N_CONTESTANTS][1 + N_ROUNDS];
     int n_calls = b->device->is_simulated ? 1 : b->rows <= MAX_DECODE_ROWS ? 64 : 8;
-    for (int round = 0; round <= N_ROUNDS; round++) {
+    int n_rounds = b->device->is_simulated ? 1 : N_ROUNDS;
+    for (int round = 0; round <= n_rounds; round++) {
         for (contestant who = 0; who < N_CONTESTANTS; who++) {
             double start = dc_seconds();
             for (int i = 0; i < n_calls && takes_part(b, who); i++)
@@ -68,17 +70,21 @@ static dc_status race(double *medians, bench *b, dc_error *err)
         }
     }
     for (contestant who = 0; who < N_CONTESTANTS; who++) {
-        qsort(seconds[who] + 1, N_ROUNDS, sizeof(double), ascending);
-        medians[who] = seconds[who][1 + N_ROUNDS / 2];
+        qsort(seconds[who] + 1, n_rounds, sizeof(double), ascending);
+        medians[who] = seconds[who][1 + n_rounds / 2];
     }
     return DC_OK;
 }
 
-static void print_header(const dc_device *d)
+/* Opens the vendor's library, if there is one. */
+static void introduce(dc_device *d)
 {
+    dc_error err;
+    if (d->backend->open_vendor(d, &err) != DC_OK)
+        printf("Going on without the vendor: %s\n", err.message);
     printf("%s%s; %s; %s; tensor cores: %s\n\n", d->name,
-           d->is_simulated ? " (SIMULATED: these times mean nothing)" : "", d->details, d->vendor,
-           dc_tensor_cores_names[dc_device_family(d)]);
+           d->is_simulated ? " (SIMULATED: these times mean nothing)" : "", d->details,
+           *d->vendor ? d->vendor : "no vendor", dc_tensor_cores_names[dc_device_family(d)]);
     puts("| Layer | Rows | Matmul | us | GB/s of weights | TFLOP/s | Speed against a copy | "
          "Against the vendor |\n"
          "|---|---|---|---|---|---|---|---|");
@@ -90,10 +96,11 @@ static void print_race(const bench *b, layer l, const double *seconds)
     double bytes = 2.0 * l.n * l.k, flops = 2.0 * l.n * l.k * b->rows;
     for (contestant who = 0; who < COPY; who++) {
         double s = seconds[who];
-        if (takes_part(b, who))
-            printf("| %s %dx%d | %d | %s | %.1f | %.4g | %.3g | %.2f | %.2f |\n", l.name, l.n, l.k,
-                   b->rows, names[who], s * 1e6, bytes / s / 1e9, flops / s / 1e12,
-                   seconds[COPY] / s, seconds[VENDOR] / s);
+        if (!takes_part(b, who)) continue;
+        printf("| %s %dx%d | %d | %s | %.1f | %.4g | %.3g | %.2f |", l.name, l.n, l.k, b->rows,
+               names[who], s * 1e6, bytes / s / 1e9, flops / s / 1e12, seconds[COPY] / s);
+        if (takes_part(b, VENDOR)) printf(" %.2f", seconds[VENDOR] / s);
+        puts(" |");
     }
     fflush(stdout);
 }
@@ -104,7 +111,9 @@ static dc_status measure_layer(dc_device *device, layer l, int max_rows, dc_erro
     float *values = dc_alloc(count, sizeof *values);
     for (size_t i = 0; i < count; i++)
         values[i] = dc_round((float)(dc_random_at(1, i) % 2001) / 1000 - 1, DC_BF16);
-    bench b = { device, .n_copies = (int)DC_MIN(DC_CEIL_DIV(UNCACHED, size), MAX_COPIES),
+    bench b = { device,
+                .n_copies =
+                    device->is_simulated ? 1 : (int)DC_MIN(DC_CEIL_DIV(UNCACHED, size), MAX_COPIES),
                 .x = dc_device_clone(device, values, sizeof *values * max_rows * l.k),
                 .out = dc_device_alloc(device, sizeof *values * max_rows * l.n) };
     for (int i = 0; i < b.n_copies; i++)
@@ -131,13 +140,12 @@ int main(int argc, char **argv)
         { "q", 4096, 4096 }, { "k", 1024, 4096 }, { "up", 14336, 4096 }, { "down", 4096, 14336 }
     };
     int divisor = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 1;
-    dc_engine_settings settings = { DC_BACKEND_CUDA, .matmul = DC_MATMUL_VENDOR, .dtype = DC_BF16,
-                                    .tuned = 1, .tp = 1 };
+    dc_engine_settings settings = { DC_BACKEND_CUDA, .dtype = DC_BF16, .tp = 1 };
     dc_placement placement = { 0 };
     dc_error err = { "the divisor must be from 1 to 512" };
     dc_status st =
         divisor >= 1 && divisor <= 512 ? dc_placement_open(&placement, &settings, &err) : DC_ERROR;
-    if (st == DC_OK) print_header(placement.devices.at[0]);
+    if (st == DC_OK) introduce(placement.devices.at[0]);
     for (int i = 0; i < DC_COUNT(layers) && st == DC_OK; i++)
         st = measure_layer(placement.devices.at[0],
                            (layer){ layers[i].name, layers[i].n / divisor, layers[i].k / divisor },

@@ -12,7 +12,10 @@ for program in detcheck run-tests bench-engine bench-kernels bench-checkpoint; d
 done
 ldd "$bundle"/bin/* | awk '$2 == "=>" { print $3 }' | sort -u |
     grep -vE '/(libc|libm|libdl|librt|libpthread|libresolv)\.so' | xargs cp -L -t "$bundle/lib"
-cp -R scenarios golden tools/bundle/detcheck tools/bundle/run-gpu-suite.sh tools/bundle/*.awk "$bundle"
+cp -R scenarios golden "$bundle"
+for file in detcheck libraries.sh run-gpu-suite.sh tokens-per-second.awk torch.yaml torch_model.py; do
+    cp "tools/bundle/$file" "$bundle"
+done
 
 tar -C "$build/bundle" -czf "$build/detcheck-bundle.tar.gz" detcheck-bundle
 glibc=$(objdump -T "$bundle"/bin/* "$bundle"/lib/* | grep -o 'GLIBC_2[0-9.]*' | sort -uV | tail -1)

@@ -49,6 +49,7 @@ $(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(OBJECTS)
 	@echo "  LINK  $@"
 	@$(LINK) -o $@ $^ $(LIBS)
 
+$(BUILD)/bench-engine $(BUILD)/bench-checkpoint: $(BUILD)/obj/tools/bench/random_llama.o
 $(BUILD)/obj/tools/bench/limits.o: private EXACT += -O3 -march=native -ffp-contract=fast
 
 # Holds the compiler's command line, so that another compiler or flag rebuilds everything.
