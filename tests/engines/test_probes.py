@@ -106,13 +106,13 @@ class TestSomebodyElsesVllm:
         assert with_probe == without
 
 
-@pytest.mark.parametrize("bug", ["", "wrong_shard"])
+@pytest.mark.parametrize("bug", ["wrong_shard", ""])
 def test_tensor_parallelism(bug, check, tmp_path):
     (tmp_path / "bug").write_text(bug)
     start = [*command_of("vllm"), "--tensor-parallel-size", "${tp}"]
     env = {"PYTHONPATH": HERE / "planted", "PLANTED": tmp_path / "bug"}
     server = {"start": start, "env": env, "probe": True}
-    diagnose = CLASS_ONLY | {"fix": True}
+    diagnose = CLASS_ONLY | {"fix": not bug}
     result = check(server, vars={"tp": 1}, vary={"vars.tp": [1, 3]}, diagnose=diagnose)
     (finding,) = result["findings"]
     expected = ("bug", "layers.20.attn_out") if bug else ("reordering", "layers.0.attn_out")

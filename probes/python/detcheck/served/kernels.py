@@ -1,4 +1,4 @@
-"""Stands in for an engine's own kernels, which have no fp64 form: attention, the all-reduce, and
+"""Stands in for an engine's own kernels, which have no fp64 form: attention, collectives, and
 fused modules such as a norm. The real one runs, and is held to the stand-in's result in fp64. That
 result then takes its place if the run is widened, or if the kernel is pinned."""
 
@@ -32,10 +32,14 @@ class Kernels:
         self.at_focus: dict[str, list[list[int]]] = {}  # the shapes of each, in this step
 
     def patches(self) -> list[Patch]:
-        ranks = self.engine.ranks
-        patches = (
-            [wrapping(ranks.coordinator, "all_reduce", self._all_reduce)] if ranks.n > 1 else []
-        )
+        ranks, patches = self.engine.ranks, []
+        collectives = {
+            "all_reduce": self._all_reduce,
+            "all_gather": self._join,
+            "gather": self._join,
+        }
+        if ranks.n > 1:
+            patches += [wrapping(ranks.coordinator, *item) for item in collectives.items()]
         for module in self.engine.model.modules():
             if getattr(module, "_forward_method", None) and hasattr(module, "forward_native"):
                 patches.append(wrapping(module, "_forward_method", self._fused_in(module)))
@@ -90,6 +94,19 @@ class Kernels:
             real = kernel(narrow.clone() if is_wide else narrow, *args, **kwargs)
             self._hold("all_reduce", narrow, real, exact)
             return self.engine.ranks.add(partial.double()) if is_wide else real
+
+    def _join(self, kernel: Function, shard: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """A rank that the engine gives nothing gets nothing."""
+        is_wide = self._is_wide()
+        with ops.unseen():
+            real = kernel(self.narrow(shard), *args, **kwargs)
+            shards = self.engine.ranks.share(shard.cpu().clone()) if is_wide else []
+            if real is None or not is_wide:
+                return real
+            dim = next(d for d, size in enumerate(shard.shape) if real.shape[d] != size)
+            whole = torch.cat(shards, dim).to(shard.device)
+            self._hold("all_gather", shard, real, whole.double())
+            return whole
 
     def _fused_in(self, module: torch.nn.Module) -> Function:
         name = type(module).__name__
