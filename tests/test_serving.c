@@ -1,5 +1,6 @@
 /* Caches, traffic, history and schedules: harmless under invariant numerics, and located under
  * tuned. */
+#include "base/random.h"
 #include "engine/load/checkpoint.h"
 #include "engine/serve/kv_pool.h"
 #include "tests/capture.h"
@@ -25,6 +26,75 @@ START_TEST(a_cached_page_is_known_by_all_that_came_before_it)
     ck_assert_int_eq(dc_kv_pool_take_cached(pool, -1, a), first);
     ck_assert_int_eq(dc_kv_pool_take_cached(pool, first, b), -1);
     ck_assert_int_eq(dc_kv_pool_n_free(pool), 0);
+    dc_kv_pool_free(pool);
+}
+END_TEST
+
+/* The pool's rules, by looking at every page. Pages are told apart by their first token. */
+enum { N_PLAIN_PAGES = 40 };
+
+typedef struct {
+    int n_holders, token;
+    long serial, previous_serial, freed_at;
+} plain_page;
+
+static int plain_take(const plain_page *pages)
+{
+    int oldest = -1;
+    for (int i = 0; i < N_PLAIN_PAGES; i++) {
+        if (pages[i].n_holders) continue;
+        if (!pages[i].serial) return i;
+        if (oldest < 0 || pages[i].freed_at < pages[oldest].freed_at) oldest = i;
+    }
+    return oldest;
+}
+
+static int plain_find(const plain_page *pages, long previous_serial, int token)
+{
+    for (int i = 0; i < N_PLAIN_PAGES; i++)
+        if (pages[i].serial && pages[i].previous_serial == previous_serial &&
+            pages[i].token == token)
+            return i;
+    return -1;
+}
+
+START_TEST(the_pool_hands_out_the_pages_that_a_search_of_all_would)
+{
+    dc_kv_pool *pool = dc_kv_pool_new(N_PLAIN_PAGES);
+    plain_page pages[N_PLAIN_PAGES] = { 0 };
+    dc_random random = { 1 };
+    int n_evicted = 0, n_hits = 0, n_wrong = 0;
+    for (long now = 1; now < 100000 && !n_wrong; now++) {
+        int page = dc_random_int(&random, 0, N_PLAIN_PAGES - 1),
+            action = dc_random_int(&random, 0, 9);
+        int previous = pages[page / 8].n_holders && page % 2 ? page / 8 : -1;
+        const int tokens[DC_PAGE] = { dc_random_int(&random, 0, 2) };
+        long previous_serial = previous < 0 ? 0 : pages[previous].serial;
+        if (action == 0 && (page = plain_take(pages)) >= 0) {
+            n_wrong += dc_kv_pool_take(pool) != page;
+            n_evicted += pages[page].serial > 0;
+            pages[page] = (plain_page){ 1 };
+        } else if (action == 1) {
+            page = plain_find(pages, previous_serial, *tokens);
+            n_wrong += dc_kv_pool_take_cached(pool, previous, tokens) != page;
+            if (page < 0) continue;
+            pages[page].n_holders++;
+            n_hits++;
+            dc_kv_pool_give_back(pool, page);
+            pages[page].n_holders--;
+            pages[page].freed_at = now;
+        } else if (action > 1 && action < 6 && pages[page].n_holders && !pages[page].serial) {
+            dc_kv_pool_publish(pool, page, previous, tokens);
+            pages[page] = (plain_page){ pages[page].n_holders, *tokens, now, previous_serial };
+        } else if (action >= 6 && pages[page].n_holders) {
+            dc_kv_pool_give_back(pool, page);
+            pages[page].n_holders--;
+            pages[page].freed_at = now;
+        }
+    }
+    ck_assert_int_eq(n_wrong, 0);
+    ck_assert_int_eq(dc_kv_pool_n_evicted(pool), n_evicted);
+    ck_assert(n_evicted > 1000 && n_hits > 1000);
     dc_kv_pool_free(pool);
 }
 END_TEST
@@ -215,6 +285,7 @@ END_TEST
 void serving_suite(TCase *tests)
 {
     ADD(a_cached_page_is_known_by_all_that_came_before_it);
+    ADD(the_pool_hands_out_the_pages_that_a_search_of_all_would);
     ADD_SAMPLE(an_axis_changes_nothing_under_invariant_and_is_located_under_tuned, DC_COUNT(axes),
                2);
     ADD_TABLE(unused_memory_is_never_read, builtins);

@@ -1,25 +1,37 @@
 #include "engine/serve/kv_pool.h"
 
 #include "base/mem.h"
-#include "base/status.h"
+#include "base/random.h"
+#include "engine/serve/heap.h"
 #include "kernels/ops.h"
 
 #include <assert.h>
 #include <string.h>
 
 typedef struct {
-    int n_holders;
-    long serial;          /* names its content while it is cached; otherwise 0 */
     long previous_serial; /* 0 at the start of a sequence */
-    long freed_at;
     int tokens[DC_PAGE];
-} page_state;
+} page_key;
+
+/* Sequences that run side by side can cache several pages under one key. Those are a heap, whose
+ * root stands for them in the hash table. */
+typedef struct page_state page_state;
+struct page_state {
+    dc_heap_node node; /* among the empty pages, or among those with its key */
+    int n_holders;
+    long serial; /* names its content while it is cached; otherwise 0 */
+    page_key key;
+    page_state *next_in_bucket;
+    page_state *older, *newer; /* while it is cached and free */
+};
 
 struct dc_kv_pool {
     int n_pages, n_free, n_evicted;
-    int first_empty; /* no page below this one is both free and uncached */
-    long clock;
-    page_state *pages;
+    int n_ever_used;     /* the first so many */
+    dc_heap_node *empty; /* those of them that are free and not cached */
+    page_state idle;     /* no page: it closes the ring of those that are free and cached */
+    long n_published;
+    page_state *pages, **buckets; /* n_pages of each */
 };
 
 dc_kv_pool *dc_kv_pool_new(int n_pages)
@@ -27,13 +39,17 @@ dc_kv_pool *dc_kv_pool_new(int n_pages)
     dc_kv_pool *pool = dc_alloc(1, sizeof *pool);
     *pool = (dc_kv_pool){ .n_pages = n_pages,
                           .n_free = n_pages,
-                          .pages = dc_alloc(n_pages, sizeof(page_state)) };
+                          .idle = { .older = &pool->idle, .newer = &pool->idle },
+                          .pages = dc_alloc(n_pages, sizeof(page_state)),
+                          .buckets = dc_alloc(n_pages, sizeof(page_state *)) };
     return pool;
 }
 
 void dc_kv_pool_free(dc_kv_pool *pool)
 {
-    if (pool) free(pool->pages);
+    if (!pool) return;
+    free(pool->buckets);
+    free(pool->pages);
     free(pool);
 }
 
@@ -47,26 +63,65 @@ int dc_kv_pool_n_evicted(const dc_kv_pool *pool)
     return pool->n_evicted;
 }
 
-static int hold(dc_kv_pool *pool, int page)
+static page_key key_of(const dc_kv_pool *pool, int previous, const int *tokens)
 {
-    pool->n_free -= pool->pages[page].n_holders++ == 0;
+    page_key key = { previous < 0 ? 0 : pool->pages[previous].serial };
+    memcpy(key.tokens, tokens, sizeof key.tokens);
+    return key;
+}
+
+/* The link to the lowest page with this key, or the NULL at the end of its bucket. */
+static page_state **find(const dc_kv_pool *pool, const page_key *key)
+{
+    uint64_t hash = (uint64_t)key->previous_serial;
+    for (int i = 0; i < DC_PAGE; i++)
+        hash = dc_random_at(hash, (uint64_t)key->tokens[i]);
+    page_state **link = &pool->buckets[hash % pool->n_pages];
+    while (*link && memcmp(&(*link)->key, key, sizeof *key) != 0)
+        link = &(*link)->next_in_bucket;
+    return link;
+}
+
+/* Adds a page to those with its key, or removes it. */
+static void change_table(dc_kv_pool *pool, page_state *p,
+                         dc_heap_node *(*change)(dc_heap_node *, dc_heap_node *))
+{
+    page_state **link = find(pool, &p->key), *rest = *link ? (*link)->next_in_bucket : NULL,
+               *lowest = (page_state *)change((dc_heap_node *)*link, &p->node);
+    if (lowest) lowest->next_in_bucket = rest;
+    *link = lowest ? lowest : rest;
+}
+
+static int hold(dc_kv_pool *pool, page_state *p)
+{
+    if (!p->n_holders && p->serial) {
+        p->older->newer = p->newer;
+        p->newer->older = p->older;
+    }
+    pool->n_free -= p->n_holders++ == 0;
+    return (int)(p - pool->pages);
+}
+
+static int evict(dc_kv_pool *pool)
+{
+    page_state *oldest = pool->idle.newer;
+    int page = hold(pool, oldest);
+    change_table(pool, oldest, dc_heap_remove);
+    oldest->serial = 0;
+    pool->n_evicted++;
     return page;
 }
 
 int dc_kv_pool_take(dc_kv_pool *pool)
 {
-    page_state *pages = pool->pages;
-    for (; pool->first_empty < pool->n_pages; pool->first_empty++)
-        if (!pages[pool->first_empty].n_holders && !pages[pool->first_empty].serial)
-            return hold(pool, pool->first_empty);
-    int oldest = -1;
-    for (int page = 0; page < pool->n_pages; page++)
-        if (!pages[page].n_holders && (oldest < 0 || pages[page].freed_at < pages[oldest].freed_at))
-            oldest = page;
-    assert(oldest >= 0);
-    pages[oldest].serial = 0;
-    pool->n_evicted++;
-    return hold(pool, oldest);
+    assert(pool->n_free > 0);
+    page_state *lowest = (page_state *)pool->empty;
+    if (lowest) {
+        pool->empty = dc_heap_remove(pool->empty, pool->empty);
+        return hold(pool, lowest);
+    }
+    return pool->n_ever_used < pool->n_pages ? hold(pool, &pool->pages[pool->n_ever_used++])
+                                             : evict(pool);
 }
 
 void dc_kv_pool_give_back(dc_kv_pool *pool, int page)
@@ -75,26 +130,27 @@ void dc_kv_pool_give_back(dc_kv_pool *pool, int page)
     assert(p->n_holders > 0);
     if (--p->n_holders > 0) return;
     pool->n_free++;
-    p->freed_at = ++pool->clock;
-    if (!p->serial) pool->first_empty = DC_MIN(pool->first_empty, page);
+    if (!p->serial) {
+        pool->empty = dc_heap_add(pool->empty, &p->node);
+        return;
+    }
+    p->older = pool->idle.older;
+    p->newer = &pool->idle;
+    p->older->newer = p->newer->older = p;
 }
 
 void dc_kv_pool_publish(dc_kv_pool *pool, int page, int previous, const int *tokens)
 {
     page_state *p = &pool->pages[page];
-    p->serial = ++pool->clock;
-    p->previous_serial = previous < 0 ? 0 : pool->pages[previous].serial;
-    memcpy(p->tokens, tokens, sizeof p->tokens);
+    assert(p->n_holders > 0 && !p->serial);
+    p->key = key_of(pool, previous, tokens);
+    p->serial = ++pool->n_published;
+    change_table(pool, p, dc_heap_add);
 }
 
 int dc_kv_pool_take_cached(dc_kv_pool *pool, int previous, const int *tokens)
 {
-    long previous_serial = previous < 0 ? 0 : pool->pages[previous].serial;
-    for (int page = 0; page < pool->n_pages; page++) {
-        const page_state *p = &pool->pages[page];
-        if (p->serial && p->previous_serial == previous_serial &&
-            memcmp(p->tokens, tokens, sizeof p->tokens) == 0)
-            return hold(pool, page);
-    }
-    return -1;
+    page_key key = key_of(pool, previous, tokens);
+    page_state *lowest = *find(pool, &key);
+    return lowest ? hold(pool, lowest) : -1;
 }
