@@ -97,6 +97,8 @@ dc_status dc_file_write_in(const char *folder, const char *name, const void *byt
 dc_status dc_file_map_fd(dc_mapping *out, int fd, const char *name, dc_error *err)
 {
     *out = (dc_mapping){ 0 };
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
     struct stat info;
     if (fstat(fd, &info) != 0) return fail_on(name, "read", err);
     if (!S_ISREG(info.st_mode)) return dc_fail(err, "%s: not a regular file", name);
@@ -107,7 +109,9 @@ dc_status dc_file_map_fd(dc_mapping *out, int fd, const char *name, dc_error *er
             err, "%s: its %.1f GiB do not fit the memory that this process may map (see ulimit -v)",
             name, (double)info.st_size / 0x1p30);
     if (bytes == MAP_FAILED) return fail_on(name, "map", err);
-    *out = (dc_mapping){ bytes, (size_t)info.st_size };
+    *out = (dc_mapping){ bytes,
+                         (size_t)info.st_size,
+                         { info.st_dev, info.st_ino, info.st_mtim, info.st_ctim, now } };
     return DC_OK;
 }
 

@@ -4,11 +4,21 @@
 
 #include "base/text.h"
 
+#include <stdint.h>
 #include <stdio.h>
+#include <time.h>
+
+/* What a write to a file, or another file in its place, would change. Times are since 1970. */
+typedef struct {
+    uint64_t device, inode;
+    struct timespec modified, changed;
+    struct timespec seen; /* when these were read */
+} dc_file_stamp;
 
 typedef struct {
     const unsigned char *bytes; /* NULL for an empty file */
     size_t size;
+    dc_file_stamp stamp;
 } dc_mapping;
 
 /* Appends the file to `out`; one of more than `max_size` bytes is an error. */

@@ -129,57 +129,6 @@ const dc_stored_tensor *dc_checkpoint_find(const dc_checkpoint *c, const char *n
     return bsearch(&key, c->tensors.at, c->tensors.n, sizeof key, by_name);
 }
 
-static void add_string(dc_digest *digest, const char *string)
-{
-    dc_digest_add(digest, string, strlen(string) + 1);
-}
-
-static int by_string(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-/* Goldens hold this hash, so it rests on values and not on how some jansson prints them. */
-static void add_json(dc_digest *digest, json_t *value)
-{
-    static const char *const about_the_file[] = { "transformers_version", "_name_or_path", NULL };
-    DC_LIST(const char *) keys = { 0 };
-    const char *key;
-    json_t *member;
-    json_object_foreach (value, key, member)
-        if (dc_name_index(about_the_file, key) < 0) DC_PUSH(keys, key);
-    if (keys.n) qsort(keys.at, keys.n, sizeof *keys.at, by_string);
-
-    double number = json_is_true(value) ? 1 : json_number_value(value);
-    add_string(digest, json_is_string(value) ? json_string_value(value)
-                       : json_is_null(value) ? "null"
-                                             : "");
-    dc_digest_add(digest, &number, sizeof number);
-    for (int i = 0; i < keys.n; i++) {
-        add_string(digest, keys.at[i]);
-        add_json(digest, json_object_get(value, keys.at[i]));
-    }
-    for (size_t i = 0; i < json_array_size(value); i++)
-        add_json(digest, json_array_get(value, i));
-    add_string(digest, "end");
-    free(keys.at);
-}
-
-dc_hash dc_checkpoint_hash(const dc_checkpoint *c)
-{
-    dc_digest *digest = dc_digest_sha256();
-    add_json(digest, c->config);
-    for (int i = 0; i < c->tensors.n; i++) {
-        const dc_stored_tensor *t = &c->tensors.at[i];
-        add_string(digest, t->name);
-        add_string(digest, t->type);
-        dc_digest_add(digest, t->shape, t->n_dims * sizeof *t->shape);
-        dc_digest_add(digest, t->bytes, t->size);
-    }
-    dc_checkpoint_drop_pages(c);
-    return dc_digest_finish(digest);
-}
-
 void dc_checkpoint_drop_pages(const dc_checkpoint *c)
 {
     for (int i = 0; i < c->files.n; i++)

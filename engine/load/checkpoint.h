@@ -26,9 +26,6 @@ void dc_checkpoint_free(dc_checkpoint *checkpoint); /* accepts NULL */
 bool dc_checkpoint_is_builtin(const dc_checkpoint *checkpoint);
 const dc_stored_tensor *dc_checkpoint_find(const dc_checkpoint *checkpoint, const char *name);
 
-/* Of the configuration and every tensor. Sharding, key order and white space do not change it. */
-dc_hash dc_checkpoint_hash(const dc_checkpoint *checkpoint);
-
 /* Lets the system take back the pages of weights that have been copied to a device. */
 void dc_checkpoint_drop_pages(const dc_checkpoint *checkpoint);
 

@@ -2,6 +2,7 @@
 
 #include "base/capacity.h"
 #include "base/file.h"
+#include "engine/load/hash.h"
 #include "engine/load/hub.h"
 #include "kernels/cuda/cuda.h"
 
@@ -209,7 +210,7 @@ dc_status dc_inputs_load(dc_inputs *out, dc_scenario *scenario, const dc_progres
     }
     DC_TRY(load_workload(out, scenario, err));
     if (scenario->target == DC_TARGET_ENGINE) DC_TRY(check_memory(out, scenario, err));
-    if (out->model) out->model_hash = dc_checkpoint_hash(out->model->checkpoint);
+    if (out->model) out->model_hash = dc_checkpoint_hash(out->model->checkpoint, progress);
     return DC_OK;
 }
 
@@ -220,7 +221,7 @@ dc_status dc_inputs_load_model(dc_inputs *out, const char *name, const dc_progre
     DC_TRY(
         load_model(out, &(dc_node){ .file = "--model", .text = (char *)name }, ".", progress, err));
     dc_model_tokenizer(&out->tokenizer, out->model, err); /* without one, outputs have no text */
-    out->model_hash = dc_checkpoint_hash(out->model->checkpoint);
+    out->model_hash = dc_checkpoint_hash(out->model->checkpoint, progress);
     return DC_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "harness/target/worker/member.h"
 
+#include "engine/load/hash.h"
 #include "harness/target/worker/driver.h"
 #include "harness/target/worker/wire.h"
 #include "kernels/mpi/share.h"
@@ -87,7 +88,8 @@ static dc_status play(dc_wire *wire, const json_t *order, const dc_world *world,
                      world->size);
     if (st == DC_OK) st = dc_model_open(&model, job.model, err);
     if (st == DC_OK)
-        st = check_same(order, "model", job.model, dc_checkpoint_hash(model->checkpoint), err);
+        st =
+            check_same(order, "model", job.model, dc_checkpoint_hash(model->checkpoint, NULL), err);
     if (st == DC_OK) st = answer(wire, &job, model, err);
     dc_model_free(model);
     dc_job_release(&job);
