@@ -120,6 +120,14 @@ json_t *dc_json_read_fd(int fd)
     return json;
 }
 
+bool dc_json_write_fd(int fd, const json_t *json)
+{
+    char *text = json_dumps(json, JSON_COMPACT);
+    bool is_written = text && dc_fd_write(fd, text, strlen(text));
+    free(text);
+    return is_written;
+}
+
 json_t *dc_json_at(const json_t *value, const char *path)
 {
     for (;;) {

@@ -12,6 +12,7 @@ enum { DC_JSON_OF_PYTHON = 1 << 20 }; /* see base/python_json.h */
 dc_status dc_json_load(json_t **out, const char *path, size_t flags, dc_error *err);
 
 json_t *dc_json_read_fd(int fd); /* a whole file, from its start; NULL if it holds no JSON */
+bool dc_json_write_fd(int fd, const json_t *json); /* false with errno */
 
 /* One member a line, but an array of scalars on one line. The caller frees the string. */
 DC_NONNULL char *dc_json_format(const json_t *value);

@@ -25,6 +25,7 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     const dc_engine_settings *s = &options->settings;
     dc_pass *p = &e->pass;
     DC_TRY(dc_placement_open(&e->placement, s, err));
+    if (options->resident) DC_TRY(dc_resident_lend(options->resident, &e->placement, s, err));
     p->comm = e->placement.comm;
     p->vendor_matmul = e->placement.vendor_matmul;
     dc_rank_options load = { p->graph, e->model->checkpoint, p->sharding,

@@ -6,7 +6,7 @@
 #include "engine/debug/auditor.h"
 #include "engine/exec/tuning.h"
 #include "engine/model/model.h"
-#include "engine/placement.h"
+#include "engine/resident.h"
 #include "engine/serve/scheduler.h"
 
 typedef struct {
@@ -20,6 +20,7 @@ typedef struct {
     const dc_tokenizer *tokenizer; /* for stop strings; borrowed */
     bool fills;                    /* all device memory with `fill_byte` before its first use */
     int fill_byte;
+    dc_resident *resident; /* has the weights, or keeps them for the next engine; may be NULL */
 } dc_engine_options;
 
 typedef struct {

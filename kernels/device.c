@@ -1,5 +1,7 @@
 #include "kernels/device.h"
 
+#include "kernels/matrix_cache.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,7 +47,8 @@ void dc_device_close(dc_device *device)
 void *dc_device_alloc(dc_device *device, size_t size)
 {
     void *memory = device->failed ? NULL : device->backend->alloc(device, size ? size : 1);
-    if (device->fills) dc_device_fill(device, memory, device->fill_byte, size);
+    if (device->fills || device->clears)
+        dc_device_fill(device, memory, device->fills ? device->fill_byte : 0, size);
     return memory;
 }
 
@@ -113,13 +116,17 @@ void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, boo
 dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype dtype)
 {
     dc_matrix matrix = { .n = weights->n, .k = weights->k, .dtype = dtype };
-    if (!device->failed) device->ops->load_matrix(device, &matrix, weights);
+    if (device->failed) return matrix;
+    if (device->matrix_cache) return dc_matrix_cache_borrow(device, weights, dtype);
+    device->ops->load_matrix(device, &matrix, weights);
     return matrix;
 }
 
 void dc_matrix_release(dc_device *device, dc_matrix *matrix)
 {
-    dc_device_release(device, matrix->data);
-    free(matrix->host);
+    if (!device || !device->matrix_cache) {
+        dc_device_release(device, matrix->data);
+        free(matrix->host);
+    }
     *matrix = (dc_matrix){ 0 };
 }

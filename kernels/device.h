@@ -10,13 +10,15 @@
 #include "kernels/weights.h"
 
 typedef struct dc_device dc_device;
+typedef struct dc_matrix_cache dc_matrix_cache;
 
 typedef struct {
 #define DC_OP_SLOT(name) void (*name)(dc_device * device, const dc_##name##_args *args);
     DC_EACH_OP(DC_OP_SLOT)
 #undef DC_OP_SLOT
-    /* Copies weights to the device. `out` has its shape and dtype already. */
-    void (*load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights);
+    /* Copies weights to the device. `out` has its shape and dtype already. Returns the size of its
+     * data, all of which it has written. */
+    size_t (*load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights);
 } dc_ops;
 
 typedef struct {
@@ -54,9 +56,11 @@ struct dc_device {
     bool is_unproven; /* the tests run its kernels on an emulator only */
     bool fills;       /* fresh memory, with `fill_byte` */
     int fill_byte;
-    int n_threads;       /* host threads that run kernels */
-    long n_shared_calls; /* ops whose work was divided among those */
-    bool is_forked;      /* see dc_device_fork */
+    bool clears;                   /* fresh memory that it does not fill */
+    dc_matrix_cache *matrix_cache; /* that owns its matrices, or NULL */
+    int n_threads;                 /* host threads that run kernels */
+    long n_shared_calls;           /* ops whose work was divided among those */
+    bool is_forked;                /* see dc_device_fork */
     bool failed;
     dc_error error;
 };

@@ -144,6 +144,10 @@ command finish_detcheck(pid_t pid)
 {
     int status;
     ck_assert_int_eq(waitpid(pid, &status, 0), pid);
+
+    /* A worker that has stayed ends after its last result, so its leaks fail no run. */
+    ck_assert_msg(!strstr(read_file("stderr"), "ERROR: LeakSanitizer"), "%.3000s",
+                  read_file("stderr"));
     return (command){ WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
                       read_file("stdout"), read_file("stderr"),
                       dc_path_exists("out/result.json") ? read_json("out/result.json") : NULL };

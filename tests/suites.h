@@ -49,6 +49,7 @@
     X(input)          \
     X(golden)         \
     X(process)        \
+    X(workers)        \
     X(capacity)       \
     X(mpi)            \
     X(server)         \

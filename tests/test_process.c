@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,19 +36,28 @@ static pid_t child_of(pid_t parent)
     return found;
 }
 
-/* A worker's job is its descriptor 3. */
+/* A worker receives its job as a file, under the first descriptor that it has free. */
+static bool has_job(pid_t worker, const char *part)
+{
+    bool found = false;
+    for (int fd = 4; fd < 32 && !found; fd++) {
+        char path[64];
+        struct stat file;
+        dc_text job = { 0 };
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)worker, fd);
+        found = stat(path, &file) == 0 && S_ISREG(file.st_mode) &&
+                dc_file_read(&job, path, 1 << 24, &(dc_error){ "" }) == DC_OK &&
+                dc_starts_with(job.bytes, "{\"model\"") && strstr(job.bytes, part);
+        free(job.bytes);
+    }
+    return found;
+}
+
 static pid_t await_worker(pid_t parent, const char *part_of_job)
 {
     for (;; usleep(1000)) {
         pid_t worker = child_of(parent);
-        char path[64];
-        dc_text job = { 0 };
-        dc_error gone;
-        snprintf(path, sizeof path, "/proc/%d/fd/3", (int)worker);
-        bool is_it = worker && dc_file_read(&job, path, 1 << 24, &gone) == DC_OK &&
-                     strstr(job.bytes, part_of_job);
-        free(job.bytes);
-        if (is_it) return worker;
+        if (worker && has_job(worker, part_of_job)) return worker;
         siginfo_t ended = { 0 };
         if (waitid(P_PID, parent, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid)
             ck_abort_msg("%s", read_file("stderr"));

@@ -2,7 +2,7 @@
 #include "base/version.h"
 #include "harness/cli/cli.h"
 #include "harness/target/worker/member.h"
-#include "harness/target/worker/worker.h"
+#include "harness/target/worker/work.h"
 
 #include <signal.h>
 #include <string.h>

@@ -100,6 +100,7 @@ static bool run(dc_trial *t, const dc_case *c, dc_depth depth)
                                                                   : 0,
                              .deadline = outer->deadline,
                              .result = dc_result_blank("", "", outer->compare),
+                             .worker = c->confirms ? DC_FRESH_WORKER : DC_SHARED_WORKER,
                              .compare = outer->compare,
                              .is_compare_settled = true };
     dc_findings found = { 0 };

@@ -19,6 +19,7 @@ typedef struct {
     int max_tokens;    /* that overrides all others, or 0 */
     int held_out;      /* above 0, picks other prompts, like those, and a shorter one */
     bool is_whole;     /* it has one run, a baseline, and all variations of that */
+    bool confirms;     /* what a search has found, so each run gets a fresh process */
     dc_error *why;     /* gets the cause if a trial fails; or NULL */
 } dc_case;
 

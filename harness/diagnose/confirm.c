@@ -5,10 +5,16 @@ static bool is_bug(const dc_case *c)
     return dc_finding_class(c->finding) == DC_BUG;
 }
 
-dc_trial *dc_fix_try(dc_case changed, int held_out)
+static dc_trial *try_on(dc_case changed, int held_out)
 {
     changed.held_out = changed.runner->target->can.reprompt ? held_out : 0;
     return dc_case_try(&changed, DC_TO_LOCATE);
+}
+
+dc_trial *dc_fix_try(dc_case changed, int held_out)
+{
+    changed.confirms = held_out > 0;
+    return try_on(changed, held_out);
 }
 
 /* Another kernel may not have a bug. That avoids it, and does not clear it. */
@@ -76,7 +82,7 @@ json_t *dc_fix_describe(const dc_case *c, json_t *set, const dc_trial *fixed)
 json_t *dc_fix_describe_held_out(const dc_case *c, int held_out)
 {
     if (!c->runner->target->can.reprompt) return json_null();
-    dc_trial *before = dc_fix_try(*c, held_out);
+    dc_trial *before = try_on(*c, held_out);
     int n_diverged =
         before && !dc_fix_works(c, before) ? DC_MAX(before->findings.at[0]->n_prompts, 1) : 0;
     json_t *json =

@@ -6,7 +6,8 @@
 
 #include "harness/diagnose/case.h"
 
-/* On the case's own prompts for a `held_out` of 0, and on other ones for each other number. */
+/* On the case's own prompts for a `held_out` of 0, and on other ones for each other number. Those
+ * confirm the fix, in fresh processes. */
 dc_trial *dc_fix_try(dc_case changed, int held_out);
 bool dc_fix_works(const dc_case *c, const dc_trial *trial); /* `trial` may be NULL */
 

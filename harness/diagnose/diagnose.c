@@ -70,7 +70,9 @@ static bool is_the_scenario(const dc_runner *r, const char *name)
 /* Also counts its prompts' tokens. Only the target knows those of a text. */
 static bool is_verified(long *n_tokens, const dc_case *c)
 {
-    dc_trial *trial = dc_case_try(c, DC_TO_CLASSIFY);
+    dc_case confirmation = *c;
+    confirmation.confirms = true;
+    dc_trial *trial = dc_case_try(&confirmation, DC_TO_CLASSIFY);
     bool shows = dc_case_shown_in(c, trial);
     *n_tokens = 0;
     for (int i = 0; i < c->prompts.count; i++) {

@@ -80,6 +80,17 @@ dc_job dc_runner_job(const dc_runner *r, const dc_run *run, int n_passes)
     return job;
 }
 
+/* Where a run differs from itself, its process may be the cause, so none is shared. */
+static dc_worker_choice worker_for(const dc_runner *r, const dc_run *run)
+{
+    bool is_about_restarts = is_on_axis(r, run, "restarts");
+    for (int i = 0; i < r->runs.n; i++)
+        is_about_restarts |= r->runs.at[i]->spec == run->spec && r->runs.at[i]->is_unsteady;
+    if (is_about_restarts) return DC_OWN_WORKER;
+    if (run->role == DC_AS_WRITTEN) return r->worker;
+    return run->role == DC_CONTROL ? DC_FRESH_WORKER : DC_SHARED_WORKER;
+}
+
 /* A tuning file is read as late as this, since an earlier run may have exported it. */
 dc_status dc_runner_launch(dc_runner *r, dc_run *run, dc_job *job, const char *purpose,
                            dc_error *err)
@@ -90,6 +101,7 @@ dc_status dc_runner_launch(dc_runner *r, dc_run *run, dc_job *job, const char *p
     dc_secrets_hide(label, strlen(label), &r->scenario->secrets);
     dc_outcome *outcome = &run->outcome;
     r->n_launches++;
+    job->worker = worker_for(r, run);
     dc_outcome_release(outcome);
     dc_status st =
         path ? dc_json_load(&job->tuning.imported, path, JSON_REJECT_DUPLICATES, err) : DC_OK;

@@ -53,6 +53,7 @@ typedef struct {
     unsigned audited_ops; /* in every run; bit 1 << op for each */
     double deadline;      /* by dc_seconds, or 0 */
     json_t *result;
+    dc_worker_choice worker; /* for the runs as written */
 
     dc_compare compare; /* the scenario's, or the strongest that its target was seen to offer */
     bool is_compare_settled;

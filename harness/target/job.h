@@ -35,6 +35,13 @@ typedef struct {
     int request, position, stride;
 } dc_capture_order;
 
+/* Which process of our engine does a job. */
+typedef enum {
+    DC_OWN_WORKER,    /* a fresh one, which ends with it */
+    DC_FRESH_WORKER,  /* a fresh one, which stays with its weights loaded */
+    DC_SHARED_WORKER, /* the one that has stayed, if there is one; and it stays again */
+} dc_worker_choice;
+
 /* Pass p runs prompt i as request p * requests.n + i. */
 typedef struct {
     char *model;          /* a folder or a builtin */
@@ -44,6 +51,7 @@ typedef struct {
     int n_passes;
     dc_audit_order audit;
     dc_capture_order capture;
+    dc_worker_choice worker;
 
     /* Only for a server or a command: */
     bool restarts;         /* in a fresh process, even if one with the same arguments is up */

@@ -49,9 +49,11 @@ struct dc_target {
     dc_status (*judge_trace)(const json_t **out, dc_target *target, const char *path,
                              const dc_watch *watch, dc_error *err);
 
-    /* Only of a server. A Python script that makes those jobs without us; and what a result says of
-     * it in the end: its "load" and "known_remedies". */
+    /* Only of a server. A Python script that makes those jobs without us. */
     void (*script)(dc_text *out, const dc_target *target, const dc_repro_jobs *script);
+
+    /* What a result says of it in the end: a server's "load" and "known_remedies", and our engine's
+     * "workers". May be NULL. */
     json_t *(*sum_up)(const dc_target *target);
 };
 

@@ -12,7 +12,7 @@ const char *const dc_isa_names[] = {
     "auto", "scalar", "avx2", "avx512", "avx512bf16", "neon", NULL
 };
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, MAX_DEFAULT_THREADS = 16 };
+enum { CACHE_LINE = 64, PAGE = 4096, HUGE_PAGE = 2 << 20, MAX_DEFAULT_THREADS = 16 };
 
 static void *cpu_alloc(dc_device *device, size_t size)
 {
@@ -32,9 +32,15 @@ static void cpu_release(dc_device *device, void *memory)
     free(memory);
 }
 
+/* Pages that are zero are only read, so that clearing a large KV pool does not take its memory. */
 static void cpu_fill(dc_device *device, void *memory, int byte, size_t size)
 {
-    memset(memory, byte, size);
+    static const char zeros[PAGE];
+    for (size_t at = 0; at < size; at += PAGE) {
+        size_t n = DC_MIN(size - at, PAGE);
+        if (byte || size < HUGE_PAGE || memcmp((char *)memory + at, zeros, n) != 0)
+            memset((char *)memory + at, byte, n);
+    }
 }
 
 static void cpu_transfer(dc_device *device, void *to, const void *from, size_t size)
@@ -53,6 +59,8 @@ static void cpu_close(dc_device *device)
     dc_pool_free(cpu->pool);
     dc_device_release(device, cpu->scratch.memory);
     dc_device_release(device, cpu->gathered.memory);
+    while (cpu->plain_copies.n) /* of borrowed matrices */
+        dc_openblas_forget(cpu, cpu->plain_copies.at[0].of);
     free(cpu->plain_copies.at);
     free(cpu->deferred.at);
     free(cpu);

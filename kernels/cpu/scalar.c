@@ -3,13 +3,14 @@
 #include "kernels/cpu/internal.h"
 #include "kernels/routing.h"
 
-static void scalar_load_matrix(dc_device *device, dc_matrix *out, const dc_weights *weights)
+static size_t scalar_load_matrix(dc_device *device, dc_matrix *out, const dc_weights *weights)
 {
     size_t column_size = out->k * dc_dtype_size(out->dtype);
     out->stride = out->k;
     out->data = dc_device_alloc(device, out->n * column_size);
     for (int j = 0; out->data && j < out->n; j++)
         dc_weights_column((char *)out->data + j * column_size, out->dtype, weights, j);
+    return out->n * column_size;
 }
 
 static float weight_at(const dc_matrix *w, int column, int k)

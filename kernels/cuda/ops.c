@@ -23,12 +23,12 @@ static void launch_flat(dc_device *device, dc_kernel kernel, size_t n_elements, 
 }
 
 /* Columns go up as they are, a batch at a time, and the GPU turns them. */
-static void cuda_load_matrix(dc_device *device, dc_matrix *out, const dc_weights *weights)
+static size_t cuda_load_matrix(dc_device *device, dc_matrix *out, const dc_weights *weights)
 {
     size_t column_size = out->k * dc_dtype_size(out->dtype);
     out->stride = DC_ROUND_UP((size_t)out->n, DC_PANEL);
     out->data = dc_device_alloc(device, out->stride * column_size);
-    if (!column_size) return;
+    if (!column_size) return 0;
     int batch = (int)DC_MIN(DC_CEIL_DIV(STAGING_SIZE, column_size), (size_t)out->n);
     char *columns = dc_resize(NULL, batch, column_size);
     void *staged = dc_buffer_reserve(device, &((dc_gpu *)device)->scratch, batch * column_size);
@@ -45,6 +45,7 @@ static void cuda_load_matrix(dc_device *device, dc_matrix *out, const dc_weights
                DC_FLAT_THREADS, &args);
     }
     free(columns);
+    return out->stride * column_size;
 }
 
 static void launch_gemv(dc_device *device, const dc_matmul_args *a)

@@ -17,7 +17,7 @@ static dc_status run_here(dc_outcome *out, dc_target *target, const dc_job *job,
     FILE *recording = tmpfile();
     json_t *json;
     if (!recording) abort();
-    dc_status st = dc_drive(&json, job, builtin.model, recording, NULL, err);
+    dc_status st = dc_drive(&json, job, builtin.model, NULL, recording, NULL, err);
     fflush(recording);
     *out = dc_outcome_of(json);
     if (st == DC_OK) st = dc_recording_open(&out->recording, fileno(recording), err);

@@ -127,8 +127,8 @@ static bool has_stop_strings(const dc_job *job)
     return false;
 }
 
-dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE *recording,
-                   const dc_progress *progress, dc_error *err)
+dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, dc_resident *resident,
+                   FILE *recording, const dc_progress *progress, dc_error *err)
 {
     const dc_engine_settings *settings = &job->settings.engine;
     int memory = job->settings.workload.history.memory;
@@ -141,7 +141,8 @@ dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE 
                  .seen = dc_alloc((size_t)job->n_passes * job->requests.n, sizeof *d.seen) };
     dc_engine_options options = { *settings, .tuning = job->tuning,
                                   .fills = memory != DC_MEMORY_UNTOUCHED,
-                                  .fill_byte = memory == DC_MEMORY_NAN ? 0xff : 0 };
+                                  .fill_byte = memory == DC_MEMORY_NAN ? 0xff : 0,
+                                  .resident = resident };
     dc_arrivals_size(&options, job, &model->config);
     d.observed.n_pages = options.n_pages;
     d.inspection = (dc_inspection){ job, model, recording, &d.engine };

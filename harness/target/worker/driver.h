@@ -10,8 +10,8 @@
 
 /* *out has "requests", "observed", "environment", "backend_reason" and "notes"; and
  * where they apply, the "tuning" in use and the "tuning_export". `progress` is told of
- * every step. */
-dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, FILE *recording,
-                   const dc_progress *progress, dc_error *err);
+ * every step. `resident` may be NULL. */
+dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, dc_resident *resident,
+                   FILE *recording, const dc_progress *progress, dc_error *err);
 
 #endif

@@ -65,7 +65,7 @@ static dc_status answer(dc_wire *wire, const dc_job *job, const dc_model *model,
     for (int c = 0; c < DC_WIRE_N_STREAMS; c++)
         streams[c] = dc_wire_open(wire, c);
     json_t *result;
-    dc_status st = dc_drive(&result, job, model, streams[DC_WIRE_RECORDING],
+    dc_status st = dc_drive(&result, job, model, NULL, streams[DC_WIRE_RECORDING],
                             &(dc_progress){ report_step, .context = wire }, err);
     bool is_sent = st == DC_OK && json_dumpf(result, streams[DC_WIRE_RESULT], JSON_COMPACT) == 0;
     json_decref(result);

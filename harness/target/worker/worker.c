@@ -1,103 +1,86 @@
 #include "harness/target/worker/worker.h"
 
 #include "base/file.h"
-#include "base/process.h"
-#include "harness/target/worker/driver.h"
+#include "harness/target/worker/handover.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* The worker has channel c as descriptor FIRST_FD + c. STEPS is a pipe with a double for each step:
- * the fraction that is done. */
-enum { JOB, RESULT, RECORDING, STEPS, N_CHANNELS, FIRST_FD = 3 };
+enum { LEAVING_MILLISECONDS = 30000 };
 
-static bool write_json(int fd, const json_t *json)
+static dc_status start(dc_worker *w, dc_error *err)
 {
-    char *text = json_dumps(json, JSON_COMPACT);
-    bool written = text && dc_fd_write(fd, text, strlen(text));
-    free(text);
-    return written;
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return dc_fail(err, "cannot make a socket: %s", strerror(errno));
+    dc_program program = { .argv = (char *[]){ "detcheck", "worker", NULL },
+                           .path = "/proc/self/exe",
+                           .n_fds = DC_WORKER_SOCKET + 1,
+                           .fds = { DC_DEV_NULL, STDOUT_FILENO, STDERR_FILENO, ends[1] } };
+    dc_status st = dc_process_start(&w->process, &program, err);
+    close(ends[1]);
+    if (st != DC_OK) close(ends[0]);
+    DC_TRY(st);
+    w->socket = ends[0];
+    w->n_started++;
+    return DC_OK;
 }
 
-static void report_step(void *context, const char *label, double fraction)
+static void stop(dc_worker *w)
 {
-    dc_fd_write(FIRST_FD + STEPS, &fraction, sizeof fraction);
+    dc_process_stop(&w->process);
+    close(w->socket);
 }
 
-static dc_status work(json_t **result, const json_t *json, FILE *recording, dc_error *err)
+void dc_worker_dismiss(dc_worker *w)
 {
-    dc_job job;
-    dc_model *model = NULL;
-    dc_status st = dc_job_from_json(&job, json, err);
-    if (st == DC_OK) st = dc_model_open(&model, job.model, err);
-    if (st == DC_OK)
-        st = dc_drive(result, &job, model, recording, &(dc_progress){ report_step }, err);
-    if (st == DC_OK && (fflush(recording) != 0 || ferror(recording)))
-        st = dc_fail(err, "cannot write the recording (see TMPDIR): %s", strerror(errno));
-    dc_model_free(model);
-    dc_job_release(&job);
-    return st;
+    if (!w->process.pid) return;
+    shutdown(w->socket, SHUT_WR);
+    if (poll(&(struct pollfd){ w->socket, POLLIN, 0 }, 1, LEAVING_MILLISECONDS) > 0)
+        dc_process_wait(&w->process, DC_FOREVER);
+    stop(w);
 }
 
-int dc_worker_main(void)
-{
-    json_t *job = dc_json_read_fd(FIRST_FD + JOB), *result = NULL;
-    FILE *recording = job ? fdopen(FIRST_FD + RECORDING, "wb") : NULL;
-    dc_error err = { "'worker' is for detcheck's own use" };
-    if (!recording || work(&result, job, recording, &err) != DC_OK) {
-        json_decref(result);
-        result = json_pack("{so}", "error", dc_json_from_string(err.message));
-    }
-    bool delivered = recording && write_json(FIRST_FD + RESULT, result);
-    if (!delivered) fprintf(stderr, "detcheck: %s\n", recording ? strerror(errno) : err.message);
-    if (recording) fclose(recording);
-    json_decref(result);
-    json_decref(job);
-    return delivered ? 0 : 2;
-}
+typedef enum { HAS_STAYED, HAS_LEFT, MUST_BE_ENDED } ending;
 
-/* Follows the worker until it closes its pipe. False if it has to be ended. */
-static bool follow(int steps_fd, int timeout, const dc_watch *w)
+static ending follow(int socket, int timeout, const dc_watch *w)
 {
     double done = 0;
     for (int idle_seconds = 0;
          idle_seconds < timeout && dc_watch_check(w, &(dc_error){ "" }) == DC_OK;) {
         dc_progress_show(w->progress, w->label, done);
-        int n_ready = poll(&(struct pollfd){ steps_fd, POLLIN, 0 }, 1, 1000);
+        int n_ready = poll(&(struct pollfd){ socket, POLLIN, 0 }, 1, 1000);
         idle_seconds = n_ready > 0 ? 0 : idle_seconds + (n_ready == 0);
         if (n_ready <= 0) continue;
         double fractions[64];
-        ssize_t size = read(steps_fd, fractions, sizeof fractions);
-        if (size == 0) return true;
+        ssize_t size = read(socket, fractions, sizeof fractions);
+        if (size == 0 || (size < 0 && errno != EINTR)) return HAS_LEFT;
         if (size >= (ssize_t)sizeof(double)) done = fractions[size / sizeof(double) - 1];
+        if (done == DC_JOB_DONE) return HAS_STAYED;
     }
-    return false;
+    return MUST_BE_ENDED;
 }
 
-static dc_status supervise(int *fds, int timeout, const dc_watch *watch, dc_error *err)
+static dc_status supervise(dc_worker *w, dc_handover handover, int timeout, const dc_watch *watch,
+                           dc_error *err)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0) return dc_fail(err, "cannot make a pipe: %s", strerror(errno));
-    fds[STEPS] = ends[0];
-    dc_program program = { .argv = (char *[]){ "detcheck", "worker", NULL },
-                           .path = "/proc/self/exe",
-                           .n_fds = FIRST_FD + N_CHANNELS,
-                           .fds = { DC_DEV_NULL, STDOUT_FILENO, STDERR_FILENO, fds[JOB],
-                                    fds[RESULT], fds[RECORDING], ends[1] } };
-    dc_process worker;
-    dc_status st = dc_process_start(&worker, &program, err);
-    close(ends[1]);
-    DC_TRY(st);
-
-    bool ended = follow(ends[0], timeout, watch) && dc_process_wait(&worker, DC_FOREVER);
-    int status = worker.status;
-    if (status) dc_process_explain_end(err, &worker, "the engine");
-    dc_process_stop(&worker);
+    /* If the worker has died already, its status says more than that it took no job. */
+    if (!dc_handover_send(w->socket, handover) && errno != EPIPE) {
+        dc_error_set(err, "cannot give the engine its job: %s", strerror(errno));
+        stop(w);
+        return DC_ERROR;
+    }
+    ending end = follow(w->socket, timeout, watch);
+    if (end == HAS_STAYED) return DC_OK;
+    bool ended = end == HAS_LEFT && dc_process_wait(&w->process, DC_FOREVER);
+    int status = w->process.status;
+    if (status) dc_process_explain_end(err, &w->process, "the engine");
+    stop(w);
     if (dc_is_interrupted() || !ended) DC_TRY(dc_watch_check(watch, err));
     if (!ended)
         return dc_fail(err, "the engine finished no step in %d s (engine.timeout), and was ended",
@@ -108,20 +91,28 @@ static dc_status supervise(int *fds, int timeout, const dc_watch *watch, dc_erro
     return status ? DC_ERROR : DC_OK;
 }
 
-dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_watch *watch, dc_error *err)
+dc_status dc_worker_run(dc_outcome *out, dc_worker *w, const dc_job *job, const dc_watch *watch,
+                        dc_error *err)
 {
     *out = (dc_outcome){ 0 };
-    int fds[N_CHANNELS] = { -1, -1, -1, -1 };
+    if (job->worker != DC_SHARED_WORKER || dc_process_wait(&w->process, 0)) dc_worker_dismiss(w);
+    dc_handover handover = { { -1, -1, -1 }, .stays = job->worker != DC_OWN_WORKER };
     json_t *json = dc_job_to_json(job);
     dc_status st = dc_is_interrupted() ? dc_fail(err, "interrupted") : DC_OK;
-    for (int c = 0; c < STEPS && st == DC_OK; c++)
-        st = dc_file_scratch(&fds[c], err);
-    if (st == DC_OK && !write_json(fds[JOB], json))
+    for (int i = 0; i < DC_N_JOB_FILES && st == DC_OK; i++)
+        st = dc_file_scratch(&handover.files[i], err);
+    if (st == DC_OK && !dc_json_write_fd(handover.files[DC_JOB_FILE], json))
         st = dc_fail(err, "cannot write a scratch file (see TMPDIR): %s", strerror(errno));
     json_decref(json);
-    if (st == DC_OK) st = supervise(fds, job->settings.engine.timeout, watch, err);
-    if (st == DC_OK) st = dc_outcome_open(out, fds[RESULT], fds[RECORDING], err);
-    for (int c = 0; c < N_CHANNELS; c++)
-        if (fds[c] >= 0) close(fds[c]);
+    if (st == DC_OK && !w->process.pid) st = start(w, err);
+    if (st == DC_OK) st = supervise(w, handover, job->settings.engine.timeout, watch, err);
+    if (st == DC_OK)
+        st = dc_outcome_open(out, handover.files[DC_RESULT_FILE], handover.files[DC_RECORDING_FILE],
+                             err);
+    if (dc_json_at(out->json, "overwritten"))
+        dc_progress_say(watch->progress,
+                        "the engine overwrote weights in its last run, so they were loaded again");
+    for (int i = 0; i < DC_N_JOB_FILES; i++)
+        if (handover.files[i] >= 0) close(handover.files[i]);
     return st;
 }

@@ -1,16 +1,26 @@
-/* worker.h: runs a job in a fresh process, so that every run starts cold and a crash or a hang is a
- * result. The two sides talk through files that have no names, and the worker dies with its parent,
- * so nothing is ever left behind. */
+/* worker.h: runs jobs in another process, so that a crash or a hang is a result. A job says whether
+ * that has to be a fresh one, and whether it may stay for later jobs with its weights loaded. There
+ * is one worker at a time, so memory holds one copy of those, and it takes no job after a failure.
+ *
+ * The worker dies with its parent, and their files have no names, so nothing is left behind. */
 #ifndef DC_WORKER_H
 #define DC_WORKER_H
 
+#include "base/process.h"
 #include "base/watch.h"
 #include "harness/target/job.h"
 #include "harness/target/outcome.h"
 
-/* Starts this same program with the argument "worker". */
-dc_status dc_worker_run(dc_outcome *out, const dc_job *job, const dc_watch *watch, dc_error *err);
+/* Zeroed is none yet. All of its jobs must have one model. */
+typedef struct {
+    dc_process process;
+    int socket; /* to the process, if there is one */
+    int n_started;
+} dc_worker;
 
-int dc_worker_main(void); /* the other side; returns the exit status */
+/* A worker is this same program, with the argument "worker". */
+dc_status dc_worker_run(dc_outcome *out, dc_worker *worker, const dc_job *job,
+                        const dc_watch *watch, dc_error *err);
+void dc_worker_dismiss(dc_worker *worker); /* the one that has stayed, if any */
 
 #endif

@@ -54,14 +54,16 @@ static void pack_panels(const void *context, size_t begin, size_t end)
     free(columns);
 }
 
-void SIMD(load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights)
+size_t SIMD(load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights)
 {
     size_t n_panels = DC_CEIL_DIV(out->n, DC_PANEL);
     out->stride = DC_ROUND_UP((size_t)out->k, 2) * DC_PANEL;
     out->host = dc_alloc(1, sizeof(matrix_notes));
-    out->data = dc_device_alloc(device, n_panels * out->stride * dc_dtype_size(out->dtype));
+    size_t size = n_panels * out->stride * dc_dtype_size(out->dtype);
+    out->data = dc_device_alloc(device, size);
     if (out->data)
         dc_cpu_share(device, pack_panels, &(packing){ out, weights }, n_panels, out->stride);
+    return size;
 }
 
 static void embed_rows(const void *context, size_t begin, size_t end)

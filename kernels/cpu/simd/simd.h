@@ -11,7 +11,7 @@
 
 #define SIMD_DECLARE(name) void SIMD(name)(dc_device * device, const dc_##name##_args *a);
 DC_EACH_OP(SIMD_DECLARE)
-void SIMD(load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights);
+size_t SIMD(load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights);
 void SIMD(mma)(dc_device *device, const dc_matmul_args *a); /* on tensor cores, without experts */
 
 /* A matrix is a row of panels, `stride` elements apart, each with DC_PANEL columns and padded with
