@@ -3,7 +3,8 @@
 #define DC_PROGRESS_H
 
 typedef struct {
-    /* `fraction` runs from 0 to 1. A NULL label means that the job is over. */
+    /* `fraction` runs from 0 to 1. A NULL label means that the job is over, and a negative
+     * fraction that nothing is new. */
     void (*show)(void *context, const char *label, double fraction);
     void *context;
     void (*say)(void *context, const char *line); /* at once and for good; may be NULL */
@@ -13,6 +14,12 @@ typedef struct {
 static inline void dc_progress_show(const dc_progress *progress, const char *label, double fraction)
 {
     if (progress) progress->show(progress->context, label, fraction);
+}
+
+/* For a long wait that knows no more than was last shown. */
+static inline void dc_progress_tick(const dc_progress *progress)
+{
+    dc_progress_show(progress, "", -1);
 }
 
 static inline void dc_progress_say(const dc_progress *progress, const char *line)

@@ -29,6 +29,7 @@
     X(evidence)       \
     X(run)            \
     X(report)         \
+    X(progress)       \
     X(nightly)        \
     X(overrides)      \
     X(bounds)         \

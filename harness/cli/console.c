@@ -1,5 +1,6 @@
 #include "base/clock.h"
 #include "harness/cli/cli.h"
+#include "harness/cli/meter.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -31,39 +32,12 @@ bool dc_cli_colour(void)
     return is_terminal(STDOUT_FILENO) && !(refusal && *refusal);
 }
 
-typedef struct {
-    double next_time; /* 0 between jobs */
-    bool has_bar;
-    int n_lines; /* up to 4: each doubles the wait for a log's next */
-} meter;
-
-static void show_progress(void *context, const char *label, double fraction)
+static void show_progress(void *meter, const char *label, double fraction)
 {
-    enum { BAR = 20 };
-    meter *m = context;
-    if (!label) {
-        if (m->has_bar) fputs("\r\033[K", stderr);
-        *m = (meter){ 0 };
-        return;
-    }
-    bool is_live = is_terminal(STDERR_FILENO);
-    double now = dc_seconds();
-    if (m->next_time == 0) m->next_time = now + (is_live ? 0.5 : 10);
-    if (now < m->next_time) return;
-    m->n_lines += m->n_lines < 4;
-    m->next_time = now + (is_live ? 0.1 : 10 << m->n_lines);
-    m->has_bar = is_live;
-    dc_text shown = { 0 };
-    dc_text_add_visible(&shown, label, strnlen(label, is_live ? 50 : 200));
-    int n_done = (int)(DC_MIN(fraction, 1) * BAR);
-    if (is_live)
-        fprintf(stderr, "\r\033[K[%-*.*s] %3.0f%% %s", BAR, n_done, "####################",
-                100 * fraction, shown.bytes);
-    else if (fraction > 0)
-        fprintf(stderr, "%s: %.0f%%\n", shown.bytes, 100 * fraction);
-    else
-        fprintf(stderr, "%s\n", shown.bytes);
-    free(shown.bytes);
+    dc_text text = { 0 };
+    dc_meter_update(&text, meter, label, fraction, dc_seconds(), is_terminal(STDERR_FILENO));
+    if (text.size) fputs(text.bytes, stderr);
+    free(text.bytes);
 }
 
 static void say(void *context, const char *line)
@@ -74,7 +48,7 @@ static void say(void *context, const char *line)
 
 const dc_progress *dc_cli_progress(void)
 {
-    static meter m;
+    static dc_meter m;
     static const dc_progress progress = { show_progress, &m, say };
     return &progress;
 }

@@ -204,7 +204,12 @@ static void remedy_group(const dc_runner *r, const dc_findings *findings, const 
         dc_vars_read(&change, dc_node_at(remedies, i), &(dc_error){ "" });
         json_t *row = json_pack("{ss so ss}", "baseline", baseline->id, "vars",
                                 dc_vars_to_json(&change), "status", "not_tried");
-        if (!fix && dc_runner_has_time(r)) fix = try_remedy(row, &whole, &change, passes);
+        if (!fix && dc_runner_has_time(r)) {
+            char line[64];
+            snprintf(line, sizeof line, "trying remedy %d of %d", i + 1, dc_node_count(remedies));
+            dc_progress_say(r->progress, line);
+            fix = try_remedy(row, &whole, &change, passes);
+        }
         json_array_append_new(dc_json_at(r->result, "remedies"), row);
     }
     if (fix) json_object_set_new(fix, "held_out", dc_fix_describe_held_out(&whole, 1));

@@ -91,6 +91,35 @@ static dc_worker_choice worker_for(const dc_runner *r, const dc_run *run)
     return run->role == DC_CONTROL ? DC_FRESH_WORKER : DC_SHARED_WORKER;
 }
 
+/* A run's progress, as a part of that of all the scenario's runs. */
+typedef struct {
+    const dc_progress *whole;
+    int index, n_runs;
+} part;
+
+static void show_part(void *context, const char *label, double fraction)
+{
+    const part *p = context;
+    dc_progress_show(p->whole, label,
+                     fraction < 0 ? fraction : (p->index + fmin(fraction, 1)) / p->n_runs);
+}
+
+static void say_in_part(void *context, const char *line)
+{
+    dc_progress_say(((const part *)context)->whole, line);
+}
+
+static dc_status run_job(const dc_runner *r, dc_run *run, const dc_job *job, const char *label,
+                         dc_error *err)
+{
+    const dc_matrix_spec *matrix = &r->scenario->matrix;
+    part own = { r->progress, 0, 1 };
+    if (run->role == DC_AS_WRITTEN && run->entry)
+        own = (part){ r->progress, (int)(run->spec - matrix->runs.at), matrix->runs.n };
+    dc_watch watch = { &(dc_progress){ show_part, &own, say_in_part }, label, r->deadline };
+    return r->target->run(&run->outcome, r->target, job, &watch, err);
+}
+
 /* A tuning file is read as late as this, since an earlier run may have exported it. */
 dc_status dc_runner_launch(dc_runner *r, dc_run *run, dc_job *job, const char *purpose,
                            dc_error *err)
@@ -105,9 +134,7 @@ dc_status dc_runner_launch(dc_runner *r, dc_run *run, dc_job *job, const char *p
     dc_outcome_release(outcome);
     dc_status st =
         path ? dc_json_load(&job->tuning.imported, path, JSON_REJECT_DUPLICATES, err) : DC_OK;
-    if (st == DC_OK)
-        st = r->target->run(outcome, r->target, job, &(dc_watch){ r->progress, label, r->deadline },
-                            err);
+    if (st == DC_OK) st = run_job(r, run, job, label, err);
     dc_outcome_hide_secrets(outcome, &r->scenario->secrets);
     if (outcome->audit && job->audit.ops) run->audited = run;
     run->generates = dc_resize(run->generates, job->requests.n, sizeof *run->generates);

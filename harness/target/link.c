@@ -33,6 +33,7 @@ static bool has_died(dc_link *link, int milliseconds)
 dc_status dc_link_next(dc_exchange **out, dc_link *link, const dc_watch *watch, dc_error *err)
 {
     *out = dc_http_wait(link->http);
+    dc_progress_tick(watch->progress);
     DC_TRY(dc_watch_check(watch, err));
     return !*out && has_died(link, 0) ? dc_fail(err, "a request got no reply") : DC_OK;
 }
@@ -146,7 +147,9 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
         DC_TRY(dc_logfile_start(&link->process, &link->log, &link->launch, NULL, watch->progress,
                                 err));
     }
-    return await_health(link, watch, err);
+    DC_TRY(await_health(link, watch, err));
+    dc_progress_show(watch->progress, watch->label, 0);
+    return DC_OK;
 }
 
 dc_status dc_link_raise(dc_link *link, const dc_vars *vars, json_t *additions, bool fresh,
