@@ -124,7 +124,7 @@ dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype 
 
 void dc_matrix_release(dc_device *device, dc_matrix *matrix)
 {
-    if (!device || !device->matrix_cache) {
+    if (device && !device->matrix_cache) { /* another process's rank has no device */
         dc_device_release(device, matrix->data);
         free(matrix->host);
     }

@@ -139,7 +139,7 @@ static int run_shares(tally *shares)
 int main(int argc, char **argv)
 {
     if (argc == 2 && !strcmp(argv[1], "worker")) return dc_worker_main(); /* that a test started */
-    if (is_chosen("hardware")) why_no_hardware(&(int){ 0 }); /* once, for all shares */
+    if (is_chosen("hardware")) why_no_hardware(&(int){ 0 });              /* once, for all shares */
     tally *shares = mmap(NULL, sizeof(tally[N_SHARES]), PROT_READ | PROT_WRITE,
                          MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shares == MAP_FAILED) return EXIT_FAILURE;

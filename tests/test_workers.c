@@ -5,6 +5,7 @@
 #include "tests/platform.h"
 #include "tests/sandbox.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -106,7 +107,8 @@ START_TEST(weights_stay_on_a_gpu)
 }
 END_TEST
 
-/* stale-page reads memory that nothing has written. */
+/* stale-page reads memory that nothing has written. Whether an allocation gets what the last job
+ * freed is luck, so glibc is told to hand out the worst case: the complement of 0 in every byte. */
 START_TEST(no_scratch_memory_reaches_the_next_job)
 {
     static const char engine[] = PLAIN ", faults: [stale-page]";
@@ -114,6 +116,7 @@ START_TEST(no_scratch_memory_reaches_the_next_job)
     const char *zeroed = drive(NULL, engine, "zeros"), *dirty = drive(&resident, engine, "nan");
     size_t outputs_size = strstr(zeroed, "\"observed\"") - zeroed;
     ck_assert_int_ne(strncmp(dirty, zeroed, outputs_size), 0);
+    mallopt(M_PERTURB, 0x100);
     ck_assert_int_eq(strncmp(drive(&resident, engine, "cold"), zeroed, outputs_size), 0);
     dc_resident_release(&resident);
     dc_inputs_release(&model);
@@ -130,7 +133,7 @@ static dc_device *open_device(bool is_gpu)
 /* The second job writes to the matrix's first byte, and the third to its last. */
 START_TEST(weights_that_a_job_overwrote_are_loaded_again)
 {
-    enum { N = 128, K = 40, SIZE = N * K * sizeof(float) };
+    enum { N = 128, K = 40, SIZE = sizeof(float) * N * K };
     static const int victims[] = { -1, 0, SIZE - 1, -1, -1 };
     static float zeros[N * K], found[N * K];
     if (_i) use_simulator();

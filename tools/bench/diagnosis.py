@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import tempfile
@@ -18,22 +19,41 @@ SCENARIO = {
 MODELS = ["builtin:tiny-llama", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 
 
-def check(detcheck: str, scenario: dict[str, Any]) -> Any:
+def run_and_time_workers(command: list[str]) -> float:
+    """The CPU seconds of its children, which /proc has until the process itself is reaped."""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
+def check(detcheck: str, scenario: dict[str, Any], threads: int | None) -> Any:
+    """The result, with the "cpu_seconds" of its workers."""
+    sets = ["--set", f"engine.threads={threads}"] if threads else []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "s.yaml")
         path.write_text(json.dumps(scenario))
-        subprocess.run([detcheck, "run", path, "--out", folder], check=True, capture_output=True)
-        return json.loads(Path(folder, "result.json").read_text())
+        seconds = run_and_time_workers([detcheck, "run", str(path), "--out", folder, *sets])
+        return json.loads(Path(folder, "result.json").read_text()) | {"cpu_seconds": seconds}
 
 
-def measure(detcheck: str, model: str, rounds: int) -> str:
-    located = check(detcheck, SCENARIO | {"model": model, "diagnose": False})
+def measure(detcheck: str, model: str, rounds: int, threads: int | None) -> str:
+    located = check(detcheck, SCENARIO | {"model": model, "diagnose": False}, threads)
     extra_runs = located["launches"] - len(located["runs"]) - len(located["controls"])
-    steps = {"threshold": False, "shrink": False}
+    steps = {"threshold": False, "shrink": False, "budget": 3600}
     results = [
-        check(detcheck, SCENARIO | {"model": model, "diagnose": steps}) for _ in range(rounds)
+        check(detcheck, SCENARIO | {"model": model, "diagnose": steps}, threads)
+        for _ in range(rounds)
     ]
     pairs = [sum(run["seconds"] for run in result["runs"]) for result in results]
+
+    # A control repeats the baseline, so the two orders make three pairs between them.
+    reverse = {"model": model, "diagnose": False, "vary": {"batch": [4, 1]}}
+    mirrored = check(detcheck, SCENARIO | reverse, threads)
+    cpu_of_pair = (located["cpu_seconds"] + mirrored["cpu_seconds"]) / 3
+    cpu_ratios = [(r["cpu_seconds"] - located["cpu_seconds"]) / cpu_of_pair for r in results]
     ratios = [r["diagnosis"]["seconds"] / pair for r, pair in zip(results, pairs, strict=True)]
     finding, matmul = results[0]["findings"][0], results[0]["audit"]["elements"]["matmul"]
     cells = [
@@ -41,6 +61,8 @@ def measure(detcheck: str, model: str, rounds: int) -> str:
         f"{statistics.median(pairs):.2f} s",
         f"{extra_runs}, to {located['findings'][0]['tensor']}",
         f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})",
+        f"{statistics.median(cpu_ratios):.1f}",
+        str(results[0]["workers"]),
         f"{matmul['judged'] / matmul['computed']:.0%}",
         ", ".join(finding["fix"]["pin"]),
     ]
@@ -51,11 +73,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("detcheck", help="the path of the program")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, help="with 1, no CPU time goes into waiting")
     args = parser.parse_args()
-    print("| Model | The pair | Runs to locate | Audit and fix, in pairs | Matmul judged | Pins |")
-    print("|---|---|---|---|---|---|")
+    print("| Model | The pair | Runs to locate | Audit and fix, in pairs | By CPU time ", end="")
+    print("| Workers | Matmul judged | Pins |")
+    print("|---|---|---|---|---|---|---|---|")
     for model in MODELS:
-        print(measure(args.detcheck, model, args.rounds), flush=True)
+        print(measure(args.detcheck, model, args.rounds, args.threads), flush=True)
 
 
 if __name__ == "__main__":
