@@ -18,6 +18,7 @@ struct dc_engine {
     dc_auditor *auditor;
     float *logits, *scores; /* one row each */
     int scores_tap;
+    bool uses_graphs;
 };
 
 static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error *err)
@@ -47,8 +48,14 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     bool tunes =
         dc_is_tuned(p->numerics, DC_OP_MATMUL) && (s->autotune || options->tuning.imported);
     if (tunes) DC_TRY(dc_tune(&e->tuning, p, &options->tuning, err));
-    for (int i = 0; i < e->placement.devices.n; i++)
-        e->placement.devices.at[i]->n_shared_calls = 0; /* only steps are evidence about a run */
+    e->uses_graphs = s->cuda_graphs;
+    p->fuses = !s->unfused && e->placement.devices.at[0]->backend->fuses;
+    for (int i = 0; i < e->placement.devices.n; i++) {
+        dc_device *device = e->placement.devices.at[i];
+        device->is_unfused = s->unfused;
+        /* Only steps are evidence about a run. */
+        device->n_shared_calls = device->n_fused_ops = device->n_graph_launches = 0;
+    }
     return DC_OK;
 }
 
@@ -120,7 +127,7 @@ static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
 {
     b->tokens.n = b->positions.n = b->slots.n = b->first_page.n = b->pages.n = b->outputs.n = 0;
     b->n_sequences = n_slices;
-    b->max_keys = 0;
+    b->max_keys = b->n_padding = 0;
     for (const dc_slice *slice = slices; slice < slices + n_slices; slice++) {
         const dc_sequence *s = slice->sequence;
         for (int position = slice->first; position < slice->first + slice->n_rows; position++) {
@@ -135,6 +142,24 @@ static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
 
         b->max_keys = DC_MAX(b->max_keys, slice->first + slice->n_rows);
     }
+}
+
+/* Engines keep graphs for decode steps of 1, 2, 4 and each multiple of 8 sequences, and pad a step
+ * to the next of those sizes. Invariant plans would not notice, so they are spared the work. */
+static void choose_graph(dc_engine *e)
+{
+    dc_batch *b = &e->batch;
+    int n = b->n_sequences;
+    bool is_graph = e->uses_graphs && b->tokens.n == n;
+    for (int i = 0; i < e->placement.devices.n; i++)
+        e->placement.devices.at[i]->uses_graphs = is_graph;
+    if (!is_graph || !e->pass.numerics.tuned_ops) return;
+    b->n_sequences = n <= 2 ? n : DC_ROUND_UP(n, n <= 4 ? 4 : 8);
+    b->n_padding = b->n_sequences - n;
+    dc_ints *by_row[] = { &b->tokens, &b->positions, &b->slots, &b->first_page };
+    for (int i = 0; i < DC_COUNT(by_row); i++)
+        for (int last = by_row[i]->at[n - 1]; by_row[i]->n < b->n_sequences;)
+            DC_PUSH(*by_row[i], last);
 }
 
 static dc_choice sample(dc_engine *e, const dc_sequence *s, const dc_sequence *penalised_as)
@@ -204,6 +229,7 @@ dc_status dc_engine_step(dc_engine *e, dc_error *err)
     DC_TRY(dc_scheduler_plan(scheduler, err));
     lay_out(&e->batch, scheduler->step.at, scheduler->step.n);
     if (e->faults) dc_faults_begin_step(e->faults, &e->batch);
+    choose_graph(e);
     if (e->auditor) dc_auditor_begin_step(e->auditor, scheduler->step.at, scheduler->step.n);
     DC_TRY(dc_pass_run(&e->pass, &e->batch, err));
     for (int i = 0, output = 0; i < scheduler->step.n; i++) {

@@ -24,6 +24,8 @@ typedef struct {
     int threads;       /* 0 chooses */
     int prefill_chunk; /* 0 for whole prompts */
     bool prefix_cache, autotune;
+    bool cuda_graphs;
+    bool unfused;  /* `fusion: false` */
     int kv_blocks; /* pages in the KV pool; 0 for as many as are needed */
     int timeout;   /* seconds that a step may take; a collective gets half */
     dc_fault_set faults;

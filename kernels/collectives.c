@@ -19,8 +19,13 @@ void dc_comm_fetch(const dc_comm *comm, int rank, void *to, const void *memory, 
     dc_comm_report(comm, rank, to, size);
 }
 
+void dc_comm_share(const dc_comm *comm, void *bytes, size_t size)
+{
+    if (can_send(comm)) dc_world_share(comm->world, 0, bytes, size);
+}
+
 void dc_comm_publish(const dc_comm *comm, void *to, const void *memory, size_t offset, size_t size)
 {
     dc_comm_fetch(comm, 0, to, memory, offset, size);
-    if (can_send(comm)) dc_world_share(comm->world, 0, to, size);
+    dc_comm_share(comm, to, size);
 }

@@ -51,10 +51,12 @@ static inline bool dc_comm_leads(const dc_comm *comm)
 /* Every process makes these calls, after a wait. One whose device has failed sends nothing more,
  * and its exit ends the others. `memory` is on the rank's device, and so NULL in other processes.
  *
- * The leader gets a rank's host memory; the leader gets its device memory; all get rank 0's. */
+ * The leader gets a rank's host memory; the leader gets its device memory; all get rank 0's
+ * host memory; all get its device memory. */
 void dc_comm_report(const dc_comm *comm, int rank, void *bytes, size_t size);
 void dc_comm_fetch(const dc_comm *comm, int rank, void *to, const void *memory, size_t offset,
                    size_t size);
+void dc_comm_share(const dc_comm *comm, void *bytes, size_t size);
 void dc_comm_publish(const dc_comm *comm, void *to, const void *memory, size_t offset, size_t size);
 
 #endif

@@ -95,6 +95,14 @@ void *dc_buffer_reserve(dc_device *device, dc_buffer *buffer, size_t size)
     return buffer->memory;
 }
 
+void *dc_device_narrow(dc_device *device, dc_buffer *copy, const float *x, size_t n, dc_dtype dtype)
+{
+    if (!device->backend->fuses) return NULL;
+    void *memory = dc_buffer_reserve(device, copy, n * dc_dtype_size(dtype));
+    if (is_ready(device)) device->backend->narrow(device, memory, x, n, dtype);
+    return memory;
+}
+
 void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, bool by_vendor)
 {
     args.segment = plan->segment;

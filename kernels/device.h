@@ -33,6 +33,10 @@ typedef struct {
     void (*join)(dc_device *device); /* NULL if it runs all ops in order anyway */
     void (*close)(dc_device *device);
 
+    /* Whether it makes one kernel of several ops. Only then does it have `narrow`. */
+    bool fuses;
+    void (*narrow)(dc_device *device, void *to, const float *x, size_t n, dc_dtype dtype);
+
     /* The vendor's library, once it is open, multiplies in an order of its own. */
     dc_status (*open_vendor)(dc_device *device, dc_error *err);
     void (*vendor_matmul)(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan);
@@ -61,6 +65,10 @@ struct dc_device {
     int n_threads;                 /* host threads that run kernels */
     long n_shared_calls;           /* ops whose work was divided among those */
     bool is_forked;                /* see dc_device_fork */
+    bool is_unfused;               /* it gives each op its own kernel, even if it could fuse them */
+    bool uses_graphs;              /* a GPU launches what is queued as one CUDA graph */
+    long n_fused_ops;              /* that ran in the kernel of another */
+    long n_graph_launches;
     bool failed;
     dc_error error;
 };
@@ -98,6 +106,11 @@ void dc_device_upload(dc_device *device, void *to, const void *from, size_t size
 void dc_device_download(dc_device *device, void *to, const void *from, size_t size);
 void dc_device_duplicate(dc_device *device, void *to, const void *from, size_t size);
 void *dc_device_clone(dc_device *device, const void *host, size_t size); /* alloc and upload */
+
+/* Queues a copy of `x`, packed in `dtype`, for a matmul's `narrow_x`. Returns the copy, or NULL on
+ * a back end that has no use for one. */
+void *dc_device_narrow(dc_device *device, dc_buffer *copy, const float *x, size_t n,
+                       dc_dtype dtype);
 
 /* At least `size` bytes. Growing loses the contents. */
 void *dc_buffer_reserve(dc_device *device, dc_buffer *buffer, size_t size);

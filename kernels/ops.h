@@ -74,6 +74,7 @@ typedef struct {
     dc_tensor_cores tensor_cores; /* plan */
     const float *experts;         /* [rows] or NULL */
     int n_experts, fan;
+    const void *narrow_x; /* x again, packed in the dtype by dc_device_narrow; or NULL */
 } dc_matmul_args;
 
 DC_INLINE int dc_expert_first_column(const dc_matmul_args *a, int expert)
@@ -161,7 +162,8 @@ typedef struct {
     int group, skew; /* query head h reads KV head (h + skew) / group */
     int window;      /* the number of keys that a row sees, or 0 for all */
     float scale;
-    int segment; /* plan: a multiple of DC_PAGE, up to DC_MAX_KEY_SEGMENT */
+    int segment;     /* plan: a multiple of DC_PAGE, up to DC_MAX_KEY_SEGMENT */
+    int n_sequences; /* that the rows belong to. It chooses a kernel, and changes no bit */
 } dc_attention_args;
 
 DC_INLINE int dc_first_visible_key(int position, int window)

@@ -24,6 +24,10 @@
     TINY "prompts: [What is deep learning?]\ngenerate: {max_tokens: 3}\nengine: {backend: cuda, " \
          "numerics: tuned}\n"
 
+#define THREE_PROMPTS                                                                         \
+    TINY "prompts: [{random: {length: 5, count: 3}}]\ngenerate: {max_tokens: 3, ignore_eos: " \
+         "true}\n"
+
 static const char *logits_of(command c, int run)
 {
     return string_at(item(item(c.result, "runs", run), "requests", 0), "logits_sha256");
@@ -120,6 +124,52 @@ START_TEST(the_back_ends_agree_given_the_same_plans)
               "each: {numerics: [invariant, tuned]}\nvary: {backend: [cpu, cuda]}\n",
         FORMAT("--set engine.dtype=%s --set model=builtin:tiny-%s", dc_dtype_names[_i],
                _i == DC_BF16 ? "moe" : "llama"));
+    EXITS(c, 0);
+    ck_assert_str_ne(logits_of(c, 0), logits_of(c, 2));
+    ck_assert_int_eq(count(c.result, "notes"), 0); /* not even a tensor that healed */
+}
+END_TEST
+
+START_TEST(fusion_and_graphs_change_no_bit)
+{
+    command c =
+        run_scenario(THREE_PROMPTS "engine: {backend: cuda, batch: 3}\n"
+                                   "vary: {fusion: [true, false], cuda_graphs: [false, true]}\n",
+                     "");
+    EXITS(c, 0);
+    ck_assert_int_eq(count(c.result, "notes"), 0); /* not even a tensor that healed */
+    const json_t *plain = item(c.result, "runs", 0), *unfused = item(c.result, "runs", 1),
+                 *graphed = item(c.result, "runs", 2);
+    ck_assert_int_gt(int_at(plain, "observed.fused_ops"), 0);
+    ck_assert_int_eq(int_at(plain, "observed.graphs.launches"), 0);
+    ck_assert_int_eq(int_at(unfused, "observed.fused_ops"), 0);
+    ck_assert_int_eq(int_at(graphed, "observed.graphs.launches"), 2);
+    ck_assert_int_eq(int_at(graphed, "observed.graphs.padded_rows"), 0);
+}
+END_TEST
+
+START_TEST(the_cpu_replays_a_padded_graph)
+{
+    command c = run_scenario(THREE_PROMPTS
+                             "engine: {numerics: tuned, matmul: own, batch: 3, cuda_graphs: true}\n"
+                             "vary: {backend: [cpu, cuda]}\n",
+                             "");
+    EXITS(c, 0);
+    ck_assert_int_eq(count(c.result, "notes"), 0);
+    ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.graphs.launches"), 2);
+    ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.graphs.padded_rows"), 2);
+}
+END_TEST
+
+/* This fault replaces attention's result after the kernel that would have fingerprinted it. */
+START_TEST(a_planted_fault_leaves_the_same_record_as_on_the_cpu)
+{
+    command c =
+        run_scenario(TINY "prompts: [{random: {length: 17, count: 2}}]\n"
+                          "generate: {max_tokens: 2, ignore_eos: true}\n"
+                          "engine: {numerics: tuned, matmul: own, batch: 2, cuda_graphs: true}\n"
+                          "each: {faults: [[], [lse-layout]]}\nvary: {backend: [cpu, cuda]}\n",
+                     "");
     EXITS(c, 0);
     ck_assert_str_ne(logits_of(c, 0), logits_of(c, 2));
     ck_assert_int_eq(count(c.result, "notes"), 0); /* not even a tensor that healed */
@@ -373,25 +423,101 @@ START_TEST(doctor_saves_what_the_tensor_cores_gave)
 }
 END_TEST
 
-START_TEST(a_step_waits_a_few_times_however_many_ops_it_has)
+/* As in gpusim.h, which needs the CUDA toolkit. */
+typedef struct {
+    long kernels, launches, graph_launches, graphs, waits;
+} driver_calls;
+
+/* What the third decode step asks of the driver. */
+static driver_calls count_step(const dc_model *model, dc_engine_settings settings,
+                               dc_observer observer)
 {
-    struct counts {
-        long launches, waits;
-    } (*count_calls)(void), used[2];
+    driver_calls (*so_far)(void), at[2];
     void *symbol = dlsym(RTLD_DEFAULT, "gpusim_count");
-    memcpy(&count_calls, &symbol, sizeof symbol);
-    dc_model *model = open_model("builtin:tiny-llama");
-    for (int i = 0; i < 2; i++) {
-        struct counts before = count_calls();
-        free_capture(run_workload(model, &(workload){ { DC_BACKEND_CUDA, .batch = 1, .tp = 1 },
-                                                      { 4 },
-                                                      .max_tokens = 2 + 10 * i }));
-        used[i] = (struct counts){ count_calls().launches - before.launches,
-                                   count_calls().waits - before.waits };
+    memcpy(&so_far, &symbol, sizeof symbol);
+    dc_engine *engine;
+    OK(dc_engine_new(&engine, model,
+                     &(dc_engine_options){ settings, .n_pages = 1, .n_positions = DC_PAGE,
+                                           .observer = observer },
+                     &err));
+    dc_sequence *s = dc_sequence_new(0, &(dc_ints){ (int[]){ 1, 2 }, 2 },
+                                     &(dc_generate){ .max_tokens = 4, .ignore_eos = true });
+    dc_engine_submit(engine, s);
+    for (int step = 0; step < 4; step++) {
+        at[0] = so_far();
+        OK(dc_engine_step(engine, &err));
+        at[1] = so_far();
     }
-    ck_assert_int_gt((used[1].launches - used[0].launches) / 10, 2L * model->graph.taps.n);
-    ck_assert_int_le((used[1].waits - used[0].waits) / 10, 6);
+    dc_sequence_free(s);
+    dc_engine_free(engine);
+    return (driver_calls){ at[1].kernels - at[0].kernels, at[1].launches - at[0].launches,
+                           at[1].graph_launches - at[0].graph_launches, at[1].graphs - at[0].graphs,
+                           at[1].waits - at[0].waits };
+}
+
+/* 13 kernels a layer are 421 for the 32 layers of Llama 3 8B. */
+START_TEST(a_decode_step_is_one_graph_and_one_wait)
+{
+    dc_model *model = open_model("builtin:tiny-llama");
+    dc_engine_settings settings = { DC_BACKEND_CUDA,  .tensor_cores = _i,
+                                    .dtype = DC_BF16, .batch = 1,
+                                    .tp = 1,          .cuda_graphs = true };
+    driver_calls used = count_step(model, settings, (dc_observer){ 0 });
+    ck_assert_int_eq(used.kernels, 13 * model->config.n_layers + (_i ? 6 : 5));
+    ck_assert_int_eq(used.launches, 0);
+    ck_assert_int_eq(used.graph_launches, 1);
+    ck_assert_int_eq(used.graphs, 0);
+    ck_assert_int_eq(used.waits, 1);
     dc_model_free(model);
+}
+END_TEST
+
+static bool wants_all(void *context, int tap)
+{
+    return true;
+}
+
+static void ignore_rows(void *context, int tap, const float *rows, int first, int n_rows)
+{
+}
+
+START_TEST(an_observer_sees_the_kernels_of_a_plain_run)
+{
+    dc_model *model = open_model("builtin:tiny-llama");
+    dc_engine_settings settings = { DC_BACKEND_CUDA, .tensor_cores = DC_AMPERE, .dtype = DC_BF16,
+                                    .batch = 1, .tp = 1 };
+    driver_calls used = count_step(model, settings, (dc_observer){ wants_all, ignore_rows });
+    ck_assert_int_eq(used.kernels, 13 * model->config.n_layers + 6);
+    ck_assert_int_gt(used.waits, 16L * model->config.n_layers);
+    dc_model_free(model);
+}
+END_TEST
+
+/* One graph serves three steps with other addresses. In the last, the sum is replaced before its
+ * fingerprint is asked for, as a planted fault does it. */
+START_TEST(a_queued_launch_never_works_on_stale_data)
+{
+    dc_device *gpu;
+    OK(dc_cuda_open(&gpu, 0, &err));
+    gpu->uses_graphs = true;
+    float *x = dc_device_clone(gpu, (float[]){ 1, 2, 3, 0 }, 4 * sizeof *x);
+    uint64_t *key = dc_device_clone(gpu, &(uint64_t){ 1 }, sizeof *key);
+    dc_row_sums got[3] = { 0 }, *sums = dc_device_clone(gpu, got, sizeof got);
+    for (int i = 0; i < 3; i++) {
+        DC_RUN(gpu, add, .out = x + 3, .a = x + i, .b = x + i, .n = 1);
+        if (i == 2) dc_device_upload(gpu, x + 3, &(float){ 9 }, sizeof *x);
+        DC_RUN(gpu, fingerprint, sums + i, x + 3, key, 1, 1, 1);
+        dc_device_download(gpu, got, sums, sizeof got);
+    }
+    OK(dc_device_wait(gpu, &err));
+    const float want[] = { 2, 4, 9 };
+    for (int i = 0; i < 3; i++)
+        ck_assert_uint_eq(got[i].fingerprint, dc_bits(want[i]));
+    ck_assert_int_eq(gpu->n_fused_ops, 2);
+    dc_device_release(gpu, x);
+    dc_device_release(gpu, key);
+    dc_device_release(gpu, sums);
+    dc_device_close(gpu);
 }
 END_TEST
 
@@ -410,6 +536,27 @@ START_TEST(without_a_gpu_auto_says_why_and_cuda_is_an_error)
     c = detcheck("doctor --only gpus");
     EXITS(c, 2);
     CONTAINS(c.err, "--only takes cpu, gpu or tensor-cores");
+}
+END_TEST
+
+/* Three rows take 4 K-splits, and the four that they are padded to take 2. */
+START_TEST(padding_a_tuned_step_changes_its_plans)
+{
+    command c = run_scenario(
+        THREE_PROMPTS "engine: {numerics: tuned, batch: 3}\nvary: {cuda_graphs: [false, true]}\n"
+                      "expect: {op: matmul, class: reordering}\n",
+        "");
+    EXITS(c, 0);
+    ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.graphs.padded_rows"), 2);
+}
+END_TEST
+
+START_TEST(varying_what_only_a_gpu_does_is_no_pass_on_the_cpu)
+{
+    command c =
+        run_scenario(SHORT, FORMAT("--set vary.%s=[false,true]", _i ? "fusion" : "cuda_graphs"));
+    EXITS(c, 2);
+    CONTAINS(c.err, _i ? "fused_ops" : "graphs");
 }
 END_TEST
 
@@ -434,6 +581,10 @@ static void add_common(TCase *tests, const char *why_not, int n_gpus, int stride
     ADD_UNLESS(why_not, its_tensor_cores_match_the_golden_made_on_a_cpu, 0, 2);
     ADD_UNLESS(why_not, serving_and_tuning_work_on_the_gpu, 0, 1);
     add_unless(why_not, tests, the_back_ends_agree_given_the_same_plans, 0, 3, stride);
+    ADD_UNLESS(why_not, a_queued_launch_never_works_on_stale_data, 0, 1);
+    ADD_UNLESS(why_not, fusion_and_graphs_change_no_bit, 0, 1);
+    ADD_UNLESS(why_not, the_cpu_replays_a_padded_graph, 0, 1);
+    ADD_UNLESS(why_not, a_planted_fault_leaves_the_same_record_as_on_the_cpu, 0, 1);
     ADD_UNLESS(why_not, auto_takes_the_gpu_and_says_why, 0, 1);
     ADD_UNLESS(why_not, doctor_passes, 0, 1);
     ADD_UNLESS(no_cublas, cublas_reports_its_plan, 0, 1);
@@ -463,7 +614,8 @@ void gpu_suite(TCase *tests)
     ADD_UNLESS(why_not, doctor_finds_each_wrong_rule_of_tensor_cores, 0, 2 * DC_COUNT(wrong_rules));
     ADD_UNLESS(no_cublas, doctor_tells_when_cublas_does_not_have_the_models_bits, 0, 1);
     ADD_UNLESS(why_not, doctor_saves_what_the_tensor_cores_gave, 0, 3);
-    ADD_UNLESS(why_not, a_step_waits_a_few_times_however_many_ops_it_has, 0, 1);
+    ADD_UNLESS(why_not, a_decode_step_is_one_graph_and_one_wait, DC_NO_TENSOR_CORES, DC_AMPERE + 1);
+    ADD_UNLESS(why_not, an_observer_sees_the_kernels_of_a_plain_run, 0, 1);
 }
 
 void hardware_suite(TCase *tests)
@@ -477,4 +629,6 @@ void hardware_suite(TCase *tests)
 void no_gpu_suite(TCase *tests)
 {
     ADD(without_a_gpu_auto_says_why_and_cuda_is_an_error);
+    ADD(padding_a_tuned_step_changes_its_plans);
+    ADD_LOOP(varying_what_only_a_gpu_does_is_no_pass_on_the_cpu, 2);
 }

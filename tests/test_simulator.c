@@ -163,6 +163,35 @@ START_TEST(a_bad_launch_is_caught)
 }
 END_TEST
 
+static const struct {
+    int asked, given;
+    const char *fault;
+} dynamic_sizes[] = {
+    { 0, 8, "" },
+    { 0, 4, "the shared address is out of bounds" },
+    { 0, 49 << 10, "too much shared memory" },
+    { 49 << 10, 49 << 10, "" },
+    { 100 << 10, 100 << 10, "too much shared memory" },
+};
+
+START_TEST(dynamic_shared_memory_has_the_size_of_its_launch)
+{
+    open_gpu();
+    CUfunction function;
+    CU(cuModuleLoadData(&module, ".extern .shared .align 16 .b8 s[];\n.visible .entry k(.param .b8 "
+                                 "a[16])\n{\nst.shared.u32 [s+4], 1;\n}\n"));
+    CU(cuModuleGetFunction(&function, module, "k"));
+    if (dynamic_sizes[_i].asked)
+        CU(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                              dynamic_sizes[_i].asked));
+    dc_cu.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, dynamic_sizes[_i].given, gpu->stream,
+                         (void *[]){ &on_gpu }, NULL);
+    ck_assert_int_eq(dc_cu.cuStreamSynchronize(gpu->stream) == CUDA_SUCCESS,
+                     !*dynamic_sizes[_i].fault);
+    if (*dynamic_sizes[_i].fault) CONTAINS(SIM(gpusim_fault)(), dynamic_sizes[_i].fault);
+}
+END_TEST
+
 __attribute__((no_sanitize_address)) static float peek(const volatile float *at)
 {
     return *at;
@@ -286,6 +315,11 @@ static const struct {
     { "ld.param.u64 %d, [a]; atom.global.add.u32 %r, [%d+400], 3; ld.global.u32 %r, [%d+400]; "
       "mov.u64 %d, 0;",
       96 },
+    { ".shared .align 16 .b8 s[512]; .reg .b32 %a; mov.u32 %a, s; mad.lo.s32 %a, %tid.x, 16, %a;"
+      "ld.param.u64 %e, [a+8]; setp.ne.s32 %q, %tid.x, 5;"
+      "cp.async.cg.shared.global [%a], [%e], 16, %q; cp.async.commit_group; cp.async.wait_group 0;"
+      "bar.sync 0; ld.shared.u32 %r, [%a+4]; ld.shared.u32 %a, [s+4]; add.s32 %r, %r, %a;",
+      0x3e800000 }, /* its own x[1], and the zero of thread 0 */
     /* Thread 5 has row 1, columns 2 and 3; of the transpose, column 1 of rows 2 and 3. */
     { MATRICES "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {_, _, %r, _}, [%a];", 0x01230122 },
     { MATRICES "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {_, %r}, [%a];", 0x00170015 },
@@ -401,6 +435,8 @@ void simulator_suite(TCase *tests)
     ADD_UNLESS(why_not, float_atomics_vary_and_fail_the_build_check, 0, 1);
     ADD_UNLESS(why_not, a_bad_launch_is_caught, 0, 4);
     ADD_UNLESS(why_not, the_source_of_an_upload_can_be_reused_even_if_it_is_pinned, 0, 1);
+    ADD_UNLESS(why_not, dynamic_shared_memory_has_the_size_of_its_launch, 0,
+               DC_COUNT(dynamic_sizes));
     ADD_UNLESS(why_not, nothing_runs_until_something_waits, 0, 1);
     ADD_UNLESS(why_not, an_instruction_gives_the_manuals_value, 0, DC_COUNT(instructions));
     if (!why_not && is_dealt_here())

@@ -70,10 +70,13 @@ static void matmul(call *c)
                             .rows = c->rows * c->tap->n_parts,
                             .first = w->first,
                             .n = c->width };
+    int input = c->tap->inputs[0];
+    if (c->rank->narrowed == &p->graph->taps.at[input] && c->x == dc_rank_tensor(c->rank, input))
+        args.narrow_x = c->rank->narrow.memory;
     if (dc_tap_is_routed(c->tap)) {
         args.experts = c->y;
         args.n_experts = c->tap->matmul.n_experts;
-        args.fan = c->tap->n_parts / p->graph->taps.at[c->tap->inputs[0]].n_parts;
+        args.fan = c->tap->n_parts / p->graph->taps.at[input].n_parts;
     }
     dc_tactic tactic = w->tactics[dc_row_class(c->rows)];
     c->plan = w->has_tactics ? dc_plan_matmul_by(tactic, p->numerics, c->rows, w->matrix.k)
@@ -99,7 +102,7 @@ static void kv_write(call *c)
 {
     c->plan.dtype = c->own->kv.dtype;
     DC_RUN(c->device, kv_write, .kv = c->own->kv, .k = c->x, .v = c->y, .slots = c->batch.slots,
-           .rows = c->rows);
+           .rows = dc_batch_real_rows(c->pass->batch));
 }
 
 static void attention(call *c)
@@ -112,7 +115,7 @@ static void attention(call *c)
            .paging = c->batch.paging, .rows = c->rows, .n_heads = c->width / heads.dim,
            .group = group, .skew = c->own->shard.held.first / heads.dim % group,
            .window = c->tap->attention.window, .scale = 1.0f / sqrtf(c->tap->attention.scale_base),
-           .segment = c->plan.segment);
+           .segment = c->plan.segment, .n_sequences = b->n_sequences);
 }
 
 static size_t n_elements(const call *c)

@@ -72,11 +72,11 @@ static void fetch_input(float **tensors, const dc_pass *p, int i)
     if (dc_tap_is_output(tap) && !dc_tap_is_output(input)) pick_outputs(tensors, p, input->width);
 }
 
-static void compute_tap(dc_pass *p)
+static void queue_tap(dc_pass *p, bool has_siblings)
 {
     const dc_tap *tap = dc_pass_tap(p);
     size_t rows = dc_pass_rows(p, tap);
-    float *inputs[DC_MAX_INPUTS][DC_MAX_RANKS], *results[DC_MAX_RANKS];
+    float *inputs[DC_MAX_INPUTS][DC_MAX_RANKS];
     int n_inputs = 0;
     for (; n_inputs < DC_MAX_INPUTS && tap->inputs[n_inputs] >= 0; n_inputs++)
         fetch_input(inputs[n_inputs], p, n_inputs);
@@ -85,18 +85,40 @@ static void compute_tap(dc_pass *p)
         const float *own_inputs[DC_MAX_INPUTS] = { NULL };
         for (int i = 0; i < n_inputs; i++)
             own_inputs[i] = inputs[i][rank->index];
-        results[rank->index] =
-            dc_buffer_reserve(rank->device, &rank->buffers.at[own->buffer],
-                              sizeof(float) * rows * tap->n_parts * own->shard.held.count);
+        dc_buffer_reserve(rank->device, &rank->buffers.at[own->buffer],
+                          sizeof(float) * rows * tap->n_parts * own->shard.held.count);
         dc_ranks_fork(p, rank);
+        if (has_siblings) dc_device_fork(rank->device);
         *dc_pass_plan(p, p->tap, rank->index) = dc_dispatch(p, rank, own_inputs);
     }
-    dc_ranks_join(p);
-    if (p->ranks[0].taps[p->tap].shard.summed) {
-        dc_record_parts(p);
-        p->comm->calls->all_reduce(p->comm, results, rows * tap->width, p->numerics.dtype);
+}
+
+static void all_reduce(dc_pass *p)
+{
+    const dc_tap *tap = dc_pass_tap(p);
+    float *parts[DC_MAX_RANKS];
+    EACH_RANK (rank, p)
+        parts[rank->index] = dc_rank_tensor(rank, p->tap);
+    dc_record_parts(p);
+    p->comm->calls->all_reduce(p->comm, parts, (size_t)dc_pass_rows(p, tap) * tap->width,
+                               p->numerics.dtype);
+}
+
+/* Tensor cores read 16 bits. If the next tap gives them this one as it lies, it is packed now,
+ * while the kernel that makes it can still do that too. */
+static void narrow_for_next_tap(const dc_pass *p)
+{
+    const dc_tap *tap = dc_pass_tap(p), *next = tap + 1;
+    if (!p->fuses || !p->numerics.tensor_cores || p->vendor_matmul) return;
+    if (next->op != DC_OP_MATMUL || next->inputs[0] != p->tap) return;
+    if (dc_tap_is_output(next) != dc_tap_is_output(tap)) return; /* it gets a copy of some rows */
+    EACH_RANK (rank, p) {
+        int width = rank->taps[p->tap].shard.held.count * tap->n_parts;
+        if (width < tap->width && !rank->taps[p->tap + 1].shard.summed) continue;
+        dc_device_narrow(rank->device, &rank->narrow, dc_rank_tensor(rank, p->tap),
+                         (size_t)dc_pass_rows(p, tap) * width, p->numerics.dtype);
+        rank->narrowed = tap;
     }
-    dc_record_tap(p);
 }
 
 /* Gathers the logits on rank 0, and finds the top of each row there. */
@@ -109,8 +131,26 @@ static void find_tops(dc_pass *p)
     p->vocab = dc_pass_tap(p)->width;
     if (!dc_comm_leads(p->comm)) return;
     dc_rank *first = p->ranks;
-    dc_top *tops = dc_buffer_reserve(first->device, &first->tops, rows * sizeof *tops);
-    DC_RUN(first->device, top, .out = tops, .logits = p->logits, .rows = rows, .width = p->vocab);
+    DC_RUN(first->device, top, .out = first->results.memory, .logits = p->logits, .rows = rows,
+           .width = p->vocab);
+}
+
+/* All that their kernels may fuse is queued before anybody is shown a tap, which waits for them. So
+ * an audit or a capture sees the kernels of a plain run. */
+static void compute_siblings(dc_pass *p, int first, int end)
+{
+    for (p->tap = first; p->tap < end; p->tap++)
+        queue_tap(p, end - first > 1);
+    dc_ranks_join(p);
+    for (p->tap = first; p->tap < end; p->tap++) {
+        if (p->ranks[0].taps[p->tap].shard.summed) all_reduce(p);
+        dc_record_tap(p);
+        narrow_for_next_tap(p);
+    }
+    for (p->tap = first; p->tap < end; p->tap++) {
+        dc_record_show(p);
+        if (dc_pass_tap(p)->roles & DC_ROLE_LOGITS) find_tops(p);
+    }
 }
 
 dc_status dc_pass_run(dc_pass *p, const dc_batch *batch, dc_error *err)
@@ -118,18 +158,15 @@ dc_status dc_pass_run(dc_pass *p, const dc_batch *batch, dc_error *err)
     p->batch = batch;
     dc_dispatch_upload_batch(p);
     dc_record_begin(p);
-    for (p->tap = 0; p->tap < p->graph->taps.n; p->tap++) {
-        const dc_tap *tap = dc_pass_tap(p);
-        if (tap->roles & DC_ROLE_SAMPLER || !dc_pass_rows(p, tap)) continue;
-        compute_tap(p);
-        if (tap->roles & DC_ROLE_LOGITS) find_tops(p);
+    for (int first = 0, end; first < p->graph->taps.n; first = end) {
+        const dc_tap *tap = &p->graph->taps.at[first];
+        end = p->fuses ? dc_siblings_end(p->graph, first) : first + 1;
+        if (!(tap->roles & DC_ROLE_SAMPLER) && dc_pass_rows(p, tap))
+            compute_siblings(p, first, end);
     }
-    DC_TRY(p->comm->calls->wait(p->comm, err));
-
+    /* A download waits too, but without the limit that a collective needs. */
+    if (p->comm->n_ranks > 1 || p->comm->world) DC_TRY(p->comm->calls->wait(p->comm, err));
     dc_record_collect(p);
-    p->tops = dc_resize(p->tops, batch->outputs.n, sizeof(dc_top));
-    dc_comm_publish(p->comm, p->tops, p->ranks[0].tops.memory, 0,
-                    batch->outputs.n * sizeof(dc_top));
     return p->comm->calls->wait(p->comm, err);
 }
 

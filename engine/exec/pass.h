@@ -15,6 +15,9 @@ typedef struct {
     dc_ints pages;
     dc_ints outputs; /* the rows that predict a token */
     int n_sequences, max_keys;
+    /* The last so many rows and sequences repeat the one before them, to fill a CUDA graph. They
+     * are computed, but write no key or value, and nobody sees them. */
+    int n_padding;
 } dc_batch;
 
 /* Sees whole tensors on the host, at the price of a wait and a copy for each one that it wants. */
@@ -48,6 +51,7 @@ typedef struct {
     dc_numerics numerics;
     dc_types types;
     bool vendor_matmul;
+    bool fuses; /* the devices do, so siblings are queued together */
     dc_rank *ranks;
     dc_comm *comm;
     bool recording; /* off only to measure its cost */
@@ -85,6 +89,11 @@ static inline const dc_tap *dc_pass_tap(const dc_pass *pass)
 static inline int dc_pass_rows(const dc_pass *pass, const dc_tap *tap)
 {
     return dc_tap_is_output(tap) ? pass->batch->outputs.n : pass->batch->tokens.n;
+}
+
+static inline int dc_batch_real_rows(const dc_batch *batch)
+{
+    return batch->tokens.n - batch->n_padding;
 }
 
 static inline dc_plan *dc_pass_plan(const dc_pass *pass, int tap, int rank)

@@ -3,8 +3,28 @@
 #include "engine/exec/rope.h"
 #include "kernels/fingerprint.h"
 
-/* A tap takes over the buffer of one that is as wide and that nothing reads any more. The output
- * taps outlast the pass, so each has its own. */
+/* Neither may need a collective, or a copy of its input. */
+static bool are_siblings(const dc_tap *taps, int first, int other)
+{
+    const dc_tap *a = &taps[first], *b = &taps[other];
+    if (a->op != b->op || b->inputs[0] >= first) return false;
+    if (dc_tap_is_output(a) || dc_tap_is_output(b)) return false;
+    if (a->op == DC_OP_ROPE) return true;
+    return a->op == DC_OP_MATMUL && a->inputs[0] == b->inputs[0] && a->inputs[1] == b->inputs[1] &&
+           taps[a->inputs[0]].shard == DC_SHARD_REPLICATED && a->shard != DC_SHARD_SUMMED &&
+           b->shard != DC_SHARD_SUMMED;
+}
+
+int dc_siblings_end(const dc_graph *graph, int first)
+{
+    int end = first + 1;
+    while (end < graph->taps.n && are_siblings(graph->taps.at, first, end))
+        end++;
+    return end;
+}
+
+/* A tap takes over the buffer of one that is as wide and that nothing reads any more, not even a
+ * sibling. The output taps outlast the pass, so each has its own. */
 static void assign_buffers(dc_rank *rank, const dc_graph *graph)
 {
     const dc_tap *taps = graph->taps.at;
@@ -12,7 +32,7 @@ static void assign_buffers(dc_rank *rank, const dc_graph *graph)
         *holder = dc_alloc(graph->taps.n, sizeof *holder); /* by buffer */
     for (int t = 0; t < graph->taps.n; t++) {
         for (int i = 0; i < DC_MAX_INPUTS && taps[t].inputs[i] >= 0; i++)
-            last_reader[taps[t].inputs[i]] = t;
+            last_reader[taps[t].inputs[i]] = dc_siblings_end(graph, t) - 1;
         if (taps[t].op == DC_OP_MOE && taps[t].moe.routing >= 0)
             last_reader[taps[t].moe.routing] = t;
     }
@@ -179,8 +199,8 @@ void dc_rank_release(dc_rank *rank, const dc_graph *graph)
         dc_device_release(device, rank->buffers.at[i].memory);
     for (int i = 0; i < DC_MAX_INPUTS; i++)
         dc_device_release(device, rank->inputs[i].memory);
-    void *owned[] = { rank->picked.memory, rank->turns.memory, rank->batch.memory,
-                      rank->sums.memory,   rank->tops.memory,  rank->fingerprint_keys };
+    void *owned[] = { rank->picked.memory,  rank->turns.memory,  rank->batch.memory,
+                      rank->results.memory, rank->narrow.memory, rank->fingerprint_keys };
     for (int i = 0; i < DC_COUNT(owned); i++)
         dc_device_release(device, owned[i]);
     free(rank->buffers.at);

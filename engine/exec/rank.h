@@ -33,7 +33,10 @@ typedef struct {
     DC_LIST(dc_buffer) buffers;
     dc_buffer inputs[DC_MAX_INPUTS]; /* the current tap's, where it needs other columns of them */
     dc_buffer picked;                /* the rows of its input that predict a token */
-    dc_buffer turns, batch, sums, tops;
+    dc_buffer narrow;       /* a tap again, packed in the dtype for the matmuls that read it */
+    const dc_tap *narrowed; /* that tap, or NULL */
+    dc_buffer turns, batch;
+    dc_buffer results; /* of a step: its tops, and then the recorder's sums */
 } dc_rank;
 
 typedef struct {
@@ -49,6 +52,10 @@ typedef struct {
 void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *neighbour,
                   const dc_rank_options *options);
 void dc_rank_release(dc_rank *rank, const dc_graph *graph); /* accepts a zeroed one */
+
+/* Siblings are neighbouring taps that can be computed side by side: Q, K and V; gate and up; the
+ * RoPE of Q and of K. Returns the tap after `first` and those of its siblings that follow it. */
+int dc_siblings_end(const dc_graph *graph, int first);
 
 /* The rank's columns of a tap that has been computed and is still needed. */
 static inline float *dc_rank_tensor(const dc_rank *rank, int tap)

@@ -55,14 +55,29 @@ static size_t sums_size(const dc_pass *p)
     return order_at(p, p->graph->taps.n) * sizeof(dc_row_sums);
 }
 
+static size_t tops_size(const dc_pass *p)
+{
+    return p->batch->outputs.n * sizeof(dc_top);
+}
+
+static size_t results_size(const dc_pass *p)
+{
+    return tops_size(p) + (p->recording ? sums_size(p) : 0);
+}
+
+static dc_row_sums *sums_in(const dc_pass *p, void *results)
+{
+    return (dc_row_sums *)((char *)results + tops_size(p));
+}
+
 void dc_record_begin(dc_pass *p)
 {
     p->anomalies.n = 0;
-    if (!p->recording) return;
     if (!p->lines) assign_lines(p);
     EACH_RANK (rank, p)
-        dc_device_fill(rank->device, dc_buffer_reserve(rank->device, &rank->sums, sums_size(p)), 0,
-                       sums_size(p));
+        dc_device_fill(rank->device,
+                       dc_buffer_reserve(rank->device, &rank->results, results_size(p)), 0,
+                       results_size(p));
 }
 
 void dc_record_download_columns(float *whole, const dc_pass *p, const dc_rank *rank,
@@ -134,7 +149,7 @@ static void read_back(const dc_pass *p)
     dc_ranks_join(p);
 }
 
-/* A tap's parts add to the same sums, so they go in turn. */
+/* A tap's parts add to the same sums, so they go in turn; or as one, where a span has them all. */
 static void fingerprint_part(const dc_pass *p, const dc_tap *tap, int part)
 {
     EACH_RANK (rank, p) {
@@ -142,14 +157,16 @@ static void fingerprint_part(const dc_pass *p, const dc_tap *tap, int part)
         dc_ranks_fork(p, rank);
         for (span_kind kind = 0; kind < N_SPANS; kind++) {
             dc_span columns = span_of(shard, kind);
-            if (columns.count == 0) continue;
+            bool is_whole = columns.count == dc_tap_part_width(tap);
+            if (columns.count == 0 || (is_whole && part > 0)) continue;
             int offset = part * shard.held.count + columns.first - shard.held.first,
                 column = part * dc_tap_part_width(tap) + columns.first;
             DC_RUN(rank->device, fingerprint,
-                   .sums = (dc_row_sums *)rank->sums.memory + line_at(p, p->tap, kind),
+                   .sums = sums_in(p, rank->results.memory) + line_at(p, p->tap, kind),
                    .x = dc_rank_tensor(rank, p->tap) + offset,
                    .keys = rank->fingerprint_keys + column, .rows = dc_pass_rows(p, tap),
-                   .width = columns.count, .stride = shard.held.count * tap->n_parts);
+                   .width = is_whole ? tap->width : columns.count,
+                   .stride = shard.held.count * tap->n_parts);
         }
     }
     dc_ranks_join(p);
@@ -161,9 +178,18 @@ void dc_record_tap(dc_pass *p)
     if (p->recording && tap->op == DC_OP_KV_WRITE) read_back(p);
     for (int i = 0; p->recording && i < tap->n_parts; i++)
         fingerprint_part(p, tap, i);
+}
+
+static int real_rows(const dc_pass *p, const dc_tap *tap)
+{
+    return dc_tap_is_output(tap) ? p->batch->outputs.n : dc_batch_real_rows(p->batch);
+}
+
+void dc_record_show(dc_pass *p)
+{
     if (is_wanted(p, p->tap) && has_finished(p)) {
         float *whole = dc_record_download(p);
-        p->observer.see(p->observer.context, p->tap, whole, 0, dc_pass_rows(p, tap));
+        p->observer.see(p->observer.context, p->tap, whole, 0, real_rows(p, dc_pass_tap(p)));
         free(whole);
     }
     if (p->inspector.tap && has_finished(p)) {
@@ -176,7 +202,7 @@ void dc_record_order(const dc_pass *p, const dc_rank *rank, const float *order, 
 {
     if (p->recording)
         DC_RUN(rank->device, fingerprint,
-               .sums = (dc_row_sums *)rank->sums.memory + order_at(p, p->tap), .x = order,
+               .sums = sums_in(p, rank->results.memory) + order_at(p, p->tap), .x = order,
                .keys = rank->fingerprint_keys, .rows = 1, .width = n);
 }
 
@@ -206,7 +232,7 @@ static void add_span(dc_pass *p, const collection *c, const dc_rank *rank, int t
     const dc_tap *t = &p->graph->taps.at[tap];
     bool compares = kind == BORROWED && must_agree(p, tap, rank, &p->ranks[c->owners[tap]]);
     if (kind == COPIED) c->owners[tap] = rank->index;
-    for (int i = 0, n = dc_pass_rows(p, t); i < n; i++) {
+    for (int i = 0, n = real_rows(p, t); i < n; i++) {
         size_t at = (size_t)tap * p->batch->tokens.n + i;
         int row = dc_tap_is_output(t) ? p->batch->outputs.at[i] : i;
         if (kind != BORROWED) p->fingerprints[at] += sums[i].fingerprint;
@@ -228,29 +254,45 @@ static void add_rank(dc_pass *p, const collection *c, const dc_rank *rank, const
     }
 }
 
-void dc_record_collect(dc_pass *p)
+/* Fetches a rank's results for the leader, which keeps the tops of rank 0. */
+static void fetch_results(void *results, dc_pass *p, const dc_rank *rank)
 {
-    if (!p->recording) return;
+    dc_comm_fetch(p->comm, rank->index, results, rank->results.memory, 0, results_size(p));
+    if (rank->index == 0 && tops_size(p)) memcpy(p->tops, results, tops_size(p));
+}
+
+static void collect_sums(void *results, dc_pass *p)
+{
     int n_taps = p->graph->taps.n, n_firsts = 2 * p->batch->tokens.n;
     size_t n_fingerprints = (size_t)n_taps * p->batch->tokens.n;
     free(p->fingerprints);
     p->fingerprints = dc_alloc(n_fingerprints, sizeof(uint64_t));
-    dc_row_sums *sums = dc_alloc(sums_size(p), 1);
     collection c = { dc_alloc(n_firsts, sizeof(dc_anomaly)),
                      dc_alloc(n_fingerprints, sizeof(uint64_t)), dc_alloc(n_taps, sizeof(int)) };
     for (int i = 0; i < n_firsts; i++)
         c.firsts[i].tap = n_taps;
     report_plans(p, (dc_span){ 0, n_taps });
     EACH_RANK_ANYWHERE (rank, p) {
-        dc_comm_fetch(p->comm, rank->index, sums, rank->sums.memory, 0, sums_size(p));
-        if (dc_comm_leads(p->comm)) add_rank(p, &c, rank, sums);
+        fetch_results(results, p, rank);
+        if (dc_comm_leads(p->comm)) add_rank(p, &c, rank, sums_in(p, results));
     }
     for (int i = 0; i < n_firsts; i++)
         if (c.firsts[i].tap < n_taps) DC_PUSH(p->anomalies, c.firsts[i]);
     free(c.firsts);
     free(c.copied);
     free(c.owners);
-    free(sums);
+}
+
+void dc_record_collect(dc_pass *p)
+{
+    void *results = dc_alloc(results_size(p), 1);
+    p->tops = dc_resize(p->tops, p->batch->outputs.n, sizeof(dc_top));
+    if (p->recording)
+        collect_sums(results, p);
+    else
+        fetch_results(results, p, p->ranks);
+    dc_comm_share(p->comm, p->tops, tops_size(p));
+    free(results);
 }
 
 void dc_record_host_row(dc_pass *p, int index, int output, const float *row)

@@ -9,10 +9,11 @@
 
 #include "engine/exec/pass.h"
 
-void dc_record_begin(dc_pass *p);
+void dc_record_begin(dc_pass *p);   /* makes room for the tops too */
 void dc_record_parts(dc_pass *p);   /* the current tap is about to be all-reduced */
 void dc_record_tap(dc_pass *p);     /* the current tap is done */
-void dc_record_collect(dc_pass *p); /* after the ranks were waited for */
+void dc_record_show(dc_pass *p);    /* and now an observer or an inspector may see it */
+void dc_record_collect(dc_pass *p); /* the sums and the tops, in one download a rank */
 
 /* The current tap's order of summation is data on the device. A digest of it joins the plan. */
 void dc_record_order(const dc_pass *p, const dc_rank *rank, const float *order, int n);

@@ -30,6 +30,8 @@ float *dc_trial_output(dc_trial *trial, size_t n_words); /* once a trial; sets `
 
 #define UPLOAD(host, count) dc_trial_upload(t, host, count, sizeof *(host)) /* to the trial `t` */
 
+void dc_try_fusion(dc_trial *t, const int *shape); /* fusion.c */
+
 /* The cases of experts.c. */
 void dc_try_routing(dc_trial *t, const int *shape);
 void dc_try_expert_matmul(dc_trial *t, const int *shape);

@@ -10,6 +10,7 @@ DC_EMBED(dc_image_elements, DC_IMAGES "/elements.fatbin");
 DC_EMBED(dc_image_experts, DC_IMAGES "/experts.fatbin");
 DC_EMBED(dc_image_matmul, DC_IMAGES "/matmul.fatbin");
 DC_EMBED(dc_image_mma, DC_IMAGES "/mma.fatbin");
+DC_EMBED(dc_image_prefill, DC_IMAGES "/prefill.fatbin");
 DC_EMBED(dc_image_rows, DC_IMAGES "/rows.fatbin");
 
 enum { OLDEST_CAPABILITY = 8 };
@@ -62,8 +63,18 @@ bool dc_gpu_check(dc_gpu *gpu, CUresult result, const char *what)
 
 bool dc_gpu_enter(dc_gpu *gpu)
 {
-    return !gpu->device.failed &&
-           dc_gpu_check(gpu, dc_cu.cuCtxSetCurrent(gpu->context), "cuCtxSetCurrent");
+    gpu->is_idle = false;
+    if (!gpu->device.failed &&
+        dc_gpu_check(gpu, dc_cu.cuCtxSetCurrent(gpu->context), "cuCtxSetCurrent"))
+        dc_queue_flush(gpu);
+    return !gpu->device.failed;
+}
+
+static void gpu_join(dc_device *device)
+{
+    dc_gpu *gpu = (dc_gpu *)device;
+    gpu->queue.n_before_fork = gpu->queue.launches.n;
+    gpu->scratch_used = 0;
 }
 
 static void gpu_wait(dc_device *device)
@@ -72,8 +83,8 @@ static void gpu_wait(dc_device *device)
     dc_error kept_by_the_device;
     if (gpu->comm)
         gpu->comm->calls->wait(gpu->comm, &kept_by_the_device);
-    else
-        DC_CU(gpu, cuStreamSynchronize, gpu->stream);
+    else if (!gpu->is_idle)
+        gpu->is_idle = DC_CU(gpu, cuStreamSynchronize, gpu->stream);
 }
 
 static void *gpu_alloc(dc_device *device, size_t size)
@@ -121,7 +132,7 @@ static void gpu_download(dc_device *device, void *to, const void *from, size_t s
     dc_gpu *gpu = (dc_gpu *)device;
     if (gpu->comm) gpu_wait(device);
     if (DC_CU(gpu, cuMemcpyDtoHAsync, to, (CUdeviceptr)from, size, gpu->stream))
-        DC_CU(gpu, cuStreamSynchronize, gpu->stream);
+        gpu->is_idle = DC_CU(gpu, cuStreamSynchronize, gpu->stream);
 }
 
 static void gpu_duplicate(dc_device *device, void *to, const void *from, size_t size)
@@ -135,9 +146,11 @@ static void gpu_close(dc_device *device)
 {
     dc_gpu *gpu = (dc_gpu *)device;
     dc_device_release(device, gpu->scratch.memory);
+    dc_device_release(device, gpu->arrivals.memory);
     if (gpu->context) {
         dc_cu.cuCtxSetCurrent(gpu->context);
         dc_cublas_close(gpu);
+        dc_queue_release(gpu);
         if (gpu->stream) dc_cu.cuStreamDestroy(gpu->stream);
         for (int i = 0; i < DC_N_MODULES && gpu->modules[i]; i++)
             dc_cu.cuModuleUnload(gpu->modules[i]);
@@ -154,7 +167,8 @@ static void load_kernels(dc_gpu *gpu)
                                              DC_EACH_TYPED_KERNEL(TYPED_NAMES) };
     const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_elements,
                                                dc_image_experts,   dc_image_matmul,
-                                               dc_image_mma,       dc_image_rows };
+                                               dc_image_mma,       dc_image_prefill,
+                                               dc_image_rows };
     for (int i = 0; i < DC_N_MODULES; i++)
         if (!DC_CU(gpu, cuModuleLoadData, &gpu->modules[i], images[i])) return;
     for (int k = 0; k < DC_N_KERNELS; k++) {
@@ -163,6 +177,11 @@ static void load_kernels(dc_gpu *gpu)
             result = dc_cu.cuModuleGetFunction(&gpu->kernels[k], gpu->modules[i], names[k]);
         dc_gpu_check(gpu, result, names[k]);
     }
+    /* A block gets more than 48 KiB of shared memory only if its kernel has asked. */
+    for (int k = DC_KERNEL_mma_small_fp16; k <= DC_KERNEL_mma_large_bf16; k++)
+        DC_CU(gpu, cuFuncSetAttribute, gpu->kernels[k],
+              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+              k < DC_KERNEL_mma_large_fp16 ? DC_MMA_SMALL_RING : DC_MMA_LARGE_RING);
 }
 
 static int attribute(dc_gpu *gpu, CUdevice_attribute which)
@@ -218,6 +237,9 @@ dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err)
                                         .download = gpu_download,
                                         .duplicate = gpu_duplicate,
                                         .wait = gpu_wait,
+                                        .join = gpu_join,
+                                        .narrow = dc_gpu_narrow_result,
+                                        .fuses = true,
                                         .close = gpu_close,
                                         .open_vendor = dc_cublas_open,
                                         .vendor_matmul = dc_cublas_matmul };

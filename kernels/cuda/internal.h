@@ -4,7 +4,7 @@
 
 #include "base/library.h"
 #include "kernels/cuda/cuda.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/queue.h"
 
 #include <cuda.h>
 
@@ -17,7 +17,9 @@
     X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamQuery) X(cuStreamSynchronize) \
     X(cuMemAlloc) X(cuMemFree) X(cuMemsetD8Async) \
     X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) \
-    X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)
+    X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) \
+    X(cuFuncSetAttribute) X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphInstantiateWithFlags) \
+    X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch) X(cuGraphExecDestroy) X(cuGraphDestroy)
 /* clang-format on */
 
 typedef struct {
@@ -35,28 +37,33 @@ typedef enum {
     DC_EACH_PLAIN_KERNEL(DC_PLAIN_ID) DC_EACH_TYPED_KERNEL(DC_TYPED_ID) DC_N_KERNELS
 } dc_kernel;
 
-enum { DC_N_MODULES = 6 };
+enum { DC_N_MODULES = 7 };
 
 typedef struct dc_cublas dc_cublas;
 
 /* All of a GPU's work goes through its one stream, in its primary context, which is the one that
  * cuBLAS and NCCL use. */
-typedef struct {
+struct dc_gpu {
     dc_device device;
     CUdevice handle;
     CUcontext context;
     CUstream stream;
     CUmodule modules[DC_N_MODULES];
     CUfunction kernels[DC_N_KERNELS];
+    dc_queue queue;
+    bool is_idle;      /* nothing was asked of it since the last wait */
     dc_buffer scratch; /* for the length of one op */
+    size_t
+        scratch_used; /* by the earlier ops of this fork, which may share a launch with the next */
+    dc_buffer arrivals; /* see dc_split */
     dc_cublas *cublas;
     dc_comm *comm; /* if set, waits go through it, since a collective may never finish */
-} dc_gpu;
+};
 
 extern const dc_ops dc_ops_cuda;
 
-/* Makes the GPU's context current, and the driver call. False, with the device failed, if it fails.
- */
+/* Makes the GPU's context current, launches what is in its queue, and makes the driver call. False,
+ * with the device failed, if that fails. */
 #define DC_CU(gpu, call, ...) \
     dc_gpu_check(gpu, dc_gpu_enter(gpu) ? dc_cu.call(__VA_ARGS__) : CUDA_ERROR_UNKNOWN, #call)
 bool dc_gpu_enter(dc_gpu *gpu); /* false if the device has failed */
@@ -64,6 +71,7 @@ bool dc_gpu_check(dc_gpu *gpu, CUresult result, const char *what);
 
 /* Queue a conversion between activations and packed values of `dtype`. */
 void dc_gpu_narrow(dc_gpu *gpu, void *narrow, const float *wide, size_t n, dc_dtype dtype);
+void dc_gpu_narrow_result(dc_device *device, void *to, const float *x, size_t n, dc_dtype dtype);
 void dc_gpu_widen(dc_gpu *gpu, dc_cast_args args);
 
 dc_status dc_cublas_open(dc_device *device, dc_error *err);

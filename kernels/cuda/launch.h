@@ -11,8 +11,12 @@
 
 enum {
     DC_FLAT_THREADS = 256, /* of the kernels that give each element a thread */
-    DC_NORM_WARPS = 4,
+    DC_MAX_CALLS = 3,      /* that share a launch */
+    DC_NORM_THREADS = 512, /* at most */
+    DC_NORM_CHUNK = 8192,  /* elements of a row that shared memory holds at a time */
     DC_ATTENTION_WARPS = 4,
+    DC_ATTENTION_QUERIES = 32, /* in a tile */
+    DC_ATTENTION_DIMS = 128,   /* of their outputs, in a tile */
     DC_TRANSPOSE_TILE = 32,
 
     DC_GEMV_LOAD = 16, /* bytes */
@@ -25,15 +29,33 @@ enum {
     DC_LARGE_TILE = 128,
     DC_LARGE_TILE_THREADS = 256,
 
-    DC_MMA_CHUNK = 8, /* 16-bit elements that move together */
+    DC_MMA_CHUNK = 8,             /* 16-bit elements that move together */
+    DC_MMA_SMALL_RING = 48 << 10, /* bytes of shared memory */
+    DC_MMA_LARGE_RING = 96 << 10, /* compute capability 8.6 and 8.9 allow 99 KiB */
 };
 
-/* Split-K: one kernel computes each segment's chains, and the next adds them in order. */
+/* What a kernel does with its result besides storing it, in place of a second kernel that would
+ * read it again. It follows the arguments of each call of such a kernel. */
+typedef struct {
+    dc_row_sums *sums; /* or NULL. As in dc_fingerprint_args, for rows of `width` */
+    const uint64_t *keys;
+    void *narrow; /* or NULL. Gets the result again, packed in `dtype` */
+    int width;
+    dc_dtype dtype;
+} dc_epilogue;
+
+/* Split-K: a block computes one segment of a tile. The last of a tile's blocks to finish adds all
+ * its segments, in ascending order. */
+typedef struct {
+    float *chains;      /* [segment][row][stride] */
+    unsigned *arrivals; /* [tile][DC_MAX_CALLS]: blocks that have finished; 0 between launches */
+    int n_segments, stride;
+} dc_split;
+
 typedef struct {
     dc_matmul_args matmul;
-    float *chains; /* [segment][row][n] */
-    int n_segments;
-} dc_split_args;
+    dc_split split;
+} dc_gemv_args;
 
 /* A matmul by experts. `order` lists its rows expert by expert, each padded with -1 to whole tiles.
  */
@@ -45,10 +67,10 @@ typedef struct {
 /* A matmul on tensor cores, whose tiles have the shapes of those on CUDA cores. */
 typedef struct {
     dc_matmul_args matmul;
+    dc_split split; /* a segment for each blockIdx.z; without `chains`, a block takes all of K */
     void *x; /* matmul.x in the dtype: [x_rows][x_chunks * DC_MMA_CHUNK], padded with zeros */
     int x_rows, x_chunks;
     const int *order; /* as in dc_grouped_args, or NULL */
-    float *chains;    /* as in dc_split_args, with a segment for each blockIdx.z; or NULL */
 } dc_mma_args;
 
 /* Columns [first, first + n) of `to`, from [n][to.k]. Columns from n up to `n_padded` are zeroed.
@@ -75,11 +97,12 @@ typedef struct {
 /* clang-format off */
 #define DC_EACH_PLAIN_KERNEL(X) \
     X(embed) X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
-    X(fingerprint) X(add_chains) X(transpose) X(narrow) X(widen) \
+    X(fingerprint) X(transpose) X(narrow) X(widen) \
     X(select_experts) X(weigh_experts) X(first_use) X(combine) X(group_rows) \
     X(pack_x) X(mma_small_fp16) X(mma_small_bf16) X(mma_large_fp16) X(mma_large_bf16)
 #define DC_EACH_TYPED_KERNEL(X) \
-    X(gemv_1) X(gemv_4) X(gemm_small) X(gemm_large) X(gemm_grouped) X(attention)
+    X(gemv_1) X(gemv_4) X(gemm_small) X(gemm_large) X(gemm_grouped) X(attention) \
+    X(attention_tiled)
 /* clang-format on */
 
 #endif

@@ -114,8 +114,11 @@ static bool end_group(clique *c)
     return await(c, false);
 }
 
+/* What NCCL puts into a stream must come after the launches that are still in our queue. */
 static bool start_group(clique *c)
 {
+    EACH_MEMBER (m, c)
+        dc_gpu_enter(m->gpu);
     if (is_healthy(c)) check(c, nccl.ncclGroupStart(), "ncclGroupStart");
     return is_healthy(c);
 }

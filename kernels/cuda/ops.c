@@ -1,25 +1,24 @@
 /* The op table: each op's kernel and grid. Nothing here waits for the GPU. */
 #include "kernels/cuda/internal.h"
 
-enum { STAGING_SIZE = 64 << 20, ENOUGH_BLOCKS = 256 };
+enum { STAGING_SIZE = 64 << 20, SCRATCH_ALIGNMENT = 256, ENOUGH_BLOCKS = 256 };
+enum { TILED_ROWS = 4 }; /* a sequence, on average */
 
-typedef struct {
-    size_t x, y, z;
-} grid;
+/* `product` is as in dc_queue_add, and the rest is a dc_launch_shape. */
+#define LAUNCH(device, args, product, ...)                                                   \
+    dc_queue_add((dc_gpu *)(device), (dc_launch_shape){ __VA_ARGS__ }, args, sizeof *(args), \
+                 product)
+#define LAUNCH_FLAT(device, args, product, kernel, n_elements)                                \
+    LAUNCH(device, args, product, kernel, { DC_CEIL_DIV(n_elements, DC_FLAT_THREADS), 1, 1 }, \
+           DC_FLAT_THREADS)
 
-static void launch(dc_device *device, int kernel, grid blocks, int n_threads, const void *args)
+static void *reserve_scratch(dc_device *device, size_t size)
 {
     dc_gpu *gpu = (dc_gpu *)device;
-    if (!blocks.x || !blocks.y || !blocks.z) return;
-    if (blocks.x > INT32_MAX) dc_device_fail(device, "a tensor is too large for one launch");
-    DC_CU(gpu, cuLaunchKernel, gpu->kernels[kernel], blocks.x, blocks.y, blocks.z, n_threads, 1, 1,
-          0, gpu->stream, (void *[]){ (void *)args }, NULL);
-}
-
-static void launch_flat(dc_device *device, dc_kernel kernel, size_t n_elements, const void *args)
-{
-    launch(device, kernel, (grid){ DC_CEIL_DIV(n_elements, DC_FLAT_THREADS), 1, 1 },
-           DC_FLAT_THREADS, args);
+    size_t at = gpu->scratch_used;
+    char *scratch = dc_buffer_reserve(device, &gpu->scratch, at + size);
+    if (device->is_forked) gpu->scratch_used = at + DC_ROUND_UP(size, SCRATCH_ALIGNMENT);
+    return scratch ? scratch + at : NULL;
 }
 
 /* Columns go up as they are, a batch at a time, and the GPU turns them. */
@@ -39,27 +38,49 @@ static size_t cuda_load_matrix(dc_device *device, dc_matrix *out, const dc_weigh
         dc_device_upload(device, staged, columns, n * column_size);
         dc_transpose_args args = { *out, staged, first, n,
                                    first + n == out->n ? (int)out->stride - first : n };
-        launch(device, DC_KERNEL_transpose,
-               (grid){ DC_CEIL_DIV(args.n_padded, DC_TRANSPOSE_TILE),
-                       DC_CEIL_DIV(out->k, DC_TRANSPOSE_TILE), 1 },
-               DC_FLAT_THREADS, &args);
+        LAUNCH(device, &args, NULL, DC_KERNEL_transpose,
+               { DC_CEIL_DIV(args.n_padded, DC_TRANSPOSE_TILE),
+                 DC_CEIL_DIV(out->k, DC_TRANSPOSE_TILE), 1 },
+               DC_FLAT_THREADS);
     }
     free(columns);
     return out->stride * column_size;
 }
 
+static dc_product product_of(const dc_matmul_args *a, bool shares_launch)
+{
+    return (dc_product){ a->out, (size_t)a->rows * a->n, a->n, .is_matmul = true,
+                         .shares_launch = shares_launch };
+}
+
+/* All but its `chains`. An empty K is one empty segment. */
+static dc_split split_of(dc_device *device, const dc_matmul_args *a, size_t n_tiles)
+{
+    dc_buffer *arrivals = &((dc_gpu *)device)->arrivals;
+    size_t known = arrivals->size;
+    dc_buffer_reserve(device, arrivals, n_tiles * DC_MAX_CALLS * sizeof(unsigned));
+    if (arrivals->size > known) dc_device_fill(device, arrivals->memory, 0, arrivals->size);
+    return (dc_split){ .arrivals = arrivals->memory,
+                       .n_segments = DC_MAX(DC_CEIL_DIV(a->w.k, a->segment), 1),
+                       .stride = DC_ROUND_UP(a->n, DC_PANEL) };
+}
+
+static size_t chains_size(const dc_matmul_args *a, dc_split split)
+{
+    return sizeof(float) * split.n_segments * a->rows * split.stride;
+}
+
 static void launch_gemv(dc_device *device, const dc_matmul_args *a)
 {
-    size_t n_outputs = (size_t)a->rows * a->n,
-           columns = (size_t)DC_WARP_LANES * DC_GEMV_LOAD / dc_dtype_size(a->w.dtype);
-    dc_split_args split = { *a, .n_segments = DC_CEIL_DIV(a->w.k, a->segment) };
-    split.chains = dc_buffer_reserve(device, &((dc_gpu *)device)->scratch,
-                                     split.n_segments * n_outputs * sizeof(float));
     int block_rows = a->rows == 1 || a->experts ? 1 : DC_GEMV_ROWS;
-    launch(device, (block_rows == 1 ? DC_KERNEL_gemv_1 : DC_KERNEL_gemv_4) + a->w.dtype,
-           (grid){ DC_CEIL_DIV(a->n, columns), split.n_segments, DC_CEIL_DIV(a->rows, block_rows) },
-           DC_WARP_LANES, &split);
-    launch_flat(device, DC_KERNEL_add_chains, n_outputs, &split);
+    size_t columns = (size_t)DC_WARP_LANES * DC_GEMV_LOAD / dc_dtype_size(a->w.dtype),
+           across = DC_CEIL_DIV(a->n, columns), down = DC_CEIL_DIV(a->rows, block_rows);
+    dc_gemv_args gemv = { *a, split_of(device, a, across * down) };
+    gemv.split.chains = reserve_scratch(device, chains_size(a, gemv.split));
+    dc_product product = product_of(a, true);
+    LAUNCH(device, &gemv, &product,
+           (block_rows == 1 ? DC_KERNEL_gemv_1 : DC_KERNEL_gemv_4) + a->w.dtype,
+           { across, gemv.split.n_segments, down }, DC_WARP_LANES);
 }
 
 /* The most small tiles that the rows can fill. */
@@ -77,17 +98,17 @@ static size_t order_size(const dc_matmul_args *a)
 static void group_rows(dc_device *device, const dc_grouped_args *grouped)
 {
     dc_device_fill(device, grouped->order, 0xff, order_size(&grouped->matmul));
-    launch(device, DC_KERNEL_group_rows, (grid){ 1, 1, 1 }, grouped->matmul.n_experts, grouped);
+    LAUNCH(device, grouped, NULL, DC_KERNEL_group_rows, { 1, 1, 1 }, grouped->matmul.n_experts);
 }
 
-static grid small_tiles(const dc_matmul_args *a)
+static dc_grid small_tiles(const dc_matmul_args *a)
 {
-    return (grid){ count_row_tiles(a), DC_CEIL_DIV(a->n, DC_SMALL_TILE_COLUMNS), 1 };
+    return (dc_grid){ count_row_tiles(a), DC_CEIL_DIV(a->n, DC_SMALL_TILE_COLUMNS), 1 };
 }
 
-static grid large_tiles(const dc_matmul_args *a)
+static dc_grid large_tiles(const dc_matmul_args *a)
 {
-    return (grid){ DC_CEIL_DIV(a->rows, DC_LARGE_TILE), DC_CEIL_DIV(a->n, DC_LARGE_TILE), 1 };
+    return (dc_grid){ DC_CEIL_DIV(a->rows, DC_LARGE_TILE), DC_CEIL_DIV(a->n, DC_LARGE_TILE), 1 };
 }
 
 static bool fills_large_tiles(const dc_matmul_args *a)
@@ -97,45 +118,63 @@ static bool fills_large_tiles(const dc_matmul_args *a)
 
 static void launch_grouped(dc_device *device, const dc_matmul_args *a)
 {
-    dc_grouped_args grouped = { *a, dc_buffer_reserve(device, &((dc_gpu *)device)->scratch,
-                                                      order_size(a)) };
+    dc_grouped_args grouped = { *a, reserve_scratch(device, order_size(a)) };
     group_rows(device, &grouped);
-    launch(device, DC_KERNEL_gemm_grouped + a->w.dtype, small_tiles(a), DC_SMALL_TILE_THREADS,
-           &grouped);
+    dc_product product = product_of(a, false);
+    LAUNCH(device, &grouped, &product, DC_KERNEL_gemm_grouped + a->w.dtype, small_tiles(a),
+           DC_SMALL_TILE_THREADS);
+}
+
+static void launch_gemm(dc_device *device, const dc_matmul_args *a)
+{
+    bool is_large = fills_large_tiles(a);
+    dc_product product = product_of(a, !is_large);
+    if (is_large)
+        LAUNCH(device, a, &product, DC_KERNEL_gemm_large + a->w.dtype, large_tiles(a),
+               DC_LARGE_TILE_THREADS);
+    else
+        LAUNCH(device, a, &product, DC_KERNEL_gemm_small + a->w.dtype, small_tiles(a),
+               DC_SMALL_TILE_THREADS);
 }
 
 /* Tensor cores sum in a way of their own, so they take a single row too. Where few rows make too
- * few tiles to keep the memory busy, each segment gets blocks of its own. */
+ * few tiles to keep the memory busy, each segment gets blocks of its own. A narrow copy of x serves
+ * as it is if its rows are whole chunks. */
 static void launch_mma(dc_device *device, const dc_matmul_args *a)
 {
-    bool is_large = fills_large_tiles(a), is_fp16 = a->w.dtype == DC_FP16;
-    grid tiles = is_large ? large_tiles(a) : small_tiles(a);
-    dc_split_args split = { *a, .n_segments = DC_CEIL_DIV(a->w.k, a->segment) };
-    if (a->rows <= DC_SMALL_TILE_ROWS && tiles.x * tiles.y < ENOUGH_BLOCKS)
-        tiles.z = DC_MAX(split.n_segments, 1);
-
-    dc_mma_args mma = { *a, .x_rows = a->experts ? a->rows / a->fan : a->rows,
+    bool is_large = fills_large_tiles(a), is_fp16 = a->w.dtype == DC_FP16,
+         packs = !a->narrow_x || a->w.k % DC_MMA_CHUNK;
+    dc_grid tiles = is_large ? large_tiles(a) : small_tiles(a);
+    bool splits =
+        a->rows <= DC_SMALL_TILE_ROWS && tiles.x * tiles.y < ENOUGH_BLOCKS && a->w.k > a->segment;
+    dc_mma_args mma = { *a,
+                        splits ? split_of(device, a, tiles.x * tiles.y)
+                               : (dc_split){ .n_segments = 1 },
+                        .x_rows = a->experts ? a->rows / a->fan : a->rows,
                         .x_chunks = DC_CEIL_DIV(a->w.k, DC_MMA_CHUNK) };
-    size_t n_chunks = (size_t)mma.x_rows * mma.x_chunks, n_outputs = (size_t)a->rows * a->n;
+    tiles.z = mma.split.n_segments;
+    size_t n_chunks = packs ? (size_t)mma.x_rows * mma.x_chunks : 0;
     size_t order_at = n_chunks * DC_MMA_CHUNK * sizeof(uint16_t),
-           chains_at = order_at + order_size(a),
-           end = chains_at + (tiles.z > 1 ? tiles.z * n_outputs * sizeof(float) : 0);
-    char *scratch = mma.x = dc_buffer_reserve(device, &((dc_gpu *)device)->scratch, end);
+           chains_at = order_at + order_size(a);
+    char *scratch = reserve_scratch(device, chains_at + chains_size(a, mma.split));
     if (!scratch) return;
-    if (tiles.z > 1) mma.chains = split.chains = (float *)(scratch + chains_at);
+    mma.x = packs ? scratch : (void *)a->narrow_x;
+    if (splits) mma.split.chains = (float *)(scratch + chains_at);
     if (a->experts) {
         dc_grouped_args grouped = { *a, (int *)(scratch + order_at) };
         group_rows(device, &grouped);
         mma.order = grouped.order;
     }
-    launch_flat(device, DC_KERNEL_pack_x, n_chunks, &mma);
+    LAUNCH_FLAT(device, &mma, NULL, DC_KERNEL_pack_x, n_chunks);
+    dc_product product = product_of(a, !is_large && !a->experts);
     if (is_large)
-        launch(device, is_fp16 ? DC_KERNEL_mma_large_fp16 : DC_KERNEL_mma_large_bf16, tiles,
-               DC_LARGE_TILE_THREADS, &mma);
+        LAUNCH(device, &mma, &product,
+               is_fp16 ? DC_KERNEL_mma_large_fp16 : DC_KERNEL_mma_large_bf16, tiles,
+               DC_LARGE_TILE_THREADS, DC_MMA_LARGE_RING);
     else
-        launch(device, is_fp16 ? DC_KERNEL_mma_small_fp16 : DC_KERNEL_mma_small_bf16, tiles,
-               DC_SMALL_TILE_THREADS, &mma);
-    if (mma.chains) launch_flat(device, DC_KERNEL_add_chains, n_outputs, &split);
+        LAUNCH(device, &mma, &product,
+               is_fp16 ? DC_KERNEL_mma_small_fp16 : DC_KERNEL_mma_small_bf16, tiles,
+               DC_SMALL_TILE_THREADS, DC_MMA_SMALL_RING);
 }
 
 static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
@@ -146,48 +185,66 @@ static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
         launch_gemv(device, a);
     else if (a->experts)
         launch_grouped(device, a);
-    else if (fills_large_tiles(a))
-        launch(device, DC_KERNEL_gemm_large + a->w.dtype, large_tiles(a), DC_LARGE_TILE_THREADS, a);
     else
-        launch(device, DC_KERNEL_gemm_small + a->w.dtype, small_tiles(a), DC_SMALL_TILE_THREADS, a);
+        launch_gemm(device, a);
 }
 
+/* Tiles pay where a sequence has several rows, which then share its keys and values. */
 static void cuda_attention(dc_device *device, const dc_attention_args *a)
 {
-    launch(device, DC_KERNEL_attention + a->kv.dtype, (grid){ a->rows, a->n_heads, 1 },
-           DC_ATTENTION_WARPS * DC_WARP_LANES, a);
+    int dim = a->kv.head_dim, n_threads = DC_ATTENTION_WARPS * DC_WARP_LANES;
+    dc_product product = { a->out, (size_t)a->rows * a->n_heads * dim, dim };
+    if (a->rows >= TILED_ROWS * a->n_sequences && a->rows >= TILED_ROWS)
+        LAUNCH(device, a, &product, DC_KERNEL_attention_tiled + a->kv.dtype,
+               { DC_CEIL_DIV((size_t)a->rows * a->group, DC_ATTENTION_QUERIES),
+                 a->n_heads ? DC_CEIL_DIV(a->n_heads + a->skew, a->group) : 0,
+                 DC_CEIL_DIV(dim, DC_ATTENTION_DIMS) },
+               n_threads);
+    else
+        LAUNCH(device, a, &product, DC_KERNEL_attention + a->kv.dtype, { a->rows, a->n_heads, 1 },
+               n_threads);
 }
 
+/* A thread to about 8 elements. */
 static void cuda_norm(dc_device *device, const dc_norm_args *a)
 {
-    launch(device, DC_KERNEL_norm, (grid){ DC_CEIL_DIV(a->rows, DC_NORM_WARPS), 1, 1 },
-           DC_NORM_WARPS * DC_WARP_LANES, a);
+    dc_product product = { a->out, (size_t)a->rows * a->width, a->width };
+    LAUNCH(device, a, &product, DC_KERNEL_norm, { a->rows, 1, 1 },
+           DC_MIN(DC_ROUND_UP(a->width / 8 + 1, DC_WARP_LANES), DC_NORM_THREADS),
+           DC_MIN(a->width, DC_NORM_CHUNK) * (int)sizeof(float));
 }
 
 static void cuda_top(dc_device *device, const dc_top_args *a)
 {
-    launch(device, DC_KERNEL_top, (grid){ a->rows, 1, 1 }, DC_TOP_LANES, a);
+    LAUNCH(device, a, NULL, DC_KERNEL_top, { a->rows, 1, 1 }, DC_TOP_LANES);
 }
 
 static void cuda_fingerprint(dc_device *device, const dc_fingerprint_args *a)
 {
-    launch(device, DC_KERNEL_fingerprint, (grid){ a->rows, 1, 1 },
-           a->width > 1024 ? DC_FLAT_THREADS : DC_WARP_LANES, a);
+    if (dc_queue_fuse_fingerprint((dc_gpu *)device, a)) return;
+    LAUNCH(device, a, NULL, DC_KERNEL_fingerprint, { a->rows, 1, 1 },
+           a->width > 1024 ? DC_FLAT_THREADS : DC_WARP_LANES);
 }
 
 #define FLAT_OP(name, n_elements)                                         \
     static void cuda_##name(dc_device *device, const dc_##name##_args *a) \
     {                                                                     \
-        launch_flat(device, DC_KERNEL_##name, n_elements, a);             \
+        LAUNCH_FLAT(device, a, NULL, DC_KERNEL_##name, n_elements);       \
+    }
+#define FLAT_OP_WITH_EPILOGUE(name, n_elements, shares)                            \
+    static void cuda_##name(dc_device *device, const dc_##name##_args *a)          \
+    {                                                                              \
+        dc_product product = { a->out, n_elements, 1, .shares_launch = (shares) }; \
+        LAUNCH_FLAT(device, a, &product, DC_KERNEL_##name, product.n);             \
     }
 
 /* clang-format off */
-FLAT_OP(embed, (size_t)a->rows * a->table.k)
-FLAT_OP(rope, (size_t)a->rows * a->n_heads * a->head_dim)
+FLAT_OP_WITH_EPILOGUE(embed, (size_t)a->rows * a->table.k, false)
+FLAT_OP_WITH_EPILOGUE(rope, (size_t)a->rows * a->n_heads * a->head_dim, true)
+FLAT_OP_WITH_EPILOGUE(kv_read, (size_t)a->rows * 2 * a->kv.n_heads * a->kv.head_dim, false)
+FLAT_OP_WITH_EPILOGUE(activate, a->n, false)
+FLAT_OP_WITH_EPILOGUE(add, a->n, false)
 FLAT_OP(kv_write, (size_t)a->rows * a->kv.n_heads * a->kv.head_dim)
-FLAT_OP(kv_read, (size_t)a->rows * a->kv.n_heads * a->kv.head_dim)
-FLAT_OP(activate, a->n)
-FLAT_OP(add, a->n)
 FLAT_OP(copy, (size_t)a->rows * a->width)
 FLAT_OP(ring_sum, a->n)
 FLAT_OP(select_experts, a->rows)
@@ -201,11 +258,18 @@ const dc_ops dc_ops_cuda = { DC_EACH_OP(SLOT) SLOT(load_matrix) };
 
 void dc_gpu_narrow(dc_gpu *gpu, void *narrow, const float *wide, size_t n, dc_dtype dtype)
 {
-    launch_flat(&gpu->device, DC_KERNEL_narrow, n,
-                &(dc_cast_args){ (float *)wide, narrow, .n = n, .dtype = dtype });
+    dc_cast_args args = { (float *)wide, narrow, .n = n, .dtype = dtype };
+    LAUNCH_FLAT(gpu, &args, NULL, DC_KERNEL_narrow, n);
+}
+
+void dc_gpu_narrow_result(dc_device *device, void *to, const float *x, size_t n, dc_dtype dtype)
+{
+    dc_gpu *gpu = (dc_gpu *)device;
+    if (!dc_queue_fuse_narrow(gpu, &(dc_cast_args){ (float *)x, to, .n = n, .dtype = dtype }))
+        dc_gpu_narrow(gpu, to, x, n, dtype);
 }
 
 void dc_gpu_widen(dc_gpu *gpu, dc_cast_args args)
 {
-    launch_flat(&gpu->device, DC_KERNEL_widen, args.n, &args);
+    LAUNCH_FLAT(gpu, &args, NULL, DC_KERNEL_widen, args.n);
 }

@@ -39,21 +39,21 @@ static void locate(unsigned char **bytes, const warp *w, const instruction *in, 
             start = address - memory_offset(address);
         }
         bytes[lane] = a.bytes + (address - start);
+        if (a.n_touched) *a.n_touched += size;
     }
 }
 
 static inline shared_word *locate_shared(const warp *w, const instruction *in, uint32_t lane,
                                          size_t size)
 {
-    const kernel *k = w->block->launch->kernel;
     uint32_t address = source(w, in, 0)->low[lane] + (uint32_t)in->offset;
-    uint32_t variable = (address >> SHARED_SHIFT) - 1,
-             offset = address & ((1U << SHARED_SHIFT) - 1);
+    shared_variable variable = shared_variable_of(w->block->launch, (address >> SHARED_SHIFT) - 1);
+    uint32_t offset = address & ((1U << SHARED_SHIFT) - 1);
     check_alignment(w, in, lane, address, size);
-    if (variable >= (uint32_t)k->shared.n || offset + size > k->shared.at[variable].size)
+    if (offset + size > variable.size)
         warp_fault(w, in, (int)lane, CUDA_ERROR_ILLEGAL_ADDRESS,
                    "the shared address is out of bounds");
-    return &w->block->shared[k->shared.at[variable].first_word + offset / 4];
+    return &w->block->shared[variable.first_word + offset / 4];
 }
 
 static bool is_unordered(const access *earlier, const warp *w, uint32_t lane)
@@ -125,7 +125,7 @@ static void set_lane(lanes *row, uint32_t lane, uint64_t x)
 /* All lanes read one parameter, as most loads of parameters do. */
 static void load_uniform(warp *w, const instruction *in, size_t size)
 {
-    warp first = { w->block, w->index, .enabled = 1 };
+    warp first = { w->block, w->index, w->registers, .enabled = 1 };
     unsigned char *bytes[1];
     locate(bytes, &first, in, size * in->n_to);
     for (int i = 0; i < in->n_to; i++) {
@@ -186,7 +186,7 @@ void run_load(warp *w, const instruction *in)
     size_t size = in->type.bits / 8;
     if (in->space == SHARED)
         (is_one_address(w, source(w, in, 0)) ? load_one_shared : load_shared)(w, in, size);
-    else if (in->from[0].constant)
+    else if (in->from[0].constant || (in->space == PARAM && is_one_address(w, source(w, in, 0))))
         load_uniform(w, in, size);
     else if (size == 4)
         load_global(w, in, 4);
@@ -213,13 +213,15 @@ void run_store(warp *w, const instruction *in)
 
 enum { CHUNK_WORDS = 4, CHUNK_SIZE = 16 };
 
-/* cp.async [to], [from], size, size of the source. Without a source, it writes zeros. */
+/* cp.async [to], [from], size, and the size of the source or whether to ignore it. Without a
+ * source, it writes zeros. */
 void run_copy_async(warp *w, const instruction *in)
 {
     warp reading = { w->block, w->index, w->registers };
     EACH_ENABLED (lane, w) {
         uint32_t size = source(w, in, 2)->low[lane],
                  n_read = in->n_from > 3 ? source(w, in, 3)->low[lane] : size;
+        if (in->from[3].is_predicate) n_read = HAS(source(w, in, 3)->low[0], lane) ? 0 : size;
         if (size != CHUNK_SIZE || (n_read && n_read != size))
             warp_fault(w, in, (int)lane, CUDA_ERROR_NOT_SUPPORTED,
                        "only copies of 16 bytes, or of 16 zeros, are simulated");

@@ -6,13 +6,18 @@
 #pragma GCC visibility pop
 
 #include "base/text.h"
+#include "tools/gpusim/driver.h"
 #include "tools/gpusim/memory.h"
 #include "tools/gpusim/warp.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { MAX_DEVICES = 16, MAX_SHARED_BYTES = 48 << 10 };
+enum {
+    MAX_DEVICES = 16,
+    USUAL_SHARED_BYTES = 48 << 10,
+    MAX_SHARED_BYTES = 99 << 10 /* sm_86 and sm_89 have least */
+};
 
 typedef struct {
     gpusim_work *work;
@@ -34,6 +39,7 @@ struct CUctx_st {
 struct CUfunc_st {
     kernel *kernel;
     int device;
+    int max_dynamic_shared; /* 0 until it is set */
 };
 
 struct CUmod_st {
@@ -48,6 +54,8 @@ static struct {
     CUcontext current;
     uint64_t seed;
     gpusim_counts counts;
+    size_t counts_from; /* 0 for never */
+    bool only_counts;
     CUresult fault;
     char message[1024];
 } sim;
@@ -70,6 +78,11 @@ CUresult gpusim_fail(CUresult code, const char *format, ...)
 gpusim_counts gpusim_count(void)
 {
     return sim.counts;
+}
+
+void gpusim_only_count_from(size_t size)
+{
+    sim.counts_from = size;
 }
 
 #define REQUIRE(condition, code, ...)                            \
@@ -192,6 +205,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
     REQUIRE(sim.contexts[device].n_retained > 0, CUDA_ERROR_INVALID_CONTEXT,
             "the context was released too often");
     sim.contexts[device].n_retained--;
+    sim.only_counts = false;
     return CUDA_SUCCESS;
 }
 
@@ -223,7 +237,7 @@ void gpusim_advance(CUstream stream)
     stream->is_advancing = true;
     for (; stream->n_done < stream->queue.n; stream->n_done++) {
         queued next = stream->queue.at[stream->n_done];
-        if (!sim.fault && !next.work(next.context)) break;
+        if (!sim.fault && !sim.only_counts && !next.work(next.context)) break;
         free(next.context);
     }
     if (stream->n_done == stream->queue.n) stream->n_done = stream->queue.n = 0;
@@ -269,7 +283,9 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
     REQUIRE_CONTEXT();
     REQUIRE(size > 0, CUDA_ERROR_INVALID_VALUE, "cuMemAlloc of 0 bytes");
     bool fits = size <= (size_t)from_environment("GPUSIM_MEMORY_MB", 16384) << 20;
-    *address = fits ? memory_alloc(gpusim_current_device(), size) : 0;
+    sim.only_counts |= sim.counts_from && size >= sim.counts_from;
+    *address =
+        fits ? (sim.only_counts ? memory_pretend : memory_alloc)(gpusim_current_device(), size) : 0;
     return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -319,6 +335,7 @@ static CUresult enqueue_transfer(CUstream stream, transfer t, const void *staged
 {
     REQUIRE_STREAM(stream);
     REQUIRE_MEMORY(t.address, t.size);
+    if (sim.only_counts) return CUDA_SUCCESS;
     transfer *copy = dc_alloc(1, sizeof t + (staged ? t.size : 0));
     *copy = t;
     copy->device = stream->device;
@@ -433,36 +450,72 @@ static bool run_launch(void *context)
     return true;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value)
+{
+    REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
+            "attribute %d is not simulated", attribute);
+    function->max_dynamic_shared = value;
+    return CUDA_SUCCESS;
+}
+
+CUresult launch_check(const CUDA_KERNEL_NODE_PARAMS *p, size_t *param_size)
+{
+    kernel *k = p->func->kernel;
+    dc_error err;
+    uint64_t n_threads = (uint64_t)p->blockDimX * p->blockDimY * p->blockDimZ;
+    REQUIRE(p->func->device == gpusim_current_device(), CUDA_ERROR_INVALID_HANDLE,
+            "%s was loaded in another context", k->name);
+    REQUIRE(ptx_parse(k, &err) == DC_OK, CUDA_ERROR_INVALID_PTX, "%s", err.message);
+    REQUIRE(n_threads > 0 && n_threads <= (uint64_t)k->max_threads && p->blockDimZ <= 64,
+            CUDA_ERROR_INVALID_VALUE, "%s: too many threads, or none: %llu, and its limit is %d",
+            k->name, (unsigned long long)n_threads, k->max_threads);
+    REQUIRE(p->gridDimX && p->gridDimY && p->gridDimZ && p->gridDimX <= INT32_MAX &&
+                p->gridDimY <= 65535 && p->gridDimZ <= 65535,
+            CUDA_ERROR_INVALID_VALUE, "%s: (%u, %u, %u) is not a valid grid", k->name, p->gridDimX,
+            p->gridDimY, p->gridDimZ);
+    long fixed = 4L * k->n_shared_words, asked = p->func->max_dynamic_shared;
+    REQUIRE(fixed <= USUAL_SHARED_BYTES && fixed + asked <= MAX_SHARED_BYTES &&
+                p->sharedMemBytes <= (asked ? asked : USUAL_SHARED_BYTES - fixed),
+            CUDA_ERROR_INVALID_VALUE, "%s has too much shared memory", k->name);
+    REQUIRE(p->kernelParams && !p->extra, CUDA_ERROR_NOT_SUPPORTED,
+            "%s: that kind of launch is not simulated", k->name);
+    *param_size = k->param_size;
+    return CUDA_SUCCESS;
+}
+
+CUresult launch_enqueue(CUstream stream, const CUDA_KERNEL_NODE_PARAMS *p)
+{
+    REQUIRE_STREAM(stream);
+    size_t param_size = 0;
+    if (launch_check(p, &param_size)) return sim.fault;
+    bool is_hopper = (capability() >= 90) != dc_streq(getenv("GPUSIM_FAULT"), "other-tensor-cores");
+    queued_launch *q = dc_alloc(1, sizeof *q + param_size);
+    q->launch = (launch){ p->func->kernel,
+                          stream->device,
+                          { p->gridDimX, p->gridDimY, p->gridDimZ },
+                          { p->blockDimX, p->blockDimY, p->blockDimZ },
+                          q->params,
+                          is_hopper,
+                          .dynamic_shared = p->sharedMemBytes };
+    memcpy(q->params, p->kernelParams[0], param_size);
+    gpusim_enqueue(stream, run_launch, q);
+    sim.counts.kernels++;
+    return CUDA_SUCCESS;
+}
+
+gpusim_counts *driver_counts(void)
+{
+    return &sim.counts;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned x, unsigned y, unsigned z, unsigned dynamic_shared,
                         CUstream stream, void **params, void **extra)
 {
-    REQUIRE_STREAM(stream);
-    kernel *k = function->kernel;
-    dc_error err;
-    uint64_t n_threads = (uint64_t)x * y * z;
-    REQUIRE(function->device == stream->device, CUDA_ERROR_INVALID_HANDLE,
-            "%s was loaded in another context", k->name);
-    REQUIRE(ptx_parse(k, &err) == DC_OK, CUDA_ERROR_INVALID_PTX, "%s", err.message);
-    REQUIRE(n_threads > 0 && n_threads <= (uint64_t)k->max_threads && z <= 64,
-            CUDA_ERROR_INVALID_VALUE, "%s: too many threads, or none: %llu, and its limit is %d",
-            k->name, (unsigned long long)n_threads, k->max_threads);
-    REQUIRE(grid_x && grid_y && grid_z && grid_x <= INT32_MAX && grid_y <= 65535 && grid_z <= 65535,
-            CUDA_ERROR_INVALID_VALUE, "%s: (%u, %u, %u) is not a valid grid", k->name, grid_x,
-            grid_y, grid_z);
-    REQUIRE(4 * k->n_shared_words <= MAX_SHARED_BYTES, CUDA_ERROR_INVALID_VALUE,
-            "%s has too much shared memory", k->name);
-    REQUIRE(params && !extra && !dynamic_shared, CUDA_ERROR_NOT_SUPPORTED,
-            "%s: that kind of launch is not simulated", k->name);
-
-    bool is_hopper = (capability() >= 90) != dc_streq(getenv("GPUSIM_FAULT"), "other-tensor-cores");
-    queued_launch *q = dc_alloc(1, sizeof *q + k->param_size);
-    q->launch = (launch){ k,           stream->device, { grid_x, grid_y, grid_z },
-                          { x, y, z }, q->params,      is_hopper };
-    memcpy(q->params, params[0], k->param_size);
-    gpusim_enqueue(stream, run_launch, q);
     sim.counts.launches++;
-    return CUDA_SUCCESS;
+    return launch_enqueue(stream,
+                          &(CUDA_KERNEL_NODE_PARAMS){ function, grid_x, grid_y, grid_z, x, y, z,
+                                                      dynamic_shared, params, extra });
 }
 
 int gpusim_check_ptx(const char *text)

@@ -30,10 +30,21 @@ void gpusim_enqueue(CUstream stream, gpusim_work *work, void *context);
 void gpusim_advance(CUstream stream); /* runs its work as far as that can go now */
 
 typedef struct {
-    long launches, waits;
+    long kernels;                  /* launched one by one, or in graphs */
+    long launches, graph_launches; /* calls of the driver */
+    long graphs;                   /* that were instantiated */
+    long waits;
 } gpusim_counts;
 
 gpusim_counts gpusim_count(void);
+
+/* From now on, adds to *n_bytes all that kernels load from or store to that allocation. */
+void gpusim_watch(const void *address, size_t *n_bytes);
+
+/* From the first allocation of at least `size` bytes on, calls are checked and counted, but nothing
+ * runs and memory takes no room. So a model of any size gets through the checks before a GPU's
+ * first use, and then costs nothing. It lasts until the device's context is released. */
+void gpusim_only_count_from(size_t size);
 
 /* Parses every kernel of a PTX text and refuses float atomics too. Returns the number of kernels,
  * or -1 after a fault. */

@@ -15,13 +15,23 @@ static allocation *slot_of(uint64_t address)
     return number < (uint64_t)allocations.n ? &allocations.at[number] : NULL;
 }
 
+static uint64_t add(allocation a)
+{
+    DC_PUSH(allocations, a);
+    return TAG + ((uint64_t)(allocations.n - 1) << OFFSET_BITS);
+}
+
+uint64_t memory_pretend(int device, size_t size)
+{
+    return add((allocation){ dc_alloc(1, 1), size, device });
+}
+
 uint64_t memory_alloc(int device, size_t size)
 {
     unsigned char *bytes = size < 1ULL << (OFFSET_BITS - 1) ? malloc(size) : NULL;
     if (!bytes) return 0;
     memset(bytes, 0xff, size);
-    DC_PUSH(allocations, (allocation){ bytes, size, device });
-    return TAG + ((uint64_t)(allocations.n - 1) << OFFSET_BITS);
+    return add((allocation){ bytes, size, device });
 }
 
 void memory_free(uint64_t address)
@@ -48,6 +58,11 @@ const char *memory_explain(int device, uint64_t address)
     return !a->bytes             ? "freed memory"
            : a->device != device ? "another device's memory"
                                  : "out of bounds";
+}
+
+void gpusim_watch(const void *address, size_t *n_bytes)
+{
+    slot_of((uintptr_t)address)->n_touched = n_bytes;
 }
 
 void *gpusim_resolve(int device, const void *address, size_t size)

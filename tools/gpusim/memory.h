@@ -12,10 +12,12 @@ typedef struct {
     unsigned char *bytes; /* NULL once it is freed */
     size_t size;
     int device;
+    size_t *n_touched; /* see gpusim_watch; or NULL */
 } allocation;
 
-uint64_t memory_alloc(int device, size_t size); /* full of NaNs; 0 if there is no room */
-void memory_free(uint64_t address);             /* the start of a live allocation */
+uint64_t memory_alloc(int device, size_t size);   /* full of NaNs; 0 if there is no room */
+uint64_t memory_pretend(int device, size_t size); /* whose bytes nobody may touch */
+void memory_free(uint64_t address);               /* the start of a live allocation */
 
 /* The live allocation of `device` that has these bytes, or NULL. */
 const allocation *memory_find(int device, uint64_t address, size_t size);

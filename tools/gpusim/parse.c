@@ -8,6 +8,8 @@
 
 enum { MAX_WORD = 256 };
 
+static const char ENTRY[] = ".visible .entry ";
+
 /* A label, a shared variable or the parameter; or `count` registers whose names start alike. */
 typedef struct {
     char name[MAX_WORD];
@@ -21,7 +23,7 @@ typedef struct {
     const char *at;
     int line;
     char token[MAX_WORD]; /* a word or one mark; "" at the end */
-    symbols registers, addresses, labels, branches;
+    symbols registers, predicates, addresses, labels, branches;
     dc_error *err;
 } parser;
 
@@ -110,7 +112,8 @@ static const lanes *constant(kernel *k, uint64_t value)
 
 static dc_status read_operand(operand *out, parser *p, const instruction *in)
 {
-    *out = (operand){ look_up(&p->registers, p->token) };
+    *out = (operand){ look_up(&p->registers, p->token),
+                      .is_predicate = look_up(&p->predicates, p->token) >= 0 };
     int address = out->row < 0 ? look_up(&p->addresses, p->token) : -1;
     uint64_t value = (uint64_t)address;
     if (out->row >= 0 || address >= 0)
@@ -168,7 +171,8 @@ static dc_status read_instruction(parser *p)
 
 static dc_status read_registers(parser *p)
 {
-    next(p); /* the type, which instructions state again */
+    bool are_predicates = dc_streq(p->token, ".pred"); /* instructions state other types again */
+    next(p);
     do {
         symbol s = { .value = p->k->n_registers };
         uint64_t count = 0;
@@ -179,6 +183,7 @@ static dc_status read_registers(parser *p)
             DC_TRY(expect(p, ">"));
         }
         define(&p->registers, s.name, s.value, (int)count);
+        if (are_predicates) define(&p->predicates, s.name, s.value, (int)count);
         p->k->n_registers += DC_MAX((int)count, 1);
     } while (accept(p, ","));
     return expect(p, ";");
@@ -208,6 +213,38 @@ static dc_status read_shared(parser *p)
     DC_PUSH(p->k->shared, (shared_variable){ p->k->n_shared_words, (uint32_t)size });
     p->k->n_shared_words += (int)DC_CEIL_DIV(size, 4);
     return expect(p, ";");
+}
+
+/* After .extern .shared: [.align N] .b8 name[]; */
+static dc_status read_dynamic_shared(parser *p)
+{
+    uint64_t alignment;
+    if (accept(p, ".align")) DC_TRY(read_number(&alignment, p));
+    DC_TRY(expect(p, ".b8"));
+    define(&p->addresses, p->token, (DYNAMIC_VARIABLE + 1) << SHARED_SHIFT, 0);
+    return DC_OK;
+}
+
+static bool declares_shared(const char *line)
+{
+    return dc_starts_with(line, ".shared ") || dc_starts_with(line, ".extern .shared ");
+}
+
+/* Each kernel gets all that the module declares before its first one. */
+static dc_status read_module_variables(parser *p)
+{
+    for (const char *line = p->k->module; !dc_starts_with(line, ENTRY);
+         line = strchr(line, '\n') + 1) {
+        if (!declares_shared(line)) continue;
+        p->at = line;
+        next(p);
+        bool is_dynamic = accept(p, ".extern");
+        next(p);
+        DC_TRY(is_dynamic ? read_dynamic_shared(p) : read_shared(p));
+    }
+    p->at = p->k->text;
+    p->line = p->k->first_line;
+    return DC_OK;
 }
 
 static dc_status read_statement(parser *p)
@@ -258,6 +295,7 @@ static dc_status read_kernel(parser *p)
     for (int i = 0; i < N_SPECIAL_REGISTERS; i++)
         define(&p->registers, special[i], i, 0);
     p->k->n_registers = N_SPECIAL_REGISTERS;
+    DC_TRY(read_module_variables(p));
     DC_TRY(read_header(p));
     for (int depth = 1; depth > 0;) {
         if (accept(p, "{"))
@@ -289,6 +327,7 @@ dc_status ptx_parse(kernel *k, dc_error *err)
         k->code.n = 0;
     }
     free(p.registers.at);
+    free(p.predicates.at);
     free(p.addresses.at);
     free(p.labels.at);
     free(p.branches.at);
@@ -297,19 +336,18 @@ dc_status ptx_parse(kernel *k, dc_error *err)
 
 dc_status ptx_find_kernels(kernels *out, const char *text, dc_error *err)
 {
-    static const char entry[] = ".visible .entry ";
     static const char *const harmless[] = { ".version", ".target", ".address_size 64" };
     int line = 1, depth = 0;
     bool in_header = false;
     for (const char *at = text; *at; line++) {
         size_t size = strcspn(at, "\n");
-        bool is_known = *at != '.' || in_header || depth > 0;
+        bool is_known = *at != '.' || in_header || depth > 0 || (!out->n && declares_shared(at));
         for (int i = 0; i < DC_COUNT(harmless); i++)
             is_known = is_known || dc_starts_with(at, harmless[i]);
-        if (dc_starts_with(at, entry)) {
-            const char *name = at + strlen(entry);
+        if (dc_starts_with(at, ENTRY)) {
+            const char *name = at + strlen(ENTRY);
             in_header = true;
-            DC_PUSH(*out, (kernel){ dc_strndup(name, strcspn(name, "(")), name, line });
+            DC_PUSH(*out, (kernel){ dc_strndup(name, strcspn(name, "(")), name, line, text });
         } else if (!is_known) {
             return dc_fail(err, "PTX line %d: '%.*s' is not simulated", line, (int)size, at);
         }

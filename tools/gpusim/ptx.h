@@ -23,6 +23,7 @@ enum { TID = 0, NTID = 3, CTAID = 6, NCTAID = 9, SINK = 12, N_SPECIAL_REGISTERS 
 typedef struct {
     int row;               /* in the warp's register file */
     const lanes *constant; /* if set, this instead */
+    bool is_predicate;
 } operand;
 
 typedef struct {
@@ -52,8 +53,9 @@ struct instruction {
 };
 
 /* Shared variable v has the addresses from (v + 1) << SHARED_SHIFT on, so that an overrun of one
- * never lands in another. */
-enum { SHARED_SHIFT = 20 };
+ * never lands in another. Dynamic shared memory counts as a variable that comes after all others.
+ */
+enum { SHARED_SHIFT = 20, DYNAMIC_VARIABLE = 1023 };
 
 typedef struct {
     uint32_t first_word, size;
@@ -63,11 +65,13 @@ typedef struct {
     char *name;
     const char *text; /* from its name on; borrowed */
     int first_line;
+    const char
+        *module; /* all the text, which starts with the shared variables of several kernels */
 
     /* Once it is parsed: */
     DC_LIST(instruction) code;
     DC_LIST(lanes *) constants;
-    DC_LIST(shared_variable) shared;
+    DC_LIST(shared_variable) shared; /* the static ones */
     int n_registers, n_shared_words, max_threads;
     size_t param_size;
     bool has_float_atomics;

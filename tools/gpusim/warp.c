@@ -65,6 +65,11 @@ static void choose_lanes(warp *w)
     w->waiting &= ~w->active;
 }
 
+/* Blocks run one after another, and every store is seen at once. */
+void run_fence(warp *w, const instruction *in)
+{
+}
+
 void run_branch(warp *w, const instruction *in)
 {
     if (w->enabled == w->active)
@@ -267,7 +272,8 @@ CUresult launch_run(const launch *l, uint64_t seed)
         registers = aligned_alloc(_Alignof(lanes), capacity * sizeof *registers);
         memset(registers, 0xa5, capacity * sizeof *registers);
     }
-    block b = { l, .shared = dc_alloc(l->kernel->n_shared_words, sizeof(shared_word)),
+    shared_variable last = shared_variable_of(l, DYNAMIC_VARIABLE);
+    block b = { l, .shared = dc_alloc(last.first_word + last.size / 4, sizeof(shared_word)),
                 .random = seed };
     warp warps[WARP];
     for (int w = 0; w < n_warps; w++)

@@ -35,7 +35,8 @@ typedef struct {
     int device;
     unsigned grid[3], size[3];
     const unsigned char *params;
-    bool is_hopper; /* or else its tensor cores are Ampere's */
+    bool is_hopper;          /* or else its tensor cores are Ampere's */
+    uint32_t dynamic_shared; /* bytes */
 } launch;
 
 typedef struct {
@@ -81,8 +82,9 @@ bool warp_align(warp *w, const instruction *in);
 
 uint32_t block_random(block *b, uint32_t limit);
 
-handler run_branch, run_return, run_block_barrier, run_warp_barrier, run_shuffle; /* warp.c */
-handler run_load, run_store, run_atomic_add;                                      /* access.c */
+handler run_fence, run_branch, run_return, run_block_barrier, run_warp_barrier,
+    run_shuffle;                             /* warp.c */
+handler run_load, run_store, run_atomic_add; /* access.c */
 handler run_copy_async, run_commit_copies, run_await_copies, run_load_matrices;
 handler run_mma; /* mma.c */
 
@@ -94,6 +96,15 @@ static inline const lanes *source(const warp *w, const instruction *in, int i)
 static inline uint64_t wide(const lanes *row, int lane)
 {
     return (uint64_t)row->high[lane] << 32 | row->low[lane];
+}
+
+/* Its size is 0 if there is no such variable. */
+static inline shared_variable shared_variable_of(const launch *l, uint32_t variable)
+{
+    const kernel *k = l->kernel;
+    if (variable < (uint32_t)k->shared.n) return k->shared.at[variable];
+    return (shared_variable){ DC_ROUND_UP(k->n_shared_words, WARP),
+                              variable == DYNAMIC_VARIABLE ? l->dynamic_shared : 0 };
 }
 
 /* Writes the enabled lanes only. */

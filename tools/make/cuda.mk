@@ -2,7 +2,7 @@
 
 NVCC ?= $(shell command -v nvcc || command -v $(or $(CUDA_HOME),/usr/local/cuda)/bin/nvcc)
 CUDA_RELEASE := $(if $(NVCC),$(shell $(NVCC) --version | sed -n 's/.*release \([0-9]*\).*/\1/p'))
-CUDA_SOURCES := $(addprefix kernels/cuda/,driver.c ops.c cublas.c nccl.c probe.c)
+CUDA_SOURCES := $(addprefix kernels/cuda/,driver.c graphs.c ops.c queue.c cublas.c nccl.c probe.c)
 
 .PHONY: gpusim check-kernels
 ifeq ($(filter-out 9 10 11,$(CUDA_RELEASE)),)
@@ -83,7 +83,7 @@ $(BUILD)/obj/%.sim.o: %.c $(BUILD)/flags
 # Under a sanitizer, the interpreter's inner loops would make the suite ten times slower.
 $(call sim_objects,$(addprefix tools/gpusim/,access mma opcodes warp)): SIM_FLAGS := -fno-sanitize=all
 
-$(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(addprefix tools/gpusim/,access driver memory mma opcodes parse warp))
+$(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(addprefix tools/gpusim/,access driver graph memory mma opcodes parse warp))
 	@mkdir -p $(@D)
 	@$(SIM_LINK)
 $(SIM)/libcublasLt.so.$(CUDA_RELEASE): $(call sim_objects,tools/gpusim/cublaslt kernels/tensor_cores) $(SIM_BASE) $(SIM)/libcuda.so.1
@@ -112,6 +112,6 @@ tidy-cuda/%:
 	@mkdir -p $(BUILD)/tidy && touch $(BUILD)/tidy/texture_fetch_functions.h
 	@$(TIDY) $* -- -x cuda -std=c++17 -I. -I$(BUILD)/tidy --cuda-path=$(CUDA_ROOT) --cuda-gpu-arch=sm_80 \
 		-nocudalib -Wno-unknown-cuda-version -Wno-unknown-attributes -D__CLANG_CUDA_TEXTURE_INTRINSICS_H__ \
-		-fno-caret-diagnostics
+		-D__ldcg=__ldg '-D__stwb(at, x)=(*(at) = (x))' -fno-caret-diagnostics
 
 endif

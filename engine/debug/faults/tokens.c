@@ -85,7 +85,7 @@ void dc_faults_end_step(const dc_faults *f)
     const dc_slice *slices = f->scheduler->step.at;
     int n = f->scheduler->step.n;
     if (dc_is_planted(f, DC_IDLE_ROW_TOKEN)) append_idle_token(slices, n);
-    if (dc_is_planted(f, DC_LOGPROB_OFFSET) && f->pass->batch->tokens.n > n)
+    if (dc_is_planted(f, DC_LOGPROB_OFFSET) && dc_batch_real_rows(f->pass->batch) > n)
         shift_logprobs(slices, n);
     if (dc_is_planted(f, DC_NEIGHBOUR_STOP)) carry_finish(slices, n);
 }

@@ -30,6 +30,7 @@ void dc_observed_add_step(dc_observed *o, const dc_step *step, int number)
     o->n_mixed_steps += n_prefilling > 0 && n_prefilling < step->n_slices;
     o->max_batch = DC_MAX(o->max_batch, step->n_slices);
     o->max_rows = DC_MAX(o->max_rows, step->n_rows);
+    o->n_padded_rows += step->batch->n_padding;
     stir(&o->steps_digest, number);
     for (int row = 0; row < step->n_rows; row++) {
         stir(&o->steps_digest, step->batch->tokens.at[row]);
@@ -128,6 +129,9 @@ json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const
     dc_json_extend(json, json_pack("{si sf so}", "pool_blocks", o->n_pages, "step_seconds",
                                    round(o->seconds * 1e6) / 1e6, "faults",
                                    dc_setting_value(&job->settings, dc_setting_find("faults"))));
+    dc_json_extend(json, json_pack("{sI s{sI sI}}", "fused_ops", (json_int_t)device->n_fused_ops,
+                                   "graphs", "launches", (json_int_t)device->n_graph_launches,
+                                   "padded_rows", (json_int_t)o->n_padded_rows));
     dc_json_extend(json, setup_of(o, engine, job));
     json_t *processes = dc_engine_placement(engine)->processes;
     if (processes) dc_json_extend(json, spread_of(processes));

@@ -12,6 +12,7 @@ typedef struct {
     int max_rows;
     int max_chunk; /* rows of one compared prompt in one step */
     int max_prompt;
+    long n_padded_rows;
     bool has_experts;
     long n_cache_hits;    /* positions of compared prompts that came from the prefix cache */
     long n_rescored_rows; /* generated tokens that were prefilled instead of decoded */

@@ -1,5 +1,5 @@
-/* Paged attention and the KV cache, in the orders of ops.h. */
-#include "kernels/cuda/device/common.cuh"
+/* The KV cache, and paged attention for decoding, in the orders of ops.h. */
+#include "kernels/cuda/device/epilogue.cuh"
 
 /* What one warp makes of one segment. */
 struct segment_state {
@@ -52,7 +52,7 @@ DC_INLINE void attend_segment(segment_state &s, const dc_attention_args &a, cons
 /* A block is one query. Its warps take a segment each, side by side, and then all threads merge
  * those in ascending order, so the number of warps changes no bit.
  * Launch <<<(rows, heads), WARPS * 32>>>. */
-template <dc_dtype T, int WARPS> DC_INLINE void attention(const dc_attention_args &a)
+template <dc_dtype T, int WARPS> DC_INLINE void attention(const call<dc_attention_args> &a)
 {
     constexpr int THREADS = WARPS * WARP, EACH = DC_MAX_HEAD_DIM / THREADS;
     __shared__ float q[DC_MAX_HEAD_DIM];
@@ -83,14 +83,18 @@ template <dc_dtype T, int WARPS> DC_INLINE void attention(const dc_attention_arg
             }
         }
     }
+    if (warp_id() * WARP >= head_dim) return;
+    row_writer writer(a.out, a.epilogue, query);
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
         int d = i * THREADS + threadIdx.x;
-        if (d < head_dim) a.out[query + d] = dc_round(totals[i] / softmax.sum, T);
+        if (d < head_dim) writer.put(d, dc_round(totals[i] / softmax.sum, T));
     }
+    writer.finish<WARP>();
 }
 
-TYPED_KERNELS(attention, dc_attention_args, DC_ATTENTION_WARPS *WARP, attention, DC_ATTENTION_WARPS)
+TYPED_KERNELS(attention, call<dc_attention_args>, DC_ATTENTION_WARPS *WARP, attention,
+              DC_ATTENTION_WARPS)
 
 KERNEL(kv_write, dc_kv_write_args, DC_FLAT_THREADS)
 {
@@ -102,15 +106,15 @@ KERNEL(kv_write, dc_kv_write_args, DC_FLAT_THREADS)
     dc_store(a.kv.values, dc_kv_value_at(&a.kv, slot, head, d), a.v[i], a.kv.dtype);
 }
 
-KERNEL(kv_read, dc_kv_read_args, DC_FLAT_THREADS)
+KERNEL(kv_read, call<dc_kv_read_args>, DC_FLAT_THREADS)
 {
-    size_t i = flat_index();
-    int width = a.kv.n_heads * a.kv.head_dim, row = i / width, column = i % width;
-    if (row >= a.rows) return;
-    int slot = dc_paging_slot(&a.paging, row, a.paging.positions[row]);
-    int head = column / a.kv.head_dim, d = column % a.kv.head_dim;
-    float *out = a.out + (size_t)row * 2 * width + column;
-    out[0] = dc_round(dc_load(a.kv.keys, dc_kv_key_at(&a.kv, slot, head, d), a.kv.dtype), DC_FP32);
-    out[width] =
-        dc_round(dc_load(a.kv.values, dc_kv_value_at(&a.kv, slot, head, d), a.kv.dtype), DC_FP32);
+    int width = a.kv.n_heads * a.kv.head_dim;
+    write_elements(a, (size_t)a.rows * 2 * width, [&](size_t i) {
+        int part = i / width, row = part / 2, column = i % width;
+        int slot = dc_paging_slot(&a.paging, row, a.paging.positions[row]);
+        int head = column / a.kv.head_dim, d = column % a.kv.head_dim;
+        size_t at =
+            part % 2 ? dc_kv_value_at(&a.kv, slot, head, d) : dc_kv_key_at(&a.kv, slot, head, d);
+        return dc_round(dc_load(part % 2 ? a.kv.values : a.kv.keys, at, a.kv.dtype), DC_FP32);
+    });
 }

@@ -24,6 +24,9 @@
 constexpr int WARP = DC_WARP_LANES;
 constexpr unsigned ALL_LANES = 0xffffffffU;
 
+/* As many bytes as the launch asked for. */
+extern __shared__ __align__(128) char dynamic_shared[];
+
 DC_INLINE int lane_id()
 {
     return threadIdx.x % WARP;
@@ -56,12 +59,6 @@ DC_INLINE float warp_max(float x)
     for (int s = WARP / 2; s > 0; s /= 2)
         x = dc_max(x, __shfl_xor_sync(ALL_LANES, x, s));
     return x;
-}
-
-/* A matmul's total after one more segment. */
-DC_INLINE float add_chain(float total, float chain, dc_dtype partial)
-{
-    return dc_round(total + dc_round(chain, partial), partial);
 }
 
 #endif

@@ -1,45 +1,45 @@
 /* The ops that give each element a thread. Launch <<<enough blocks, DC_FLAT_THREADS>>>. */
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/epilogue.cuh"
 
 DC_INLINE float weight_at(const dc_matrix &w, int column, size_t k)
 {
     return dc_load(w.data, k * w.stride + column, w.dtype);
 }
 
-KERNEL(embed, dc_embed_args, DC_FLAT_THREADS)
+KERNEL(embed, call<dc_embed_args>, DC_FLAT_THREADS)
 {
-    size_t i = flat_index(), row = i / a.table.k, k = i % a.table.k;
-    if (row >= a.rows) return;
-    float x = weight_at(a.table, a.tokens[row], k);
-    if (a.learned.data) x += weight_at(a.learned, a.positions[row], k);
-    a.out[i] = dc_round(x, a.table.dtype);
+    write_elements(a, (size_t)a.rows * a.table.k, [&](size_t i) {
+        size_t row = i / a.table.k, k = i % a.table.k;
+        float x = weight_at(a.table, a.tokens[row], k);
+        if (a.learned.data) x += weight_at(a.learned, a.positions[row], k);
+        return dc_round(x, a.table.dtype);
+    });
 }
 
-KERNEL(rope, dc_rope_args, DC_FLAT_THREADS)
+KERNEL(rope, calls<dc_rope_args>, DC_FLAT_THREADS)
 {
-    size_t i = flat_index(), row = i / a.head_dim / a.n_heads;
-    if (row >= a.rows) return;
-    int d = i % a.head_dim, n = a.n_pairs;
-    float x = a.x[i];
-    if (d < 2 * n) {
-        const float *cosine = a.angles + (size_t)a.positions[row] * 2 * n + (d < n ? d : d - n);
-        x = dc_round(dc_rotate(x, d < n ? -a.x[i + n] : a.x[i - n], cosine[0], cosine[n]), a.dtype);
-    }
-    a.out[i] = x;
+    const call<dc_rope_args> &c = a.at[blockIdx.z];
+    write_elements(c, (size_t)c.rows * c.n_heads * c.head_dim, [&](size_t i) {
+        size_t row = i / c.head_dim / c.n_heads;
+        int d = i % c.head_dim, n = c.n_pairs;
+        if (d >= 2 * n) return c.x[i];
+        const float *cosine = c.angles + (size_t)c.positions[row] * 2 * n + (d < n ? d : d - n);
+        return dc_round(dc_rotate(c.x[i], d < n ? -c.x[i + n] : c.x[i - n], cosine[0], cosine[n]),
+                        c.dtype);
+    });
 }
 
-KERNEL(activate, dc_activate_args, DC_FLAT_THREADS)
+KERNEL(activate, call<dc_activate_args>, DC_FLAT_THREADS)
 {
-    size_t i = flat_index();
-    if (i >= a.n) return;
-    float y = dc_activate((a.gate ? a.gate : a.up)[i], a.kind);
-    a.out[i] = dc_round(a.gate ? y * a.up[i] : y, a.dtype);
+    write_elements(a, a.n, [&](size_t i) {
+        float y = dc_activate((a.gate ? a.gate : a.up)[i], a.kind);
+        return dc_round(a.gate ? y * a.up[i] : y, a.dtype);
+    });
 }
 
-KERNEL(add, dc_add_args, DC_FLAT_THREADS)
+KERNEL(add, call<dc_add_args>, DC_FLAT_THREADS)
 {
-    size_t i = flat_index();
-    if (i < a.n) a.out[i] = dc_round(a.a[i] + a.b[i], a.dtype);
+    write_elements(a, a.n, [&](size_t i) { return dc_round(a.a[i] + a.b[i], a.dtype); });
 }
 
 KERNEL(copy, dc_copy_args, DC_FLAT_THREADS)

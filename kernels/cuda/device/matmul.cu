@@ -1,7 +1,7 @@
 /* The matmul of ops.h. A chain belongs to one thread from its first k to its last, in every kernel,
  * so which of them runs changes no bit. Past the end of K both factors are zero; that can only turn
  * a chain's -0 into +0, which adding it to the total would do anyway. */
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/segments.cuh"
 
 template <dc_dtype T> constexpr int PER_LOAD = DC_GEMV_LOAD / (T == DC_FP32 ? 4 : 2);
 
@@ -25,16 +25,14 @@ template <dc_dtype T> DC_INLINE void unpack(float (&out)[PER_LOAD<T>], uint4 pac
     }
 }
 
-/* Few rows: the time goes into reading the weights once. A block is one warp and takes one segment
- * of 512 bytes of columns; each thread has DEPTH loads of 16 bytes in flight.
- * Launch <<<(columns, segments, groups of ROWS), WARP>>>. */
-template <dc_dtype T, int ROWS> DC_INLINE void gemv(const dc_split_args &a)
+/* One segment of the chains of ROWS rows, for the thread's 16 bytes of columns. It has DEPTH loads
+ * in flight. */
+template <dc_dtype T, int ROWS>
+DC_INLINE void gemv_segment(const dc_gemv_args &a, int first_row, int column)
 {
     constexpr int N = PER_LOAD<T>, DEPTH = 16;
     const dc_matmul_args &m = a.matmul;
-    int column = (blockIdx.x * WARP + threadIdx.x) * N, first_row = blockIdx.z * ROWS;
     int k = blockIdx.y * m.segment, end = min(k + m.segment, m.w.k);
-    if (column >= m.n) return;
     bool is_routed = ROWS == 1 && m.experts;
     int w_column = dc_expert_first_column(&m, is_routed ? (int)m.experts[first_row] : 0) + column;
     const float *x[ROWS];
@@ -69,27 +67,33 @@ template <dc_dtype T, int ROWS> DC_INLINE void gemv(const dc_split_args &a)
         extend(load_weights<T>(m, k, w_column), k);
 
 #pragma unroll
-    for (int r = 0; r < ROWS; r++) {
-        float *out = a.chains + ((size_t)blockIdx.y * m.rows + first_row + r) * m.n + column;
+    for (int r = 0; r < ROWS && first_row + r < m.rows; r++) {
+        float4 *out = (float4 *)chain_at(a.split, m, blockIdx.y, first_row + r, column);
 #pragma unroll
-        for (int j = 0; j < N; j++)
-            if (first_row + r < m.rows && column + j < m.n) out[j] = chains[r][j];
+        for (int j = 0; j < N; j += 4)
+            out[j / 4] = { chains[r][j], chains[r][j + 1], chains[r][j + 2], chains[r][j + 3] };
     }
 }
 
-TYPED_KERNELS(gemv_1, dc_split_args, WARP, gemv, 1)
-TYPED_KERNELS(gemv_4, dc_split_args, WARP, gemv, DC_GEMV_ROWS)
-
-KERNEL(add_chains, dc_split_args, DC_FLAT_THREADS)
+/* Few rows: the time goes into reading the weights once. A block is one warp and takes one segment
+ * of 512 bytes of columns. Launch <<<(columns, segments, calls * groups of ROWS), WARP>>>. */
+template <dc_dtype T, int ROWS> DC_INLINE void gemv(const calls<dc_gemv_args> &all)
 {
-    const dc_matmul_args &m = a.matmul;
-    size_t i = flat_index(), n = (size_t)m.rows * m.n;
-    if (i >= n) return;
-    float total = 0.0f;
-    for (int s = 0; s < a.n_segments; s++)
-        total = add_chain(total, a.chains[s * n + i], m.partial);
-    m.out[i] = dc_round(m.bias ? total + m.bias[i % m.n] : total, m.w.dtype);
+    constexpr int COLUMNS = WARP * PER_LOAD<T>;
+    unsigned n_groups = DC_CEIL_DIV(all.at[0].matmul.rows, ROWS), index = blockIdx.z / n_groups,
+             group = blockIdx.z % n_groups;
+    const call<dc_gemv_args> &a = all.at[index];
+    int first_row = group * ROWS, first_column = blockIdx.x * COLUMNS,
+        column = first_column + threadIdx.x * PER_LOAD<T>;
+    if (first_column >= a.matmul.n || blockIdx.y >= a.split.n_segments) return;
+    if (column < a.matmul.n) gemv_segment<T, ROWS>(a, first_row, column);
+    if (is_last_to_arrive(a.split, (size_t)blockIdx.x * n_groups + group, index))
+        add_segments<T, COLUMNS, WARP>(a, min(a.matmul.rows - first_row, ROWS), first_column,
+                                       [&](int i) { return first_row + i; });
 }
+
+TYPED_KERNELS(gemv_1, calls<dc_gemv_args>, WARP, gemv, 1)
+TYPED_KERNELS(gemv_4, calls<dc_gemv_args>, WARP, gemv, DC_GEMV_ROWS)
 
 /* Many rows: a block computes ROWS by COLUMNS outputs from slabs of 16 k in shared memory, while it
  * fetches the next slab into registers. A thread has QUADS by QUADS patches of 4 by 4 outputs, half
@@ -191,7 +195,8 @@ template <dc_dtype T, int ROWS, int COLUMNS, int QUADS> struct tile {
 
 /* Launch <<<(row tiles, column tiles), tile::THREADS>>>. GROUPED gives that kernel its own slab. */
 template <dc_dtype T, int ROWS, int COLUMNS, int QUADS, bool GROUPED = false>
-DC_INLINE void gemm(const dc_matmul_args &m, const int *order = nullptr, int expert = 0)
+DC_INLINE void gemm(const dc_matmul_args &m, const dc_epilogue &epilogue,
+                    const int *order = nullptr, int expert = 0)
 {
     using shape = tile<T, ROWS, COLUMNS, QUADS>;
     __shared__ typename shape::slab slab;
@@ -214,29 +219,48 @@ DC_INLINE void gemm(const dc_matmul_args &m, const int *order = nullptr, int exp
                 t.totals[i][j] = add_chain(t.totals[i][j], t.chains[i][j], T);
             });
     }
-    t.each([&](int i, int j) {
-        int row = t.row_at(t.row_of(i)), column = t.first_column + t.column_of(j);
-        if (row < 0 || column >= m.n) return;
-        m.out[(size_t)row * m.n + column] =
-            dc_round(m.bias ? t.totals[i][j] + m.bias[column] : t.totals[i][j], T);
-    });
+#pragma unroll
+    for (int i = 0; i < shape::EACH; i++) {
+        int row = t.row_at(t.row_of(i));
+        row_writer writer(m.out, epilogue, (size_t)max(row, 0) * m.n);
+#pragma unroll
+        for (int j = 0; j < shape::EACH; j++) {
+            int column = t.first_column + t.column_of(j);
+            if (row < 0 || column >= m.n) continue;
+            float x = m.out[writer.first + column] = output_of<T>(m, column, t.totals[i][j]);
+            writer.fingerprint(column, x);
+        }
+        writer.finish<shape::ACROSS>();
+    }
 }
 
-TYPED_KERNELS(gemm_small, dc_matmul_args, DC_SMALL_TILE_THREADS, gemm, DC_SMALL_TILE_ROWS,
-              DC_SMALL_TILE_COLUMNS, 1)
-TYPED_KERNELS(gemm_large, dc_matmul_args, DC_LARGE_TILE_THREADS, gemm, DC_LARGE_TILE, DC_LARGE_TILE,
-              2)
+template <dc_dtype T, int ROWS, int COLUMNS>
+DC_INLINE void gemm_small(const calls<dc_matmul_args> &all)
+{
+    const call<dc_matmul_args> &a = all.at[blockIdx.z];
+    if (blockIdx.x * ROWS < a.rows && blockIdx.y * COLUMNS < a.n)
+        gemm<T, ROWS, COLUMNS, 1>(a, a.epilogue);
+}
+
+template <dc_dtype T, int SIDE> DC_INLINE void gemm_large(const call<dc_matmul_args> &a)
+{
+    gemm<T, SIDE, SIDE, 2>(a, a.epilogue);
+}
+
+TYPED_KERNELS(gemm_small, calls<dc_matmul_args>, DC_SMALL_TILE_THREADS, gemm_small,
+              DC_SMALL_TILE_ROWS, DC_SMALL_TILE_COLUMNS)
+TYPED_KERNELS(gemm_large, call<dc_matmul_args>, DC_LARGE_TILE_THREADS, gemm_large, DC_LARGE_TILE)
 
 /* The host cannot know how many tiles the experts fill, so some blocks find theirs empty. */
-template <dc_dtype T, int ROWS> DC_INLINE void gemm_grouped(const dc_grouped_args &a)
+template <dc_dtype T, int ROWS> DC_INLINE void gemm_grouped(const call<dc_grouped_args> &a)
 {
     int first = a.order[(size_t)blockIdx.x * ROWS];
     if (first >= 0)
-        gemm<T, ROWS, DC_SMALL_TILE_COLUMNS, 1, true>(a.matmul, a.order,
+        gemm<T, ROWS, DC_SMALL_TILE_COLUMNS, 1, true>(a.matmul, a.epilogue, a.order,
                                                       (int)a.matmul.experts[first]);
 }
 
-TYPED_KERNELS(gemm_grouped, dc_grouped_args, DC_SMALL_TILE_THREADS, gemm_grouped,
+TYPED_KERNELS(gemm_grouped, call<dc_grouped_args>, DC_SMALL_TILE_THREADS, gemm_grouped,
               DC_SMALL_TILE_ROWS)
 
 /* Launch <<<(tiles of columns, tiles of k), DC_FLAT_THREADS>>>. */

@@ -7,8 +7,9 @@
 /* Starts to copy 16 bytes into shared memory; or zeros, and then `from` is not read. */
 DC_INLINE void copy_async(unsigned to, const void *from, bool exists)
 {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(exists ? 16 : 0)
+    asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"
+                 "cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(to),
+                 "l"(from), "r"((unsigned)exists)
                  : "memory");
 }
 

@@ -1,37 +1,60 @@
 /* The ops that reduce a row. */
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/epilogue.cuh"
 
-/* The sum of x - mean, or of its square, over 32 or 128 lanes. With 128, a thread is four lanes, 32
- * apart, and folds them itself before the warp does. */
+/* The sum of x - mean, or of its square, over 32 or 128 lanes. The block loads a chunk of the row,
+ * and its first warp runs the chains from shared memory. With 128 lanes, a thread is four of them,
+ * 32 apart, and folds them itself before the warp does. */
 template <bool SQUARED>
-DC_INLINE float sum_in_lanes(const float *x, int width, float mean, int n_lanes)
+DC_INLINE float sum_in_lanes(const float *x, const dc_norm_args &a, float mean)
 {
-    float lanes[DC_MAX_NORM_LANES / WARP] = {};
-    for (int i = lane_id(); i < width; i += n_lanes) {
+    __shared__ float sum;
+    float *terms = (float *)dynamic_shared, lanes[DC_MAX_NORM_LANES / WARP] = {};
+    auto extend = [&](float &lane, int i) {
+        lane = SQUARED ? fmaf(terms[i], terms[i], lane) : lane + terms[i];
+    };
+    for (int first = 0; first < a.width; first += DC_NORM_CHUNK) {
+        int n = min(a.width - first, DC_NORM_CHUNK);
+        if (first > 0) __syncthreads();
+#pragma unroll 8
+        for (int i = threadIdx.x; i < n; i += blockDim.x)
+            terms[i] = __ldg(x + first + i) - mean;
+        __syncthreads();
+        if (warp_id() > 0) continue;
+        if (a.lanes == WARP) {
+#pragma unroll 8
+            for (int i = lane_id(); i < n; i += WARP)
+                extend(lanes[0], i);
+            continue;
+        }
+        for (int i = lane_id(); i < n; i += DC_MAX_NORM_LANES) {
 #pragma unroll
-        for (int l = 0; l < DC_MAX_NORM_LANES / WARP; l++) {
-            if (l * WARP >= n_lanes || i + l * WARP >= width) break;
-            float d = x[i + l * WARP] - mean;
-            lanes[l] = SQUARED ? fmaf(d, d, lanes[l]) : lanes[l] + d;
+            for (int l = 0; l < DC_MAX_NORM_LANES / WARP; l++)
+                if (i + l * WARP < n) extend(lanes[l], i + l * WARP);
         }
     }
-    return warp_sum(n_lanes == WARP ? lanes[0] : (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
+    if (warp_id() == 0) {
+        float all =
+            warp_sum(a.lanes == WARP ? lanes[0] : (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
+        if (lane_id() == 0) sum = all;
+    }
+    __syncthreads();
+    return sum;
 }
 
-/* A warp to a row. */
-KERNEL(norm, dc_norm_args, DC_NORM_WARPS *WARP)
+/* A block of whole warps to a row. */
+KERNEL(norm, call<dc_norm_args>, DC_NORM_THREADS)
 {
-    size_t row = (size_t)blockIdx.x * DC_NORM_WARPS + warp_id();
-    if (row >= a.rows) return;
-    const float *x = a.x + row * a.width;
-    float mean =
-        a.subtract_mean ? sum_in_lanes<false>(x, a.width, 0.0f, a.lanes) / (float)a.width : 0.0f;
-    float scale = dc_inverse_rms(sum_in_lanes<true>(x, a.width, mean, a.lanes), a.width, a.epsilon);
-    for (int i = lane_id(); i < a.width; i += WARP) {
+    size_t first = (size_t)blockIdx.x * a.width;
+    const float *x = a.x + first;
+    float mean = a.subtract_mean ? sum_in_lanes<false>(x, a, 0.0f) / (float)a.width : 0.0f;
+    float scale = dc_inverse_rms(sum_in_lanes<true>(x, a, mean), a.width, a.epsilon);
+    row_writer writer(a.out, a.epilogue, first);
+    for (int i = threadIdx.x; i < a.width; i += blockDim.x) {
         float y = (x[i] - mean) * scale;
-        a.out[row * a.width + i] =
-            dc_round(a.bias ? fmaf(y, a.weight[i], a.bias[i]) : y * a.weight[i], a.dtype);
+        writer.put(i,
+                   dc_round(a.bias ? fmaf(y, a.weight[i], a.bias[i]) : y * a.weight[i], a.dtype));
     }
+    writer.finish<WARP>();
 }
 
 /* Lane l joins lane l + s, for s = 128 down to 1; every thread gets the result. */
