@@ -14,6 +14,7 @@
 # make coverage   run the tests, and report the lines of C that they reach
 # make mutants    plant one-line bugs, and see that the tests find each
 # make lint       run the linters
+# make bench-counts  count the kernels, waits and reads of an 8B model on the GPU simulator
 # make gpusim     build the GPU simulator; LD_LIBRARY_PATH=build/gpusim selects it
 # make bundle     pack all that a GPU machine without network or compiler needs
 # make test-bundle  run the bundle's GPU suite on the simulator

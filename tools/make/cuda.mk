@@ -4,13 +4,13 @@ NVCC ?= $(shell command -v nvcc || command -v $(or $(CUDA_HOME),/usr/local/cuda)
 CUDA_RELEASE := $(if $(NVCC),$(shell $(NVCC) --version | sed -n 's/.*release \([0-9]*\).*/\1/p'))
 CUDA_SOURCES := $(addprefix kernels/cuda/,driver.c graphs.c ops.c queue.c cublas.c nccl.c probe.c)
 
-.PHONY: gpusim check-kernels
+.PHONY: gpusim check-kernels bench-counts
 ifeq ($(filter-out 9 10 11,$(CUDA_RELEASE)),)
 
 WITHOUT := $(CUDA_SOURCES) $(wildcard tools/gpusim/*.c)
 BUILD_NOTE := Built for the CPU only: there is no nvcc of CUDA 12 or later.
 check-kernels:
-gpusim:
+gpusim bench-counts:
 	@echo "The simulator needs nvcc, of CUDA 12 or later." >&2; exit 1
 
 else
@@ -105,6 +105,9 @@ check-kernels: gpusim $(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.fatbin) $(if $(HA
 	@$(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.ptx)
 	@for log in $(KERNELS:%=$(IMAGES)/%.log); do grep -q ' 0 bytes spill' $$log || exit 1; done
 	@! grep -B1 -E '[1-9][0-9]* bytes (spill|stack)' $(KERNELS:%=$(IMAGES)/%.log)
+
+bench-counts: check-kernels $(BUILD)/bench-counts
+	@LD_LIBRARY_PATH=$(SIM) GPUSIM_CAPABILITY=80 $(BUILD)/bench-counts
 
 # clang 14 needs a little help to read the headers of a newer toolkit.
 tidy: $(patsubst %,tidy-cuda/%,$(wildcard kernels/cuda/device/*.cu tests/*.cu))
