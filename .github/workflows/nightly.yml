@@ -76,7 +76,7 @@ jobs:
   # AVX512_RUNNER to the label of one that does.
   engines:
     runs-on: ${{ vars.AVX512_RUNNER || 'ubuntu-24.04' }}
-    timeout-minutes: 120
+    timeout-minutes: 300
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
