@@ -70,8 +70,9 @@ static void write_tap(FILE *file, const dc_track *track, int index)
     const dc_tap *tap = &track->graph->taps.at[index];
     int32_t *stored = dc_alloc(tap->width, sizeof *stored);
     dc_ints positions = positions_of(track, index);
-    for (int i = 0; i < positions.n; i++) {
-        const float *row = dc_track_row(track, (dc_site){ index, positions.at[i] }).values;
+    for (int i = 0; i < track->tokens.n; i++) {
+        const float *row = dc_track_row(track, (dc_site){ index, i }).values;
+        if (!row) continue;
         for (int j = 0; j < tap->width; j++)
             if (tap->roles & DC_ROLE_INTEGER)
                 stored[j] = (int32_t)row[j];

@@ -81,14 +81,11 @@ typedef struct {
     int first, n, n_padded;
 } dc_transpose_args;
 
-/* Between activations and the packed arrays of `dtype` that libraries take. Widening adds `bias`,
- * if there is one, to each row of `width`. */
+/* Between activations and the packed arrays of `dtype` that libraries take. */
 typedef struct {
     float *wide;
     void *narrow;
-    const float *bias;
     size_t n;
-    int width;
     dc_dtype dtype;
 } dc_cast_args;
 

@@ -70,7 +70,5 @@ KERNEL(narrow, dc_cast_args, DC_FLAT_THREADS)
 KERNEL(widen, dc_cast_args, DC_FLAT_THREADS)
 {
     size_t i = flat_index();
-    if (i >= a.n) return;
-    float x = dc_load(a.narrow, i, a.dtype);
-    a.wide[i] = dc_round(a.bias ? x + a.bias[i % a.width] : x, a.dtype);
+    if (i < a.n) a.wide[i] = dc_round(dc_load(a.narrow, i, a.dtype), a.dtype);
 }

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import TraceError, describe
-from ..patching import Function, patched
+from ..patching import Function, Patch, patched
 from ..probe import ops, stream
 from ..probe.digests import Digests
 from ..probe.hooks import Hooks, Port
@@ -74,13 +74,24 @@ class Session:
         self.hooks = Hooks(self._see)
         self.kernels = Kernels(engine, self.ledger, self.pins, self.judge)
         self.paths = {module: path for path, module in engine.model.named_modules()}
-        self.patches = self.hooks.patches(hooked_modules(engine))
-        self.patches += engine.route_attention(self._attend)
-        self.patches += self.kernels.patches() if self.meddles else []
+        self.patches = self._patches(hooked_modules(engine))
         self.is_surveyed = False
         self.focus_index = -1
         self.calls: dict[int, dict[str, Any]] = {}  # that led to the focus, by step
         self.n_kept_bytes = 0
+
+    def _patches(self, modules: dict[str, torch.nn.Module]) -> list[Patch]:
+        patches = self.hooks.patches(modules) + self.engine.route_attention(self._attend)
+        return patches + (self.kernels.patches() if self.meddles else [])
+
+    def _settle(self) -> None:
+        """After the first step, only modules that have a tap are watched."""
+        found = self.survey.by_port.items()
+        paths = {port[0] for port, (_, taps) in found if any(t.shard is not None for _, t in taps)}
+        if not self.meddles:
+            modules = hooked_modules(self.engine)
+            self.patches = self._patches({path: modules[path] for path in paths & modules.keys()})
+        self.is_surveyed = True
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -256,7 +267,8 @@ class Session:
             self.judge.violation = next((p["violation"] for p in parts if p["violation"]), None)
             with self.lock:
                 self._write(parts)
-            self.is_surveyed = True
+            if not self.is_surveyed:
+                self._settle()
         with self.guard():  # a rank that stopped alone would leave the others in a collective
             self.failure = next(filter(None, self.engine.ranks.share(self.failure)), "")
 

@@ -4,6 +4,7 @@ A server's rows lie along one dimension, so the first step shows it all: a tap i
 row for each of that step's tokens.
 """
 
+import weakref
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -90,14 +91,15 @@ def hooked_modules(engine: Engine) -> dict[str, torch.nn.Module]:
 
 
 class Survey:
-    """Unless it `keeps_repeats`, a tensor that only passes from module to module is one tap."""
+    """Unless it `keeps_repeats`, a tensor that only passes from module to module is one tap: a
+    standard one if it can be."""
 
     def __init__(self, engine: Engine, keeps_repeats: bool, only_standard: bool) -> None:
         self.engine, self.keeps_repeats, self.only_standard = engine, keeps_repeats, only_standard
         self.taps: list[Tap] = []
         self.by_port: dict[Port, tuple[int, list[tuple[int, Tap]]]] = {}  # the tensor's width too
         self.names: set[str] = set()
-        self.recent: list[Tensor] = []
+        self.sources: dict[tuple[int, int], tuple[Any, list[Tap]]] = {}  # by their memory
         self.layer = 0  # the latest
 
     def _standard_names(self, port: Port) -> tuple[str, ...]:
@@ -152,8 +154,9 @@ class Survey:
 
     def add(self, port: Port, tensor: Tensor, rows: Tensor, running: list[str]) -> list[Tap]:
         """`running` has the modules around the tensor, from the outside in."""
-        is_repeat = not self.keeps_repeats and any(tensor is known for known in self.recent)
-        self.recent = [*self.recent[-7:], tensor]
+        memory, storage = (tensor.data_ptr(), tensor.numel()), tensor.untyped_storage()
+        owner, earlier = self.sources.get(memory, (lambda: None, []))
+        is_repeat = not self.keeps_repeats and owner() is storage
         taps = [
             tap
             for tap in self._split(port, rows.shape[1])
@@ -164,7 +167,10 @@ class Survey:
             tap.module = running[-1] if running else ""
             tap.classes = [type(self.engine.model.get_submodule(p)).__name__ for p in running[::-1]]
             self.names.add(tap.name)
+        for tap in earlier if is_repeat and taps else ():
+            tap.shard = tap.shard if tap.is_standard else None
         if taps:
+            self.sources[memory] = weakref.ref(storage), taps
             self.by_port[port] = rows.shape[1], list(enumerate(taps, len(self.taps)))
         self.taps += taps
         return taps
