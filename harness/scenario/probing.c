@@ -26,6 +26,7 @@ static dc_status read_probe(dc_scenario *s, dc_probing *probing, const dc_node *
 dc_status dc_probing_read(dc_scenario *s, dc_settings *base, const dc_node *server, dc_error *err)
 {
     const dc_node *probe = dc_node_get(server, "probe"), *pin = dc_node_get(server, "pin");
+    if (!server) return DC_OK;
     DC_TRY(read_probe(s, &base->probing, probe, err));
     DC_TRY(dc_pins_read(&base->torch.pin, pin, err));
     DC_TRY(dc_node_bool(&base->torch.widen, dc_node_get(server, "widen"), "server.widen", err));
