@@ -7,10 +7,13 @@
 
 enum { MAX_FOLLOWED = 8, LEAST_BUDGET = 120, BUDGET_IN_RUNS = 20 };
 
+/* A probe gets as much again, so that it leaves a server's remedies their time. */
 static double budget_of(const dc_runner *r)
 {
     double given = r->scenario->diagnose.budget;
-    return given > 0 ? given : fmax(LEAST_BUDGET, BUDGET_IN_RUNS * r->run_seconds);
+    return given > 0
+               ? given
+               : (1 + r->target->can.probe) * fmax(LEAST_BUDGET, BUDGET_IN_RUNS * r->run_seconds);
 }
 
 /* The budget covers only the time between these two calls. */

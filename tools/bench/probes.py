@@ -24,7 +24,9 @@ WORKLOADS = {"decode": (1, 8, 32), "decode of 8": (8, 8, 32), "prefill": (1, 400
 
 
 def scenario_of(name: str, batch: int, length: int, n_tokens: int, n_prompts: int = 1) -> Any:
-    prompts = [{"ids": [100 + i + 7 * k for k in range(length)]} for i in range(batch * n_prompts)]
+    """The ids are those of plain words: llama-server refuses a reply that is not UTF-8."""
+    starts = range(500, 500 + batch * n_prompts)
+    prompts = [{"ids": [first + k % 50 * 7 for k in range(length)]} for first in starts]
     return {
         "server": {"url": URL, "api": name},
         "prompts": prompts,
