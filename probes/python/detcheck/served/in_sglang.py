@@ -7,7 +7,7 @@ from typing import Any
 import sglang
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 
-from ..patching import Function, Patch, around_for_good, wrapping
+from ..patching import Function, Patch, wrapping
 from . import guarded
 from .engine import Attend, Engine, Heads, Ranks, Span
 from .probe import Probe
@@ -95,13 +95,7 @@ def _attach(worker: Any, folder: Path) -> None:
 
     engine = _describe(runner)
     hooks = [(worker, forward_batch_generation), (runner, forward)]
-    for owner, hook in hooks:
-        getattr(owner, hook.__name__)  # all or none
-    probe = Probe(engine, folder)
-    for owner, hook in hooks:
-        around_for_good(owner, hook.__name__, hook)
-    if engine.is_eager:
-        around_for_good(engine.model, "forward", probe.run)
+    probe = Probe.attached(engine, folder, hooks)
 
 
 def install() -> None:

@@ -103,13 +103,7 @@ def _attach(runner: Any, folder: Path) -> None:
 
     engine = _describe(runner)
     hooks = [(runner, prepare_inputs), (runner, sample), (engine.model, compute_logits)]
-    for owner, hook in hooks:
-        getattr(owner, hook.__name__)  # all or none
-    probe = Probe(engine, folder)
-    for owner, hook in hooks:
-        around_for_good(owner, hook.__name__, hook)
-    if engine.is_eager:
-        around_for_good(engine.model, "forward", probe.run)
+    probe = Probe.attached(engine, folder, hooks)
 
 
 def install() -> None:

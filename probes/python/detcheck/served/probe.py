@@ -10,7 +10,7 @@ from torch import Tensor
 from ..errors import TraceError
 from ..explain import OpCall, contrast, explain
 from ..explain.calls import dtype_name
-from ..patching import Function
+from ..patching import Function, around_for_good
 from ..probe import ops
 from .engine import Engine, Span
 from .orders import Order, answer_in_background
@@ -24,6 +24,18 @@ class Probe:
         self.session: Session | None = None  # of the step under way
         if engine.ranks.own == 0:
             answer_in_background(folder, self._answer)
+
+    @classmethod
+    def attached(cls, engine: Engine, folder: Path, hooks: list[tuple[Any, Function]]) -> "Probe":
+        """Puts each hook around its owner's method of the same name: all of them, or none."""
+        for owner, hook in hooks:
+            getattr(owner, hook.__name__)
+        probe = cls(engine, folder)
+        for owner, hook in hooks:
+            around_for_good(owner, hook.__name__, hook)
+        if engine.is_eager:
+            around_for_good(engine.model, "forward", probe.run)
+        return probe
 
     def _answer(self, order: Order) -> dict[str, Any]:
         if self.engine.refusal:
