@@ -246,5 +246,6 @@ dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const 
                       .n_keys = n_keys - first,
                       .head_dim = tap->heads.dim,
                       .scale = 1 / sqrt((double)tap->attention.scale_base),
-                      .dtype = call->plan.dtype };
+                      .dtype = call->plan.dtype,
+                      .tensor_cores = call->plan.tensor_cores };
 }

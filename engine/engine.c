@@ -59,6 +59,17 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     return DC_OK;
 }
 
+static dc_status check_head_widths(const dc_graph *graph, dc_error *err)
+{
+    for (const dc_tap *tap = graph->taps.at; tap < graph->taps.at + graph->taps.n; tap++)
+        if (tap->op == DC_OP_ATTENTION && tap->heads.dim % DC_MMA_HEAD_UNIT)
+            return dc_fail(err,
+                           "tensor_core_attention needs heads whose width is a multiple of %d, and "
+                           "this model's are %d wide",
+                           DC_MMA_HEAD_UNIT, tap->heads.dim);
+    return DC_OK;
+}
+
 dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_options *options,
                         dc_error *err)
 {
@@ -79,7 +90,8 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
                          .recording = !options->unrecorded,
                          .observer = options->observer,
                          .plans = dc_alloc((size_t)model->graph.taps.n * s->tp, sizeof(dc_plan)) };
-    dc_status st = start(e, options, err);
+    dc_status st = s->tensor_core_attention ? check_head_widths(&model->graph, err) : DC_OK;
+    if (st == DC_OK) st = start(e, options, err);
     if (st != DC_OK) dc_engine_free(e);
     *out = st == DC_OK ? e : NULL;
     return st;

@@ -118,6 +118,9 @@ dc_status dc_placement_open(dc_placement *out, const dc_engine_settings *setting
     DC_TRY(choose_backend(out, &n_gpus, settings, err));
     DC_TRY(choose_collectives(out, n_gpus, settings, err));
     DC_TRY(choose_matmul(out, n_gpus > 0, settings, err));
+    if (settings->tensor_core_attention && !settings->tensor_cores)
+        return dc_fail(err, "tensor_core_attention needs a family of tensor cores; set "
+                            "engine.tensor_cores to ampere or hopper");
     if (settings->tensor_cores) DC_TRY(check_tensor_cores(out, settings, err));
     if (out->devices.at[0]->is_unproven &&
         check_briefly(out, dc_engine_numerics(settings), err) != DC_OK)

@@ -24,7 +24,7 @@ typedef struct {
     int threads;       /* 0 chooses */
     int prefill_chunk; /* 0 for whole prompts */
     bool prefix_cache, autotune;
-    bool cuda_graphs;
+    bool cuda_graphs, tensor_core_attention;
     bool unfused;  /* `fusion: false` */
     int kv_blocks; /* pages in the KV pool; 0 for as many as are needed */
     int timeout;   /* seconds that a step may take; a collective gets half */
@@ -35,7 +35,8 @@ typedef struct {
 static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)
 {
     return (dc_numerics){ settings->tuned ? ~settings->pin : 0, (dc_dtype)settings->dtype,
-                          (dc_tensor_cores)settings->tensor_cores };
+                          (dc_tensor_cores)settings->tensor_cores,
+                          settings->tensor_core_attention };
 }
 
 /* The kernels round a matmul's result to the type of its weights, and attention's to that of the

@@ -38,6 +38,13 @@ DC_INLINE float dc_exp(float x)
     return x > 88.0f ? dc_from_bits(DC_INF_BITS) : y;
 }
 
+/* cap * tanh(x / cap), within 7 * 2^-24 * cap. */
+DC_INLINE float dc_softcap(float x, float cap)
+{
+    float e = dc_exp((x < 0.0f ? 2.0f : -2.0f) * (x / cap));
+    return (x < 0.0f ? -cap : cap) * ((1.0f - e) / (1.0f + e));
+}
+
 /* Within 2 ulp for a finite x of at least 1, which is all that a softmax asks for. */
 DC_INLINE float dc_log(float x)
 {
@@ -100,7 +107,7 @@ typedef struct {
     float before, segment;
 } dc_rescale;
 
-/* `total` starts as { -infinity, 0 }. */
+/* Without any key, `total` is { -infinity, 0 }. */
 DC_INLINE dc_rescale dc_softmax_merge(dc_softmax *total, dc_softmax segment)
 {
     float max = dc_max(total->max, segment.max);

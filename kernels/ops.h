@@ -19,6 +19,8 @@ enum {
     DC_PANEL = 16, /* columns: a matmul may start at any multiple of this */
     DC_MAX_HEAD_DIM = 256,
     DC_MAX_KEY_SEGMENT = 256,
+    DC_MAX_MMA_KEY_SEGMENT = 64, /* on tensor cores */
+    DC_MMA_HEAD_UNIT = 8,        /* of which their head_dim must be a multiple */
     DC_MAX_RANKS = 64,
     DC_MAX_EXPERTS = 512,
     DC_WARP_LANES = 32, /* a norm's usual lanes, and those of attention's softmax */
@@ -149,10 +151,16 @@ typedef struct {
 
 /* Causal attention. Keys are cut into segments at multiples of `segment`, by absolute position.
  * In each segment that has a visible key:
- *   score = (chain over d of q * key) * scale, and p = exp(score - the segment's largest score);
+ *   score = (chain over d of q * key) * scale, and then dc_softcap of it if there is a `softcap`;
+ *   p = exp(score - the segment's largest score);
  *   p is summed over DC_WARP_LANES lanes, by position in the segment;
  *   each element of the output is a chain of p * value over the keys.
- * Segments are merged in ascending order by dc_softmax_merge, and the sum of p divides last. */
+ * Segments are merged in ascending order by dc_softmax_merge, and the sum of p divides last. A
+ * head's sink is a segment before all others: one key, with that score and a value of zero.
+ *
+ * On `tensor_cores`, p is rounded to the dtype, and each of the three sums is dc_mma from +0: that
+ * of p as if each value were 1. Sums over keys begin at the segment's first position, and a key
+ * that the row does not see has a p and a value of zero. */
 typedef struct {
     float *out;
     const float *q; /* [rows, n_heads, head_dim] */
@@ -162,9 +170,27 @@ typedef struct {
     int group, skew; /* query head h reads KV head (h + skew) / group */
     int window;      /* the number of keys that a row sees, or 0 for all */
     float scale;
-    int segment;     /* plan: a multiple of DC_PAGE, up to DC_MAX_KEY_SEGMENT */
-    int n_sequences; /* that the rows belong to. It chooses a kernel, and changes no bit */
+    float softcap;                /* or 0 */
+    const float *sinks;           /* [n_heads] or NULL */
+    int segment;                  /* plan: a multiple of DC_PAGE, up to DC_MAX_KEY_SEGMENT */
+    dc_tensor_cores tensor_cores; /* plan */
+
+    /* These choose a kernel and its grid, and change no bit. */
+    int n_sequences; /* that the rows belong to */
+    int max_keys;    /* more than any row's position */
 } dc_attention_args;
+
+DC_INLINE float dc_attention_score(const dc_attention_args *a, float chain)
+{
+    return a->softcap ? dc_softcap(chain * a->scale, a->softcap) : chain * a->scale;
+}
+
+/* A head's softmax before its first key. */
+DC_INLINE dc_softmax dc_attention_start(const dc_attention_args *a, int head)
+{
+    dc_softmax start = { a->sinks ? a->sinks[head] : -INFINITY, a->sinks ? 1.0f : 0.0f };
+    return start;
+}
 
 DC_INLINE int dc_first_visible_key(int position, int window)
 {

@@ -38,10 +38,11 @@ static dc_exact chain_of(const float *x, const float *y, int n)
 /* The same products on tensor cores. A block truncates each of its terms, the accumulator too, by
  * less than 2^(E - fraction_bits), and then its sum by less than 2U of it. 2^E is at most the
  * largest term, if subnormals are counted as the smallest normal number. */
-static dc_exact mma_chain_of(const float *x, const float *y, int n, const dc_plan *plan)
+static dc_exact mma_chain_of(const float *x, const float *y, int n, dc_dtype dtype,
+                             dc_tensor_cores family)
 {
-    dc_mma_rules rules = dc_mma_rules_of(plan->tensor_cores);
-    double normal = ldexp(1, dc_lowest_normal_exponent(plan->dtype)),
+    dc_mma_rules rules = dc_mma_rules_of(family);
+    double normal = ldexp(1, dc_lowest_normal_exponent(dtype)),
            unit = ldexp(1, -rules.fraction_bits);
     dc_exact sum = { 0, 0 };
     for (int start = 0; start < n; start += rules.block) {
@@ -158,7 +159,8 @@ dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan
     dc_exact total = { 0, 0 };
     for (int start = 0; start < plan->terms; start += plan->segment) {
         int n = DC_MIN(plan->segment, plan->terms - start);
-        dc_exact chain = plan->tensor_cores ? mma_chain_of(x + start, w + start, n, plan)
+        dc_exact chain = plan->tensor_cores ? mma_chain_of(x + start, w + start, n, plan->dtype,
+                                                           plan->tensor_cores)
                                             : chain_of(x + start, w + start, n);
         total = plus(total, rounded(chain, plan->partial), plan->partial);
     }
@@ -251,34 +253,53 @@ void dc_oracle_norm(dc_exact *out, const dc_norm_args *args)
 
 static dc_exact score_of(const dc_head *head, int key)
 {
-    dc_exact chain = chain_of(head->q, head->keys + key * head->stride, head->head_dim);
-    double score = chain.value * head->scale;
-    return (dc_exact){ score, chain.bound * head->scale + 2 * U * fabs(score) };
+    const float *k = head->keys + key * head->stride;
+    dc_exact chain = head->tensor_cores
+                         ? mma_chain_of(head->q, k, head->head_dim, head->dtype, head->tensor_cores)
+                         : chain_of(head->q, k, head->head_dim);
+    double score = chain.value * head->scale, cap = head->softcap,
+           bound = chain.bound * head->scale + 2 * U * fabs(score);
+    if (cap)
+        return (dc_exact){ cap * tanh(score / cap), bound + 7 * U * cap }; /* no slope exceeds 1 */
+    return (dc_exact){ score, bound };
 }
 
 /* An error e in a key's weight moves the output by e * |value - output|, at most by
  * e * (|value| + |output|). The weight errs by its score's error, by the rounding of its distance
  * to the maximum, and by the roundings that follow: one for each later key of its segment, and up
- * to four at each merge. */
+ * to four at each merge.
+ *
+ * Tensor cores take the weight rounded to the dtype, and each of a segment's up to 8 blocks costs
+ * 3U more than its keys would in a chain. They count a subnormal factor as the smallest normal. */
 void dc_oracle_attention(dc_exact *out, const dc_head *head)
 {
     int n = head->n_keys;
-    double max = -INFINITY, sum = 0, weight_error = 0;
+    double max = head->sink ? *head->sink : -INFINITY, sum = 0, weight_error = 0;
     double n_roundings = DC_MIN(n, DC_MAX_KEY_SEGMENT) + 4 * ceil((double)n / DC_PAGE) + 12;
+    double least_error = EXP_FLOOR, least_value = 0;
+    if (head->tensor_cores) {
+        n_roundings += dc_formats[head->dtype].unit / U + 3 * 8;
+        least_error += 2 * dc_formats[head->dtype].floor;
+        least_value = ldexp(1, dc_lowest_normal_exponent(head->dtype));
+    }
     for (int j = 0; j < n; j++)
         max = fmax(max, score_of(head, j).value);
+    if (head->sink) {
+        sum = exp(*head->sink - max);
+        weight_error = sum * expm1((max - *head->sink + n_roundings) * U) + EXP_FLOOR;
+    }
     for (int d = 0; d < head->head_dim; d++)
         out[d] = (dc_exact){ 0, 0 };
     for (int j = 0; j < n; j++) {
         dc_exact score = score_of(head, j);
         double p = exp(score.value - max);
-        double error = p * expm1(score.bound + (max - score.value + n_roundings) * U) + EXP_FLOOR;
+        double error = p * expm1(score.bound + (max - score.value + n_roundings) * U) + least_error;
         sum += p;
         weight_error += error;
         for (int d = 0; d < head->head_dim; d++) {
             double value = head->values[j * head->stride + d];
             out[d].value += p * value;
-            out[d].bound += error * fabs(value);
+            out[d].bound += error * (fabs(value) + least_value);
         }
     }
     for (int d = 0; d < head->head_dim; d++) {

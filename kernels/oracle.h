@@ -48,6 +48,9 @@ typedef struct {
     int n_keys, head_dim;
     double scale;
     dc_dtype dtype;
+    dc_tensor_cores tensor_cores;
+    double softcap;    /* or 0 */
+    const float *sink; /* or NULL */
 } dc_head;
 
 void dc_oracle_attention(dc_exact *out, const dc_head *head); /* head_dim outputs */

@@ -67,12 +67,13 @@ dc_plan dc_plan_matmul(dc_numerics numerics, int rows, int k)
 dc_plan dc_plan_attention(dc_numerics numerics, int rows, int n_sequences, int max_keys)
 {
     dc_plan plan = dc_plan_fixed(DC_OP_ATTENTION, numerics, rows);
-    plan.segment = INVARIANT_SEGMENT;
+    if (numerics.tensor_core_attention) plan.tensor_cores = numerics.tensor_cores;
+    plan.segment = plan.tensor_cores ? DC_MAX_MMA_KEY_SEGMENT : INVARIANT_SEGMENT;
     if (!dc_is_tuned(numerics, DC_OP_ATTENTION)) return plan;
 
     int splits = DC_CEIL_DIV(8, n_sequences);
-    int share = rows > n_sequences ? 128 : DC_CEIL_DIV(max_keys, splits);
-    plan.segment = DC_MIN(DC_ROUND_UP(share, DC_PAGE), DC_MAX_KEY_SEGMENT);
+    int share = rows > n_sequences ? plan.segment / 2 : DC_CEIL_DIV(max_keys, splits);
+    plan.segment = DC_MIN(DC_ROUND_UP(share, DC_PAGE), plan.segment);
     return plan;
 }
 

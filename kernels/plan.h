@@ -36,6 +36,7 @@ typedef struct {
     unsigned tuned_ops; /* bit 1 << op for each op that is tuned; 0 is `invariant` */
     dc_dtype dtype;
     dc_tensor_cores tensor_cores; /* of our own matmuls, tuned or not */
+    bool tensor_core_attention;   /* attention takes them too */
 } dc_numerics;
 
 static inline bool dc_is_tuned(dc_numerics numerics, dc_op op)

@@ -46,3 +46,12 @@ float dc_mma(float c, const float *a, const float *b, int n, dc_dtype dtype, dc_
         c = add_block(c, a + i, b + i, DC_MIN(rules.block, n - i), dtype, rules);
     return c;
 }
+
+float dc_mma_sum(const float *a, int n, dc_dtype dtype, dc_tensor_cores family)
+{
+    static const float ones[DC_MAX_MMA_BLOCK] = { 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1 };
+    float sum = 0.0f;
+    for (int i = 0; i < n; i += DC_MAX_MMA_BLOCK)
+        sum = dc_mma(sum, a + i, ones, DC_MIN(DC_MAX_MMA_BLOCK, n - i), dtype, family);
+    return sum;
+}

@@ -41,4 +41,7 @@ DC_INLINE int dc_lowest_normal_exponent(dc_dtype dtype)
 float dc_mma(float c, const float *a, const float *b, int n, dc_dtype dtype,
              dc_tensor_cores family);
 
+/* The same from +0, where each of b is 1. */
+float dc_mma_sum(const float *a, int n, dc_dtype dtype, dc_tensor_cores family);
+
 #endif

@@ -233,7 +233,7 @@ START_TEST(the_bound_admits_a_long_split_k_unless_a_split_is_dropped)
     dc_case wide = dc_cases[0];
     for (int i = 0; !(wide.flags & DC_CASE_VENDOR); i++)
         wide = dc_cases[i];
-    memcpy(wide.shape, (int[8]){ 2, 16, 14336, 1, 0, 1 }, sizeof wide.shape);
+    memcpy(wide.shape, (int[9]){ 2, 16, 14336, 1, 0, 1 }, sizeof wide.shape);
     dc_device *gpu;
     dc_error why;
     setenv("GPUSIM_CAPABILITY", _i ? "90" : "80", 1);

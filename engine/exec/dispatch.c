@@ -115,7 +115,8 @@ static void attention(call *c)
            .paging = c->batch.paging, .rows = c->rows, .n_heads = c->width / heads.dim,
            .group = group, .skew = c->own->shard.held.first / heads.dim % group,
            .window = c->tap->attention.window, .scale = 1.0f / sqrtf(c->tap->attention.scale_base),
-           .segment = c->plan.segment, .n_sequences = b->n_sequences);
+           .segment = c->plan.segment, .tensor_cores = c->plan.tensor_cores,
+           .n_sequences = b->n_sequences, .max_keys = b->max_keys);
 }
 
 static size_t n_elements(const call *c)

@@ -23,11 +23,13 @@ static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role)
         if (v->against) v->settings.torch.dtype = v->against->settings.torch.dtype;
         e->dtype = DC_FP32;
         e->tensor_cores = DC_NO_TENSOR_CORES;
+        e->tensor_core_attention = false;
         return v;
     }
     const dc_engine_settings *model = v->against ? &v->against->settings.engine : e;
     e->dtype = model->dtype;
     e->tensor_cores = model->tensor_cores;
+    e->tensor_core_attention = model->tensor_core_attention;
     e->tuned = e->autotune = false;
     e->pin = 0;
     e->matmul = DC_MATMUL_AUTO;

@@ -177,7 +177,8 @@ char *dc_plan_explain(const dc_plan *a, const dc_plan *b, bool were_timed)
         return dc_format("results were rounded to %s instead of %s", dc_dtype_names[b->dtype],
                          dc_dtype_names[a->dtype]);
     if (a->tensor_cores != b->tensor_cores)
-        return dc_format("the matmul's products were added by %s instead of %s", adder_of(b),
+        return dc_format("%s products were added by %s instead of %s",
+                         a->op == DC_OP_ATTENTION ? "attention's" : "the matmul's", adder_of(b),
                          adder_of(a));
     if (a->ranks != b->ranks)
         return dc_format("the sum over K went from %d part%s to %d; each rank rounds its part to "

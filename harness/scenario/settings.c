@@ -43,14 +43,19 @@ static json_t *tensor_cores_to_json(const void *field)
     return *(const int *)field ? json_string(dc_tensor_cores_names[*(const int *)field]) : NULL;
 }
 
-/* These two are written only where they differ from their defaults, so that the settings in a
+/* These three are written only where they differ from their defaults, so that the settings in a
  * golden which lacks them still match. */
 static dc_status read_cuda_graphs(void *field, const dc_node *value, dc_error *err)
 {
     return dc_node_bool(field, value, "cuda_graphs", err);
 }
 
-static json_t *cuda_graphs_to_json(const void *field)
+static dc_status read_tensor_core_attention(void *field, const dc_node *value, dc_error *err)
+{
+    return dc_node_bool(field, value, "tensor_core_attention", err);
+}
+
+static json_t *true_to_json(const void *field)
 {
     return *(const bool *)field ? json_true() : NULL;
 }
@@ -219,8 +224,10 @@ static const dc_setting table[] = {
     { ENGINE(matmul, engine.matmul), CHOICE, "matmul", WORDS("auto", "own", "vendor") },
     { ENGINE(tensor_cores, engine.tensor_cores), OTHER, "tensor_cores", .read = read_tensor_cores,
       tensor_cores_to_json, "\"none\"" },
+    { ENGINE(tensor_core_attention, engine.tensor_core_attention), OTHER, "tensor_core_attention",
+      .read = read_tensor_core_attention, true_to_json, "false" },
     { ENGINE(cuda_graphs, engine.cuda_graphs), OTHER, "graphs", .read = read_cuda_graphs,
-      cuda_graphs_to_json, "false" },
+      true_to_json, "false" },
     { ENGINE(fusion, engine.unfused), OTHER, "fused_ops", .read = read_fusion, fusion_to_json,
       "true" },
     { ENGINE(autotune, engine.autotune), FLAG, "tactics" },

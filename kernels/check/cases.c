@@ -120,86 +120,6 @@ static void try_rope(dc_trial *t, const int *shape)
     }
 }
 
-/* A cache that holds one sequence, in scattered pages, with NaNs wherever nothing was written.
- * Its `rows` are spread over the sequence, the last position first. */
-typedef struct {
-    dc_kv kv;
-    dc_paging paging;
-    const float *keys, *values;
-    const int *positions;
-} filled_cache;
-
-static filled_cache fill_cache(dc_trial *t, int rows, int length, int n_heads, int head_dim)
-{
-    int n_pages = DC_CEIL_DIV(length, DC_PAGE);
-    size_t n = (size_t)length * n_heads * head_dim;
-    int *pages = dc_trial_host(t, n_pages + 1, sizeof(int)),
-        *slots = dc_trial_host(t, length, sizeof(int));
-    int *positions = dc_trial_host(t, rows, sizeof(int)),
-        *first_page = dc_trial_host(t, rows, sizeof(int));
-    for (int i = 0; i < n_pages; i++)
-        pages[1 + i] = 2 * (n_pages - i) - 1;
-    for (int p = 0; p < length; p++)
-        slots[p] = pages[1 + p / DC_PAGE] * DC_PAGE + p % DC_PAGE;
-    for (int r = 0; r < rows; r++) {
-        positions[r] = length - 1 - r * length / rows;
-        first_page[r] = 1;
-    }
-    filled_cache cache = { .kv = { .n_heads = n_heads, .head_dim = head_dim, .dtype = t->dtype },
-                           .positions = positions };
-    cache.keys = dc_trial_values(t, n, 2);
-    cache.values = dc_trial_values(t, n, 2);
-    cache.kv.keys = dc_trial_dirty(t, dc_kv_bytes(&cache.kv, 2 * n_pages));
-    cache.kv.values = dc_trial_dirty(t, dc_kv_bytes(&cache.kv, 2 * n_pages));
-    cache.paging = (dc_paging){ UPLOAD(positions, rows), UPLOAD(first_page, rows),
-                                UPLOAD(pages, n_pages + 1) };
-    DC_RUN(t->device, kv_write, .kv = cache.kv, .k = UPLOAD(cache.keys, n),
-           .v = UPLOAD(cache.values, n), .slots = UPLOAD(slots, length), .rows = length);
-    return cache;
-}
-
-/* rows, length, heads, head_dim */
-static void try_kv(dc_trial *t, const int *shape)
-{
-    size_t rows = shape[0], width = (size_t)shape[2] * shape[3];
-    filled_cache cache = fill_cache(t, shape[0], shape[1], shape[2], shape[3]);
-    float *out = dc_trial_output(t, 2 * rows * width);
-    DC_RUN(t->device, kv_read, .out = out, .kv = cache.kv, .paging = cache.paging,
-           .rows = shape[0]);
-    for (size_t i = 0; i < 2 * rows * width; i++) {
-        const float *source = i / width % 2 ? cache.values : cache.keys;
-        t->exact[i] = (dc_exact){ source[cache.positions[i / width / 2] * width + i % width], 0 };
-    }
-}
-
-/* rows, length, query heads, head_dim, group, skew, segment, window */
-static void try_attention(dc_trial *t, const int *shape)
-{
-    int n_heads = shape[2], group = shape[4], skew = shape[5], window = shape[7];
-    int n_kv_heads = (n_heads - 1 + skew) / group + 1;
-    size_t head_dim = shape[3], n_queries = (size_t)shape[0] * n_heads;
-    filled_cache cache = fill_cache(t, shape[0], shape[1], n_kv_heads, shape[3]);
-    const float *q = dc_trial_values(t, n_queries * head_dim, 2);
-    float scale = 1.0f / sqrtf((float)head_dim), *out = dc_trial_output(t, n_queries * head_dim);
-    DC_RUN(t->device, attention, .out = out, .q = UPLOAD(q, n_queries * head_dim), .kv = cache.kv,
-           .paging = cache.paging, .rows = shape[0], .n_heads = n_heads, .group = group,
-           .skew = skew, .window = window, .scale = scale, .segment = shape[6]);
-    for (size_t i = 0; i < n_queries; i++) {
-        int n_keys = cache.positions[i / n_heads] + 1,
-            hidden = window ? DC_MAX(n_keys - window, 0) : 0;
-        size_t at = ((size_t)hidden * n_kv_heads + (i % n_heads + skew) / group) * head_dim;
-        dc_head head = { q + i * head_dim,
-                         cache.keys + at,
-                         cache.values + at,
-                         n_kv_heads * head_dim,
-                         n_keys - hidden,
-                         shape[3],
-                         scale,
-                         t->dtype };
-        dc_oracle_attention(t->exact + i * head_dim, &head);
-    }
-}
-
 /* n, kind, gated */
 static void try_activate(dc_trial *t, const int *shape)
 {
@@ -393,23 +313,87 @@ const dc_case dc_cases[] = {
     { "rope", "whole heads", try_rope, { 33, 5, 64, 32 }, 0 },
     { "rope", "part of each head", try_rope, { 3, 2, 20, 5 }, QUICK },
     { "rope", "extreme values", try_rope, { 30, 3, 40, 20 }, EXTREME },
-    { "kv_write", "read back", try_kv, { 19, 19, 2, 20 }, QUICK },
-    { "kv_write", "extreme values", try_kv, { 70, 70, 3, 64 }, EXTREME },
-    { "attention", "one key", try_attention, { 1, 1, 1, 2, 1, 0, 256 }, 0 },
-    { "attention", "every position of a prompt", try_attention, { 35, 35, 6, 16, 3, 0, 256 }, 0 },
-    { "attention", "keys just short of a segment", try_attention, { 1, 255, 2, 64, 1, 0, 256 }, 0 },
-    { "attention", "keys of one segment", try_attention, { 1, 256, 7, 20, 7, 0, 256 }, 0 },
-    { "attention", "keys just past a segment", try_attention, { 3, 257, 3, 80, 2, 1, 256 }, 0 },
-    { "attention", "split KV", try_attention, { 2, 70, 2, 20, 2, 1, 16 }, QUICK },
-    { "attention", "split KV, odd segments", try_attention, { 5, 601, 4, 128, 4, 2, 48 }, 0 },
-    { "attention", "split KV, few rows", try_attention, { 3, 201, 2, 128, 4, 3, 48 }, 0 },
-    { "attention", "the widest head", try_attention, { 2, 40, 2, 256, 2, 0, 32 }, 0 },
-    { "attention", "a window", try_attention, { 9, 600, 2, 24, 1, 0, 256, 77 }, 0 },
-    { "attention", "a tile", try_attention, { 4, 20, 2, 8, 2, 0, 16 }, QUICK },
-    { "attention", "tiles, wide heads", try_attention, { 12, 140, 3, 130, 3, 0, 256 }, 0 },
-    { "attention", "a window, few rows", try_attention, { 3, 300, 1, 24, 1, 0, 256, 77 }, 0 },
-    { "attention", "extreme values", try_attention, { 20, 20, 8, 6, 1, 0, 16 }, EXTREME },
-    { "attention", "extreme values, few rows", try_attention, { 3, 20, 8, 6, 1, 0, 16 }, EXTREME },
+    { "kv_write", "read back", dc_try_kv, { 19, 19, 2, 20 }, QUICK },
+    { "kv_write", "extreme values", dc_try_kv, { 70, 70, 3, 64 }, EXTREME },
+    { "attention", "one key", dc_try_attention, { 1, 1, 1, 2, 1, 0, 256 }, 0 },
+    { "attention",
+      "every position of a prompt",
+      dc_try_attention,
+      { 35, 35, 6, 16, 3, 0, 256 },
+      0 },
+    { "attention",
+      "keys just short of a segment",
+      dc_try_attention,
+      { 1, 255, 2, 64, 1, 0, 256 },
+      0 },
+    { "attention", "keys of one segment", dc_try_attention, { 1, 256, 7, 20, 7, 0, 256 }, 0 },
+    { "attention", "keys just past a segment", dc_try_attention, { 3, 257, 3, 80, 2, 1, 256 }, 0 },
+    { "attention", "split KV", dc_try_attention, { 2, 70, 2, 20, 2, 1, 16 }, QUICK },
+    { "attention", "split KV, odd segments", dc_try_attention, { 5, 601, 4, 128, 4, 2, 48 }, 0 },
+    { "attention", "split KV, few rows", dc_try_attention, { 3, 201, 2, 128, 4, 3, 48 }, 0 },
+    { "attention", "the widest head", dc_try_attention, { 2, 40, 2, 256, 2, 0, 32 }, 0 },
+    { "attention", "a window", dc_try_attention, { 9, 600, 2, 24, 1, 0, 256, 77 }, 0 },
+    { "attention", "a tile", dc_try_attention, { 4, 20, 2, 8, 2, 0, 16 }, QUICK },
+    { "attention", "tiles, wide heads", dc_try_attention, { 12, 140, 3, 130, 3, 0, 256 }, 0 },
+    { "attention", "a window, few rows", dc_try_attention, { 3, 300, 1, 24, 1, 0, 256, 77 }, 0 },
+    { "attention", "extreme values", dc_try_attention, { 20, 20, 8, 6, 1, 0, 16 }, EXTREME },
+    { "attention",
+      "extreme values, few rows",
+      dc_try_attention,
+      { 3, 20, 8, 6, 1, 0, 16 },
+      EXTREME },
+    { "attention",
+      "a cap and sinks, few rows",
+      dc_try_attention,
+      { 2, 70, 6, 20, 5, 2, 32, 40, 1 },
+      0 },
+    { "attention",
+      "a cap and sinks, tiles",
+      dc_try_attention,
+      { 9, 70, 3, 20, 2, 1, 32, 40, 1 },
+      0 },
+    { "attention", "many segments", dc_try_attention, { 1, 300, 2, 136, 2, 0, 16 }, 0 },
+    { "mma attention", "one key", dc_try_attention, { 1, 1, 1, 8, 1, 0, 64 }, MMA },
+    { "mma attention",
+      "every position of a prompt",
+      dc_try_attention,
+      { 70, 70, 3, 16, 3, 0, 64 },
+      MMA },
+    { "mma attention", "a tile", dc_try_attention, { 4, 20, 2, 8, 2, 0, 16 }, MMA | QUICK },
+    { "mma attention", "split KV", dc_try_attention, { 2, 65, 3, 24, 2, 1, 64 }, MMA },
+    { "mma attention", "many segments", dc_try_attention, { 1, 150, 5, 128, 5, 0, 16 }, MMA },
+    { "mma attention", "the widest head", dc_try_attention, { 5, 70, 1, 256, 1, 0, 48 }, MMA },
+    { "mma attention", "wide heads, few rows", dc_try_attention, { 1, 70, 2, 136, 2, 0, 64 }, MMA },
+    { "mma attention",
+      "a group wider than a tile",
+      dc_try_attention,
+      { 2, 9, 70, 8, 70, 0, 64 },
+      MMA },
+    { "mma attention",
+      "a window, a cap and sinks",
+      dc_try_attention,
+      { 9, 200, 3, 24, 2, 1, 64, 77, 1 },
+      MMA },
+    { "mma attention",
+      "the same, few rows",
+      dc_try_attention,
+      { 3, 200, 2, 24, 2, 0, 64, 77, 1 },
+      MMA },
+    { "mma attention",
+      "factors of all sizes",
+      dc_try_attention,
+      { 6, 90, 2, 40, 2, 0, 64 },
+      MMA | SPREAD },
+    { "mma attention",
+      "extreme values",
+      dc_try_attention,
+      { 20, 20, 8, 16, 1, 0, 16, 7 },
+      MMA | EXTREME },
+    { "mma attention",
+      "extreme values, few rows",
+      dc_try_attention,
+      { 3, 20, 8, 16, 1, 0, 16, 7 },
+      MMA | EXTREME },
     { "activate", "gated SiLU", try_activate, { 1500, DC_SILU, 1 }, QUICK },
     { "activate", "GELU", try_activate, { 9001, DC_GELU, 0 }, 0 },
     { "activate", "tanh GELU", try_activate, { 9001, DC_GELU_TANH, 0 }, 0 },

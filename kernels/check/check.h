@@ -10,7 +10,7 @@ typedef struct dc_trial dc_trial;
 typedef struct {
     const char *op, *name;
     void (*run)(dc_trial *trial, const int *shape);
-    int shape[8];
+    int shape[9];
     unsigned flags;
 } dc_case;
 

@@ -32,6 +32,10 @@ float *dc_trial_output(dc_trial *trial, size_t n_words); /* once a trial; sets `
 
 void dc_try_fusion(dc_trial *t, const int *shape); /* fusion.c */
 
+/* The cases of attention.c. */
+void dc_try_kv(dc_trial *t, const int *shape);
+void dc_try_attention(dc_trial *t, const int *shape);
+
 /* The cases of experts.c. */
 void dc_try_routing(dc_trial *t, const int *shape);
 void dc_try_expert_matmul(dc_trial *t, const int *shape);

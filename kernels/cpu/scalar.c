@@ -155,7 +155,7 @@ static dc_softmax attend_segment(float *out, const dc_attention_args *a, int row
         for (int d = 0; d < kv->head_dim; d++)
             chain =
                 fmaf(q[d], dc_load(kv->keys, dc_kv_key_at(kv, slot, kv_head, d), kv->dtype), chain);
-        scores[j - begin] = chain * a->scale;
+        scores[j - begin] = dc_attention_score(a, chain);
         max = dc_max(max, scores[j - begin]);
     }
     for (int j = begin; j < end; j++) {
@@ -169,16 +169,46 @@ static dc_softmax attend_segment(float *out, const dc_attention_args *a, int row
     return (dc_softmax){ max, dc_fold_lanes(lanes, DC_WARP_LANES) };
 }
 
+static dc_softmax mma_segment(float *out, const dc_attention_args *a, int row, int head, int begin,
+                              int end)
+{
+    const dc_kv *kv = &a->kv;
+    const float *q = a->q + ((size_t)row * a->n_heads + head) * kv->head_dim;
+    int kv_head = (head + a->skew) / a->group, start = begin / a->segment * a->segment;
+    float p[DC_MAX_MMA_KEY_SEGMENT] = { 0 }, values[DC_MAX_MMA_KEY_SEGMENT] = { 0 },
+          max = -INFINITY;
+    for (int j = begin; j < end; j++) {
+        float key[DC_MAX_HEAD_DIM];
+        int slot = dc_paging_slot(&a->paging, row, j);
+        for (int d = 0; d < kv->head_dim; d++)
+            key[d] = dc_load(kv->keys, dc_kv_key_at(kv, slot, kv_head, d), kv->dtype);
+        p[j - start] =
+            dc_attention_score(a, dc_mma(0.0f, q, key, kv->head_dim, kv->dtype, a->tensor_cores));
+        max = dc_max(max, p[j - start]);
+    }
+    for (int j = begin; j < end; j++)
+        p[j - start] = dc_round(dc_exp(p[j - start] - max), kv->dtype);
+    for (int d = 0; d < kv->head_dim; d++) {
+        for (int j = begin; j < end; j++) {
+            size_t at = dc_kv_value_at(kv, dc_paging_slot(&a->paging, row, j), kv_head, d);
+            values[j - start] = dc_load(kv->values, at, kv->dtype);
+        }
+        out[d] = dc_mma(0.0f, p, values, end - start, kv->dtype, a->tensor_cores);
+    }
+    return (dc_softmax){ max, dc_mma_sum(p, end - start, kv->dtype, a->tensor_cores) };
+}
+
 static void attend(const dc_attention_args *a, int row, int head)
 {
     int head_dim = a->kv.head_dim, n_keys = a->paging.positions[row] + 1;
     float total[DC_MAX_HEAD_DIM] = { 0 };
-    dc_softmax softmax = { -INFINITY, 0.0f };
+    dc_softmax softmax = dc_attention_start(a, head);
     for (int begin = dc_first_visible_key(n_keys - 1, a->window), end; begin < n_keys;
          begin = end) {
         end = DC_MIN(DC_ROUND_UP(begin + 1, a->segment), n_keys);
         float part[DC_MAX_HEAD_DIM] = { 0 };
-        dc_rescale by = dc_softmax_merge(&softmax, attend_segment(part, a, row, head, begin, end));
+        dc_rescale by = dc_softmax_merge(&softmax, (a->tensor_cores ? mma_segment : attend_segment)(
+                                                       part, a, row, head, begin, end));
         for (int d = 0; d < head_dim; d++)
             total[d] = dc_rescaled_sum(total[d], part[d], by);
     }

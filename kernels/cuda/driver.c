@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 DC_EMBED(dc_image_attention, DC_IMAGES "/attention.fatbin");
+DC_EMBED(dc_image_attention_mma, DC_IMAGES "/attention_mma.fatbin");
 DC_EMBED(dc_image_elements, DC_IMAGES "/elements.fatbin");
 DC_EMBED(dc_image_experts, DC_IMAGES "/experts.fatbin");
 DC_EMBED(dc_image_matmul, DC_IMAGES "/matmul.fatbin");
@@ -165,10 +166,10 @@ static void load_kernels(dc_gpu *gpu)
 #define TYPED_NAMES(name) #name "_fp32_kernel", #name "_fp16_kernel", #name "_bf16_kernel",
     static const char *const names[] = { DC_EACH_PLAIN_KERNEL(PLAIN_NAME)
                                              DC_EACH_TYPED_KERNEL(TYPED_NAMES) };
-    const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_elements,
-                                               dc_image_experts,   dc_image_matmul,
-                                               dc_image_mma,       dc_image_prefill,
-                                               dc_image_rows };
+    const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_attention_mma,
+                                               dc_image_elements,  dc_image_experts,
+                                               dc_image_matmul,    dc_image_mma,
+                                               dc_image_prefill,   dc_image_rows };
     for (int i = 0; i < DC_N_MODULES; i++)
         if (!DC_CU(gpu, cuModuleLoadData, &gpu->modules[i], images[i])) return;
     for (int k = 0; k < DC_N_KERNELS; k++) {
@@ -178,10 +179,9 @@ static void load_kernels(dc_gpu *gpu)
         dc_gpu_check(gpu, result, names[k]);
     }
     /* A block gets more than 48 KiB of shared memory only if its kernel has asked. */
-    for (int k = DC_KERNEL_mma_small_fp16; k <= DC_KERNEL_mma_large_bf16; k++)
+    for (int k = DC_KERNEL_mma_small_fp16; k <= DC_KERNEL_attention_mma_bf16; k++)
         DC_CU(gpu, cuFuncSetAttribute, gpu->kernels[k],
-              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-              k < DC_KERNEL_mma_large_fp16 ? DC_MMA_SMALL_RING : DC_MMA_LARGE_RING);
+              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, DC_MAX_SHARED);
 }
 
 static int attribute(dc_gpu *gpu, CUdevice_attribute which)

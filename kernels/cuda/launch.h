@@ -10,11 +10,13 @@
 #include "kernels/ops.h"
 
 enum {
-    DC_FLAT_THREADS = 256, /* of the kernels that give each element a thread */
-    DC_MAX_CALLS = 3,      /* that share a launch */
-    DC_NORM_THREADS = 512, /* at most */
-    DC_NORM_CHUNK = 8192,  /* elements of a row that shared memory holds at a time */
-    DC_ATTENTION_WARPS = 4,
+    DC_FLAT_THREADS = 256,     /* of the kernels that give each element a thread */
+    DC_MAX_CALLS = 3,          /* that share a launch */
+    DC_NORM_THREADS = 512,     /* at most */
+    DC_NORM_CHUNK = 8192,      /* elements of a row that shared memory holds at a time */
+    DC_DECODE_QUERIES = 4,     /* of one row, which share a block */
+    DC_ATTENTION_WARPS = 4,    /* of a tile */
+    DC_MMA_QUERIES = 64,       /* in a tile on tensor cores */
     DC_ATTENTION_QUERIES = 32, /* in a tile */
     DC_ATTENTION_DIMS = 128,   /* of their outputs, in a tile */
     DC_TRANSPOSE_TILE = 32,
@@ -31,7 +33,8 @@ enum {
 
     DC_MMA_CHUNK = 8,             /* 16-bit elements that move together */
     DC_MMA_SMALL_RING = 48 << 10, /* bytes of shared memory */
-    DC_MMA_LARGE_RING = 96 << 10, /* compute capability 8.6 and 8.9 allow 99 KiB */
+    DC_MMA_LARGE_RING = 96 << 10,
+    DC_MAX_SHARED = 96 << 10, /* compute capability 8.6 and 8.9 allow 99 KiB */
 };
 
 /* What a kernel does with its result besides storing it, in place of a second kernel that would
@@ -73,6 +76,22 @@ typedef struct {
     const int *order; /* as in dc_grouped_args, or NULL */
 } dc_mma_args;
 
+/* With `parts`, a block computes one segment of some queries of one row, and the last of them to
+ * finish merges all. */
+typedef struct {
+    dc_attention_args attention;
+    float *parts;       /* [query][n_parts][head_dim outputs, then a dc_softmax]; or NULL */
+    unsigned *arrivals; /* for each x and y of the grid, as in dc_split */
+    int n_parts;        /* at least the segments that any row sees */
+} dc_split_attention_args;
+
+/* Bytes of shared memory for a tile's queries, with rows an odd number of chunks apart, and for a
+ * segment's keys and values. `dim` is head_dim, rounded up to 16. */
+#define DC_MMA_QUERY_PITCH(dim) (2 * ((dim) + DC_MMA_CHUNK))
+#define DC_MMA_ATTENTION_SIZE(dim)              \
+    (DC_MMA_QUERIES * DC_MMA_QUERY_PITCH(dim) + \
+     2 * DC_MAX_MMA_KEY_SEGMENT * ((dim) + DC_ATTENTION_DIMS))
+
 /* Columns [first, first + n) of `to`, from [n][to.k]. Columns from n up to `n_padded` are zeroed.
  */
 typedef struct {
@@ -96,7 +115,8 @@ typedef struct {
     X(embed) X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
     X(fingerprint) X(transpose) X(narrow) X(widen) \
     X(select_experts) X(weigh_experts) X(first_use) X(combine) X(group_rows) \
-    X(pack_x) X(mma_small_fp16) X(mma_small_bf16) X(mma_large_fp16) X(mma_large_bf16)
+    X(pack_x) X(mma_small_fp16) X(mma_small_bf16) X(mma_large_fp16) X(mma_large_bf16) \
+    X(attention_mma_fp16) X(attention_mma_bf16)
 #define DC_EACH_TYPED_KERNEL(X) \
     X(gemv_1) X(gemv_4) X(gemm_small) X(gemm_large) X(gemm_grouped) X(attention) \
     X(attention_tiled)

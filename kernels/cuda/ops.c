@@ -53,14 +53,19 @@ static dc_product product_of(const dc_matmul_args *a, bool shares_launch)
                          .shares_launch = shares_launch };
 }
 
-/* All but its `chains`. An empty K is one empty segment. */
-static dc_split split_of(dc_device *device, const dc_matmul_args *a, size_t n_tiles)
+static unsigned *reserve_arrivals(dc_device *device, size_t n)
 {
     dc_buffer *arrivals = &((dc_gpu *)device)->arrivals;
     size_t known = arrivals->size;
-    dc_buffer_reserve(device, arrivals, n_tiles * DC_MAX_CALLS * sizeof(unsigned));
+    dc_buffer_reserve(device, arrivals, n * sizeof(unsigned));
     if (arrivals->size > known) dc_device_fill(device, arrivals->memory, 0, arrivals->size);
-    return (dc_split){ .arrivals = arrivals->memory,
+    return arrivals->memory;
+}
+
+/* All but its `chains`. An empty K is one empty segment. */
+static dc_split split_of(dc_device *device, const dc_matmul_args *a, size_t n_tiles)
+{
+    return (dc_split){ .arrivals = reserve_arrivals(device, n_tiles * DC_MAX_CALLS),
                        .n_segments = DC_MAX(DC_CEIL_DIV(a->w.k, a->segment), 1),
                        .stride = DC_ROUND_UP(a->n, DC_PANEL) };
 }
@@ -189,20 +194,45 @@ static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
         launch_gemm(device, a);
 }
 
-/* Tiles pay where a sequence has several rows, which then share its keys and values. */
+static dc_split_attention_args split_attention(dc_device *device, const dc_attention_args *a,
+                                               dc_grid blocks)
+{
+    int n_parts = DC_CEIL_DIV(a->max_keys, a->segment);
+    if (a->window) n_parts = DC_MIN(n_parts, DC_CEIL_DIV(a->window, a->segment) + 1);
+    size_t size = sizeof(float) * a->rows * a->n_heads * n_parts * (a->kv.head_dim + 2);
+    unsigned *arrivals = reserve_arrivals(device, blocks.x * blocks.y);
+    return (dc_split_attention_args){ *a, reserve_scratch(device, size), arrivals, n_parts };
+}
+
+/* Tiles pay where a sequence has several rows, which then share its keys and values. Otherwise each
+ * segment gets blocks of its own. */
 static void cuda_attention(dc_device *device, const dc_attention_args *a)
 {
     int dim = a->kv.head_dim, n_threads = DC_ATTENTION_WARPS * DC_WARP_LANES;
+    bool by_tiles = a->rows >= TILED_ROWS * DC_MAX(a->n_sequences, 1) ||
+                    (a->tensor_cores && a->group > DC_MMA_QUERIES);
+    size_t n_queries = (size_t)a->rows * a->group; /* of a KV head */
+    dc_grid blocks = { a->rows, a->n_heads ? DC_CEIL_DIV(a->n_heads + a->skew, a->group) : 0,
+                       DC_CEIL_DIV(dim, DC_ATTENTION_DIMS) };
     dc_product product = { a->out, (size_t)a->rows * a->n_heads * dim, dim };
-    if (a->rows >= TILED_ROWS * a->n_sequences && a->rows >= TILED_ROWS)
-        LAUNCH(device, a, &product, DC_KERNEL_attention_tiled + a->kv.dtype,
-               { DC_CEIL_DIV((size_t)a->rows * a->group, DC_ATTENTION_QUERIES),
-                 a->n_heads ? DC_CEIL_DIV(a->n_heads + a->skew, a->group) : 0,
-                 DC_CEIL_DIV(dim, DC_ATTENTION_DIMS) },
-               n_threads);
-    else
-        LAUNCH(device, a, &product, DC_KERNEL_attention + a->kv.dtype, { a->rows, a->n_heads, 1 },
-               n_threads);
+    if (a->tensor_cores) {
+        dc_split_attention_args split = by_tiles ? (dc_split_attention_args){ *a, .n_parts = 1 }
+                                                 : split_attention(device, a, blocks);
+        if (by_tiles) blocks.x = DC_CEIL_DIV(n_queries, DC_MMA_QUERIES);
+        blocks.z *= split.n_parts;
+        LAUNCH(device, &split, &product,
+               a->kv.dtype == DC_FP16 ? DC_KERNEL_attention_mma_fp16 : DC_KERNEL_attention_mma_bf16,
+               blocks, n_threads, DC_MMA_ATTENTION_SIZE(DC_ROUND_UP(dim, 16)));
+    } else if (by_tiles) {
+        blocks.x = DC_CEIL_DIV(n_queries, DC_ATTENTION_QUERIES);
+        LAUNCH(device, a, &product, DC_KERNEL_attention_tiled + a->kv.dtype, blocks, n_threads);
+    } else {
+        blocks.y *= DC_CEIL_DIV(a->group, DC_DECODE_QUERIES);
+        dc_split_attention_args split = split_attention(device, a, blocks);
+        blocks.z = split.n_parts;
+        LAUNCH(device, &split, &product, DC_KERNEL_attention + a->kv.dtype, blocks,
+               DC_MAX_KEY_SEGMENT);
+    }
 }
 
 /* A thread to about 8 elements. */

@@ -194,6 +194,13 @@ void run_load(warp *w, const instruction *in)
         load_global(w, in, size);
 }
 
+/* It has no effect, but an address that leads nowhere is a mistake. */
+void run_prefetch(warp *w, const instruction *in)
+{
+    unsigned char *bytes[WARP];
+    locate(bytes, w, in, 1);
+}
+
 void run_store(warp *w, const instruction *in)
 {
     size_t size = in->type.bits / 8, n = in->n_from - 1;

@@ -124,6 +124,13 @@ static uint32_t to_half(float x)
     return (bits >> 16 & 0x8000) | (((exponent - (127 - 14)) << 10) + units);
 }
 
+/* The nearer of the two neighbours, or the even one. The upper may be infinity. */
+static uint32_t to_bfloat(float x)
+{
+    uint32_t bits = as_result(x), lower = bits >> 16, rest = bits & 0xffff;
+    return isnan(x) ? 0x7fff : lower + (rest > 0x8000 || (rest == 0x8000 && lower % 2));
+}
+
 /* clang-format off */
 U32(move32, a)
 U32(add32, a + b)
@@ -168,6 +175,7 @@ U64(not64, ~a)
 U64(shl64, (uint32_t)b > 63 ? 0 : a << (b & 63))
 U64(shr_u64, (uint32_t)b > 63 ? 0 : a >> (b & 63))
 U64(shr_s64, (int64_t)a >> DC_MIN((uint32_t)b, 63))
+U64(max_u64, DC_MAX(a, b))
 U64(div_u64, b ? a / b : UINT64_MAX)
 U64(rem_u64, b ? a % b : UINT64_MAX)
 U64(mad_wide_u32, (uint64_t)(uint32_t)a * (uint32_t)b + c)
@@ -191,6 +199,8 @@ U32(u32_to_f32, as_result((float)a))
 NARROW(f32_to_s32, float, FLOAT, isnan(a) ? 0 : a >= 0x1p31f ? INT32_MAX : (int32_t)DC_MAX(a, -0x1p31f))
 U32(f16_to_f32, as_result(from_half(a)))
 NARROW(f32_to_f16, float, FLOAT, to_half(a))
+NARROW(f32_to_f16x2, float, FLOAT, to_half(a) << 16 | to_half(b))
+NARROW(f32_to_bf16x2, float, FLOAT, to_bfloat(a) << 16 | to_bfloat(b))
 
 PREDICATE(move_predicate, a)
 PREDICATE(and_predicate, a & b)
@@ -278,6 +288,7 @@ static const struct {
     { "shl.b64", shl64 },
     { "shr.u64", shr_u64 },
     { "shr.s64", shr_s64 },
+    { "max.u64", max_u64 },
     { "div.u64", div_u64 },
     { "rem.u64", rem_u64 },
     { "{mul|mad}.wide.u32", mad_wide_u32 },
@@ -298,6 +309,8 @@ static const struct {
     { "cvt.rzi.s32.f32", f32_to_s32 },
     { "cvt.f32.f16", f16_to_f32 },
     { "cvt.rn.f16.f32", f32_to_f16 },
+    { "cvt.rn.f16x2.f32", f32_to_f16x2 },
+    { "cvt.rn.bf16x2.f32", f32_to_bf16x2 },
     { "mov.pred", move_predicate },
     { "and.pred", and_predicate },
     { "or.pred", or_predicate },
@@ -314,6 +327,7 @@ static const struct {
     { "ld.shared" WORDS, run_load },
     { "st.global{|.wb}" DATA, run_store },
     { "st.shared" WORDS, run_store },
+    { "prefetch.global.L2", run_prefetch },
     { "atom.global.add.{u32|u64|f32}", run_atomic_add },
     { "cp.async.cg.shared.global", run_copy_async },
     { "cp.async.commit_group", run_commit_copies },

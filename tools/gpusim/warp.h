@@ -83,8 +83,8 @@ bool warp_align(warp *w, const instruction *in);
 uint32_t block_random(block *b, uint32_t limit);
 
 handler run_fence, run_branch, run_return, run_block_barrier, run_warp_barrier,
-    run_shuffle;                             /* warp.c */
-handler run_load, run_store, run_atomic_add; /* access.c */
+    run_shuffle;                                           /* warp.c */
+handler run_load, run_store, run_prefetch, run_atomic_add; /* access.c */
 handler run_copy_async, run_commit_copies, run_await_copies, run_load_matrices;
 handler run_mma; /* mma.c */
 

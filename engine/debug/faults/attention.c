@@ -49,7 +49,8 @@ static float attend_split(float *out, const scene *s, const float *q, int row, i
         for (int d = 0; d < s->kv.head_dim; d++)
             score += q[d] * dc_load(s->kv.keys, dc_kv_key_at(&s->kv, slot, kv_head_of(s, head), d),
                                     s->kv.dtype);
-        dc_rescale by = dc_softmax_merge(&total, (dc_softmax){ score * s->args->scale, 1 });
+        dc_rescale by =
+            dc_softmax_merge(&total, (dc_softmax){ dc_attention_score(s->args, score), 1 });
         for (int d = 0; d < s->kv.head_dim; d++)
             out[d] = dc_rescaled_sum(out[d], value_at(s, row, position, head, d), by);
     }

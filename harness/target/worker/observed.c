@@ -77,16 +77,18 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
     if (comm->n_ranks == 1) used.tuned_ops &= ~(1U << DC_OP_ALLREDUCE);
     for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
         if (dc_is_tuned(used, op)) json_array_append_new(tuned_ops, json_string(dc_op_names[op]));
-    if (placement->vendor_matmul && !o->has_experts && !dc_engine_tuning(engine))
+    if (placement->vendor_matmul && !o->has_experts && !dc_engine_tuning(engine) &&
+        !used.tensor_core_attention)
         used.tensor_cores = DC_NO_TENSOR_CORES; /* the vendor has every matmul */
     return json_pack(
-        "{si si ss si ss sb ss ss ss so ss so}", "ranks", comm->n_ranks, "devices",
+        "{si si ss si ss sb ss ss ss so ss so so*}", "ranks", comm->n_ranks, "devices",
         placement->devices.n, "collectives", comm->n_ranks > 1 ? comm->calls->name : "none",
         "threads", device->n_shared_calls || placement->vendor_matmul ? device->n_threads : 1,
         "backend", device->backend->name, "simulated", device->is_simulated, "kernels",
         device->kernels, "matmul", placement->vendor_matmul ? "vendor" : "own", "tensor_cores",
         dc_tensor_cores_names[used.tensor_cores], "tactics", tactics_of(engine, job), "dtype",
-        dc_dtype_names[settings->dtype], "tuned_ops", tuned_ops);
+        dc_dtype_names[settings->dtype], "tuned_ops", tuned_ops, "tensor_core_attention",
+        used.tensor_core_attention ? json_true() : NULL);
 }
 
 /* Under MPI: each rank's process, the host of each, and the devices of them all. */

@@ -21,6 +21,9 @@ typedef struct {
     const void *cache;
     size_t sources[N_VECTORS], stride;
     int n;
+    dc_tensor_cores tensor_cores; /* whose blocks begin `lead` terms before the first */
+    int lead;
+    int n_vectors; /* the others are not wanted */
 } products;
 
 DC_INLINE void accumulate_as(const products *in, int n_queries, dc_dtype dtype)
@@ -62,8 +65,30 @@ DC_INLINE void accumulate_queries(const products *in, int n_queries, dc_dtype dt
         accumulate_as(in, 3, dtype);
 }
 
+static void accumulate_by_mma(const products *in, int n_queries, dc_dtype dtype)
+{
+    for (int first = -in->lead; first < in->n; first += DC_PANEL) {
+        int begin = DC_MAX(first, 0), end = DC_MIN(first + DC_PANEL, in->n);
+        for (int v = 0; v < DC_MIN(in->n_vectors, N_VECTORS); v++) {
+            float x[DC_PANEL] = { 0 }, w[DC_PANEL][VEC] = { 0 };
+            for (int i = begin; i < end; i++)
+                vec_store(w[i - first],
+                          vec_load_as(in->cache, in->sources[v] + i * in->stride, dtype));
+            for (int q = 0; q < n_queries; q++) {
+                memcpy(&x[begin - first], &in->factors[q * in->factor_stride + begin],
+                       (end - begin) * sizeof *x);
+                SIMD(mma_step)(&in->sums[q * ROW + v * VEC], x, w, dtype, in->tensor_cores);
+            }
+        }
+    }
+}
+
 static void accumulate(const products *in, int n_queries, dc_dtype dtype)
 {
+    if (in->tensor_cores) {
+        accumulate_by_mma(in, n_queries, dtype);
+        return;
+    }
     switch (dtype) {
     case DC_FP32: accumulate_queries(in, n_queries, DC_FP32); break;
     case DC_FP16: accumulate_queries(in, n_queries, DC_FP16); break;
@@ -90,9 +115,11 @@ static void score_keys(segment *s)
                     .factor_stride = kv->head_dim,
                     .cache = kv->keys,
                     .stride = DC_PAGE,
-                    .n = kv->head_dim };
+                    .n = kv->head_dim,
+                    .tensor_cores = s->args->tensor_cores };
     for (int page = s->begin / DC_PAGE; page <= last_page; page += N_VECTORS) {
         in.sums = &s->scores[0][page * DC_PAGE - s->start];
+        in.n_vectors = last_page + 1 - page;
         for (int v = 0; v < N_VECTORS; v++) {
             in.sources[v] = dc_kv_page_at(kv, s->pages[DC_MIN(page + v, last_page)], s->kv_head);
             for (int q = 0; q < s->n_queries; q++)
@@ -103,14 +130,22 @@ static void score_keys(segment *s)
 }
 
 /* Turns scores [begin, end) into p. Hidden keys get 0, which leaves their lanes unchanged. */
-static dc_softmax exponentiate(float *scores, int begin, int end, float scale)
+static dc_softmax exponentiate(float *scores, int begin, int end, const dc_attention_args *a)
 {
     int first = begin / DC_WARP_LANES * DC_WARP_LANES, last = DC_ROUND_UP(end, DC_WARP_LANES);
+    float scale = a->scale, cap = a->softcap;
     for (int j = first; j < last; j++)
         scores[j] = j >= begin && j < end ? scores[j] * scale : -INFINITY;
+    for (int j = begin; cap && j < end; j++)
+        scores[j] = dc_softcap(scores[j], cap);
     float max = max_of(scores + first, last - first), lanes[DC_WARP_LANES] = { 0 };
     for (int j = first; j < last; j++)
         scores[j] = dc_exp(scores[j] - max);
+    if (a->tensor_cores) {
+        round_all(scores + first, last - first, a->kv.dtype);
+        return (dc_softmax){ max, dc_mma_sum(scores + first, end - first, a->kv.dtype,
+                                             a->tensor_cores) };
+    }
     for (int j = first; j < last; j += DC_WARP_LANES)
         for (int l = 0; l < DC_WARP_LANES; l++)
             lanes[l] += scores[j + l];
@@ -121,16 +156,21 @@ static void weigh_values(segment *s)
 {
     const dc_kv *kv = &s->args->kv;
     int last_vector = (kv->head_dim - 1) / VEC * VEC;
-    products in = { .factor_stride = ROW, .cache = kv->values, .stride = kv->head_dim };
+    products in = { .factor_stride = ROW,
+                    .cache = kv->values,
+                    .stride = kv->head_dim,
+                    .tensor_cores = s->args->tensor_cores };
     for (int q = 0; q < s->n_queries; q++)
         for (int d = 0; d < DC_ROUND_UP(kv->head_dim, N_VECTORS * VEC); d += VEC)
             vec_store(&s->outputs[q][d], vec_splat(0.0f));
     for (int key = s->begin; key < s->end; key += in.n) {
         int slot = s->pages[key / DC_PAGE] * DC_PAGE + key % DC_PAGE;
         in.n = DC_MIN(DC_PAGE - key % DC_PAGE, s->end - key);
+        in.lead = key % DC_PAGE;
         in.factors = &s->scores[0][key - s->start];
         for (int d = 0; d < kv->head_dim; d += N_VECTORS * VEC) {
             in.sums = &s->outputs[0][d];
+            in.n_vectors = DC_CEIL_DIV(kv->head_dim - d, VEC);
             for (int v = 0; v < N_VECTORS; v++)
                 in.sources[v] =
                     dc_kv_value_at(kv, slot, s->kv_head, DC_MIN(d + v * VEC, last_vector));
@@ -139,13 +179,13 @@ static void weigh_values(segment *s)
     }
 }
 
-static void attend(segment *s, float *out, int position)
+static void attend(segment *s, float *out, int first_head, int position)
 {
     const dc_attention_args *a = s->args;
     size_t head_dim = a->kv.head_dim;
     dc_softmax totals[MAX_QUERIES], parts[MAX_QUERIES];
     for (int q = 0; q < MAX_QUERIES; q++)
-        totals[q] = parts[q] = (dc_softmax){ -INFINITY, 0.0f };
+        totals[q] = parts[q] = dc_attention_start(a, first_head + DC_MIN(q, s->n_queries - 1));
     memset(out, 0, s->n_queries * head_dim * sizeof *out);
     for (s->begin = dc_first_visible_key(position, a->window); s->begin <= position;
          s->begin = s->end) {
@@ -153,7 +193,7 @@ static void attend(segment *s, float *out, int position)
         s->end = DC_MIN(s->start + a->segment, position + 1);
         score_keys(s);
         for (int q = 0; q < s->n_queries; q++)
-            parts[q] = exponentiate(s->scores[q], s->begin - s->start, s->end - s->start, a->scale);
+            parts[q] = exponentiate(s->scores[q], s->begin - s->start, s->end - s->start, a);
         weigh_values(s);
         for (int q = 0; q < s->n_queries; q++) {
             dc_rescale by = dc_softmax_merge(&totals[q], parts[q]);
@@ -183,7 +223,7 @@ static void attend_items(const void *context, size_t begin, size_t end)
             size_t at = (row * a->n_heads + head) * a->kv.head_dim;
             s.n_queries = DC_MIN(MAX_QUERIES, end_head - head);
             s.q = a->q + at;
-            attend(&s, a->out + at, a->paging.positions[row]);
+            attend(&s, a->out + at, head, a->paging.positions[row]);
         }
     }
 }

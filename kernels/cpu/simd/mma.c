@@ -115,6 +115,40 @@ DC_INLINE void add_step(values *chains, const factors *x, const factors *w, int 
                 chains[r].in[i] = add_block(chains[r].in[i], &x[r], w, first, i, rules);
 }
 
+static void add_step_on(values *chains, const factors *x, const factors *w, int rows,
+                        dc_tensor_cores family)
+{
+    if (family == DC_AMPERE)
+        add_step(chains, x, w, rows, dc_mma_rules_of(DC_AMPERE));
+    else
+        add_step(chains, x, w, rows, dc_mma_rules_of(DC_HOPPER));
+}
+
+DC_INLINE void take_apart(factors *out, const float *x, dc_dtype dtype)
+{
+    vec_store(out->values.at, vec_load(x));
+    find_exponents(out, dtype);
+}
+
+void SIMD(mma_step)(float *sums, const float *x, const float (*w)[DC_PANEL], dc_dtype dtype,
+                    dc_tensor_cores family)
+{
+    factors row, panel[STEP];
+    values chains;
+    take_apart(&row, x, dtype);
+    for (int k = 0; k < STEP; k++)
+        take_apart(&panel[k], w[k], dtype);
+    vec_store(chains.at, vec_load(sums));
+    add_step_on(&chains, &row, panel, 1, family);
+    for (int j = 0; j < DC_PANEL; j++) {
+        float column[STEP];
+        for (int k = 0; k < STEP && dc_is_nan(chains.at[j]); k++)
+            column[k] = w[k][j];
+        sums[j] = dc_is_nan(chains.at[j]) ? dc_mma(sums[j], x, column, STEP, dtype, family)
+                                          : chains.at[j];
+    }
+}
+
 DC_INLINE void load_step(factors *out, const dc_matrix *w, int column, int first_k, dc_dtype dtype)
 {
     const uint16_t *panel = (const uint16_t *)w->data + column / DC_PANEL * w->stride;
@@ -148,10 +182,7 @@ static void run_chains(values *chains, const mma_job *job, piece p)
             load_step(w, &a->w, a->first + p.column, k, DC_FP16);
         else
             load_step(w, &a->w, a->first + p.column, k, DC_BF16);
-        if (a->tensor_cores == DC_AMPERE)
-            add_step(chains, x, w, p.rows, dc_mma_rules_of(DC_AMPERE));
-        else
-            add_step(chains, x, w, p.rows, dc_mma_rules_of(DC_HOPPER));
+        add_step_on(chains, x, w, p.rows, a->tensor_cores);
     }
 }
 

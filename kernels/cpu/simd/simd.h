@@ -14,6 +14,11 @@ DC_EACH_OP(SIMD_DECLARE)
 size_t SIMD(load_matrix)(dc_device *device, dc_matrix *out, const dc_weights *weights);
 void SIMD(mma)(dc_device *device, const dc_matmul_args *a); /* on tensor cores, without experts */
 
+/* One instruction of tensor cores on a row: sums[j] += x[k] * w[k][j], for DC_PANEL of j and of k.
+ */
+void SIMD(mma_step)(float *sums, const float *x, const float (*w)[DC_PANEL], dc_dtype dtype,
+                    dc_tensor_cores family);
+
 /* A matrix is a row of panels, `stride` elements apart, each with DC_PANEL columns and padded with
  * zeros. A panel is [k][column], so one load serves sixteen outputs. In bf16 it is [k / 2][column]
  * of 32-bit pairs, with the even k in the high half. */

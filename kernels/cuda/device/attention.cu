@@ -1,100 +1,152 @@
 /* The KV cache, and paged attention for decoding, in the orders of ops.h. */
-#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/attention.cuh"
 
-/* What one warp makes of one segment. */
-struct segment_state {
-    float p[DC_MAX_KEY_SEGMENT];
-    float output[DC_MAX_HEAD_DIM];
-    dc_softmax softmax;
+constexpr int QUERIES = DC_DECODE_QUERIES, DEPTH = 32; /* loads in flight */
+constexpr int LINE_SIZE = 128;
+
+/* One segment, for the few queries of a row that share its keys and values. */
+struct workspace {
+    float4 q[DC_MAX_HEAD_DIM], p[DC_MAX_KEY_SEGMENT]; /* with a query in each element */
+    int pages[DC_MAX_KEY_SEGMENT / DC_PAGE];
 };
 
-/* Keys [begin, end) of the segment at `start`. A lane scores every 32nd key, which makes it a lane
- * of the softmax's sum too; then it weighs the values for every 32nd element. */
+/* Thread j has key j of the segment. All that the block will read starts on its way to L2. */
 template <dc_dtype T>
-DC_INLINE void attend_segment(segment_state &s, const dc_attention_args &a, const float *q,
-                              int start, int begin, int end)
+DC_INLINE void find_pages(workspace &w, const dc_attention_args &a, int kv_head, int start,
+                          span seen)
 {
-    const dc_kv &kv = a.kv;
-    int row = blockIdx.x, kv_head = (blockIdx.y + a.skew) / a.group;
-    int first = start + lane_id() + (DC_MAX(begin - start - lane_id(), 0) + WARP - 1) / WARP * WARP;
-    float max = -INFINITY, sum = 0.0f;
-    for (int j = first; j < end; j += WARP) {
-        size_t at = dc_kv_key_at(&kv, dc_paging_slot(&a.paging, row, j), kv_head, 0);
-        float chain = 0.0f;
-#pragma unroll 8
-        for (int d = 0; d < kv.head_dim; d++, at += DC_PAGE)
-            chain = fmaf(q[d], dc_load(kv.keys, at, T), chain);
-        s.p[j - start] = chain * a.scale;
-        max = dc_max(max, chain * a.scale);
+    int page_start = threadIdx.x / DC_PAGE * DC_PAGE;
+    if (seen.within({ page_start, page_start + DC_PAGE }).is_empty()) return;
+    int page = dc_paging_slot(&a.paging, blockIdx.x, start + page_start) / DC_PAGE;
+    if (threadIdx.x == page_start) w.pages[threadIdx.x / DC_PAGE] = page;
+    size_t first = dc_kv_page_at(&a.kv, page, kv_head) * dc_dtype_size(T);
+    for (int at = threadIdx.x % DC_PAGE * LINE_SIZE;
+         at < DC_PAGE * a.kv.head_dim * dc_dtype_size(T); at += DC_PAGE * LINE_SIZE) {
+        prefetch((const char *)a.kv.keys + first + at);
+        prefetch((const char *)a.kv.values + first + at);
     }
-    max = warp_max(max);
-    for (int j = first; j < end; j += WARP) {
-        s.p[j - start] = dc_exp(s.p[j - start] - max);
-        sum += s.p[j - start];
-    }
-    sum = warp_sum(sum);
-    if (lane_id() == 0) s.softmax = { max, sum };
-    __syncwarp();
+}
 
-    for (int d = lane_id(); d < kv.head_dim; d += WARP) {
-        float chain = 0.0f;
-        for (int j = begin; j < end;) {
-            size_t at = dc_kv_value_at(&kv, dc_paging_slot(&a.paging, row, j), kv_head, d);
+template <dc_dtype T> DC_INLINE float4 score(const workspace &w, const dc_kv &kv, int kv_head)
+{
+    size_t at = dc_kv_page_at(&kv, w.pages[threadIdx.x / DC_PAGE], kv_head) + threadIdx.x % DC_PAGE;
+    float4 chains = {};
+    auto extend = [&](float4 q, float key) {
+        chains = { fmaf(q.x, key, chains.x), fmaf(q.y, key, chains.y), fmaf(q.z, key, chains.z),
+                   fmaf(q.w, key, chains.w) };
+    };
+    int d = 0;
+#pragma unroll 1
+    for (; d + DEPTH <= kv.head_dim; d += DEPTH, at += (size_t)DEPTH * DC_PAGE) {
+        float keys[DEPTH];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            keys[i] = dc_load(kv.keys, at + (size_t)i * DC_PAGE, T);
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            extend(w.q[d + i], keys[i]);
+    }
 #pragma unroll 4
-            for (int page_end = min((j | (DC_PAGE - 1)) + 1, end); j < page_end;
-                 j++, at += kv.head_dim)
-                chain = fmaf(s.p[j - start], dc_load(kv.values, at, T), chain);
-        }
-        s.output[d] = chain;
-    }
+    for (; d < kv.head_dim; d++, at += DC_PAGE)
+        extend(w.q[d], dc_load(kv.keys, at, T));
+    return chains;
 }
 
-/* A block is one query. Its warps take a segment each, side by side, and then all threads merge
- * those in ascending order, so the number of warps changes no bit.
- * Launch <<<(rows, heads), WARPS * 32>>>. */
-template <dc_dtype T, int WARPS> DC_INLINE void attention(const call<dc_attention_args> &a)
+/* A warp turns one query's chains into p. A lane has every 32nd key, as in the sum of p. */
+DC_INLINE dc_softmax exponentiate(workspace &w, const dc_attention_args &a, span seen)
 {
-    constexpr int THREADS = WARPS * WARP, EACH = DC_MAX_HEAD_DIM / THREADS;
-    __shared__ float q[DC_MAX_HEAD_DIM];
-    __shared__ segment_state segments[WARPS];
-    int head_dim = a.kv.head_dim, n_keys = a.paging.positions[blockIdx.x] + 1;
-    int first_key = dc_first_visible_key(n_keys - 1, a.window);
-    size_t query = ((size_t)blockIdx.x * a.n_heads + blockIdx.y) * head_dim;
-    for (int d = threadIdx.x; d < head_dim; d += THREADS)
-        q[d] = a.q[query + d];
-
-    float totals[EACH] = {};
-    dc_softmax softmax = { -INFINITY, 0.0f };
-    for (int round = first_key / a.segment * a.segment; round < n_keys;
-         round += WARPS * a.segment) {
-        __syncthreads();
-        int start = round + warp_id() * a.segment;
-        if (start < n_keys)
-            attend_segment<T>(segments[warp_id()], a, q, start, max(start, first_key),
-                              min(start + a.segment, n_keys));
-        __syncthreads();
-        for (int w = 0; threadIdx.x < head_dim && w < WARPS && round + w * a.segment < n_keys;
-             w++) {
-            dc_rescale by = dc_softmax_merge(&softmax, segments[w].softmax);
-#pragma unroll
-            for (int i = 0; i < EACH; i++) {
-                int d = i * THREADS + threadIdx.x;
-                if (d < head_dim) totals[i] = dc_rescaled_sum(totals[i], segments[w].output[d], by);
-            }
-        }
+    auto p = [&](int key) -> float & { return ((float *)&w.p[key])[warp_id()]; };
+    int first = seen.begin + ((lane_id() - seen.begin) & (WARP - 1));
+    float highest = -INFINITY, sum = 0.0f;
+    for (int j = first; j < seen.end; j += WARP) {
+        p(j) = dc_attention_score(&a, p(j));
+        highest = dc_max(highest, p(j));
     }
-    if (warp_id() * WARP >= head_dim) return;
-    row_writer writer(a.out, a.epilogue, query);
-#pragma unroll
-    for (int i = 0; i < EACH; i++) {
-        int d = i * THREADS + threadIdx.x;
-        if (d < head_dim) writer.put(d, dc_round(totals[i] / softmax.sum, T));
+    highest = warp_max(highest);
+    for (int j = first; j < seen.end; j += WARP) {
+        p(j) = dc_exp(p(j) - highest);
+        sum += p(j);
     }
-    writer.finish<WARP>();
+    return { highest, warp_sum(sum) };
 }
 
-TYPED_KERNELS(attention, call<dc_attention_args>, DC_ATTENTION_WARPS *WARP, attention,
-              DC_ATTENTION_WARPS)
+/* Element d of the outputs of two queries. A hidden key has a p of +0, and gets a value of -0 in
+ * place of what may be a NaN. Their product changes no sum. */
+template <dc_dtype T>
+DC_INLINE float2 weigh(const workspace &w, const dc_kv &kv, int kv_head, span seen, int pair, int d)
+{
+    float2 chains = {};
+#pragma unroll 1
+    for (int first = seen.begin / DEPTH * DEPTH; first < seen.end; first += DEPTH) {
+        float values[DEPTH];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i += DC_PAGE) {
+            int page = w.pages[min(max(first + i, seen.begin), seen.end - 1) / DC_PAGE];
+            size_t at = dc_kv_page_at(&kv, page, kv_head) + d;
+#pragma unroll
+            for (int j = 0; j < DC_PAGE; j++, at += kv.head_dim)
+                values[i + j] = dc_load(kv.values, at, T);
+        }
+        if (first < seen.begin || first + DEPTH > seen.end) {
+#pragma unroll
+            for (int i = 0; i < DEPTH; i++)
+                if (first + i < seen.begin || first + i >= seen.end) values[i] = -0.0f;
+        }
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++) {
+            float2 p = ((const float2 *)&w.p[first + i])[pair];
+            chains = { fmaf(p.x, values[i], chains.x), fmaf(p.y, values[i], chains.y) };
+        }
+    }
+    return chains;
+}
+
+/* Launch <<<(rows, KV heads * blocks for a group, n_parts), DC_MAX_KEY_SEGMENT>>>. */
+template <dc_dtype T, int THREADS>
+DC_INLINE void attention(const call<dc_split_attention_args> &split)
+{
+    __shared__ workspace w;
+    const dc_attention_args &a = split.attention;
+    int dim = a.kv.head_dim, n_sets = DC_CEIL_DIV(a.group, QUERIES), kv_head = blockIdx.y / n_sets;
+    span heads = heads_of(a, kv_head);
+    heads.begin += blockIdx.y % n_sets * QUERIES;
+    heads.end = min(heads.end, heads.begin + QUERIES);
+    if (heads.is_empty()) return;
+    int n_queries = heads.end - heads.begin;
+    size_t query = (size_t)blockIdx.x * a.n_heads + heads.begin;
+    auto q = [&](int i) { return a.q[(query + min(i, n_queries - 1)) * dim + threadIdx.x]; };
+    float4 own_q = threadIdx.x < dim ? float4{ q(0), q(1), q(2), q(3) } : float4{};
+
+    span visible = visible_from(a.paging.positions[blockIdx.x], a.window);
+    int n_parts = count_segments(visible, a.segment);
+    if (blockIdx.z >= n_parts) return;
+    int start = (visible.begin / a.segment + blockIdx.z) * a.segment;
+    span seen = span{ visible.begin - start, visible.end - start }.within({ 0, a.segment });
+    find_pages<T>(w, a, kv_head, start, seen);
+    w.q[threadIdx.x] = own_q;
+    __syncthreads();
+    bool is_seen = threadIdx.x >= seen.begin && threadIdx.x < seen.end;
+    w.p[threadIdx.x] = is_seen ? score<T>(w, a.kv, kv_head) : float4{};
+    __syncthreads();
+    if (warp_id() < n_queries) {
+        dc_softmax softmax = exponentiate(w, a, seen);
+        if (lane_id() == 0)
+            store_softmax(part_at(split, query + warp_id(), blockIdx.z), dim, softmax);
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < DC_CEIL_DIV(n_queries, 2) * dim; i += THREADS) {
+        int pair = i / dim, d = i % dim;
+        float2 outputs = weigh<T>(w, a.kv, kv_head, seen, pair, d);
+        part_at(split, query + 2 * (size_t)pair, blockIdx.z)[d] = outputs.x;
+        if (2 * pair + 1 < n_queries)
+            part_at(split, query + 2 * (size_t)pair + 1, blockIdx.z)[d] = outputs.y;
+    }
+    merge_parts<T>(split, heads, n_parts, n_parts);
+}
+
+static_assert(DC_MAX_HEAD_DIM == DC_MAX_KEY_SEGMENT, "a thread has a key, and an element of q");
+TYPED_KERNELS(attention, call<dc_split_attention_args>, DC_MAX_KEY_SEGMENT, attention,
+              DC_MAX_KEY_SEGMENT)
 
 KERNEL(kv_write, dc_kv_write_args, DC_FLAT_THREADS)
 {

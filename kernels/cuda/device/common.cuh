@@ -20,6 +20,9 @@
     TYPED_KERNEL(name, fp32, DC_FP32, __VA_ARGS__) \
     TYPED_KERNEL(name, fp16, DC_FP16, __VA_ARGS__) \
     TYPED_KERNEL(name, bf16, DC_BF16, __VA_ARGS__)
+#define NARROW_KERNELS(name, ...)                  \
+    TYPED_KERNEL(name, fp16, DC_FP16, __VA_ARGS__) \
+    TYPED_KERNEL(name, bf16, DC_BF16, __VA_ARGS__)
 
 constexpr int WARP = DC_WARP_LANES;
 constexpr unsigned ALL_LANES = 0xffffffffU;
@@ -52,13 +55,35 @@ template <typename T> DC_INLINE T warp_sum(T x)
     return x;
 }
 
-/* `x` is not a NaN. Lanes may disagree on the sign of a zero. */
-DC_INLINE float warp_max(float x)
+/* Of each LANES neighbours. `x` is not a NaN. Lanes may disagree on the sign of a zero. */
+template <int LANES = WARP> DC_INLINE float warp_max(float x)
 {
 #pragma unroll
-    for (int s = WARP / 2; s > 0; s /= 2)
+    for (int s = LANES / 2; s > 0; s /= 2)
         x = dc_max(x, __shfl_xor_sync(ALL_LANES, x, s));
     return x;
+}
+
+DC_INLINE void prefetch(const void *line)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
+/* All threads of `n_blocks` call this once they have stored their parts of a result. The first
+ * fence puts those before the count, and the second puts the count before the last block's loads.
+ */
+DC_INLINE bool is_last_to_arrive(unsigned *arrivals, int n_blocks)
+{
+    __shared__ unsigned n_earlier;
+    if (n_blocks > 1) __threadfence();
+    __syncthreads();
+    if (n_blocks == 1) return true;
+    if (threadIdx.x == 0) n_earlier = atomicAdd(arrivals, 1);
+    __syncthreads();
+    if (n_earlier + 1 < n_blocks) return false;
+    __threadfence();
+    if (threadIdx.x == 0) *arrivals = 0;
+    return true;
 }
 
 #endif

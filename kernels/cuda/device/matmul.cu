@@ -87,7 +87,9 @@ template <dc_dtype T, int ROWS> DC_INLINE void gemv(const calls<dc_gemv_args> &a
         column = first_column + threadIdx.x * PER_LOAD<T>;
     if (first_column >= a.matmul.n || blockIdx.y >= a.split.n_segments) return;
     if (column < a.matmul.n) gemv_segment<T, ROWS>(a, first_row, column);
-    if (is_last_to_arrive(a.split, (size_t)blockIdx.x * n_groups + group, index))
+    if (is_last_to_arrive(a.split.arrivals +
+                              ((size_t)blockIdx.x * n_groups + group) * DC_MAX_CALLS + index,
+                          a.split.n_segments))
         add_segments<T, COLUMNS, WARP>(a, min(a.matmul.rows - first_row, ROWS), first_column,
                                        [&](int i) { return first_row + i; });
 }

@@ -4,8 +4,7 @@
 #include "kernels/cuda/device/mma.cuh"
 #include "kernels/cuda/device/segments.cuh"
 
-constexpr int CHUNK = DC_MMA_CHUNK, CHUNK_SIZE = 16, SIDE = 16; /* of a fragment */
-constexpr int SLAB = 64;                                        /* of k */
+constexpr int SLAB = 64; /* of k */
 
 /* A thread to a chunk. x is exact in the dtype already. */
 KERNEL(pack_x, dc_mma_args, DC_FLAT_THREADS)
@@ -22,22 +21,6 @@ KERNEL(pack_x, dc_mma_args, DC_FLAT_THREADS)
                         << i % 2 * 16;
     }
     ((uint4 *)a.x)[flat_index()] = { words[0], words[1], words[2], words[3] };
-}
-
-/* Where a chunk lies in a shared array of rows of WIDTH elements. Each row's chunks are permuted,
- * so that the eight rows that ldmatrix reads together fall into different banks. */
-template <int WIDTH> DC_INLINE unsigned swizzled(unsigned row, unsigned chunk)
-{
-    constexpr unsigned N = WIDTH / CHUNK;
-    return (row * N + (chunk ^ (N >= 8 ? row % 8 : row % 8 / (8 / N)))) * CHUNK_SIZE;
-}
-
-/* Hides where a value came from. Otherwise nvcc saves its register by working it out again wherever
- * it is used, which in the inner loop costs more than the register does. */
-DC_INLINE unsigned pinned(unsigned x)
-{
-    asm volatile("" : "+r"(x));
-    return x;
 }
 
 /* Goes through k a slab at a time. A slab that reaches the end of its segment is cut short. */
@@ -288,7 +271,7 @@ template <dc_dtype T, int THREADS> DC_INLINE void mma_small(const calls<dc_mma_a
     }
     t.write_chains(segment);
     size_t tile_index = (size_t)blockIdx.x * DC_CEIL_DIV(m.n, COLUMNS) + blockIdx.y;
-    if (is_last_to_arrive(a.split, tile_index, index))
+    if (is_last_to_arrive(a.split.arrivals + tile_index * DC_MAX_CALLS + index, a.split.n_segments))
         add_segments<T, COLUMNS, THREADS>(a, min(m.rows, ROWS), blockIdx.y * COLUMNS,
                                           [&](int i) { return t.row_at(i); });
 }
@@ -301,9 +284,7 @@ template <dc_dtype T, int THREADS> DC_INLINE void mma_large(const call<dc_mma_ar
     t.write_outputs();
 }
 
-#define MMA_KERNELS(name, type, threads)                            \
-    TYPED_KERNEL(name, fp16, DC_FP16, type, threads, name, threads) \
-    TYPED_KERNEL(name, bf16, DC_BF16, type, threads, name, threads)
-
-MMA_KERNELS(mma_small, calls<dc_mma_args>, DC_SMALL_TILE_THREADS)
-MMA_KERNELS(mma_large, call<dc_mma_args>, DC_LARGE_TILE_THREADS)
+NARROW_KERNELS(mma_small, calls<dc_mma_args>, DC_SMALL_TILE_THREADS, mma_small,
+               DC_SMALL_TILE_THREADS)
+NARROW_KERNELS(mma_large, call<dc_mma_args>, DC_LARGE_TILE_THREADS, mma_large,
+               DC_LARGE_TILE_THREADS)

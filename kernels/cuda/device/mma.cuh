@@ -4,6 +4,35 @@
 
 #include "kernels/cuda/device/common.cuh"
 
+constexpr int CHUNK = DC_MMA_CHUNK, CHUNK_SIZE = 16, SIDE = 16; /* of a fragment */
+
+/* Where a chunk lies in a shared array of rows of WIDTH elements. Each row's chunks are permuted,
+ * so that the eight rows that ldmatrix reads together fall into different banks. */
+template <int WIDTH> DC_INLINE unsigned swizzled(unsigned row, unsigned chunk)
+{
+    constexpr unsigned N = WIDTH / CHUNK;
+    return (row * N + (chunk ^ (N >= 8 ? row % 8 : row % 8 / (8 / N)))) * CHUNK_SIZE;
+}
+
+/* Hides where a value came from. Otherwise nvcc saves its register by working it out again wherever
+ * it is used, which in the inner loop costs more than the register does. */
+DC_INLINE unsigned pinned(unsigned x)
+{
+    asm volatile("" : "+r"(x));
+    return x;
+}
+
+/* Two neighbours, rounded to the dtype. A NaN gets the GPU's own bits. */
+template <dc_dtype T> DC_INLINE uint32_t pack(float first, float second)
+{
+    uint32_t word;
+    if constexpr (T == DC_FP16)
+        asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+    if constexpr (T == DC_BF16)
+        asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+    return word;
+}
+
 /* Starts to copy 16 bytes into shared memory; or zeros, and then `from` is not read. */
 DC_INLINE void copy_async(unsigned to, const void *from, bool exists)
 {

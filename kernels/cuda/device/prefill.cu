@@ -6,7 +6,7 @@
  *
  * A key that a query cannot see is skipped, and not weighed by zero, since its value may be a NaN.
  */
-#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/attention.cuh"
 
 constexpr int QUERIES = DC_ATTENTION_QUERIES, WARPS = DC_ATTENTION_WARPS, EACH = QUERIES / WARPS;
 constexpr int QUAD = 4, KEYS = WARP * QUAD; /* that are scored together */
@@ -17,26 +17,6 @@ struct workspace {
     float4 p[QUERIES][DC_MAX_KEY_SEGMENT / QUAD]; /* scores at first */
     float4 slab[SLAB][WARP];
     float4 q[SLAB][QUERIES / QUAD];
-};
-
-/* Keys [begin, end). */
-struct span {
-    int begin, end;
-
-    __device__ __forceinline__ bool is_empty() const
-    {
-        return begin >= end;
-    }
-
-    __device__ __forceinline__ span within(span other) const
-    {
-        return { max(begin, other.begin), min(end, other.end) };
-    }
-
-    __device__ __forceinline__ span of_lane(int lane) const
-    {
-        return { __shfl_sync(ALL_LANES, begin, lane), __shfl_sync(ALL_LANES, end, lane) };
-    }
 };
 
 template <int LANES> DC_INLINE int least(int x)
@@ -152,7 +132,7 @@ template <dc_dtype T> struct tile {
 #pragma unroll
             for (int j = 0; j < QUAD; j++)
                 ((float *)shared.p[first_query() + i])[first_key - start + j * WARP + lane_id()] =
-                    chains[i][j] * a.scale;
+                    chains[i][j];
         }
     }
 
@@ -168,8 +148,10 @@ template <dc_dtype T> struct tile {
             int begin = seen.begin - start, end = seen.end - start,
                 first = begin + ((lane_id() - begin) & (WARP - 1));
 #pragma unroll 1
-            for (int j = first; j < end; j += WARP)
+            for (int j = first; j < end; j += WARP) {
+                p[j] = dc_attention_score(&a, p[j]);
                 highest = dc_max(highest, p[j]);
+            }
             highest = warp_max(highest);
 #pragma unroll 1
             for (int j = first; j < end; j += WARP) {
@@ -299,7 +281,7 @@ template <dc_dtype T, int N_WARPS> DC_INLINE void attention_tiled(const call<dc_
     int position = exists ? a.paging.positions[row] : 0,
         first_page = exists ? a.paging.first_page[row] : INT32_MAX;
     tile<T> t = { a, shared, exists ? row * a.n_heads + head : -1 };
-    t.softmax = { -INFINITY, 0.0f };
+    t.softmax = dc_attention_start(&a, exists ? head : 0);
     for (int sequence; (sequence = least<WARP>(first_page)) < INT32_MAX;) {
         span visible = {};
         if (first_page == sequence) {

@@ -21,22 +21,6 @@ DC_INLINE float *chain_at(const dc_split &split, const dc_matmul_args &m, int se
     return split.chains + ((size_t)segment * m.rows + row) * split.stride + column;
 }
 
-/* All threads call this once they have stored their chains. The first fence puts those before the
- * count, and the second puts the count before the last block's loads. */
-DC_INLINE bool is_last_to_arrive(const dc_split &split, size_t tile, int call_index)
-{
-    __shared__ unsigned n_earlier;
-    unsigned *arrivals = split.arrivals + tile * DC_MAX_CALLS + call_index;
-    __threadfence();
-    __syncthreads();
-    if (threadIdx.x == 0) n_earlier = atomicAdd(arrivals, 1);
-    __syncthreads();
-    if (n_earlier + 1 < split.n_segments) return false;
-    __threadfence();
-    if (threadIdx.x == 0) *arrivals = 0;
-    return true;
-}
-
 /* The chains of 4 columns, in ascending order. The loads go past L1, which may be stale. */
 template <dc_dtype PARTIAL>
 DC_INLINE float4 add_chains(const dc_split &split, const dc_matmul_args &m, int row, int column)

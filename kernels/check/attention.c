@@ -1,0 +1,89 @@
+/* The cases of the KV cache and of attention. */
+#include "kernels/check/trial.h"
+
+/* A cache that holds one sequence, in scattered pages, with NaNs wherever nothing was written.
+ * Its `rows` are spread over the sequence, the last position first. */
+typedef struct {
+    dc_kv kv;
+    dc_paging paging;
+    const float *keys, *values;
+    const int *positions;
+} filled_cache;
+
+static filled_cache fill_cache(dc_trial *t, int rows, int length, int n_heads, int head_dim)
+{
+    int n_pages = DC_CEIL_DIV(length, DC_PAGE);
+    size_t n = (size_t)length * n_heads * head_dim;
+    int *pages = dc_trial_host(t, n_pages + 1, sizeof(int)),
+        *slots = dc_trial_host(t, length, sizeof(int));
+    int *positions = dc_trial_host(t, rows, sizeof(int)),
+        *first_page = dc_trial_host(t, rows, sizeof(int));
+    for (int i = 0; i < n_pages; i++)
+        pages[1 + i] = 2 * (n_pages - i) - 1;
+    for (int p = 0; p < length; p++)
+        slots[p] = pages[1 + p / DC_PAGE] * DC_PAGE + p % DC_PAGE;
+    for (int r = 0; r < rows; r++) {
+        positions[r] = length - 1 - r * length / rows;
+        first_page[r] = 1;
+    }
+    filled_cache cache = { .kv = { .n_heads = n_heads, .head_dim = head_dim, .dtype = t->dtype },
+                           .positions = positions };
+    cache.keys = dc_trial_values(t, n, 2);
+    cache.values = dc_trial_values(t, n, 2);
+    cache.kv.keys = dc_trial_dirty(t, dc_kv_bytes(&cache.kv, 2 * n_pages));
+    cache.kv.values = dc_trial_dirty(t, dc_kv_bytes(&cache.kv, 2 * n_pages));
+    cache.paging = (dc_paging){ UPLOAD(positions, rows), UPLOAD(first_page, rows),
+                                UPLOAD(pages, n_pages + 1) };
+    DC_RUN(t->device, kv_write, .kv = cache.kv, .k = UPLOAD(cache.keys, n),
+           .v = UPLOAD(cache.values, n), .slots = UPLOAD(slots, length), .rows = length);
+    return cache;
+}
+
+/* rows, length, heads, head_dim */
+void dc_try_kv(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], width = (size_t)shape[2] * shape[3];
+    filled_cache cache = fill_cache(t, shape[0], shape[1], shape[2], shape[3]);
+    float *out = dc_trial_output(t, 2 * rows * width);
+    DC_RUN(t->device, kv_read, .out = out, .kv = cache.kv, .paging = cache.paging,
+           .rows = shape[0]);
+    for (size_t i = 0; i < 2 * rows * width; i++) {
+        const float *source = i / width % 2 ? cache.values : cache.keys;
+        t->exact[i] = (dc_exact){ source[cache.positions[i / width / 2] * width + i % width], 0 };
+    }
+}
+
+/* rows, length, query heads, head_dim, group, skew, segment, window, with a cap and sinks */
+void dc_try_attention(dc_trial *t, const int *shape)
+{
+    int n_heads = shape[2], group = shape[4], skew = shape[5], window = shape[7];
+    int n_kv_heads = (n_heads - 1 + skew) / group + 1;
+    size_t head_dim = shape[3], n_queries = (size_t)shape[0] * n_heads;
+    filled_cache cache = fill_cache(t, shape[0], shape[1], n_kv_heads, shape[3]);
+    const float *q = dc_trial_values(t, n_queries * head_dim, 2);
+    float scale = 1.0f / sqrtf((float)head_dim), *out = dc_trial_output(t, n_queries * head_dim);
+    const float *sinks = shape[8] ? dc_trial_values(t, n_heads, 4) : NULL;
+    float softcap = shape[8] ? 1.5f : 0;
+    DC_RUN(t->device, attention, .out = out, .q = UPLOAD(q, n_queries * head_dim), .kv = cache.kv,
+           .paging = cache.paging, .rows = shape[0], .n_heads = n_heads, .group = group,
+           .skew = skew, .window = window, .scale = scale, .softcap = softcap,
+           .sinks = UPLOAD(sinks, n_heads), .segment = shape[6], .tensor_cores = t->tensor_cores,
+           .max_keys = shape[1]);
+    for (size_t i = 0; i < n_queries; i++) {
+        int n_keys = cache.positions[i / n_heads] + 1,
+            hidden = window ? DC_MAX(n_keys - window, 0) : 0;
+        size_t at = ((size_t)hidden * n_kv_heads + (i % n_heads + skew) / group) * head_dim;
+        dc_head head = { q + i * head_dim,
+                         cache.keys + at,
+                         cache.values + at,
+                         n_kv_heads * head_dim,
+                         n_keys - hidden,
+                         shape[3],
+                         scale,
+                         t->dtype,
+                         t->tensor_cores,
+                         softcap,
+                         sinks ? sinks + i % n_heads : NULL };
+        dc_oracle_attention(t->exact + i * head_dim, &head);
+    }
+}
