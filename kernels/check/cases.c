@@ -72,7 +72,8 @@ static float factor_of(int pattern, float random, size_t i, size_t k, bool is_we
     }
 }
 
-/* rows, n, k, tuned, first column, bias, a pattern of factors or 0 */
+/* rows, n, k, tuned (2 splits in place, however many rows), first column, bias, a pattern of
+ * factors or 0 */
 static void try_matmul(dc_trial *t, const int *shape)
 {
     size_t rows = shape[0], n = shape[1], k = shape[2], first = shape[4];
@@ -82,8 +83,9 @@ static void try_matmul(dc_trial *t, const int *shape)
     for (size_t i = 0; shape[6] && i < (first + n) * k; i++)
         w[i] = factor_of(shape[6], w[i], i % k, k, true, t->dtype);
     const float *bias = shape[5] ? dc_trial_values(t, n, 1) : NULL;
-    dc_plan plan = dc_plan_matmul((dc_numerics){ shape[3] ? ~0U : 0, t->dtype, t->tensor_cores },
-                                  shape[0], shape[2]);
+    dc_numerics numerics = { shape[3] ? ~0U : 0, t->dtype, t->tensor_cores };
+    dc_plan plan = dc_plan_matmul(numerics, shape[0], shape[2]);
+    if (shape[3] == 2) plan = dc_plan_matmul_by(DC_SPLIT_2_IN_PLACE, numerics, shape[0], shape[2]);
     float *out = dc_trial_output(t, rows * n);
     dc_matmul_args args = {
         out,          UPLOAD(x, rows * k), UPLOAD(bias, n), .rows = shape[0], .first = shape[4],
@@ -255,7 +257,7 @@ const dc_case dc_cases[] = {
     { "matmul", "GEMM", try_matmul, { 35, 21, 263, 0, 32, 1 }, QUICK },
     { "matmul", "GEMM, several tiles", try_matmul, { 131, 141, 515, 0, 48, 1 }, 0 },
     { "matmul", "GEMM, one large tile", try_matmul, { 97, 65, 17 }, QUICK },
-    { "matmul", "2 K-splits in place, a short K", try_matmul, { 20, 9, 17, 1 }, 0 },
+    { "matmul", "2 K-splits in place, a short K", try_matmul, { 33, 9, 17, 1 }, 0 },
     { "matmul", "4 K-splits", try_matmul, { 3, 50, 301, 1, 0, 1 }, 0 },
     { "matmul", "2 K-splits in place", try_matmul, { 6, 40, 70, 1 }, QUICK },
     { "matmul", "2 K-splits in place, GEMM", try_matmul, { 63, 67, 330, 1, 16, 1 }, 0 },
@@ -287,6 +289,7 @@ const dc_case dc_cases[] = {
     { "mma", "small tiles", try_matmul, { 35, 67, 263, 0, 32, 1 }, MMA },
     { "mma", "one large tile", try_matmul, { 97, 65, 17 }, MMA | QUICK },
     { "mma", "large tiles", try_matmul, { 129, 65, 259, 0, 48, 1 }, MMA },
+    { "mma", "large tiles, 2 K-splits in place", try_matmul, { 97, 65, 40, 2 }, MMA | QUICK },
     { "mma", "4 K-splits", try_matmul, { 3, 50, 301, 1, 0, 1 }, MMA },
     { "mma", "2 K-splits in place", try_matmul, { 6, 40, 70, 1 }, MMA },
     { "mma", "2 K-splits in place, within a block", try_matmul, { 33, 20, 70, 1 }, MMA },

@@ -9,10 +9,12 @@ DC_EMBED(dc_image_attention, DC_IMAGES "/attention.fatbin");
 DC_EMBED(dc_image_attention_mma, DC_IMAGES "/attention_mma.fatbin");
 DC_EMBED(dc_image_elements, DC_IMAGES "/elements.fatbin");
 DC_EMBED(dc_image_experts, DC_IMAGES "/experts.fatbin");
+DC_EMBED(dc_image_gemv, DC_IMAGES "/gemv.fatbin");
 DC_EMBED(dc_image_matmul, DC_IMAGES "/matmul.fatbin");
 DC_EMBED(dc_image_mma, DC_IMAGES "/mma.fatbin");
 DC_EMBED(dc_image_prefill, DC_IMAGES "/prefill.fatbin");
 DC_EMBED(dc_image_rows, DC_IMAGES "/rows.fatbin");
+DC_EMBED(dc_image_wgmma, DC_IMAGES "/wgmma-sm_90a.cubin");
 
 enum { OLDEST_CAPABILITY = 8 };
 
@@ -160,28 +162,47 @@ static void gpu_close(dc_device *device)
     free(gpu);
 }
 
+bool dc_cuda_has_wgmma(const dc_device *device)
+{
+    return dc_streq(device->kernels, "sm_90") && !device->is_simulated && !device->avoids_wgmma;
+}
+
+/* A block gets more than 48 KiB of shared memory only if its kernel has asked. */
+static void allow_shared(dc_gpu *gpu, dc_kernel first, dc_kernel last, int size)
+{
+    for (dc_kernel k = first; k <= last; k++)
+        DC_CU(gpu, cuFuncSetAttribute, gpu->kernels[k],
+              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size);
+}
+
 static void load_kernels(dc_gpu *gpu)
 {
 #define PLAIN_NAME(name) #name "_kernel",
 #define TYPED_NAMES(name) #name "_fp32_kernel", #name "_fp16_kernel", #name "_bf16_kernel",
     static const char *const names[] = { DC_EACH_PLAIN_KERNEL(PLAIN_NAME)
-                                             DC_EACH_TYPED_KERNEL(TYPED_NAMES) };
+                                             DC_EACH_TYPED_KERNEL(TYPED_NAMES) "wgmma_fp16_kernel",
+                                         "wgmma_bf16_kernel" };
     const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_attention_mma,
                                                dc_image_elements,  dc_image_experts,
-                                               dc_image_matmul,    dc_image_mma,
-                                               dc_image_prefill,   dc_image_rows };
-    for (int i = 0; i < DC_N_MODULES; i++)
+                                               dc_image_gemv,      dc_image_matmul,
+                                               dc_image_mma,       dc_image_prefill,
+                                               dc_image_rows,      dc_image_wgmma };
+    bool has_wgmma = dc_cuda_has_wgmma(&gpu->device);
+    int n_modules = DC_N_MODULES - !has_wgmma;
+    for (int i = 0; i < n_modules; i++)
         if (!DC_CU(gpu, cuModuleLoadData, &gpu->modules[i], images[i])) return;
-    for (int k = 0; k < DC_N_KERNELS; k++) {
+    for (int k = 0; k < (has_wgmma ? DC_N_KERNELS : DC_KERNEL_wgmma_fp16); k++) {
         CUresult result = CUDA_ERROR_NOT_FOUND;
-        for (int i = 0; i < DC_N_MODULES && result == CUDA_ERROR_NOT_FOUND; i++)
+        for (int i = 0; i < n_modules && result == CUDA_ERROR_NOT_FOUND; i++)
             result = dc_cu.cuModuleGetFunction(&gpu->kernels[k], gpu->modules[i], names[k]);
         dc_gpu_check(gpu, result, names[k]);
     }
-    /* A block gets more than 48 KiB of shared memory only if its kernel has asked. */
-    for (int k = DC_KERNEL_mma_small_fp16; k <= DC_KERNEL_attention_mma_bf16; k++)
-        DC_CU(gpu, cuFuncSetAttribute, gpu->kernels[k],
-              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, DC_MAX_SHARED);
+    allow_shared(gpu, DC_KERNEL_gemv_1, DC_KERNEL_gemv_4_bf16,
+                 DC_GEMV_WARPS * DC_GEMV_RING(DC_GEMV_ROWS));
+    allow_shared(gpu, DC_KERNEL_mma_small_fp16, DC_KERNEL_mma_large_bf16, DC_MMA_LARGE_RING);
+    allow_shared(gpu, DC_KERNEL_attention_mma_fp16, DC_KERNEL_attention_mma_bf16,
+                 DC_MMA_ATTENTION_SIZE(DC_MAX_HEAD_DIM));
+    if (has_wgmma) allow_shared(gpu, DC_KERNEL_wgmma_fp16, DC_KERNEL_wgmma_bf16, DC_WGMMA_RING);
 }
 
 static int attribute(dc_gpu *gpu, CUdevice_attribute which)
@@ -208,13 +229,13 @@ static dc_status start(dc_gpu *gpu, int ordinal, dc_error *err)
     dc_gpu_check(gpu, dc_cu.cuDeviceTotalMem(&memory, gpu->handle), "cuDeviceTotalMem");
     int major = attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
     device->families = families_of(major);
+    gpu->n_multiprocessors = attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     snprintf(device->kernels, sizeof device->kernels, "sm_%d%d", major,
              attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
     snprintf(device->details, sizeof device->details,
              "%d SMs, %zu MiB, driver for CUDA %d.%d, kernels from CUDA %d.%d",
-             attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), memory >> 20,
-             dc_cu.version / 1000, dc_cu.version % 1000 / 10, CUDA_VERSION / 1000,
-             CUDA_VERSION % 1000 / 10);
+             gpu->n_multiprocessors, memory >> 20, dc_cu.version / 1000, dc_cu.version % 1000 / 10,
+             CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
     if (!device->failed && major < OLDEST_CAPABILITY) {
         dc_error_set(err, "%s is %s, and detcheck's kernels need sm_%d0 or later", device->name,
                      device->kernels, OLDEST_CAPABILITY);

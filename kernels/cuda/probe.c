@@ -1,16 +1,10 @@
 /* Runs bare tensor-core instructions. No run needs their kernels, so they are loaded for the call.
  */
 #include "base/embed.h"
-#include "base/text.h"
 #include "kernels/cuda/internal.h"
 
 DC_EMBED(dc_image_probe, DC_IMAGES "/probe.fatbin");
-DC_EMBED(dc_image_probe_wgmma, DC_IMAGES "/probe-wgmma.cubin");
-
-bool dc_cuda_has_wgmma(const dc_device *device)
-{
-    return dc_streq(device->kernels, "sm_90") && !device->is_simulated;
-}
+DC_EMBED(dc_image_probe_wgmma, DC_IMAGES "/probe-sm_90a.cubin");
 
 void dc_cuda_probe(dc_device *device, dc_mma_instruction instruction, dc_dtype dtype,
                    dc_mma_tile *tiles, int n_tiles)

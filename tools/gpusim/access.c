@@ -225,25 +225,25 @@ enum { CHUNK_WORDS = 4, CHUNK_SIZE = 16 };
 void run_copy_async(warp *w, const instruction *in)
 {
     warp reading = { w->block, w->index, w->registers };
+    uint32_t size = source(w, in, 2)->low[0];
     EACH_ENABLED (lane, w) {
-        uint32_t size = source(w, in, 2)->low[lane],
-                 n_read = in->n_from > 3 ? source(w, in, 3)->low[lane] : size;
+        uint32_t n_read = in->n_from > 3 ? source(w, in, 3)->low[lane] : size;
         if (in->from[3].is_predicate) n_read = HAS(source(w, in, 3)->low[0], lane) ? 0 : size;
-        if (size != CHUNK_SIZE || (n_read && n_read != size))
+        if (n_read && n_read != size)
             warp_fault(w, in, (int)lane, CUDA_ERROR_NOT_SUPPORTED,
-                       "only copies of 16 bytes, or of 16 zeros, are simulated");
+                       "only whole copies, or zeros, are simulated");
         reading.enabled |= (uint32_t)(n_read > 0) << lane;
     }
     unsigned char *bytes[WARP] = { 0 };
     instruction load = { .from = { in->from[1] }, .spelling = in->spelling, .line = in->line };
-    locate(bytes, &reading, &load, CHUNK_SIZE);
+    locate(bytes, &reading, &load, size);
     EACH_ENABLED (lane, w) {
-        shared_word *to = locate_shared(w, in, lane, CHUNK_SIZE);
-        for (size_t i = 0; i < CHUNK_WORDS; i++) {
+        shared_word *to = locate_shared(w, in, lane, size);
+        for (size_t i = 0; i < size / 4; i++) {
             write_shared(to + i, bytes[lane] ? read_bytes(bytes[lane] + 4 * i, 4) : 0, w, in, lane);
             to[i].copy_epoch = w->block->epoch;
         }
-        DC_PUSH(w->copies, (async_copy){ to, lane, w->n_groups[lane] });
+        DC_PUSH(w->copies, (async_copy){ to, lane, w->n_groups[lane], .n_words = size / 4 });
     }
 }
 
@@ -264,7 +264,7 @@ void run_await_copies(warp *w, const instruction *in)
             w->copies.at[n_left++] = copy;
             continue;
         }
-        for (shared_word *word = copy.to; word < copy.to + CHUNK_WORDS; word++) {
+        for (shared_word *word = copy.to; word < copy.to + copy.n_words; word++) {
             word->copy_epoch = 0;
             write_shared(word, word->value, w, in, copy.lane);
         }

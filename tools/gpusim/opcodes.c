@@ -237,7 +237,7 @@ static void move_bits(warp *w, const instruction *in)
 #define ORDER "{eq|ne|lt|le|gt|ge}"
 #define INTEGER "{u8|u16|u32|u64|s8|s16|s32|s64}"
 #define DATA "{|.v2|.v4}.{b16|b32|b64|u8|u16|u32|u64|s8|s16|s32|s64|f32}"
-#define WORDS "{|.v2|.v4}.{b32|u32|f32}"
+#define WORDS "{|.v2|.v4}.{b32|u32|s32|f32}"
 
 /* Braces list alternatives. */
 static const struct {
@@ -329,7 +329,7 @@ static const struct {
     { "st.shared" WORDS, run_store },
     { "prefetch.global.L2", run_prefetch },
     { "atom.global.add.{u32|u64|f32}", run_atomic_add },
-    { "cp.async.cg.shared.global", run_copy_async },
+    { "cp.async.{ca|cg}.shared.global", run_copy_async },
     { "cp.async.commit_group", run_commit_copies },
     { "cp.async.wait_group", run_await_copies },
     { "ldmatrix.sync.aligned.m8n8.{x1|x2|x4}{|.trans}.shared.b16", run_load_matrices },

@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     shared_word *to;
     uint32_t lane, group;
+    uint32_t n_words;
 } async_copy;
 
 typedef struct {

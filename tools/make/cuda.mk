@@ -33,7 +33,7 @@ CUDA_FLAGS := -DDC_HAVE_CUDA $(if $(CUBLAS_H),-DDC_HAVE_CUBLAS) $(if $(NCCL_H),-
 # All SASS is compiled from one PTX, the very one that the simulator runs.
 ARCHS := $(filter sm_80 sm_89 sm_90 sm_100,$(shell $(NVCC) --list-gpu-code))
 NVCC_FLAGS := -std=c++17 -I. -O3 -arch=compute_80 $(if $(WERROR),-Werror all-warnings)
-KERNELS := $(notdir $(basename $(wildcard kernels/cuda/device/*.cu)))
+KERNELS := $(filter-out wgmma,$(notdir $(basename $(wildcard kernels/cuda/device/*.cu))))
 DEVICE_HEADERS := $(wildcard kernels/cuda/device/*.cuh) kernels/cuda/launch.h kernels/ops.h \
 	kernels/arith.h kernels/dtype.h kernels/routing.h kernels/tensor_cores.h
 
@@ -48,12 +48,13 @@ $(IMAGES)/%.fatbin: $(IMAGES)/%.ptx
 		-Xptxas -v -fatbin -o $@ $< 2>$(@:.fatbin=.log) || { cat $(@:.fatbin=.log) >&2; exit 1; }
 
 # Only sm_90a has wgmma, and the simulator does not run it.
-$(IMAGES)/probe-wgmma.cubin: kernels/cuda/device/probe.cu $(DEVICE_HEADERS) $(NVCC)
+$(IMAGES)/%-sm_90a.cubin: kernels/cuda/device/%.cu $(DEVICE_HEADERS) $(NVCC)
 	@echo "  NVCC  $< (sm_90a)"
 	@mkdir -p $(@D)
-	@$(NVCC) $(subst compute_80,sm_90a,$(NVCC_FLAGS)) -cubin -o $@ $<
-$(IMAGES)/probe.ptx $(IMAGES)/probe-wgmma.cubin: kernels/mma_tile.h
-$(BUILD)/obj/kernels/cuda/probe.o: $(IMAGES)/probe.fatbin $(IMAGES)/probe-wgmma.cubin
+	@$(NVCC) $(subst compute_80,sm_90a,$(NVCC_FLAGS)) -fmad=false -Xptxas -v -cubin -o $@ $< \
+		2>$(@:.cubin=.log) || { cat $(@:.cubin=.log) >&2; exit 1; }
+$(IMAGES)/probe.ptx $(IMAGES)/probe-sm_90a.cubin: kernels/mma_tile.h
+$(BUILD)/obj/kernels/cuda/probe.o: $(IMAGES)/probe.fatbin $(IMAGES)/probe-sm_90a.cubin
 
 $(IMAGES)/cublas_tiles.inc: $(CUBLAS_H)
 	@mkdir -p $(@D)
@@ -65,7 +66,7 @@ $(IMAGES)/planted.ptx: tests/planted.cu $(DEVICE_HEADERS) $(NVCC)
 	@mkdir -p $(@D)
 	@$(NVCC) $(NVCC_FLAGS) -ptx -o $@ $<
 
-$(BUILD)/obj/kernels/cuda/driver.o: $(KERNELS:%=$(IMAGES)/%.fatbin)
+$(BUILD)/obj/kernels/cuda/driver.o: $(KERNELS:%=$(IMAGES)/%.fatbin) $(IMAGES)/wgmma-sm_90a.cubin
 $(BUILD)/obj/kernels/cuda/cublas.o tidy/kernels/cuda/cublas.c: $(IMAGES)/cublas_tiles.inc
 $(BUILD)/obj/tests/test_simulator.o: $(IMAGES)/planted.ptx
 

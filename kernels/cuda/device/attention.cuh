@@ -57,6 +57,11 @@ DC_INLINE void merge_query(const call<dc_split_attention_args> &split, int row, 
     size_t query = (size_t)row * a.n_heads + head;
     dc_softmax softmax = dc_attention_start(&a, head);
     float totals[EACH] = {};
+    row_writer writer(a.out, split.epilogue, query * dim);
+    row_writer::word keys[EACH];
+#pragma unroll
+    for (int j = 0; j < EACH; j++)
+        keys[j] = writer.key_at(min(d + j * WARP, dim - 1));
 #pragma unroll 1
     for (int first = 0; first < n_parts; first += DEPTH) {
         dc_softmax segments[DEPTH];
@@ -77,10 +82,10 @@ DC_INLINE void merge_query(const call<dc_split_attention_args> &split, int row, 
                 totals[j] = dc_rescaled_sum(totals[j], outputs[i][j], by);
         }
     }
-    row_writer writer(a.out, split.epilogue, query * dim);
 #pragma unroll
     for (int j = 0; j < EACH; j++)
-        if (d + j * WARP < dim) writer.put(d + j * WARP, dc_round(totals[j] / softmax.sum, T));
+        if (d + j * WARP < dim)
+            writer.put(d + j * WARP, dc_round(totals[j] / softmax.sum, T), keys[j]);
     writer.finish<WARP>();
 }
 

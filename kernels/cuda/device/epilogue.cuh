@@ -32,19 +32,34 @@ struct row_writer {
         column = first - (size_t)row * epilogue.width;
     }
 
+    /* A key that is asked for early is there when its element is. */
+    __device__ __forceinline__ word key_at(int offset) const
+    {
+        return epilogue.sums ? __ldg((const word *)epilogue.keys + column + offset) : 0;
+    }
+
+    __device__ __forceinline__ void add(float x, word key)
+    {
+        sum += dc_bits(x) * key;
+        n_not_finite += !dc_is_finite(x);
+    }
+
     /* For an element that the caller stores itself. */
     __device__ __forceinline__ void fingerprint(int offset, float x)
     {
-        if (!epilogue.sums) return;
-        sum += dc_bits(x) * __ldg((const word *)epilogue.keys + column + offset);
-        n_not_finite += !dc_is_finite(x);
+        if (epilogue.sums) add(x, key_at(offset));
+    }
+
+    __device__ __forceinline__ void put(int offset, float x, word key)
+    {
+        add(x, key);
+        out[first + offset] = x;
+        if (epilogue.narrow) dc_store(epilogue.narrow, first + offset, x, epilogue.dtype);
     }
 
     __device__ __forceinline__ void put(int offset, float x)
     {
-        fingerprint(offset, x);
-        out[first + offset] = x;
-        if (epilogue.narrow) dc_store(epilogue.narrow, first + offset, x, epilogue.dtype);
+        put(offset, x, key_at(offset));
     }
 
     /* The whole warp calls this. Of each LANES neighbours, those that have the row of the first
@@ -70,7 +85,10 @@ DC_INLINE void write_elements(const call<ARGS> &a, size_t n, F element)
     size_t i = flat_index();
     if (i - lane_id() >= n) return;
     row_writer writer(a.out, a.epilogue, i);
-    if (i < n) writer.put(0, element(i));
+    if (i < n) {
+        row_writer::word key = writer.key_at(0);
+        writer.put(0, element(i), key);
+    }
     writer.finish<WARP>();
 }
 

@@ -3,7 +3,7 @@
  * a chain's -0 into +0, which adding it to the total would do anyway. */
 #include "kernels/cuda/device/segments.cuh"
 
-template <dc_dtype T> constexpr int PER_LOAD = DC_GEMV_LOAD / (T == DC_FP32 ? 4 : 2);
+template <dc_dtype T> constexpr int PER_LOAD = 16 / (T == DC_FP32 ? 4 : 2);
 
 template <dc_dtype T> DC_INLINE uint4 load_weights(const dc_matmul_args &m, int k, int column)
 {
@@ -24,78 +24,6 @@ template <dc_dtype T> DC_INLINE void unpack(float (&out)[PER_LOAD<T>], uint4 pac
             out[i] = dc_from_fp16((uint16_t)(words[i / 2] >> i % 2 * 16));
     }
 }
-
-/* One segment of the chains of ROWS rows, for the thread's 16 bytes of columns. It has DEPTH loads
- * in flight. */
-template <dc_dtype T, int ROWS>
-DC_INLINE void gemv_segment(const dc_gemv_args &a, int first_row, int column)
-{
-    constexpr int N = PER_LOAD<T>, DEPTH = 16;
-    const dc_matmul_args &m = a.matmul;
-    int k = blockIdx.y * m.segment, end = min(k + m.segment, m.w.k);
-    bool is_routed = ROWS == 1 && m.experts;
-    int w_column = dc_expert_first_column(&m, is_routed ? (int)m.experts[first_row] : 0) + column;
-    const float *x[ROWS];
-#pragma unroll
-    for (int r = 0; r < ROWS; r++)
-        x[r] =
-            m.x + (size_t)(is_routed ? first_row / m.fan : min(first_row + r, m.rows - 1)) * m.w.k;
-
-    float chains[ROWS][N] = {};
-    auto extend = [&](uint4 packed, int at) {
-        float w[N];
-        unpack<T>(w, packed);
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-            float factor = __ldg(x[r] + at);
-#pragma unroll
-            for (int j = 0; j < N; j++)
-                chains[r][j] = fmaf(factor, w[j], chains[r][j]);
-        }
-    };
-    for (; k + DEPTH <= end; k += DEPTH) {
-        uint4 packed[DEPTH];
-#pragma unroll
-        for (int i = 0; i < DEPTH; i++)
-            packed[i] = load_weights<T>(m, k + i, w_column);
-#pragma unroll
-        for (int i = 0; i < DEPTH; i++)
-            extend(packed[i], k + i);
-    }
-#pragma unroll 1
-    for (; k < end; k++)
-        extend(load_weights<T>(m, k, w_column), k);
-
-#pragma unroll
-    for (int r = 0; r < ROWS && first_row + r < m.rows; r++) {
-        float4 *out = (float4 *)chain_at(a.split, m, blockIdx.y, first_row + r, column);
-#pragma unroll
-        for (int j = 0; j < N; j += 4)
-            out[j / 4] = { chains[r][j], chains[r][j + 1], chains[r][j + 2], chains[r][j + 3] };
-    }
-}
-
-/* Few rows: the time goes into reading the weights once. A block is one warp and takes one segment
- * of 512 bytes of columns. Launch <<<(columns, segments, calls * groups of ROWS), WARP>>>. */
-template <dc_dtype T, int ROWS> DC_INLINE void gemv(const calls<dc_gemv_args> &all)
-{
-    constexpr int COLUMNS = WARP * PER_LOAD<T>;
-    unsigned n_groups = DC_CEIL_DIV(all.at[0].matmul.rows, ROWS), index = blockIdx.z / n_groups,
-             group = blockIdx.z % n_groups;
-    const call<dc_gemv_args> &a = all.at[index];
-    int first_row = group * ROWS, first_column = blockIdx.x * COLUMNS,
-        column = first_column + threadIdx.x * PER_LOAD<T>;
-    if (first_column >= a.matmul.n || blockIdx.y >= a.split.n_segments) return;
-    if (column < a.matmul.n) gemv_segment<T, ROWS>(a, first_row, column);
-    if (is_last_to_arrive(a.split.arrivals +
-                              ((size_t)blockIdx.x * n_groups + group) * DC_MAX_CALLS + index,
-                          a.split.n_segments))
-        add_segments<T, COLUMNS, WARP>(a, min(a.matmul.rows - first_row, ROWS), first_column,
-                                       [&](int i) { return first_row + i; });
-}
-
-TYPED_KERNELS(gemv_1, calls<dc_gemv_args>, WARP, gemv, 1)
-TYPED_KERNELS(gemv_4, calls<dc_gemv_args>, WARP, gemv, DC_GEMV_ROWS)
 
 /* Many rows: a block computes ROWS by COLUMNS outputs from slabs of 16 k in shared memory, while it
  * fetches the next slab into registers. A thread has QUADS by QUADS patches of 4 by 4 outputs, half

@@ -1,8 +1,7 @@
 /* The matmul of ops.h on tensor cores. A segment is one accumulator, which starts from +0 and goes
  * through mma.sync 16 k at a time, in ascending order. What pads K is zeros, which change no
  * sum. So neither the tile's shape, nor a row's place in it, nor a split changes a bit. */
-#include "kernels/cuda/device/mma.cuh"
-#include "kernels/cuda/device/segments.cuh"
+#include "kernels/cuda/device/outputs.cuh"
 
 constexpr int SLAB = 64; /* of k */
 
@@ -186,31 +185,10 @@ template <dc_dtype T, int ROWS, int COLUMNS, int THREADS> struct tile {
 
     __device__ __forceinline__ void write_outputs() const
     {
-        const dc_matmul_args &m = a.matmul;
-        bool is_aligned = m.n % 2 == 0 && (size_t)m.out % sizeof(float2) == 0;
 #pragma unroll
-        for (int i = 0; i < 2 * DOWN; i++) {
-            int row = output_row(i);
-            row_writer writer(m.out, a.epilogue, (size_t)max(row, 0) * m.n);
-#pragma unroll
-            for (int j = 0; j < HALVES; j++) {
-                int column = output_column(j);
-                if (row < 0 || column >= m.n) continue;
-                bool has_second = column + 1 < m.n;
-                float *out = m.out + writer.first + column;
-                float2 x = { output_of<T>(m, column, pair(i, j).x),
-                             output_of<T>(m, column + has_second, pair(i, j).y) };
-                writer.fingerprint(column, x.x);
-                if (has_second) writer.fingerprint(column + 1, x.y);
-                if (is_aligned) {
-                    __stwb((float2 *)out, x);
-                } else {
-                    out[0] = x.x;
-                    if (has_second) out[1] = x.y;
-                }
-            }
-            writer.finish<4>();
-        }
+        for (int i = 0; i < 2 * DOWN; i++)
+            write_pairs<T>(a.matmul, a.epilogue, output_row(i),
+                           blockIdx.y * COLUMNS + warp_column(), totals[i / 2], i % 2);
     }
 
     /* Sums k from `begin` to `end` into the totals. Slabs go round a ring in shared memory: while

@@ -1,10 +1,10 @@
-/* mma.cuh: the instructions that feed tensor cores and run them. Shared addresses are 32-bit. */
+/* mma.cuh: the instructions that feed tensor cores and run them. */
 #ifndef DC_MMA_CUH
 #define DC_MMA_CUH
 
-#include "kernels/cuda/device/common.cuh"
+#include "kernels/cuda/device/copies.cuh"
 
-constexpr int CHUNK = DC_MMA_CHUNK, CHUNK_SIZE = 16, SIDE = 16; /* of a fragment */
+constexpr int CHUNK = DC_MMA_CHUNK, SIDE = 16; /* of a fragment */
 
 /* Where a chunk lies in a shared array of rows of WIDTH elements. Each row's chunks are permuted,
  * so that the eight rows that ldmatrix reads together fall into different banks. */
@@ -31,26 +31,6 @@ template <dc_dtype T> DC_INLINE uint32_t pack(float first, float second)
     if constexpr (T == DC_BF16)
         asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
     return word;
-}
-
-/* Starts to copy 16 bytes into shared memory; or zeros, and then `from` is not read. */
-DC_INLINE void copy_async(unsigned to, const void *from, bool exists)
-{
-    asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;"
-                 "cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(to),
-                 "l"(from), "r"((unsigned)exists)
-                 : "memory");
-}
-
-DC_INLINE void commit_copies()
-{
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-/* Until only the thread's latest N groups may be on their way. */
-template <int N> DC_INLINE void await_copies()
-{
-    asm volatile("cp.async.wait_group %0;" ::"n"(N) : "memory");
 }
 
 /* 16 by 16 elements, spread over a warp. */

@@ -1,6 +1,28 @@
 /* The ops that reduce a row. */
 #include "kernels/cuda/device/epilogue.cuh"
 
+/* Calls use(i, load(i)) for the thread's i below n, in ascending order, with DEPTH loads in flight.
+ */
+template <int DEPTH, typename LOAD, typename USE>
+DC_INLINE void each_batch(int n, int n_threads, LOAD load, USE use)
+{
+#pragma unroll 1
+    for (int first = threadIdx.x; first < n; first += DEPTH * n_threads) {
+        decltype(load(0)) loaded[DEPTH];
+#pragma unroll
+        for (int j = 0; j < DEPTH; j++)
+            loaded[j] = load(min(first + j * n_threads, n - 1));
+#pragma unroll
+        for (int j = 0; j < DEPTH; j++)
+            if (first + j * n_threads < n) use(first + j * n_threads, loaded[j]);
+    }
+}
+
+struct keyed {
+    float x;
+    row_writer::word key;
+};
+
 /* The sum of x - mean, or of its square, over 32 or 128 lanes. The block loads a chunk of the row,
  * and its first warp runs the chains from shared memory. With 128 lanes, a thread is four of them,
  * 32 apart, and folds them itself before the warp does. */
@@ -15,13 +37,13 @@ DC_INLINE float sum_in_lanes(const float *x, const dc_norm_args &a, float mean)
     for (int first = 0; first < a.width; first += DC_NORM_CHUNK) {
         int n = min(a.width - first, DC_NORM_CHUNK);
         if (first > 0) __syncthreads();
-#pragma unroll 8
-        for (int i = threadIdx.x; i < n; i += blockDim.x)
-            terms[i] = __ldg(x + first + i) - mean;
+        each_batch<8>(
+            n, blockDim.x, [&](int i) { return __ldg(x + first + i); },
+            [&](int i, float term) { terms[i] = term - mean; });
         __syncthreads();
         if (warp_id() > 0) continue;
         if (a.lanes == WARP) {
-#pragma unroll 8
+#pragma unroll 32
             for (int i = lane_id(); i < n; i += WARP)
                 extend(lanes[0], i);
             continue;
@@ -46,14 +68,20 @@ KERNEL(norm, call<dc_norm_args>, DC_NORM_THREADS)
 {
     size_t first = (size_t)blockIdx.x * a.width;
     const float *x = a.x + first;
+    for (int i = threadIdx.x * WARP; i < a.width; i += blockDim.x * WARP)
+        prefetch(a.weight + i);
     float mean = a.subtract_mean ? sum_in_lanes<false>(x, a, 0.0f) / (float)a.width : 0.0f;
     float scale = dc_inverse_rms(sum_in_lanes<true>(x, a, mean), a.width, a.epsilon);
     row_writer writer(a.out, a.epilogue, first);
-    for (int i = threadIdx.x; i < a.width; i += blockDim.x) {
-        float y = (x[i] - mean) * scale;
-        writer.put(i,
-                   dc_round(a.bias ? fmaf(y, a.weight[i], a.bias[i]) : y * a.weight[i], a.dtype));
-    }
+    each_batch<8>(
+        a.width, blockDim.x,
+        [&](int i) {
+            float y = (__ldg(x + i) - mean) * scale, weight = __ldg(a.weight + i);
+            return keyed{ dc_round(a.bias ? fmaf(y, weight, __ldg(a.bias + i)) : y * weight,
+                                   a.dtype),
+                          writer.key_at(i) };
+        },
+        [&](int i, keyed y) { writer.put(i, y.x, y.key); });
     writer.finish<WARP>();
 }
 
@@ -82,17 +110,20 @@ KERNEL(top, dc_top_args, DC_TOP_LANES)
 {
     const float *x = a.logits + (size_t)blockIdx.x * a.width;
     float best = -INFINITY;
-    for (int i = threadIdx.x; i < a.width; i += DC_TOP_LANES)
-        best = dc_max(best, x[i]);
+    auto each_logit = [&](auto use) {
+        each_batch<32>(
+            a.width, DC_TOP_LANES, [&](int i) { return __ldg(x + i); }, use);
+    };
+    each_logit([&](int, float logit) { best = dc_max(best, logit); });
     best = block_fold(best, [](float left, float right) { return dc_max(left, right); });
 
     tally own = { 0.0f, -INFINITY, a.width, 0 };
-    for (int i = threadIdx.x; i < a.width; i += DC_TOP_LANES) {
-        own.sum += dc_exp(x[i] - best);
-        if (x[i] < best) own.second = dc_max(own.second, x[i]);
-        if (x[i] == best) own.token = min(own.token, i);
-        own.n_ties += x[i] == best;
-    }
+    each_logit([&](int i, float logit) {
+        own.sum += dc_exp(logit - best);
+        if (logit < best) own.second = dc_max(own.second, logit);
+        if (logit == best) own.token = min(own.token, i);
+        own.n_ties += logit == best;
+    });
     tally all = block_fold(own, [](tally l, tally r) {
         return tally{ l.sum + r.sum, dc_max(l.second, r.second), min(l.token, r.token),
                       l.n_ties + r.n_ties };
