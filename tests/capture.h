@@ -32,4 +32,9 @@ capture *run_workload(const dc_model *model, const workload *w);
 const float *captured_row(const capture *c, int position, int tap);
 void free_capture(capture *c);
 
+static inline const char *logits_of(command c, int run)
+{
+    return string_at(item(item(c.result, "runs", run), "requests", 0), "logits_sha256");
+}
+
 #endif

@@ -5,6 +5,17 @@
 
 #include <stdbool.h>
 
+#ifdef DC_HAVE_CUBLAS
+#define HAS_CUBLAS true
+#else
+#define HAS_CUBLAS false
+#endif
+#ifdef DC_HAVE_NCCL
+#define HAS_NCCL true
+#else
+#define HAS_NCCL false
+#endif
+
 void hide_gpus(void);
 void use_simulator(void);
 void use_hardware(void);

@@ -54,7 +54,7 @@ for stage in tensor-cores doctor matmul engine-cuda-cores engine-cuda-cores-unre
 done
 has summary.txt '^torch: skipped'
 has summary.txt '^\| down .* vendor \|'
-has summary.txt '^\| decode, batch 2 \| cublas \|'
+has summary.txt '^\| decode, batch 2 after 2 tokens \| cublas \|'
 has doctor.txt 'no collective is tested'
 has tests.txt '^passed +auto_takes_the_gpu'
 has tensor-cores.safetensors 0/mma.sync/bf16/zeros/d
@@ -65,7 +65,7 @@ COMPUTE_SANITIZER=false
 suite 1 whole sanitizer ncu
 has summary.txt '^sanitizer-memcheck: FAILED \(1\)'
 has summary.txt '^doctor: passed'
-has summary.txt '^\| decode, batch 2 \| cublas \|'
+has summary.txt '^\| decode, batch 2 after 2 tokens \| cublas \|'
 
 echo "== A suite that is killed leaves an archive of the stages before"
 cat >killer <<'END'
@@ -86,5 +86,5 @@ suite 1 bare matmul
 has summary.txt '^tensor-cores: FAILED'
 has summary.txt '^matmul: passed'
 has matmul.txt 'without the vendor: cuBLASLt cannot be opened'
-has matmul.txt '^\| down .* tensor cores \|'
+has matmul.txt '^\| down .* mma.sync \|'
 echo "The GPU suite runs on the simulator."

@@ -63,6 +63,8 @@
     X(patterns)       \
     X(no_gpu)         \
     X(gpu)            \
+    X(cublas)         \
+    X(doctor)         \
     X(hardware)       \
     X(simulator)
 

@@ -1,23 +1,11 @@
 /* The CUDA back end. Most tests run twice: on the simulator, and on the machine's GPUs if it has
  * any. CK_RUN_SUITE=hardware picks the second. */
-#include "base/safetensors.h"
 #include "kernels/check/check.h"
 #include "kernels/cuda/cuda.h"
 #include "tests/capture.h"
 #include "tests/platform.h"
 
 #include <dlfcn.h>
-
-#ifdef DC_HAVE_CUBLAS
-#define HAS_CUBLAS true
-#else
-#define HAS_CUBLAS false
-#endif
-#ifdef DC_HAVE_NCCL
-#define HAS_NCCL true
-#else
-#define HAS_NCCL false
-#endif
 
 #define ON_GPU SHORT "engine: {backend: cuda}\n"
 #define TUNED_ON_GPU                                                                              \
@@ -27,11 +15,6 @@
 #define THREE_PROMPTS                                                                         \
     TINY "prompts: [{random: {length: 5, count: 3}}]\ngenerate: {max_tokens: 3, ignore_eos: " \
          "true}\n"
-
-static const char *logits_of(command c, int run)
-{
-    return string_at(item(item(c.result, "runs", run), "requests", 0), "logits_sha256");
-}
 
 /* The simulator shuffles blocks, warps and atomics anew for each dtype and each seed. */
 START_TEST(kernels_match_the_reference_and_fp64)
@@ -65,11 +48,12 @@ START_TEST(the_gpu_matches_the_golden_made_on_a_cpu)
 }
 END_TEST
 
-/* The family is read from the GPU. The simulator is an Ampere unless it is told otherwise. */
+/* The family is read from the GPU. The simulator is an Ampere unless it is told otherwise. The last
+ * two have attention on them too. */
 START_TEST(its_tensor_cores_match_the_golden_made_on_a_cpu)
 {
     dc_device *gpu;
-    setenv("GPUSIM_CAPABILITY", _i ? "90" : "89", 1);
+    setenv("GPUSIM_CAPABILITY", _i % 2 ? "90" : "89", 1);
     OK(dc_cuda_open(&gpu, 0, &err));
     const char *family = dc_tensor_cores_names[dc_device_family(gpu)];
     bool is_known = gpu->families;
@@ -79,14 +63,32 @@ START_TEST(its_tensor_cores_match_the_golden_made_on_a_cpu)
                  "of no family");
         return;
     }
-    command c = detcheck(
-        FORMAT("run '%s' --out out --set engine.backend=cuda --set each.tensor_cores=%s "
-               "--set each.dtype=%s --set vary=null --set engine.batch=2 --set engine.tp=%d",
-               in_project("scenarios/tensor-cores.yaml"), family, _i ? "bf16" : "fp16", 1 + _i));
+    command c = detcheck(FORMAT(
+        "run '%s' --out out --set engine.backend=cuda --set each.tensor_cores=%s "
+        "--set each.dtype=%s --set vary=null --set engine.batch=2 --set engine.tp=%d",
+        in_project(_i < 2 ? "scenarios/tensor-cores.yaml" : "scenarios/tensor-core-attention.yaml"),
+        family, _i % 2 ? "bf16" : "fp16", 1 + _i % 2));
     EXITS(c, 0);
     ck_assert_str_eq(string_at(c.result, "golden.status"), "match");
     ck_assert_str_eq(string_at(item(c.result, "runs", 0), "observed.backend"), "cuda");
     ck_assert_str_eq(string_at(item(c.result, "runs", 0), "observed.tensor_cores"), family);
+}
+END_TEST
+
+/* Short prompts fill one tile of attention together, in a pool that is full of NaNs. */
+START_TEST(sequences_that_share_a_tile_do_not_mix)
+{
+    dc_device *gpu;
+    OK(dc_cuda_open(&gpu, 0, &err));
+    dc_tensor_cores family = _i ? dc_device_family(gpu) : DC_NO_TENSOR_CORES;
+    dc_device_close(gpu);
+    command c = run_scenario(
+        THREE_PROMPTS "engine: {batch: 3}\nvary: {backend: [cpu, cuda]}\neach: {history: [nan]}\n",
+        FORMAT("--set engine.tensor_cores=%s --set engine.tensor_core_attention=%s",
+               dc_tensor_cores_names[family], family ? "true" : "false"));
+    EXITS(c, 0);
+    ck_assert_int_eq(int_at(item(c.result, "runs", 1), "observed.max_rows"), 15);
+    ck_assert_int_eq(count(c.result, "notes"), 0); /* not even a tensor that healed */
 }
 END_TEST
 
@@ -211,60 +213,6 @@ START_TEST(cublas_reports_its_plan)
 }
 END_TEST
 
-/* tiny-neox has biases, and its MLP is wide enough for the stand-in to split it in fp32. */
-#define AUDITED_CUBLAS                                                                  \
-    "model: builtin:tiny-neox\nprompts: [Hi]\ngenerate: {max_tokens: 1}\naudit: true\n" \
-    "engine: {backend: cuda, numerics: tuned, matmul: vendor, dtype: bf16}\n"
-
-START_TEST(a_split_that_cublas_drops_is_a_bug)
-{
-    setenv("GPUSIM_FAULT", "dropped-split", 1);
-    command c = run_scenario(AUDITED_CUBLAS AGAIN, "");
-    EXITS(c, 1);
-    const json_t *finding = item(c.result, "findings", 0);
-    ck_assert_str_eq(string_at(finding, "class"), "bug");
-    ck_assert_str_eq(string_at(finding, "op"), "matmul");
-    CONTAINS(string_at(finding, "violation.plan.description"), "4 splits added in fp32");
-}
-END_TEST
-
-START_TEST(the_bound_admits_a_long_split_k_unless_a_split_is_dropped)
-{
-    dc_case wide = dc_cases[0];
-    for (int i = 0; !(wide.flags & DC_CASE_VENDOR); i++)
-        wide = dc_cases[i];
-    memcpy(wide.shape, (int[9]){ 2, 16, 14336, 1, 0, 1 }, sizeof wide.shape);
-    dc_device *gpu;
-    dc_error why;
-    setenv("GPUSIM_CAPABILITY", _i ? "90" : "80", 1);
-    OK(dc_cuda_open(&gpu, 0, &err));
-    OK(gpu->backend->open_vendor(gpu, &err));
-    OK(dc_check_case(gpu, &wide, DC_BF16, &err));
-    setenv("GPUSIM_FAULT", "dropped-split", 1);
-    ck_assert_int_eq(dc_check_case(gpu, &wide, DC_BF16, &why), DC_ERROR);
-    CONTAINS(why.message, "and fp64 gives");
-    dc_device_close(gpu);
-}
-END_TEST
-
-START_TEST(cublas_passes_the_audit_with_or_without_room_for_copies)
-{
-    setenv("CUBLASLT_HEURISTICS_CACHE_CAPACITY", "7", 1);
-    setenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "50", 1);
-    command roomy = run_scenario(AUDITED_CUBLAS AGAIN, "");
-    setenv("GPUSIM_MEMORY_MB", "4096", 1);
-    command cramped = run_scenario(AUDITED_CUBLAS AGAIN, "");
-    EXITS(roomy, 0);
-    EXITS(cramped, 0);
-    ck_assert_str_eq(logits_of(roomy, 0), logits_of(cramped, 0));
-    ck_assert(!strchr(string_at(roomy.result, "environment.matmul_library"), ','));
-    CONTAINS(string_at(cramped.result, "environment.matmul_library"), "too little memory");
-    const json_t *variables = field_at(roomy.result, "environment.variables");
-    ck_assert_str_eq(string_at(variables, "CUBLASLT_HEURISTICS_CACHE_CAPACITY"), "7");
-    ck_assert_str_eq(string_at(variables, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"), "50");
-}
-END_TEST
-
 START_TEST(nccl_gathers_exactly_and_reduces_closely)
 {
     command c = run_scenario(ON_GPU "vary: {collectives: [local, nccl]}\n",
@@ -347,79 +295,6 @@ START_TEST(trouble_with_a_gpu_is_an_error_and_never_a_finding)
     EXITS(c, 2);
     CONTAINS(c.err, troubles[_i].message);
     ck_assert_int_eq(count(c.result, "findings"), 0);
-}
-END_TEST
-
-START_TEST(doctor_finds_a_broken_gpu)
-{
-    setenv("GPUSIM_DEVICES", "1", 1);
-    setenv("GPUSIM_FAULT", "unfused-fma", 1);
-    command c = detcheck("doctor");
-    EXITS(c, 1);
-    CONTAINS(c.out, "(SIMULATED)");
-    CONTAINS(c.out, "FAILED       norm (");
-}
-END_TEST
-
-static const char *const wrong_rules[] = {
-    "one-bit-more",    "one-bit-fewer",      "half-blocks",      "no-lowest-exponent",
-    "rounded-sum",     "floored-terms",      "late-accumulator", "zero-has-exponent",
-    "flushed-factors", "normalised-factors", "flushed-sum",      "saturated-sum",
-};
-
-START_TEST(doctor_finds_each_wrong_rule_of_tensor_cores)
-{
-    setenv("GPUSIM_DEVICES", "1", 1);
-    setenv("GPUSIM_CAPABILITY", _i % 2 ? "90" : "80", 1);
-    setenv("GPUSIM_FAULT", FORMAT("mma:%s", wrong_rules[_i / 2]), 1);
-    command c = detcheck("doctor --only tensor-cores");
-    ck_assert_msg(c.status == 1, "%s:\n%s%s", wrong_rules[_i / 2], c.out, c.err);
-    CONTAINS(c.out, "FAILED       0/mma.sync/");
-    CONTAINS(c.out, _i % 2 ? "of 2048 results differ from hopper's"
-                           : "of 2048 results differ from ampere's");
-}
-END_TEST
-
-START_TEST(doctor_tells_when_cublas_does_not_have_the_models_bits)
-{
-    setenv("GPUSIM_DEVICES", "1", 1);
-    setenv("GPUSIM_FAULT", "other-tensor-cores", 1);
-    const char *out = detcheck("doctor --only tensor-cores").out;
-    CONTAINS(out, " of 4096 outputs");
-    const char *number = strstr(out, " of 4096 outputs");
-    while (number[-1] != ' ')
-        number--;
-    ck_assert_int_lt(strtol(number, NULL, 10), 4096 / 2);
-}
-END_TEST
-
-/* The last is of no known family, where there is nothing to compare and all the more to save. */
-START_TEST(doctor_saves_what_the_tensor_cores_gave)
-{
-    static const char *const capabilities[] = { "80", "90", "120" };
-    setenv("GPUSIM_DEVICES", "1", 1);
-    setenv("GPUSIM_CAPABILITY", capabilities[_i], 1);
-    command c = detcheck("doctor --only tensor-cores --save raw.safetensors");
-    EXITS(c, _i < 2 ? 0 : 2);
-    CONTAINS(c.out, _i < 2 ? "mma.sync     12 checks passed" : "of no family");
-    if (_i < 2 && HAS_CUBLAS) CONTAINS(c.out, "4096 of 4096 outputs of a bf16 matmul in 1 split");
-
-    dc_safetensors file;
-    OK(dc_safetensors_open(&file, "raw.safetensors", &err));
-    ck_assert_int_eq(file.tensors.n, 48);
-    const dc_stored_tensor *t = file.tensors.at;
-    ck_assert_str_eq(t[3].name, "0/mma.sync/fp16/like-sizes/d");
-    for (size_t row = 0; row < 64; row++) {
-        float a[16], b[16];
-        for (size_t k = 0; k < 16; k++) {
-            a[k] = dc_load(t[0].bytes, 16 * row + k, DC_FP16);
-            b[k] = dc_load(t[1].bytes, k, DC_FP16);
-        }
-        float want = dc_mma(dc_load(t[2].bytes, 8 * row, DC_FP32), a, b, 16, DC_FP16,
-                            _i ? DC_HOPPER : DC_AMPERE);
-        ck_assert(dc_load(t[3].bytes, 8 * row, DC_FP32) == want);
-    }
-    dc_safetensors_close(&file);
 }
 END_TEST
 
@@ -578,7 +453,8 @@ static void add_common(TCase *tests, const char *why_not, int n_gpus, int stride
                           : n_gpus < 2 ? "there is one GPU"
                                        : NULL;
     add_unless(why_not, tests, the_gpu_matches_the_golden_made_on_a_cpu, 0, 9, stride);
-    ADD_UNLESS(why_not, its_tensor_cores_match_the_golden_made_on_a_cpu, 0, 2);
+    ADD_UNLESS(why_not, its_tensor_cores_match_the_golden_made_on_a_cpu, 0, 4);
+    ADD_UNLESS(why_not, sequences_that_share_a_tile_do_not_mix, 0, 2);
     ADD_UNLESS(why_not, serving_and_tuning_work_on_the_gpu, 0, 1);
     add_unless(why_not, tests, the_back_ends_agree_given_the_same_plans, 0, 3, stride);
     ADD_UNLESS(why_not, a_queued_launch_never_works_on_stale_data, 0, 1);
@@ -603,17 +479,10 @@ void gpu_suite(TCase *tests)
     for (int i = 0; i < dc_n_cases; i++)
         ADD_UNLESS(dc_cases[i].flags & DC_CASE_VENDOR ? no_cublas : why_not,
                    kernels_match_the_reference_and_fp64, i, i + 1);
-    ADD_UNLESS(no_cublas, a_split_that_cublas_drops_is_a_bug, 0, 1);
-    ADD_UNLESS(no_cublas, the_bound_admits_a_long_split_k_unless_a_split_is_dropped, 0, 2);
-    ADD_UNLESS(no_cublas, cublas_passes_the_audit_with_or_without_room_for_copies, 0, 1);
     ADD_UNLESS(why_not, every_simulated_result_says_so, 0, 1);
     ADD_UNLESS(why_not, more_ranks_than_gpus_share_one_and_say_so, 0, 1);
     ADD_UNLESS(why_not, trouble_with_a_gpu_is_an_error_and_never_a_finding, 0,
                DC_COUNT(troubles) - (HAS_NCCL ? 0 : 2));
-    ADD_UNLESS(why_not, doctor_finds_a_broken_gpu, 0, 1);
-    ADD_UNLESS(why_not, doctor_finds_each_wrong_rule_of_tensor_cores, 0, 2 * DC_COUNT(wrong_rules));
-    ADD_UNLESS(no_cublas, doctor_tells_when_cublas_does_not_have_the_models_bits, 0, 1);
-    ADD_UNLESS(why_not, doctor_saves_what_the_tensor_cores_gave, 0, 3);
     ADD_UNLESS(why_not, a_decode_step_is_one_graph_and_one_wait, DC_NO_TENSOR_CORES, DC_AMPERE + 1);
     ADD_UNLESS(why_not, an_observer_sees_the_kernels_of_a_plain_run, 0, 1);
 }

@@ -40,6 +40,7 @@ static const snapshot_case cases[] = {
     { SCENARIO("rl-mismatch") },
     { "schedules", { RUN("scenarios/schedules.yaml") " --set vary.schedules=20" } },
     { SCENARIO("tensor-cores") },
+    { SCENARIO("tensor-core-attention") },
     { SCENARIO("tensor-parallel") },
     { SCENARIO("top-k-ties"), .is_long = true },
     { SCENARIO("tuning-import") },

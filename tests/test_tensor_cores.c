@@ -2,7 +2,7 @@
  * engine.tensor_cores does to a run. The table of op calls holds the kernels to the model. */
 #include "base/file.h"
 #include "kernels/oracle.h"
-#include "tests/sandbox.h"
+#include "tests/capture.h"
 
 static const char VECTORS[] = "DETCHECK_TENSOR_CORE_VECTORS";
 
@@ -168,6 +168,73 @@ START_TEST(moving_to_tensor_cores_is_a_reordering)
 }
 END_TEST
 
+START_TEST(attention_on_them_passes_the_audit)
+{
+    command c = run_scenario(
+        TINY "prompts: [{random: {length: 150}}]\ngenerate: {max_tokens: 3}\naudit: true\n"
+             "engine: {tp: 3, batch: 2, tensor_core_attention: true}\nvary: {restarts: 2}\n"
+             "each: {numerics: [invariant, tuned]}\n",
+        FORMAT("--set model=builtin:%s --set engine.dtype=%s --set engine.tensor_cores=%s",
+               models[_i], _i == 1 ? "bf16" : "fp16", _i ? "ampere" : "hopper"));
+    EXITS(c, 0);
+    CONTAINS(c.out, "none is outside its bound");
+}
+END_TEST
+
+START_TEST(moving_attention_to_them_is_a_reordering)
+{
+    command c = run_scenario(SHORT "engine: {tensor_cores: hopper}\n"
+                                   "vary: {tensor_core_attention: [false, true]}\n"
+                                   "expect: {op: attention, class: reordering}\n",
+                             "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "attention's products were added by hopper tensor cores");
+}
+END_TEST
+
+/* The rounding of p widens the bound, and must not hide what the narrower one finds. */
+START_TEST(a_fault_in_their_attention_is_still_a_bug)
+{
+    command c = run_scenario(
+        TINY
+        "prompts: [{random: {length: 40, count: 2}}]\ngenerate: {max_tokens: 2, ignore_eos: true}\n"
+        "engine: {numerics: tuned, tensor_cores: hopper, tensor_core_attention: true, faults: "
+        "[lse-layout]}\n"
+        "vary: {batch: [1, 2]}\n",
+        "");
+    EXITS(c, 1);
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "class"), "bug");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "op"), "attention");
+}
+END_TEST
+
+START_TEST(their_attention_needs_a_family)
+{
+    command c = run_scenario(SHORT "engine: {tensor_core_attention: true}\n" AGAIN, "");
+    EXITS(c, 2);
+    CONTAINS(c.err, "set engine.tensor_cores to ampere or hopper");
+}
+END_TEST
+
+START_TEST(their_attention_needs_heads_of_whole_chunks)
+{
+    dc_model *model = open_model("builtin:tiny-llama");
+    for (int i = 0; i < model->graph.taps.n; i++)
+        if (model->graph.taps.at[i].op == DC_OP_ATTENTION) model->graph.taps.at[i].heads.dim = 12;
+    dc_engine_settings settings = { DC_BACKEND_CPU,   .tensor_cores = DC_HOPPER,
+                                    .dtype = DC_BF16, .batch = 1,
+                                    .tp = 1,          .tensor_core_attention = true };
+    dc_engine *engine;
+    dc_error why;
+    ck_assert_int_eq(
+        dc_engine_new(&engine, model,
+                      &(dc_engine_options){ settings, .n_pages = 1, .n_positions = DC_PAGE }, &why),
+        DC_ERROR);
+    CONTAINS(why.message, "a multiple of 8, and this model's are 12 wide");
+    dc_model_free(model);
+}
+END_TEST
+
 START_TEST(fp32_is_an_error)
 {
     command c = run_scenario(
@@ -216,6 +283,11 @@ void tensor_cores_suite(TCase *tests)
     ADD_LOOP(the_bound_holds_in_the_worst_case_and_is_not_much_wider, 2);
     ADD_TABLE(the_audit_stays_clean, models);
     ADD(moving_to_tensor_cores_is_a_reordering);
+    ADD_TABLE(attention_on_them_passes_the_audit, models);
+    ADD(moving_attention_to_them_is_a_reordering);
+    ADD(a_fault_in_their_attention_is_still_a_bug);
+    ADD(their_attention_needs_a_family);
+    ADD(their_attention_needs_heads_of_whole_chunks);
     ADD(fp32_is_an_error);
     ADD(under_the_vendors_matmul_the_variation_does_not_take_place);
     ADD(a_tuning_file_is_for_one_family);

@@ -41,7 +41,7 @@ function judge() {
         printf "%s, for %s: %d instructions for %d HMMA in the inner loop\n", kernel, arch, loop_size, loop_hmmas
     }
     if (kernel ~ /^gem[mv]_/) {
-        require(code ~ / LDG[.A-Z0-9]*\.128/, "no load of 16 bytes")
+        require(code ~ / LDG(STS)?[.A-Z0-9]*\.128/, "no load of 16 bytes")
         require(code ~ / FFMA / && code !~ / HMMA/, "it does not run on CUDA cores")
     }
     kernel = code = ""

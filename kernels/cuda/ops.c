@@ -236,12 +236,11 @@ static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
 }
 
 static dc_split_attention_args split_attention(dc_device *device, const dc_attention_args *a,
-                                               dc_grid blocks)
+                                               unsigned *arrivals)
 {
     int n_parts = DC_CEIL_DIV(a->max_keys, a->segment);
     if (a->window) n_parts = DC_MIN(n_parts, DC_CEIL_DIV(a->window, a->segment) + 1);
     size_t size = sizeof(float) * a->rows * a->n_heads * n_parts * (a->kv.head_dim + 2);
-    unsigned *arrivals = reserve_arrivals(device, blocks.x * blocks.y);
     return (dc_split_attention_args){ *a, reserve_scratch(device, size), arrivals, n_parts };
 }
 
@@ -256,9 +255,12 @@ static void cuda_attention(dc_device *device, const dc_attention_args *a)
     dc_grid blocks = { a->rows, a->n_heads ? DC_CEIL_DIV(a->n_heads + a->skew, a->group) : 0,
                        DC_CEIL_DIV(dim, DC_ATTENTION_DIMS) };
     dc_product product = { a->out, (size_t)a->rows * a->n_heads * dim, dim };
+    /* Also in a prefill, so that no allocation cuts the graph of the decode step after it. */
+    size_t n_sets = DC_CEIL_DIV(a->group, DC_DECODE_QUERIES);
+    unsigned *arrivals = reserve_arrivals(device, blocks.x * blocks.y * n_sets);
     if (a->tensor_cores) {
         dc_split_attention_args split = by_tiles ? (dc_split_attention_args){ *a, .n_parts = 1 }
-                                                 : split_attention(device, a, blocks);
+                                                 : split_attention(device, a, arrivals);
         if (by_tiles) blocks.x = DC_CEIL_DIV(n_queries, DC_MMA_QUERIES);
         blocks.z *= split.n_parts;
         LAUNCH(device, &split, &product,
@@ -268,8 +270,8 @@ static void cuda_attention(dc_device *device, const dc_attention_args *a)
         blocks.x = DC_CEIL_DIV(n_queries, DC_ATTENTION_QUERIES);
         LAUNCH(device, a, &product, DC_KERNEL_attention_tiled + a->kv.dtype, blocks, n_threads);
     } else {
-        blocks.y *= DC_CEIL_DIV(a->group, DC_DECODE_QUERIES);
-        dc_split_attention_args split = split_attention(device, a, blocks);
+        blocks.y *= n_sets;
+        dc_split_attention_args split = split_attention(device, a, arrivals);
         blocks.z = split.n_parts;
         LAUNCH(device, &split, &product, DC_KERNEL_attention + a->kv.dtype, blocks,
                DC_MAX_KEY_SEGMENT);

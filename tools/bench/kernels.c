@@ -1,7 +1,8 @@
 /* Times our matmuls, on CUDA cores and on tensor cores, beside the vendor's and beside a plain
- * copy, on the linear layers of an 8B Llama in bf16. Each time is that of the whole op, from fp32
- * activations to fp32 activations.
- * Usage: bench-kernels [DIVISOR]   A divisor shrinks the shapes, to rehearse on the simulator. */
+ * copy, on the linear layers of an 8B Llama in bf16. Each time is that of the whole op as a step
+ * runs it, with fp32 results. Our tensor cores get x in 16 bits, as the op before leaves it; the
+ * vendor's time includes both conversions. Usage: bench-kernels [DIVISOR]   A divisor shrinks the
+ * shapes, to rehearse on the simulator. */
 #include "base/clock.h"
 #include "base/random.h"
 #include "engine/placement.h"

@@ -13,9 +13,7 @@ done
 ldd "$bundle"/bin/* | awk '$2 == "=>" { print $3 }' | sort -u |
     grep -vE '/(libc|libm|libdl|librt|libpthread|libresolv)\.so' | xargs cp -L -t "$bundle/lib"
 cp -R scenarios golden "$bundle"
-for file in detcheck libraries.sh run-gpu-suite.sh tokens-per-second.awk torch.yaml torch_model.py; do
-    cp "tools/bundle/$file" "$bundle"
-done
+(cd tools/bundle && tar -cf - detcheck libraries.sh run-gpu-suite.sh ./*.awk ./*.yaml ./*.py) | tar -C "$bundle" -xf -
 
 tar -C "$build/bundle" -czf "$build/detcheck-bundle.tar.gz" detcheck-bundle
 glibc=$(objdump -T "$bundle"/bin/* "$bundle"/lib/* | grep -o 'GLIBC_2[0-9.]*' | sort -uV | tail -1)

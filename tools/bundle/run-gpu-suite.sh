@@ -29,7 +29,9 @@ summarise() (
     cd "$results" || exit
     grep '^GPU' tensor-cores.txt
     cat outcomes/*
-    [ ! -f matmul.txt ] || { echo && cat matmul.txt; }
+    for table in matmul.txt matmul-pytorch.txt; do
+        [ ! -f $table ] || { echo && cat $table; }
+    done
     [ ! -f engine-cuda-cores.txt ] || { echo && cat model.txt && awk -f "$here/tokens-per-second.awk" engine-*.txt; }
 )
 
@@ -67,13 +69,15 @@ gpu_mib=$(found '.* SMs, ([0-9]+) MiB.*')
 simulated=$(found '.*(SIMULATED).*')
 
 # All 32 layers take 14 GiB. The stage `doctor` does the work of the test `doctor_passes`.
-layers=32 divisor=1 work='1 512 1\n1 64 33\n32 64 17\n' n_tokens=8 sanitized=gpu
+layers=32 divisor=1 work='1 64 33\n32 64 17\n1 2000 33\n1 512 1\n1 2000 1\n' n_tokens=8 sanitized=gpu
+wide_heads=true
 tests="!(doctor_passes)"
 [ -n "$cublas" ] || tests="!(doctor_passes|cublas_*|nccl_*)"
 [ "${gpu_mib:-0}" -ge 20000 ] || layers=8
 # The simulator is a thousand times slower, so a rehearsal on it gets little work and more time.
 if [ -n "$simulated" ]; then
     patience=20 layers=1 divisor=64 work='2 2 2\n' n_tokens=1 sanitized=tensor-cores tests='auto_takes_*'
+    wide_heads=false
 fi
 # shellcheck disable=SC2059 # its escapes are meant
 printf "$work$work$work$work" >"$scratch/work"
@@ -97,11 +101,12 @@ time_engines() {
     rm -f "$results"/engine-*.txt "$results"/outcomes/engine-*
     printf 'Llama 3 8B in bf16, with %d of its 32 layers and 1/%d of its widths:\n\n' \
         $layers $divisor >"$results/model.txt"
-    engine cuda-cores
-    engine cuda-cores-unrecorded record=off
+    engine cuda-cores cuda_graphs=true
+    engine cuda-cores-unrecorded cuda_graphs=true record=off
     if [ -n "$family" ]; then
-        engine tensor-cores tensor_cores="$family"
-        engine tensor-cores-unrecorded tensor_cores="$family" record=off
+        set -- cuda_graphs=true tensor_cores="$family" tensor_core_attention=$wide_heads
+        engine tensor-cores "$@"
+        engine tensor-cores-unrecorded "$@" record=off
     else
         record engine-tensor-cores "skipped: they are of no family that detcheck knows"
     fi
@@ -127,10 +132,19 @@ LD_LIBRARY_PATH=$PATH_BEFORE_BUNDLE exec "$REAL_PYTHON" "$@"
 END
 chmod +x "$python"
 
+has_torch() { "$python" -c 'import importlib.util as u; exit(not u.find_spec("torch"))' 2>/dev/null; }
+
 for stage in $stages; do
     case $stage in
     doctor) run doctor 50 bin/detcheck doctor ;;
-    matmul) run matmul 40 bin/bench-kernels $((divisor > 1 ? 128 : 1)) ;;
+    matmul)
+        run matmul 20 bin/bench-kernels $((divisor > 1 ? 128 : 1))
+        if [ -z "$simulated" ] && has_torch; then
+            run matmul-pytorch 20 "$python" torch_matmul.py
+        else
+            record matmul-pytorch "skipped: it needs torch and a real GPU"
+        fi
+        ;;
     engine) time_engines ;;
     tests)
         [ -n "$cublas" ] || record tests-cublas-nccl "skipped: there is no cuBLASLt"
@@ -143,7 +157,7 @@ for stage in $stages; do
     torch)
         if [ -n "$simulated" ] && [ -z "${DETCHECK_PYTHON:-}" ]; then
             record torch "skipped: PyTorch cannot use the simulator"
-        elif "$python" -c 'import importlib.util as u; exit(not u.find_spec("torch"))' 2>/dev/null; then
+        elif has_torch; then
             run torch 50 env DETCHECK_PYTHON="$python" bin/detcheck run torch.yaml \
                 ${simulated:+--set torch.device=cpu} --out "$results/reports/torch"
         else
@@ -163,7 +177,7 @@ for stage in $stages; do
         ;;
     ncu)
         if tool=$(locate "${NCU:-}" ncu); then
-            head -2 "$scratch/work" | sed 's/ 33$/ 2/' >"$scratch/profiled"
+            sed -n '1s/ [0-9]*$/ 2/p; 4p' "$scratch/work" >"$scratch/profiled"
             busy=throughput.avg.pct_of_peak_sustained_elapsed
             run ncu 30 "$tool" --csv --clock-control none \
                 --metrics "gpu__time_duration.sum,sm__$busy,dram__$busy" \

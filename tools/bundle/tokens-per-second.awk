@@ -21,7 +21,7 @@ FNR == 1 {
 }
 
 $2 == "sequences," {
-    shape = $6 == 1 ? "prefill, " $1 " x " $3 " tokens" : "decode, batch " $1
+    shape = $6 == 1 ? "prefill, " $1 " x " $3 " tokens" : "decode, batch " $1 " after " $3 " tokens"
     if (!is_listed[shape]++) shapes[++n_shapes] = shape
     rates[name, shape, ++n_rounds[name, shape]] = $6 == 1 ? $1 * $3 / $8 : $1 * ($6 - 1) / $9
 }

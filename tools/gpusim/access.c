@@ -153,7 +153,7 @@ static void load_one_shared(warp *w, const instruction *in, size_t size)
     for (int i = 0; i < in->n_to; i++) {
         lanes *to = &w->registers[in->to[i].row];
         read_shared(word + i, w, in, 0);
-        uint32_t value = read_shared(word + i, w, in, 1);
+        uint64_t value = extend(read_shared(word + i, w, in, 1), in->type);
         EACH_LANE (lane)
             set_lane(to, lane, value);
     }
@@ -164,7 +164,8 @@ static void load_shared(warp *w, const instruction *in, size_t size)
     EACH_ENABLED (lane, w) {
         shared_word *word = locate_shared(w, in, lane, size * in->n_to);
         for (int i = 0; i < in->n_to; i++)
-            set_lane(&w->registers[in->to[i].row], lane, read_shared(word + i, w, in, lane));
+            set_lane(&w->registers[in->to[i].row], lane,
+                     extend(read_shared(word + i, w, in, lane), in->type));
     }
 }
 

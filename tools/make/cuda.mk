@@ -97,15 +97,18 @@ $(SIM)/check-ptx: $(call sim_objects,tools/gpusim/check_ptx base/file) $(SIM_BAS
 gpusim: $(SIM)/libcuda.so.1 $(if $(CUBLAS_H),$(SIM)/libcublasLt.so.$(CUDA_RELEASE)) $(if $(NCCL_H),$(SIM)/libnccl.so.2)
 
 HAS_SASS_TOOLS := $(and $(shell command -v cuobjdump),$(shell command -v nvdisasm))
-$(IMAGES)/sass.checked: $(IMAGES)/matmul.fatbin $(IMAGES)/mma.fatbin tools/check-sass.sh
+$(IMAGES)/sass.checked: $(IMAGES)/gemv.fatbin $(IMAGES)/matmul.fatbin $(IMAGES)/mma.fatbin tools/check-sass.sh
 	@tools/check-sass.sh $(filter %.fatbin,$^) && touch $@
 
-# Every opcode must be in the simulator's table, and no kernel may spill on any architecture.
-check-kernels: gpusim $(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.fatbin) $(if $(HAS_SASS_TOOLS),$(IMAGES)/sass.checked)
+# Every opcode must be in the simulator's table, no kernel may spill on any architecture, and ptxas
+# must not have made each wgmma wait for the last.
+PTXAS_LOGS := $(patsubst %,$(IMAGES)/%.log,$(KERNELS) wgmma-sm_90a)
+check-kernels: gpusim $(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.fatbin) $(IMAGES)/wgmma-sm_90a.cubin \
+		$(if $(HAS_SASS_TOOLS),$(IMAGES)/sass.checked)
 	@$(if $(HAS_SASS_TOOLS),,echo "Skipping the check of the SASS: it needs cuobjdump and nvdisasm.")
 	@$(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.ptx)
-	@for log in $(KERNELS:%=$(IMAGES)/%.log); do grep -q ' 0 bytes spill' $$log || exit 1; done
-	@! grep -B1 -E '[1-9][0-9]* bytes (spill|stack)' $(KERNELS:%=$(IMAGES)/%.log)
+	@for log in $(PTXAS_LOGS); do grep -q ' 0 bytes spill' $$log || exit 1; done
+	@! grep -B1 -E '[1-9][0-9]* bytes (spill|stack)|Performance Loss' $(PTXAS_LOGS)
 
 bench-counts: check-kernels $(BUILD)/bench-counts
 	@LD_LIBRARY_PATH=$(SIM) GPUSIM_CAPABILITY=80 $(BUILD)/bench-counts

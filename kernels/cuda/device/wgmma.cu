@@ -125,13 +125,13 @@ template <dc_dtype T> DC_INLINE void extend(sums &c, unsigned slab, int half, bo
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/* Both blocks fill a slab, so each is told that this warpgroup has read it. */
+/* Both blocks fill a slab, so each is told that this warp has read it. */
 DC_INLINE void release(unsigned barrier)
 {
-    if (threadIdx.x % GROUP >= CLUSTER) return;
+    if (lane_id() >= CLUSTER) return;
     asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
                  "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
-                 "r"(threadIdx.x % GROUP)
+                 "r"(lane_id())
                  : "memory");
 }
 
@@ -173,7 +173,7 @@ template <dc_dtype T> DC_INLINE void wgmma(const call<dc_wgmma_args> &a)
     if (threadIdx.x < 2 * STAGES)
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
                      "fence.mbarrier_init.release.cluster;" ::"r"(r.barriers + threadIdx.x * 8),
-                     "r"(threadIdx.x % 2 ? 2 * CLUSTER : 1)
+                     "r"(threadIdx.x % 2 ? 2 * GROUP / WARP * CLUSTER : 1)
                      : "memory");
     sync_cluster();
     /* The shuffle tells the compiler that a warp agrees on this. */
