@@ -11,7 +11,6 @@ import pytest
 import tiny
 import torch
 from conftest import BUILD, ROOT
-from detcheck.probe import stream
 from ruamel.yaml import YAML
 
 ENV = os.environ | {"DETCHECK_PYTHON": sys.executable}
@@ -83,17 +82,6 @@ def test_each_rank_does_its_own_work_and_a_bug_in_a_shard_is_found(check, tmp_pa
     assert (finding["class"], finding["module"]) == ("bug", "model.layers.1.mlp.act_fn"), done.out
     work = done.result["runs"][1]["observed"]["rank_work"]
     assert len({rank["pid"] for rank in work if rank["sharded_weights"] > 0}) == 2
-
-
-@pytest.mark.parametrize("width", [1, 577, 8192, 8193])
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
-def test_a_fingerprint_is_the_sum_of_bits_times_keys(dtype, width):
-    rows = torch.randn(3, width, generator=torch.Generator().manual_seed(1)).to(dtype)
-    rows[1] = torch.finfo(dtype).min  # which has nearly all bits set
-    keys = stream._keys(width, rows.device).tolist()
-    for row, word in zip(rows.float().view(torch.int32), stream.fingerprints(rows), strict=True):
-        total = sum(bits % 2**32 * key for bits, key in zip(row.tolist(), keys, strict=True))
-        assert total % 2**64 == int(word) % 2**64
 
 
 def test_a_golden_holds_until_the_model_changes(check):

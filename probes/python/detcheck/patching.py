@@ -1,8 +1,8 @@
 """Reaching what PyTorch has no hook for."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 Function = Callable[..., Any]
@@ -20,31 +20,52 @@ def wrapping(owner: object, name: str, wrapper: Function) -> Patch:
     return owner, name, wrapped
 
 
-def _assign(owner: object, name: str, value: Function | None) -> None:
-    """None removes it. A module's own `__setattr__` is too slow for a thousand of them a step."""
-    if isinstance(owner, type):
-        setattr(owner, name, value) if value else delattr(owner, name)
-    elif value:
-        vars(owner)[name] = value
-    else:
-        vars(owner).pop(name, None)
+class _ClassAttributes:
+    """What `vars` is for an object. That of a class cannot be written to."""
+
+    def __init__(self, owner: type) -> None:
+        self.owner, self.get = owner, vars(owner).get
+
+    def __setitem__(self, name: str, value: Function) -> None:
+        setattr(self.owner, name, value)
+
+    def pop(self, name: str, _: None) -> None:
+        if name in vars(self.owner):
+            delattr(self.owner, name)
 
 
-@contextmanager
-def patched(patches: list[Patch]) -> Iterator[None]:
-    before = [(owner, name, vars(owner).get(name)) for owner, name, _ in patches]
-    try:
-        for patch in patches:
-            _assign(*patch)
-        yield
-    finally:
-        for owner, name, value in before:
-            _assign(owner, name, value)
+def _attributes_of(owner: object) -> Any:
+    """A module's own `__setattr__` is too slow for a thousand of them a step."""
+    return _ClassAttributes(owner) if isinstance(owner, type) else vars(owner)
+
+
+class Patches:
+    """They hold inside a `with`, which may be entered at every step."""
+
+    def __init__(self, patches: list[Patch]) -> None:
+        self.patches = [(_attributes_of(owner), name, value) for owner, name, value in patches]
+        self.before: list[list[Any]] = []
+
+    def __enter__(self) -> None:
+        self.before.append([attributes.get(name) for attributes, name, _ in self.patches])
+        try:
+            for attributes, name, value in self.patches:
+                attributes[name] = value
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        for (attributes, name, _), value in zip(self.patches, self.before.pop(), strict=True):
+            if value is None:
+                attributes.pop(name, None)
+            else:
+                attributes[name] = value
 
 
 def around(owner: object, name: str, wrapper: Function) -> AbstractContextManager[None]:
-    return patched([wrapping(owner, name, wrapper)])
+    return Patches([wrapping(owner, name, wrapper)])
 
 
 def around_for_good(owner: object, name: str, wrapper: Function) -> None:
-    _assign(*wrapping(owner, name, wrapper))
+    _attributes_of(owner)[name] = wrapping(owner, name, wrapper)[2]

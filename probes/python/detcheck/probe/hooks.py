@@ -4,14 +4,14 @@ This runs a thousand times a step, so it wraps each module's call: PyTorch's own
 every call down a path that costs more than all the rest.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..patching import Patch, patched
+from ..patching import Function, Patch, Patches
 
 # One tensor of one call of a module: the module's path; the call, from 0 in each step; and "" for
 # its output or "[1]" for the next, and ":input", or ":" and a keyword, for an input.
@@ -42,19 +42,20 @@ class Hooks:
         elif value is not None and isinstance(value, Mapping):
             self._show(path, call, slot, list(value.values()))
 
-    def _wrap(self, path: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    def _wrap(self, path: str, method: Function, shows_inputs: bool) -> Function:
         see, show, running, n_calls = self.see, self._show, self.running, self.n_calls
 
         def wrapped(*args: Any, **kwargs: Any) -> Any:
             call = n_calls.get(path, 0)
             n_calls[path] = call + 1
-            if len(args) == 1 and type(args[0]) is Tensor:
-                see((path, call, ":input"), args[0])
-            else:
-                show(path, call, ":input", args)
-            for key, value in kwargs.items():
-                if isinstance(value, KEYWORD_VALUES):
-                    show(path, call, f":{key}", value)
+            if shows_inputs:
+                if len(args) == 1 and type(args[0]) is Tensor:
+                    see((path, call, ":input"), args[0])
+                else:
+                    show(path, call, ":input", args)
+                for key, value in kwargs.items():
+                    if isinstance(value, KEYWORD_VALUES):
+                        show(path, call, f":{key}", value)
             running.append(path)
             try:
                 output = method(*args, **kwargs)
@@ -68,9 +69,18 @@ class Hooks:
 
         return wrapped
 
-    def patches(self, modules: Mapping[str, torch.nn.Module]) -> list[Patch]:
-        return [(m, "_call_impl", self._wrap(path, m._call_impl)) for path, m in modules.items()]
+    def patches(
+        self, modules: Mapping[str, torch.nn.Module], ports: Collection[Port] | None = None
+    ) -> list[Patch]:
+        """With `ports`, it leaves out modules, and their inputs, that have none of those."""
+        paths = modules if ports is None else {path for path, _, _ in ports}
+        inputs = modules if ports is None else {path for path, _, slot in ports if ":" in slot}
+        return [
+            (module, "_call_impl", self._wrap(path, module._call_impl, path in inputs))
+            for path, module in modules.items()
+            if path in paths
+        ]
 
     def on(self, model: torch.nn.Module) -> AbstractContextManager[None]:
         modules = {path: module for path, module in model.named_modules() if path}
-        return patched(self.patches(modules))
+        return Patches(self.patches(modules))

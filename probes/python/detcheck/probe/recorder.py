@@ -54,8 +54,9 @@ class Recorder(Observer):
             self.plans = {form: self._plan(step)}
         self.plan = self.plans[form] if step.rows else {}
         self.places = [row.place for row in step.rows]
+        self.places_on: dict[torch.device, torch.Tensor] = {}
         self.has_all_places = self.places == [*range(step.n_sequences * step.length)]
-        self.digests = Digests(self.words_of, self._compared)
+        self.digests = Digests(self.words_of)
         self.seen: dict[int, tuple[Any, int, Layout, int]] = {}  # by a tensor's id
         self.repeats: dict[int, int] = {}  # the tap that each of these is, unchanged
         self.values: list[tuple[int, int, bytes]] = []
@@ -102,7 +103,14 @@ class Recorder(Observer):
     def _compared(self, rows: torch.Tensor) -> torch.Tensor:
         """From [..., sequence, position, width], the rows that the step lists."""
         rows = rows.flatten(-3, -2)
-        return rows if self.has_all_places else rows[..., self.places, :]
+        if self.has_all_places:
+            return rows
+        if rows.device not in self.places_on:  # since each copy to a device waits for it
+            self.places_on[rows.device] = torch.tensor(self.places, device=rows.device)
+        return rows.index_select(-2, self.places_on[rows.device])
+
+    def _cut(self, stack: torch.Tensor) -> list[tuple[int, torch.Tensor]]:
+        return [(0, self._compared(stack))]
 
     def _take(self, index: int, layout: Layout, usual_shape: Any, tensor: torch.Tensor) -> None:
         rows = tensor if tensor.shape == usual_shape else self._rows_of(layout, tensor)
@@ -112,7 +120,7 @@ class Recorder(Observer):
             self.seen[id(tensor)] = weakref.ref(tensor), tensor._version, layout, index
         if index in self.wanted:
             self._keep_values(index, self._compared(rows))
-        self.digests.add(index, rows)
+        self.digests.add(index, rows, self._cut)
 
     def _keep_values(self, index: int, rows: torch.Tensor) -> None:
         capture = self.capture
@@ -153,7 +161,8 @@ class Recorder(Observer):
         rows, n = self.step.rows, len(self.taps)
         if rows:
             self._pass_tap(n)
-            table = self.digests.fill(torch.full((n + 2, len(rows)), stream.ABSENT))
+            table = torch.full((n + 2, len(rows)), stream.ABSENT)
+            self.digests.fill(table)
             table[list(self.repeats)] = table[list(self.repeats.values())]
             for i, row in enumerate(rows):
                 if row.place in outputs:

@@ -3,7 +3,8 @@
 import ctypes
 import json
 import struct
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any, BinaryIO
 
 import torch
@@ -11,6 +12,10 @@ import torch
 END, GRAPH, STEP, ROW, INHERIT, _, VALUES = range(7)
 ABSENT = -1  # the word of a row that a step does not have
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+Words = Callable[[torch.Tensor], torch.Tensor]  # of [row, width], for each row
+AT_ONCE_ON_A_CPU = 1 << 16  # elements, which stay in the cache as 64-bit numbers
+AT_ONCE_ON_A_DEVICE = 1 << 22
 
 
 def bytes_of(tensor: torch.Tensor) -> bytes:
@@ -31,24 +36,84 @@ def _keys(width: int, device: torch.device) -> torch.Tensor:
     return (z | 1).to(device)
 
 
+def _in_parts(words_of: Words) -> Words:
+    """For a function that copies its rows into 64 bits an element."""
+
+    @wraps(words_of)
+    def in_parts(rows: torch.Tensor) -> torch.Tensor:
+        at_once = AT_ONCE_ON_A_CPU if rows.is_cpu else AT_ONCE_ON_A_DEVICE
+        if rows.numel() <= at_once:
+            return words_of(rows)
+        return torch.cat([*map(words_of, rows.split(at_once // rows.shape[1] or 1))])
+
+    return in_parts
+
+
+@_in_parts
+def _by_integers(rows: torch.Tensor) -> torch.Tensor:
+    bits = rows.float().contiguous().view(torch.int32).long()
+    return bits.bitwise_and_(0xFFFFFFFF).mul_(_keys(rows.shape[1], rows.device)).sum(1)
+
+
+def _digits_of(keys: torch.Tensor, n_bits: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The keys as [key, digit], and what each digit is worth. A bf16 fills the top 16 of fp32's
+    bits, so only 48 of a key's count."""
+    shifts = torch.arange(0, 48, n_bits, device=keys.device)
+    return keys[:, None] >> shifts & (1 << n_bits) - 1, 1 << shifts + 16
+
+
 @cache
-def _key_halves(width: int) -> torch.Tensor:
-    """A bf16 fills the top 16 of fp32's bits, so only 48 of a key's count. With 24 of those at a
-    time, fp64 sums 8,192 products exactly in any order, and far faster than integers do."""
+def _fp64_keys(width: int) -> tuple[torch.Tensor, torch.Tensor]:
+    digits, worth = _digits_of(_keys(width, torch.device("cpu")), 24)
+    return digits.double().T.contiguous().T, worth
+
+
+@_in_parts
+def _by_fp64(rows: torch.Tensor) -> torch.Tensor:
+    """Of bf16. fp64 sums 8,192 such products exactly in any order, and faster than integers do."""
+    digits, worth = _fp64_keys(rows.shape[1])
+    return (rows.view(torch.uint16).double() @ digits).long().mv(worth)
+
+
+@cache
+def _byte_keys(width: int) -> tuple[torch.Tensor, torch.Tensor]:
     keys = _keys(width, torch.device("cpu"))
-    return torch.stack([keys & 0xFFFFFF, keys >> 24 & 0xFFFFFF]).double().T
+    digits, worth = _digits_of(torch.stack([keys, keys << 8], 1).flatten(), 6)
+    return digits.to(torch.int8).T.contiguous().T, worth
+
+
+def _by_bytes(rows: torch.Tensor) -> torch.Tensor:
+    """Of bf16, read where it lies. With digits of 6 bits, 65,536 elements fit in 32 bits, and two
+    products fit in the 16 at which some of oneDNN's kernels saturate."""
+    digits, worth = _byte_keys(rows.shape[1])
+    if rows.stride(1) != 1 or rows.stride(0) < rows.shape[1]:
+        rows = rows.clone(memory_format=torch.contiguous_format)
+    return torch._int_mm(rows.view(torch.uint8), digits).long().mv(worth)
+
+
+@cache
+def _multiplies_bytes() -> bool:
+    """Without VNNI, PyTorch takes a slow loop. Its function is private, and older versions refuse
+    unsigned bytes, so it is tried first."""
+    rows = torch.linspace(-9, 9, 1000, device="cpu").bfloat16().view(5, -1)[:, 3:]
+    try:
+        is_fast = torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()
+        return bool(is_fast and _by_bytes(rows).equal(_by_integers(rows)))
+    except (AttributeError, RuntimeError):
+        return False
 
 
 def fingerprints(rows: torch.Tensor) -> torch.Tensor:
-    """Over the last dimension. Any change to one element's bits changes it."""
-    if rows.is_cpu and rows.dtype == torch.bfloat16 and rows.shape[-1] <= 1 << 13:
-        halves = rows.view(torch.uint16).double() @ _key_halves(rows.shape[-1])
-        low, high = halves.long().unbind(-1)
-        return (low << 16) + (high << 40)
-    bits = rows.float().contiguous().view(torch.int32).long()
-    return bits.bitwise_and_(0xFFFFFFFF).mul_(_keys(rows.shape[-1], rows.device)).sum(-1)
+    """Any change to one element's bits changes its row's. All three ways give the same words."""
+    if rows.is_cpu and rows.dtype == torch.bfloat16:
+        if rows.shape[1] <= 1 << 16 and _multiplies_bytes():
+            return _by_bytes(rows)
+        if rows.shape[1] <= 1 << 13:
+            return _by_fp64(rows)
+    return _by_integers(rows)
 
 
+@_in_parts
 def moments(rows: torch.Tensor) -> torch.Tensor:
     """A random projection of each row, and its squared length. Those of its shards add up."""
     rows = rows.double().nan_to_num(1e30, 1e30, -1e30)

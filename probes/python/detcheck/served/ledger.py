@@ -101,8 +101,9 @@ class Ledger:
             for tap, place, row in values:
                 out.add(stream.VALUES, [tap, place], row)
             out.add(stream.STEP, [self.n_steps, 0])
-            for place, own in enumerate(words.contiguous()):
+            table, size = stream.bytes_of(words), words.shape[1] * words.itemsize
+            for place, own in enumerate(self.rows):
                 fields = [self.n_rows + place, place, place if place in outputs else -1]
-                out.add(stream.ROW, [*self.rows[place], *fields], stream.bytes_of(own))
+                out.add(stream.ROW, [*own, *fields], table[place * size : (place + 1) * size])
         self.n_rows += len(self.rows)
         self.n_steps += 1

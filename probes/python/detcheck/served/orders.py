@@ -47,7 +47,8 @@ def _is_abandoned(folder: Path) -> bool:
 
 
 def _answer_for_ever(folder: Path, answer: Answer) -> None:
-    answered, since, is_recording = "", 0.0, False
+    """Each system call here takes the interpreter from the model's thread."""
+    answered, since, lock_due, is_recording = "", 0.0, 0.0, False
     with suppress(OSError, ValueError, KeyError):
         answered = json.loads((folder / "reply").read_text())["id"]
     while True:
@@ -57,9 +58,11 @@ def _answer_for_ever(folder: Path, answer: Answer) -> None:
                 answered, since = order["id"], time.monotonic()
                 is_recording = order["do"] in ("begin", "mark")
                 _reply(folder, order, answer)
-            elif is_recording and _is_abandoned(folder):
-                is_recording = False
-                _reply(folder, Order("id abandoned\ndo end"), answer)
+            elif is_recording and time.monotonic() > lock_due:
+                lock_due = time.monotonic() + SLOW
+                if _is_abandoned(folder):
+                    is_recording = False
+                    _reply(folder, Order("id abandoned\ndo end"), answer)
         time.sleep(QUICK if time.monotonic() < since + 60 else SLOW)
 
 

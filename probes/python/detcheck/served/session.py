@@ -1,8 +1,9 @@
 """One recording, on one rank. The first rank gathers each step from the others, and writes it."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..errors import TraceError, describe
-from ..patching import Function, Patch, patched
+from ..patching import Function, Patches
 from ..probe import ops, stream
-from ..probe.digests import Digests
+from ..probe.digests import Cut, Digests
 from ..probe.hooks import Hooks, Port
 from ..probe.isolation import Isolation
 from ..probe.weights import hash_weights
@@ -22,7 +23,7 @@ from .engine import Engine, Heads, Span
 from .kernels import Kernels
 from .ledger import Ledger
 from .orders import Order
-from .taps import Survey, Tap, hooked_modules, rows_of
+from .taps import Part, Survey, Tap, has_rows, hooked_modules, parts_of
 
 BEFORE_FOCUS = 4  # taps, of which a step may lack some
 
@@ -74,23 +75,29 @@ class Session:
         self.hooks = Hooks(self._see)
         self.kernels = Kernels(engine, self.ledger, self.pins, self.judge)
         self.paths = {module: path for path, module in engine.model.named_modules()}
-        self.patches = self._patches(hooked_modules(engine))
+        self.modules = hooked_modules(engine)
+        self.patches = self._patches()
+        self.cuts: dict[tuple[int, tuple[Part, ...]], Cut] = {}
+        self.plan: dict[Port, tuple[int, Cut]] = {}  # each tensor's first tap, once surveyed
         self.is_surveyed = False
         self.focus_index = -1
         self.calls: dict[int, dict[str, Any]] = {}  # that led to the focus, by step
         self.n_kept_bytes = 0
 
-    def _patches(self, modules: dict[str, torch.nn.Module]) -> list[Patch]:
-        patches = self.hooks.patches(modules) + self.engine.route_attention(self._attend)
-        return patches + (self.kernels.patches() if self.meddles else [])
+    def _patches(self, ports: Collection[Port] | None = None) -> Patches:
+        patches = self.hooks.patches(self.modules, ports)
+        patches += self.engine.route_attention(self._attend)
+        return Patches(patches + (self.kernels.patches() if self.meddles else []))
 
     def _settle(self) -> None:
-        """After the first step, only modules that have a tap are watched."""
-        found = self.survey.by_port.items()
-        paths = {port[0] for port, (_, taps) in found if any(t.shard is not None for _, t in taps)}
+        """After the first step, a run that only records looks at nothing but its taps."""
+        for port, (width, taps) in self.survey.by_port.items():
+            if parts := parts_of(taps):
+                self.plan[port] = taps[0][0], self._cut_for(width, parts)
         if not self.meddles:
-            modules = hooked_modules(self.engine)
-            self.patches = self._patches({path: modules[path] for path in paths & modules.keys()})
+            if not (self.captures_all or self.stride):
+                self.hooks.see = self._only_digest
+            self.patches = self._patches(self.plan)
         self.is_surveyed = True
 
     @contextmanager
@@ -109,7 +116,6 @@ class Session:
             self.hooks.begin_step()
             self.n_padded, self.n_rows = n_padded, len(self.ledger.rows)
             self.digests = Digests(stream.moments if self.is_wide else stream.fingerprints)
-            self.taken: list[int] = []
             self.values: list[tuple[int, int, int, bytes]] = []  # after tap, place and shard
             self.logits: Tensor | None = None
             self.sampled = self._sampled_places()
@@ -146,7 +152,7 @@ class Session:
         """Calls a part of the model, watched. If that fails, it calls it again as it is."""
         if not self.failure and self.engine.is_eager:
             try:
-                with patched(self.patches), self._modes():
+                with self.patches, self._modes():
                     return method(*args, **kwargs)
             except Exception as error:
                 self.failure = self.failure or describe(error)
@@ -154,15 +160,37 @@ class Session:
         return method(*args, **kwargs)
 
     def _attend(self, heads: Heads, qkv: tuple[Tensor, ...], kernel: Function) -> Tensor:
-        path, running = self.paths[heads.module], self.hooks.running
-        self._see((path, 0, "=q_rope"), qkv[0])
-        self._see((path, 0, "=k_rope"), qkv[1])
-        with ops.unseen():
-            result = self.kernels.attend(heads, qkv, kernel) if self.meddles else kernel(*qkv)
+        path, running, see = self.paths[heads.module], self.hooks.running, self.hooks.see
+        see((path, 0, "=q_rope"), qkv[0])
+        see((path, 0, "=k_rope"), qkv[1])
+        if self.meddles:
+            with ops.unseen():
+                result = self.kernels.attend(heads, qkv, kernel)
+        else:
+            result = kernel(*qkv)
         running.append(path)
-        self._see((path, 0, "=attn"), result)
+        see((path, 0, "=attn"), result)
         running.pop()
         return result
+
+    def _only_digest(self, port: Port, tensor: Tensor) -> None:
+        """Each call finds its code gone from the cache, so every line here is dear."""
+        if planned := self.plan.get(port):
+            self.digests.add(planned[0], tensor, planned[1])
+
+    def _cut_for(self, width: int, parts: tuple[Part, ...]) -> Cut:
+        if (width, parts) not in self.cuts:
+            self.cuts[width, parts] = partial(self._cut, width, parts)
+        return self.cuts[width, parts]
+
+    def _cut(self, width: int, parts: tuple[Part, ...], stack: Tensor) -> list[tuple[int, Tensor]]:
+        """Nothing, if the tensors have another shape in this step."""
+        shape = stack.shape[1:]
+        if not has_rows(shape, self.n_padded) or shape.numel() != self.n_padded * width:
+            return []
+        rows = stack.reshape(-1, self.n_padded, width)
+        rows = rows if self.n_rows == self.n_padded else rows[:, : self.n_rows]
+        return [(part.offset, part.of(rows)) for part in parts]
 
     def _see(self, port: Port, tensor: Tensor) -> None:
         if self.is_surveyed and port not in self.survey.by_port:
@@ -173,32 +201,36 @@ class Session:
             self._take(port, tensor)
 
     def _take(self, port: Port, tensor: Tensor) -> None:
-        rows = rows_of(tensor, self.n_padded)
-        if rows is None:
+        if not has_rows(tensor.shape, self.n_padded):
             return
-        rows = rows if self.n_rows == self.n_padded else rows[: self.n_rows]
+        own_width = tensor.numel() // self.n_padded
         if not self.is_surveyed and tensor.is_floating_point():
-            found = self.survey.add(port, tensor, rows, self.hooks.running)
+            found = self.survey.add(port, tensor, self.n_rows, own_width, self.hooks.running)
             names = self.namer.take() if found else []
             for tap in found:
                 tap.ops = names
-        width, taps = self.survey.by_port.get(port, (0, []))
-        for index, tap in taps if rows.shape[1] == width else ():
-            if tap.shard is not None:
-                own = rows if len(taps) == 1 else rows[:, tap.columns]
-                self.digests.add(index, tap.place(own))
-                self.taken.append(index)
-                if self.meddles or self.captures_all or self.sampled:
-                    self._keep_values(index, tap, own, range(self.n_rows))
+        width, taps = self.survey.by_port.get(port, (-1, []))
+        if width != own_width:
+            return
+        if parts := parts_of(taps):
+            self.digests.add(taps[0][0], tensor, self._cut_for(width, parts))
+        for index, tap in taps if self.meddles or self.captures_all or self.sampled else ():
+            if tap.shard is not None and self._is_kept(tap):
+                rows = tensor.reshape(self.n_padded, width)[: self.n_rows, tap.columns]
+                self._keep_values(index, tap, rows, range(self.n_rows))
             if self.meddles:
                 self._pass(index, tap.name, is_last=tap is taps[-1][1])
 
+    def _keeps_all(self, tap: Tap) -> bool:
+        return self.captures_all or tap.name == self.focus
+
+    def _is_kept(self, tap: Tap) -> bool:
+        return self._keeps_all(tap) or bool(self.sampled and tap.name.endswith(".out"))
+
     def _keep_values(self, index: int, tap: Tap, rows: Tensor, places: Any) -> None:
-        keeps_all = self.captures_all or tap.name == self.focus
-        if keeps_all or (self.sampled and tap.name.endswith(".out")):
-            for place, row in zip(places, rows, strict=True):
-                if keeps_all or place in self.sampled:
-                    self.values.append((index, place, tap.shard or 0, stream.bytes_of(row.float())))
+        for place, row in zip(places, rows, strict=True):
+            if self._keeps_all(tap) or place in self.sampled:
+                self.values.append((index, place, tap.shard or 0, stream.bytes_of(row.float())))
 
     def _expect(self, index: int) -> None:
         """Forgets the calls so far, since that tap comes next."""
@@ -233,16 +265,15 @@ class Session:
         assert self.logits is not None, "a step gave no logits"
         n, shape = len(self.survey.taps), (len(self.survey.taps) + 2, self.n_rows)
         words = torch.zeros(*shape, 2).double() if self.is_wide else torch.zeros(shape).long()
-        is_held = torch.zeros(shape, dtype=torch.bool)
-        is_held[self.taken] = True
-        self.digests.fill(words)
+        is_held = self.digests.fill(words)[:, None].repeat(1, self.n_rows)
         if self.engine.ranks.own == 0 and self.outputs:
             have = [span.has_output for span in self.spans]
             tails = self.logits[have], tokens.reshape(len(tokens), -1)[: len(have), :1][have]
             for index, tap, rows in zip((n, n + 1), self._last_taps(), tails, strict=True):
                 words[index, self.outputs] = self.digests.words_of(rows).cpu()
                 is_held[index, self.outputs] = True
-                self._keep_values(index, tap, rows, self.outputs)
+                if self._is_kept(tap):
+                    self._keep_values(index, tap, rows, self.outputs)
         return words, is_held
 
     def _last_taps(self) -> list[Tap]:

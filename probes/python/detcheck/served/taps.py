@@ -7,7 +7,8 @@ row for each of that step's tokens.
 import weakref
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -60,23 +61,47 @@ class Tap:
         return int(self.columns.stop - self.columns.start) * self.n_shards
 
     def describe(self) -> dict[str, Any]:
-        layer = IN_LAYER.search(self.name) or IN_LAYER.search(self.module)
+        layers = [n for name in (self.name, self.module) if (n := _place_of(name)[0]) is not None]
         keys = "name", "width", "module", "classes", "ops"
         described = {key: getattr(self, key) for key in keys} | {"shards": self.n_shards}
-        return described | ({"layer": int(layer[1])} if layer else {})
-
-    def place(self, own: Tensor) -> Tensor:
-        """A shard's rows among zeros, so that its words add up with the other shards'."""
-        before = (self.shard or 0) * own.shape[1]
-        after = self.width - before - own.shape[1]
-        return torch.nn.functional.pad(own, (before, after)) if self.n_shards > 1 else own
+        return described | ({"layer": layers[0]} if layers else {})
 
 
-def rows_of(tensor: Tensor, n_rows: int) -> Tensor | None:
-    shape = tensor.shape
-    if len(shape) < 2 or not (shape[0] == n_rows or (shape[0] == 1 and shape[1] == n_rows)):
-        return None
-    return tensor if len(shape) == 2 and shape[0] == n_rows else tensor.reshape(n_rows, -1)
+def has_rows(shape: torch.Size, n_rows: int) -> bool:
+    return len(shape) > 1 and (shape[0] == n_rows or (shape[0] == 1 and shape[1] == n_rows))
+
+
+class Part(NamedTuple):
+    """Where a tap that this rank records is in its tensor."""
+
+    offset: int  # of its index, from that of the tensor's first tap
+    first: int  # column
+    end: int
+    shard: int
+    n_shards: int
+
+    def of(self, rows: Tensor) -> Tensor:
+        """A shard goes among zeros, so that its words add up with the other shards'."""
+        width = self.end - self.first
+        own = rows if width == rows.shape[-1] else rows[..., self.first : self.end]
+        margins = self.shard * width, (self.n_shards - self.shard - 1) * width
+        return torch.nn.functional.pad(own, margins) if self.n_shards > 1 else own
+
+
+def parts_of(taps: list[tuple[int, Tap]]) -> tuple[Part, ...]:
+    return tuple(
+        Part(offset, tap.columns.start, tap.columns.stop, tap.shard, tap.n_shards)
+        for offset, (_, tap) in enumerate(taps)
+        if tap.shard is not None
+    )
+
+
+@cache
+def _place_of(name: str) -> tuple[int | None, str, str]:
+    """Its layer, that layer's path, and the rest; or just its last part."""
+    if inside := IN_LAYER.search(name):
+        return int(inside[1]), name[: inside.end(1)], inside[2] or ""
+    return None, "", name.rpartition(".")[2]
 
 
 def hooked_modules(engine: Engine) -> dict[str, torch.nn.Module]:
@@ -96,6 +121,7 @@ class Survey:
 
     def __init__(self, engine: Engine, keeps_repeats: bool, only_standard: bool) -> None:
         self.engine, self.keeps_repeats, self.only_standard = engine, keeps_repeats, only_standard
+        self.modules = dict(engine.model.named_modules(remove_duplicate=False))
         self.taps: list[Tap] = []
         self.by_port: dict[Port, tuple[int, list[tuple[int, Tap]]]] = {}  # the tensor's width too
         self.names: set[str] = set()
@@ -106,18 +132,17 @@ class Survey:
         path, call, slot = port
         if slot.startswith("="):
             return (f"layers.{self.layer}.{slot[1:]}",)
-        inside = IN_LAYER.search(path + slot)
-        own = (inside[2] or "") if inside else (path + slot).rpartition(".")[2]
+        number, layer, own = _place_of(path + slot)
         if call:
             return ()
         if own in SUMS_OF_LAYERS:
-            layer = int(inside[1]) - 1 if inside else self.layer
-            return (f"layers.{layer}.out",) if layer >= 0 else ()
-        if not inside:
+            before = self.layer if number is None else number - 1
+            return (f"layers.{before}.out",) if before >= 0 else ()
+        if number is None:
             return (OUTSIDE_LAYERS[own],) if own in OUTSIDE_LAYERS else ()
-        self.layer = int(inside[1])
-        layer = self.engine.model.get_submodule(path[: inside.end(1)])
-        names = IN_SANDWICH_LAYERS if hasattr(layer, "pre_feedforward_layernorm") else IN_LAYERS
+        self.layer = number
+        is_sandwich = f"{layer}.pre_feedforward_layernorm" in self.modules
+        names = IN_SANDWICH_LAYERS if is_sandwich else IN_LAYERS
         shorts = FUSED.get(own) or ((names[own],) if own in names else ())
         return tuple(f"layers.{self.layer}.{short}" for short in shorts)
 
@@ -128,49 +153,55 @@ class Survey:
                 tap.name, tap.port_name = tap.port_name, ""
         self.names.discard(name)
 
-    def _split(self, port: Port, width: int) -> list[Tap]:
+    def _split(self, port: Port, names: tuple[str, ...], width: int) -> list[Tap]:
         path, call, slot = port
-        names, widths = self._standard_names(port), [width]
+        widths = [width]
         own = path + (f"#{call + 1}" if call else "") + slot
         if names and slot == "[1]":
             self._unname(names[0])
         if len(names) > 1:
-            widths = getattr(self.engine.model.get_submodule(path), "output_partition_sizes", [])
+            widths = getattr(self.modules[path], "output_partition_sizes", [])
         if len(widths) != len(names) or sum(widths) != width or self.names.intersection(names):
             return [Tap(own, slice(0, width))]
         ends = [sum(widths[: i + 1]) for i in range(len(widths))]
         return [Tap(n, slice(e - w, e), own) for n, w, e in zip(names, widths, ends, strict=True)]
 
-    def _settle_shards(self, tap: Tap, rows: Tensor) -> bool:
+    def _settle_shards(self, tap: Tap, tensor: Tensor, n_rows: int, width: int) -> bool:
         """False if ranks hold different things that make no whole, such as partial sums."""
         ranks = self.engine.ranks
         if ranks.n == 1:
             return True
-        words = ranks.share(stream.fingerprints(rows[:, tap.columns]).tolist())
+        rows = tensor.reshape(-1, width)[:n_rows, tap.columns]
+        words = ranks.share(stream.fingerprints(rows).tolist())
         owners = [r for r in range(ranks.n) if r == 0 or words[r] != words[r - 1]]
         tap.n_shards = len(owners)
         tap.shard = owners.index(ranks.own) if ranks.own in owners else None
         return len(owners) == 1 or (tap.is_standard and tap.name.rpartition(".")[2] in SHARDED)
 
-    def add(self, port: Port, tensor: Tensor, rows: Tensor, running: list[str]) -> list[Tap]:
+    def add(
+        self, port: Port, tensor: Tensor, n_rows: int, width: int, running: list[str]
+    ) -> list[Tap]:
         """`running` has the modules around the tensor, from the outside in."""
         memory, storage = (tensor.data_ptr(), tensor.numel()), tensor.untyped_storage()
         owner, earlier = self.sources.get(memory, (lambda: None, []))
         is_repeat = not self.keeps_repeats and owner() is storage
+        names = self._standard_names(port)
+        if not names and (is_repeat or self.only_standard):
+            return []
         taps = [
             tap
-            for tap in self._split(port, rows.shape[1])
+            for tap in self._split(port, names, width)
             if tap.is_standard or not (is_repeat or self.only_standard or tap.name in self.names)
-            if self._settle_shards(tap, rows)
+            if self._settle_shards(tap, tensor, n_rows, width)
         ]
         for tap in taps:
             tap.module = running[-1] if running else ""
-            tap.classes = [type(self.engine.model.get_submodule(p)).__name__ for p in running[::-1]]
+            tap.classes = [type(self.modules[p]).__name__ for p in running[::-1]]
             self.names.add(tap.name)
         for tap in earlier if is_repeat and taps else ():
             tap.shard = tap.shard if tap.is_standard else None
         if taps:
             self.sources[memory] = weakref.ref(storage), taps
-            self.by_port[port] = rows.shape[1], list(enumerate(taps, len(self.taps)))
+            self.by_port[port] = width, list(enumerate(taps, len(self.taps)))
         self.taps += taps
         return taps
