@@ -98,12 +98,14 @@ def measure(detcheck: str, engines: Path, name: str, folder: Path, rounds: int) 
     cells = [name]
     with serving(engines, name, folder) as group:
         for workload in WORKLOADS.values():
-            scenario = scenario_of(name, *workload)
-            pairs = [
-                [seconds_of(detcheck, folder, scenario, probes) for probes in (True, False)]
-                for _ in range(rounds)
-            ]
-            cells.append(f"{statistics.median(a / b for a, b in pairs):.2f}")
+            scenario, ratios = scenario_of(name, *workload), []
+            for turn in range(rounds):
+                sides = (False, True) if turn % 2 else (True, False)
+                seconds = {side: seconds_of(detcheck, folder, scenario, side) for side in sides}
+                ratios.append(seconds[True] / seconds[False])
+            cells.append(
+                f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            )
         scenarios = [scenario_of(name, 1, 100, 4, n_prompts) for n_prompts in (3, 30)]
         few, many = (peak_of(detcheck, folder, scenario, group) for scenario in scenarios)
     return [*cells, f"{many - few:+.0f} MiB on {few:.0f}"]
@@ -114,7 +116,7 @@ def main() -> None:
     parser.add_argument("detcheck", help="the path of the program")
     parser.add_argument("engines", type=Path, help="the folder that the servers are in")
     parser.add_argument("--only", choices=MODELS)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     print(f"| Server | {' | '.join(WORKLOADS)} | Memory at ten times the tokens |\n{'|---' * 5}|")
     for name in [args.only] if args.only else MODELS:
