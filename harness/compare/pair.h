@@ -53,6 +53,10 @@ void dc_plans_describe(dc_finding *finding, const dc_pair *pair);
 
 int dc_first_op_with_other_plans(const dc_track *a, const dc_track *b); /* or -1 */
 
+/* By op that can be pinned: how many tokens are generated until its plans first differ. It lowers
+ * what `n_tokens` holds, where 0 is never. Tokens that have parted do not end the search. */
+void dc_plans_survey(int n_tokens[DC_N_PINNABLE_OPS], const dc_track *a, const dc_track *b);
+
 /* modules.c */
 
 void dc_modules_examine(dc_finding *finding, const dc_pair *pair,

@@ -63,6 +63,19 @@ int dc_first_op_with_other_plans(const dc_track *a, const dc_track *b)
     return op_of(&pair);
 }
 
+void dc_plans_survey(int n_tokens[DC_N_PINNABLE_OPS], const dc_track *a, const dc_track *b)
+{
+    for (dc_site at = { 0 }; at.tap < a->graph->taps.n; at.tap++) {
+        if (a->graph->taps.at[at.tap].op >= DC_N_PINNABLE_OPS) continue;
+        for (at.position = 0; at.position < DC_MIN(a->tokens.n, b->tokens.n); at.position++) {
+            plan_pair pair = compare_plans(a, b, at);
+            int op = pair.differ ? (int)op_of(&pair) : DC_N_PINNABLE_OPS,
+                n = DC_MAX(at.position + 2 - DC_MIN(a->n_prompt, b->n_prompt), 1);
+            if (op < DC_N_PINNABLE_OPS && (!n_tokens[op] || n < n_tokens[op])) n_tokens[op] = n;
+        }
+    }
+}
+
 /* Whether some row of a tap before `tap` changed when it was computed again. Later rows may then
  * have read either version, so equal fingerprints no longer prove equal inputs. */
 static bool was_revised(const dc_track *track, int tap)

@@ -1,12 +1,11 @@
 #include "harness/diagnose/case.h"
 
 #include "base/file.h"
+#include "harness/diagnose/brief.h"
 #include "harness/diagnose/merge.h"
 #include "harness/diagnose/scenario_of_case.h"
 #include "harness/runner/group.h"
 #include "harness/scenario/emit.h"
-
-enum { BRIEF_TOKENS = 2 };
 
 /* Such a run is made from its neighbour's settings, or tokens, so it cannot be a baseline. */
 static bool is_derived(const dc_run *run)
@@ -125,49 +124,15 @@ static dc_trial *try_whole(const dc_case *c, dc_depth depth)
     return NULL;
 }
 
-static bool adds_pins(const dc_case *c)
-{
-    return c->runs[0].torch.pin.n > c->sources[0]->settings.torch.pin.n;
-}
-
-/* Whether a run that ends early computes the first steps of the whole one, and spares many more. A
- * static cache is sized for the whole output. Pins that reach held-out prompts seldom fail there.
- */
-static bool is_worth_a_brief_try(const dc_case *c)
-{
-    bool is_worth = c->runner->target->can.reprompt && !c->max_tokens &&
-                    !dc_streq(c->axis, "generate.max_tokens") && !(c->held_out && adds_pins(c));
-    for (int i = 0; i < c->n_runs; i++)
-        is_worth &= !dc_streq(c->runs[i].torch.cache, "static");
-    for (int i = c->prompts.first; i < c->prompts.first + c->prompts.count; i++)
-        is_worth &=
-            dc_prompt_settings(&c->runner->inputs->prompts.at[i], c->runs).generate.max_tokens >
-            4 * BRIEF_TOKENS;
-    return is_worth;
-}
-
-/* A brief trial can show that something differs, and never that nothing does. Of pins, the question
- * is whether anything is left; of held-out prompts, how many show the finding. */
-static bool settles(const dc_case *c, const dc_trial *brief)
-{
-    if (!brief || dc_trial_has_errors(brief)) return false;
-    if (adds_pins(c)) return brief->findings.n;
-    const dc_finding *f = dc_case_shown_in(c, brief);
-    return f && (!c->held_out || f->n_prompts == brief->inputs.prompts.n);
-}
-
-/* A target that judges its own ops does so only in a trial that classifies. Its trials are slow,
- * and most findings show by the first decoding step, so a search tries that much first. */
+/* A target that judges its own ops does so only in a trial that classifies. */
 dc_trial *dc_case_try(const dc_case *c, dc_depth depth)
 {
-    bool shows_ops = c->runner->target->explain &&
-                     (!c->runner->target->can.probe || (c->runs[0].probing && !c->is_whole));
-    if (!shows_ops || depth != DC_TO_LOCATE) return try_whole(c, depth);
-    if (c->finding->facts.is_violation) depth = DC_TO_CLASSIFY;
+    if (depth != DC_TO_LOCATE) return try_whole(c, depth);
+    if (dc_case_shows_ops(c) && c->finding->facts.is_violation) depth = DC_TO_CLASSIFY;
     dc_case brief = *c;
-    brief.max_tokens = BRIEF_TOKENS;
-    dc_trial *t = is_worth_a_brief_try(c) ? try_whole(&brief, depth) : NULL;
-    if (settles(c, t)) return t;
+    brief.max_tokens = dc_brief_tokens(c);
+    dc_trial *t = brief.max_tokens ? try_whole(&brief, depth) : NULL;
+    if (dc_brief_settles(c, t)) return t;
     dc_trial_free(t);
     return try_whole(c, depth);
 }

@@ -145,6 +145,15 @@ dc_finding *dc_rerun_replace(const dc_runner *r, dc_finding *f, dc_finding *left
     return left;
 }
 
+static void survey_plans(const dc_runner *r, dc_finding *f)
+{
+    for (int prompt = 0; prompt < r->inputs->prompts.n; prompt++) {
+        dc_side a = dc_runner_side(r, dc_runner_run_of(r, f, DC_AGAINST), 0, prompt),
+                b = dc_runner_side(r, dc_runner_run_of(r, f, DC_RUN), 0, prompt);
+        dc_plans_survey(f->tokens_to_other_plans, &a.track, &b.track);
+    }
+}
+
 dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
 {
     const dc_run *against = dc_runner_run_of(r, f, DC_AGAINST),
@@ -153,6 +162,7 @@ dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
         dc_finding_lacks(f, "its first row is within the rounding bound, but no pin removes it");
         return f;
     }
+    survey_plans(r, f);
     dc_finding *left;
     dc_error err;
     if (rerun(&left, r, f, DC_PINNED, &err) != DC_OK) {
