@@ -213,7 +213,8 @@ static const float *column_of(dc_columns *kept, const dc_call *call, int column)
     kept->columns[place] = column + 1;
     dc_weights_column(weights, DC_FP32, all, column);
     if (bias->bytes) weights[all->k] = dc_weights_element(bias, column);
-    for (size_t k = all->dtype == call->weights ? all->k : 0; k < size; k++)
+    bool is_exact = all->dtype == call->weights || call->weights == DC_FP32;
+    for (size_t k = is_exact ? all->k : 0; k < size; k++)
         weights[k] = dc_round(weights[k], call->weights);
     return weights;
 }

@@ -31,8 +31,12 @@ typedef struct {
 typedef struct {
     int favourite; /* the request whose violations come first, or -1 */
     long n_computed[DC_N_WORKS], n_judged[DC_N_WORKS]; /* elements */
+
+    /* The two sums are over what was judged. Side by side, gcc adds them as one vector, whose load
+     * stalls on every element. */
+    double squared_bounds;
     double worst; /* the largest error that was admitted, as a share of its bound */
-    double squared_bounds, squared_values; /* summed over what was judged */
+    double squared_values;
     dc_violation violations[DC_N_OPS];
 } dc_audit_stats;
 
