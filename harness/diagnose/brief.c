@@ -1,6 +1,6 @@
 #include "harness/diagnose/brief.h"
 
-enum { BRIEF_TOKENS = 2 };
+enum { BRIEF_TOKENS = 2, MOST_SPARE_TOKENS = 8 };
 
 bool dc_case_shows_ops(const dc_case *c)
 {
@@ -44,7 +44,7 @@ static int tokens_by_plans(const dc_case *c)
         int own = added_ops(c) >> op & 1 ? 0 : c->finding->tokens_to_other_plans[op];
         if (own && (!n || own < n)) n = own;
     }
-    return n ? n + 1 + n / 4 : 0;
+    return n + DC_MIN(n, MOST_SPARE_TOKENS);
 }
 
 /* Without plans, most findings show by the first decoding step, and pins that reach held-out
