@@ -74,11 +74,12 @@ def main() -> None:
     parser.add_argument("detcheck", help="the path of the program")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, help="with 1, no CPU time goes into waiting")
+    parser.add_argument("--model", action="append", help="in place of the usual three")
     args = parser.parse_args()
     print("| Model | The pair | Runs to locate | Audit and fix, in pairs | By CPU time ", end="")
     print("| Workers | Matmul judged | Pins |")
     print("|---|---|---|---|---|---|---|---|")
-    for model in MODELS:
+    for model in args.model or MODELS:
         print(measure(args.detcheck, model, args.rounds, args.threads), flush=True)
 
 
