@@ -36,6 +36,7 @@
     X(faults)         \
     X(audit)          \
     X(diagnosis)      \
+    X(cost)           \
     X(sampler)        \
     X(serving)        \
     X(tuning)         \

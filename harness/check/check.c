@@ -66,8 +66,7 @@ static void check_groups(check *c)
             json_array_append_new(departures, dc_reference_compare(r, &c->reference, baseline));
         all_ran = all_ran && ran;
         all_steady = all_steady && !baseline->is_unsteady;
-        for (int i = baseline->index; i < r->runs.n; i++)
-            dc_outcome_drop_outputs(&r->runs.at[i]->outcome);
+        dc_runner_drop_outputs(r, baseline->index);
     }
     if (!c->options->shard) dc_note_idle_settings(r->result);
     dc_diagnose_finish(&diagnoser);

@@ -88,7 +88,8 @@ static bool run(dc_trial *t, const dc_case *c, dc_depth depth)
     unsigned own_op = f->violation_pass >= 0 && f->place.op >= 0 ? 1U << f->place.op : 0;
     t->scenario->diagnose = outer->scenario->diagnose;
     t->scenario->diagnose.audit = depth > DC_TO_LOCATE || own_op;
-    t->runner = (dc_runner){ .scenario = t->scenario,
+    t->runner = (dc_runner){ .outer = outer,
+                             .scenario = t->scenario,
                              .inputs = &t->inputs,
                              .target = outer->target,
                              .folder = outer->folder,

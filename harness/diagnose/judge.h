@@ -3,8 +3,8 @@
  * Both sides of a difference are replayed under audit. A replay counts only if all its fingerprints
  * are the recorded ones; if they are not, that is a finding itself. An op outside its bound,
  * anywhere in either run, is a bug. If there is none, the difference still has to be accounted for:
- * both sides run again with every op pinned, where nothing may be left of it, and in fp32, where a
- * bug that is smaller than a 16-bit rounding has nowhere to hide. */
+ * both sides run again with their reordered ops pinned, where nothing may be left of it, and in
+ * fp32, where a bug that is smaller than a 16-bit rounding has nowhere to hide. */
 #ifndef DC_JUDGE_H
 #define DC_JUDGE_H
 

@@ -6,16 +6,22 @@
 /* Between logprobs in fp32. Rounding leaves about a thousandth of it. */
 static const double LARGE_GAP = 0.01;
 
-/* Pinned runs all round as their baseline does, so nothing that rounding decides is left to differ.
- * A tuning file holds tactics for one dtype, and means nothing without tuned matmuls. */
-static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role)
+static const unsigned ALL_OPS = ~0U;
+
+/* With `pins` of ALL_OPS, runs all round as their baseline does, so nothing that rounding decides
+ * is left to differ. A tuning file holds tactics for one dtype, and means nothing without tuned
+ * matmuls. */
+static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role, unsigned pins)
 {
     if (!run) return NULL;
     dc_run **variant = role == DC_PINNED ? &run->pinned : &run->widened;
+    while (*variant && (*variant)->pins != pins)
+        variant = &(*variant)->sibling;
     if (*variant) return *variant;
     dc_run *v = *variant = dc_runner_add_like(r, run, role);
-    v->against = variant_of(r, run->against, role);
-    v->scored = variant_of(r, run->scored, role);
+    v->pins = pins;
+    v->against = variant_of(r, run->against, role, pins);
+    v->scored = variant_of(r, run->scored, role, pins);
     dc_engine_settings *e = &v->settings.engine;
     v->settings.tuning = (dc_tuning_files){ .clock = run->settings.tuning.clock };
     if (role == DC_WIDENED) {
@@ -26,6 +32,8 @@ static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role)
         e->tensor_core_attention = false;
         return v;
     }
+    e->pin |= pins;
+    if (pins != ALL_OPS) return v;
     const dc_engine_settings *model = v->against ? &v->against->settings.engine : e;
     e->dtype = model->dtype;
     e->tensor_cores = model->tensor_cores;
@@ -50,6 +58,7 @@ static dc_status make(dc_runner *r, dc_run *run, int n_passes, const dc_run *lea
     for (int i = 0; leader && !run->scored && i < job.requests.n; i++)
         job.requests.at[i].forced = dc_ints_copy(&dc_runner_output(r, leader, 0, i)->ids);
     run->audited = run->latest_replay = NULL;
+    if (run->role == DC_PINNED && run->pins != ALL_OPS) dc_runner_offer(r, run, &job);
     return dc_runner_launch(r, run, &job, run->role == DC_PINNED ? "pinning" : "widening", err);
 }
 
@@ -81,12 +90,13 @@ static dc_status audit_in_full(dc_runner *r, dc_run *run, dc_error *err)
                             "the difference stays large, and there was no time to judge every row");
 }
 
-/* *left is what rounding cannot explain in that variant of the finding's runs, judged; or NULL. */
+/* *left is what rounding cannot explain in that variant of the finding's runs, judged; or NULL.
+ * Where *pins leave a difference that is no plain bug, they become ALL_OPS. */
 static dc_status rerun(dc_finding **left, dc_runner *r, const dc_finding *f, dc_run_role role,
-                       dc_error *err)
+                       unsigned *pins, dc_error *err)
 {
-    dc_run *own = dc_runner_run_of(r, f, DC_RUN), *run = variant_of(r, own, role),
-           *against = variant_of(r, dc_runner_run_of(r, f, DC_AGAINST), role);
+    dc_run *own = dc_runner_run_of(r, f, DC_RUN), *run = variant_of(r, own, role, *pins),
+           *against = variant_of(r, dc_runner_run_of(r, f, DC_AGAINST), role, *pins);
     bool takes_all = role == DC_PINNED && dc_streq(f->axis, "repeats");
     *left = NULL;
     DC_TRY(
@@ -105,6 +115,11 @@ static dc_status rerun(dc_finding **left, dc_runner *r, const dc_finding *f, dc_
         role == DC_PINNED
             ? !found->is_hidden || dc_finding_class(found) != DC_SAMPLING
             : has_violation(run) || has_violation(against) || dc_finding_class(found) == DC_BUG;
+    if (is_suspect && role == DC_PINNED && *pins != ALL_OPS && dc_finding_class(found) != DC_BUG) {
+        dc_finding_free(found);
+        *pins = ALL_OPS;
+        return rerun(left, r, f, role, pins, err);
+    }
     if (is_suspect) found = dc_judge(r, found);
     if (is_suspect && (role == DC_PINNED || dc_finding_class(found) == DC_BUG))
         *left = found;
@@ -115,8 +130,9 @@ static dc_status rerun(dc_finding **left, dc_runner *r, const dc_finding *f, dc_
 
 dc_status dc_rerun_widened(dc_finding **left, dc_runner *r, const dc_finding *f, dc_error *err)
 {
-    dc_run *first = dc_runner_run_of(r, f, DC_AGAINST), *against = variant_of(r, first, DC_WIDENED),
-           *run = variant_of(r, dc_runner_run_of(r, f, DC_RUN), DC_WIDENED);
+    dc_run *first = dc_runner_run_of(r, f, DC_AGAINST),
+           *against = variant_of(r, first, DC_WIDENED, 0),
+           *run = variant_of(r, dc_runner_run_of(r, f, DC_RUN), DC_WIDENED, 0);
 
     /* Only a last pass can be forced, and a prompt that is cut otherwise has another output. */
     bool follows = r->target->can.force && !f->ids[DC_RUN].pass && !dc_streq(f->axis, "length") &&
@@ -154,6 +170,20 @@ static void survey_plans(const dc_runner *r, dc_finding *f)
     }
 }
 
+/* The ops whose plans differ, which are the likeliest fix. All others then keep the kernels that
+ * showed the finding. Pins do not undo another dtype, tactics, or what is on no axis. */
+static unsigned first_pins(const dc_finding *f, const dc_run *against, const dc_run *run)
+{
+    const dc_engine_settings *a = &against->settings.engine, *b = &run->settings.engine;
+    if (!dc_setting_find(f->axis) || a->dtype != b->dtype || a->tensor_cores != b->tensor_cores ||
+        against->outcome.tuning || run->outcome.tuning)
+        return ALL_OPS;
+    unsigned ops = 0;
+    for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
+        ops |= (unsigned)(f->tokens_to_other_plans[op] || op == f->place.op) << op;
+    return ops ? ops : ALL_OPS;
+}
+
 dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
 {
     const dc_run *against = dc_runner_run_of(r, f, DC_AGAINST),
@@ -165,10 +195,11 @@ dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
     survey_plans(r, f);
     dc_finding *left;
     dc_error err;
-    if (rerun(&left, r, f, DC_PINNED, &err) != DC_OK) {
+    unsigned pins = first_pins(f, against, run);
+    if (rerun(&left, r, f, DC_PINNED, &pins, &err) != DC_OK) {
         dc_finding_lacks(f,
                          "its first row is within the rounding bound, but the runs could not be "
-                         "made with all ops pinned: %s",
+                         "made with their ops pinned: %s",
                          err.message);
         return f;
     }
@@ -177,10 +208,11 @@ dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
     bool is_narrow =
              against->settings.engine.dtype != DC_FP32 || run->settings.engine.dtype != DC_FP32,
          widens = r->target->can.widen && (is_narrow || is_large(f));
-    bool fails = widens && rerun(&left, r, f, DC_WIDENED, &err) != DC_OK;
+    bool fails = widens && rerun(&left, r, f, DC_WIDENED, &(unsigned){ 0 }, &err) != DC_OK;
     if (left) return dc_rerun_replace(r, f, left);
-    dc_settings pinned = { .engine.pin = dc_engine_numerics(&against->settings.engine).tuned_ops |
-                                         dc_engine_numerics(&run->settings.engine).tuned_ops };
+    unsigned tuned = dc_engine_numerics(&against->settings.engine).tuned_ops |
+                     dc_engine_numerics(&run->settings.engine).tuned_ops;
+    dc_settings pinned = { .engine.pin = pins & tuned };
     f->facts.is_accounted_for = DC_YES;
     dc_finding_add(f, "accounted",
                    json_pack("{so sb so*}", "pinned", dc_settings_get(&pinned, "pin"), "widened",

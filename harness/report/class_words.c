@@ -1,6 +1,7 @@
 /* Whether a finding is rounding or a bug, and why. */
 #include "harness/report/gap_words.h"
 #include "harness/report/topics.h"
+#include "kernels/plan.h"
 
 static const char *ending_of(double finish)
 {
@@ -98,6 +99,26 @@ static void say_aten(dc_lines *lines, const json_t *f)
     }
 }
 
+static void say_what_pins_leave(dc_lines *lines, const json_t *account)
+{
+    const json_t *pins = dc_json_at(account, "pinned");
+    size_t n = json_array_size(pins);
+    dc_text names = { 0 };
+    for (size_t i = 0; i < n; i++)
+        dc_text_printf(&names, "%s%s",
+                       i == 0      ? ""
+                       : i + 1 < n ? ", "
+                                   : " and ",
+                       dc_words_item(pins, i));
+    char *when = n ? dc_format("with %s pinned", n == DC_N_PINNABLE_OPS ? "every op" : names.bytes)
+                   : dc_strdup("when both round alike");
+    DC_SAY(lines, "", "%s nothing is left of it%s", when,
+           dc_json_bool(account, "widened") ? ", and in fp32 every op is within its bound too"
+                                            : "");
+    free(when);
+    free(names.bytes);
+}
+
 /* What the reruns showed. */
 static void say_account(dc_lines *lines, const json_t *f)
 {
@@ -105,17 +126,13 @@ static void say_account(dc_lines *lines, const json_t *f)
     if (account && json_object_get(f, "module"))
         DC_SAY(lines, "", "in fp64 nothing is left of it");
     else if (account)
-        DC_SAY(lines, "", "%s nothing is left of it%s",
-               json_array_size(dc_json_at(account, "pinned")) ? "with every op pinned"
-                                                              : "when both round alike",
-               dc_json_bool(account, "widened") ? ", and in fp32 every op is within its bound too"
-                                                : "");
+        say_what_pins_leave(lines, account);
     if (dc_json_at(account, "why_not_widened"))
         DC_SAY(lines, "", "a very small bug could hide in it, since no run in fp32 was made: %s",
                dc_json_string(account, "why_not_widened"));
     if (dc_json_at(f, "uncovered_by") && !dc_json_at(f, "widened_error"))
         DC_SAY(lines, "", "rounding hid it; all that follows is of a rerun %s",
-               is(f, "uncovered_by", "pinning") ? "with every op pinned" : "in fp32");
+               is(f, "uncovered_by", "pinning") ? "with the reordered ops pinned" : "in fp32");
 }
 
 void dc_say_class(dc_lines *lines, const json_t *f)

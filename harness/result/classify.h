@@ -33,7 +33,7 @@ typedef struct {
     dc_tristate is_repeatable; /* a replay had all the recorded fingerprints */
     dc_tristate is_sound;      /* that row is within its bound on both sides */
 
-    /* Nothing is left of the difference with all ops pinned, or in fp64; or, where nothing can be
+    /* Nothing is left of the difference with ops pinned, or in fp64; or, where nothing can be
      * run again, every tensor that differs was judged, and so was the choice at which the tokens
      * part. */
     dc_tristate is_accounted_for;

@@ -109,6 +109,47 @@ static void say_in_part(void *context, const char *line)
     dc_progress_say(((const part *)context)->whole, line);
 }
 
+static dc_hash hash_of(const dc_job *job)
+{
+    json_t *json = dc_job_to_json(job);
+    char *text = json_dumps(json, JSON_COMPACT);
+    dc_hash hash = dc_sha256(text, strlen(text));
+    free(text);
+    json_decref(json);
+    return hash;
+}
+
+/* Each offer keeps a recording until the check ends. */
+void dc_runner_offer(dc_runner *r, dc_run *run, const dc_job *job)
+{
+    enum { MOST_OFFERS = 32 };
+    bool is_wanted = r->depth == DC_TO_EXPLAIN && r->scenario->diagnose.fix;
+    run->offered_job = is_wanted && r->n_offers++ < MOST_OFFERS ? hash_of(job) : (dc_hash){ "" };
+}
+
+void dc_runner_drop_outputs(dc_runner *r, int first)
+{
+    for (int i = first; i < r->runs.n; i++)
+        if (!*r->runs.at[i]->offered_job.hex) dc_outcome_drop_outputs(&r->runs.at[i]->outcome);
+}
+
+static bool takes_offer(const dc_runner *r, dc_run *run, const dc_job *job)
+{
+    if (!r->outer || !r->outer->n_offers || run->role != DC_AS_WRITTEN ||
+        job->worker != DC_SHARED_WORKER)
+        return false;
+    dc_hash wanted = hash_of(job);
+    for (int i = 0; i < r->outer->runs.n; i++) {
+        dc_run *made = r->outer->runs.at[i];
+        if (!made->outcome.json || made->audited || !dc_streq(made->offered_job.hex, wanted.hex))
+            continue;
+        run->outcome = made->outcome;
+        made->outcome = (dc_outcome){ 0 };
+        return true;
+    }
+    return false;
+}
+
 static dc_status run_job(const dc_runner *r, dc_run *run, const dc_job *job, const char *label,
                          dc_error *err)
 {
@@ -134,7 +175,7 @@ dc_status dc_runner_launch(dc_runner *r, dc_run *run, dc_job *job, const char *p
     dc_outcome_release(outcome);
     dc_status st =
         path ? dc_json_load(&job->tuning.imported, path, JSON_REJECT_DUPLICATES, err) : DC_OK;
-    if (st == DC_OK) st = run_job(r, run, job, label, err);
+    if (st == DC_OK && !takes_offer(r, run, job)) st = run_job(r, run, job, label, err);
     dc_outcome_hide_secrets(outcome, &r->scenario->secrets);
     if (outcome->audit && job->audit.ops) run->audited = run;
     run->generates = dc_resize(run->generates, job->requests.n, sizeof *run->generates);

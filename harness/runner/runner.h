@@ -10,7 +10,7 @@ typedef enum {
     DC_AS_WRITTEN,
     DC_CONTROL,  /* the same again, in a fresh process */
     DC_REPLAY,   /* the same again, step for step, to look inside it */
-    DC_PINNED,   /* with every op in its invariant order */
+    DC_PINNED,   /* with some ops, or all, in their invariant order */
     DC_WIDENED,  /* in fp32 */
     DC_RECORDED, /* the same again, with a probe in its server */
 } dc_run_role;
@@ -35,6 +35,12 @@ struct dc_run {
     dc_run *audited; /* itself, or the replay that has its audit */
     dc_run *latest_replay, *pinned, *widened, *recorded;
 
+    /* Of a pinned run: bit 1 << op for each pin that it adds, and the next such run of its origin.
+     */
+    unsigned pins;
+    dc_run *sibling;
+    dc_hash offered_job; /* see dc_runner_offer; "" for none */
+
     /* Of a replay: the row that it judged in full, and the request that it captured, or -1. */
     dc_row_id focus;
     int captured;
@@ -43,7 +49,8 @@ struct dc_run {
 /* How far differences are looked into. */
 typedef enum { DC_TO_LOCATE, DC_TO_CLASSIFY, DC_TO_EXPLAIN } dc_depth;
 
-typedef struct {
+typedef struct dc_runner dc_runner;
+struct dc_runner {
     const dc_scenario *scenario;
     const dc_inputs *inputs;
     dc_target *target;
@@ -54,14 +61,15 @@ typedef struct {
     double deadline;      /* by dc_seconds, or 0 */
     json_t *result;
     dc_worker_choice worker; /* for the runs as written */
+    const dc_runner *outer;  /* of a trial: the one whose finding it follows up */
 
     dc_compare compare; /* the scenario's, or the strongest that its target was seen to offer */
     bool is_compare_settled;
     DC_LIST(dc_run *) runs;
     json_t *idle; /* by id, the runs whose variation did not take place: {axis, why}; or NULL */
-    int n_launches;
+    int n_launches, n_offers;
     double run_seconds;
-} dc_runner;
+};
 
 void dc_runner_release(dc_runner *runner); /* its runs */
 bool dc_runner_has_time(const dc_runner *runner);
@@ -76,6 +84,13 @@ dc_job dc_runner_job(const dc_runner *runner, const dc_run *run, int n_passes);
 /* Makes the run by a job, which it releases. `purpose` starts the label of its progress. */
 dc_status dc_runner_launch(dc_runner *runner, dc_run *run, dc_job *job, const char *purpose,
                            dc_error *err);
+
+/* The run is about to be made by this job. A trial that would give the shared worker the same job
+ * then takes its outcome over, once. */
+void dc_runner_offer(dc_runner *runner, dc_run *run, const dc_job *job);
+
+/* Of the runs from `first` on, but for those on offer. */
+void dc_runner_drop_outputs(dc_runner *runner, int first);
 
 int dc_runner_n_passes(const dc_runner *runner, const dc_run *run); /* 0 unless it ran */
 dc_output_id dc_runner_id(const dc_runner *runner, const dc_run *run, int request);
