@@ -63,15 +63,24 @@ int dc_first_op_with_other_plans(const dc_track *a, const dc_track *b)
     return op_of(&pair);
 }
 
+/* Behind a row-parallel tap, both the matmul and the all-reduce may differ. */
+static unsigned differing_ops(const plan_pair *pair)
+{
+    if (!pair->differ) return 0;
+    bool in_reduction = !dc_plan_same_reduction(&pair->plans[0], &pair->plans[1]);
+    return 1U << op_of(pair) | (unsigned)in_reduction << DC_OP_ALLREDUCE;
+}
+
 void dc_plans_survey(int n_tokens[DC_N_PINNABLE_OPS], const dc_track *a, const dc_track *b)
 {
     for (dc_site at = { 0 }; at.tap < a->graph->taps.n; at.tap++) {
         if (a->graph->taps.at[at.tap].op >= DC_N_PINNABLE_OPS) continue;
         for (at.position = 0; at.position < DC_MIN(a->tokens.n, b->tokens.n); at.position++) {
             plan_pair pair = compare_plans(a, b, at);
-            int op = pair.differ ? (int)op_of(&pair) : DC_N_PINNABLE_OPS,
-                n = DC_MAX(at.position + 2 - DC_MIN(a->n_prompt, b->n_prompt), 1);
-            if (op < DC_N_PINNABLE_OPS && (!n_tokens[op] || n < n_tokens[op])) n_tokens[op] = n;
+            unsigned ops = differing_ops(&pair);
+            int n = DC_MAX(at.position + 2 - DC_MIN(a->n_prompt, b->n_prompt), 1);
+            for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
+                if (ops >> op & 1 && (!n_tokens[op] || n < n_tokens[op])) n_tokens[op] = n;
         }
     }
 }
