@@ -15,6 +15,7 @@ typedef struct {
 static job_kind jobs[MAX_JOBS];
 static int n_jobs;
 static dc_target engine;
+static unsigned idle_pins; /* that the engine is not given */
 
 static dc_status note_job(dc_outcome *out, dc_target *target, const dc_job *job,
                           const dc_watch *watch, dc_error *err)
@@ -27,10 +28,12 @@ static dc_status note_job(dc_outcome *out, dc_target *target, const dc_job *job,
                                  job->worker != DC_SHARED_WORKER,
                                  job->audit.ops == ~0U,
                                  e->dtype == DC_FP32 };
-    return engine.run(out, target, job, watch, err);
+    dc_job given = *job;
+    given.settings.engine.pin &= ~idle_pins;
+    return engine.run(out, target, &given, watch, err);
 }
 
-/* Its one finding, which is a reordering with a fix. */
+/* Its one finding, which is a reordering. */
 static const json_t *diagnose(const char *yaml)
 {
     write_file("s.yaml", FORMAT("%sprompts: [What is deep learning?]\n"
@@ -54,7 +57,6 @@ static const json_t *diagnose(const char *yaml)
     ck_assert_int_eq(count(result, "findings"), 1);
     const json_t *f = item(result, "findings", 0);
     ck_assert_str_eq(string_at(f, "class"), "reordering");
-    ck_assert(bool_at(f, "fix.confirmed"));
     return f;
 }
 
@@ -113,10 +115,31 @@ START_TEST(held_out_prompts_under_traffic_are_whole)
 }
 END_TEST
 
+START_TEST(what_the_first_pins_leave_is_tried_with_all_ops_pinned)
+{
+    idle_pins = ATTENTION;
+    const json_t *f = diagnose(TUNED "vary: {batch: [1, 4]}\n");
+    idle_pins = 0;
+    ck_assert_int_eq(count_jobs((job_kind){ ~0U, 1, WHOLE }), 2);
+    ck_assert_int_eq(count(f, "accounted.pinned"), DC_N_PINNABLE_OPS);
+    ck_assert(is_null_at(f, "fix"));
+}
+END_TEST
+
+START_TEST(an_all_reduce_behind_a_reordered_matmul_is_among_the_first_pins)
+{
+    const json_t *f = diagnose(TUNED "vary: {batch: [1, 4], tp: [4]}\n");
+    CONTAINS(json_text_at(f, "accounted.pinned"), "allreduce");
+    ck_assert_int_eq(count_jobs((job_kind){ ~0U, 1, WHOLE }), 0);
+}
+END_TEST
+
 void cost_suite(TCase *tests)
 {
     ADD(the_verdict_and_the_fix_rest_on_whole_runs_that_are_made_once);
     ADD(a_trial_that_differs_early_is_not_made_whole);
     ADD(a_brief_trial_that_agrees_frees_no_pin);
     ADD(held_out_prompts_under_traffic_are_whole);
+    ADD(what_the_first_pins_leave_is_tried_with_all_ops_pinned);
+    ADD(an_all_reduce_behind_a_reordered_matmul_is_among_the_first_pins);
 }
