@@ -6,6 +6,7 @@ import os
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,29 +40,37 @@ def check(detcheck: str, scenario: dict[str, Any], threads: int | None) -> Any:
         return json.loads(Path(folder, "result.json").read_text()) | {"cpu_seconds": seconds}
 
 
-def measure(detcheck: str, model: str, rounds: int, threads: int | None) -> str:
-    located = check(detcheck, SCENARIO | {"model": model, "diagnose": False}, threads)
-    extra_runs = located["launches"] - len(located["runs"]) - len(located["controls"])
+def run_round(detcheck: str, model: str, threads: int | None) -> tuple[Any, Any, float]:
+    """The results without and with a diagnosis, and its cost in pairs by CPU time."""
+    plain = SCENARIO | {"model": model, "diagnose": False}
     steps = {"threshold": False, "shrink": False, "budget": 3600}
-    results = [
-        check(detcheck, SCENARIO | {"model": model, "diagnose": steps}, threads)
-        for _ in range(rounds)
-    ]
-    pairs = [sum(run["seconds"] for run in result["runs"]) for result in results]
+    located = check(detcheck, plain, threads)
+    diagnosed = check(detcheck, plain | {"diagnose": steps}, threads)
 
     # A control repeats the baseline, so the two orders make three pairs between them.
-    reverse = {"model": model, "diagnose": False, "vary": {"batch": [4, 1]}}
-    mirrored = check(detcheck, SCENARIO | reverse, threads)
+    mirrored = check(detcheck, plain | {"vary": {"batch": [4, 1]}}, threads)
     cpu_of_pair = (located["cpu_seconds"] + mirrored["cpu_seconds"]) / 3
-    cpu_ratios = [(r["cpu_seconds"] - located["cpu_seconds"]) / cpu_of_pair for r in results]
+    return located, diagnosed, (diagnosed["cpu_seconds"] - located["cpu_seconds"]) / cpu_of_pair
+
+
+def spread(ratios: Sequence[float]) -> str:
+    return f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
+
+
+def measure(detcheck: str, model: str, rounds: int, threads: int | None) -> str:
+    (located, *_), results, cpu_ratios = zip(
+        *(run_round(detcheck, model, threads) for _ in range(rounds)), strict=True
+    )
+    extra_runs = located["launches"] - len(located["runs"]) - len(located["controls"])
+    pairs = [sum(run["seconds"] for run in result["runs"]) for result in results]
     ratios = [r["diagnosis"]["seconds"] / pair for r, pair in zip(results, pairs, strict=True)]
     finding, matmul = results[0]["findings"][0], results[0]["audit"]["elements"]["matmul"]
     cells = [
         model,
         f"{statistics.median(pairs):.2f} s",
         f"{extra_runs}, to {located['findings'][0]['tensor']}",
-        f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})",
-        f"{statistics.median(cpu_ratios):.1f}",
+        spread(ratios),
+        spread(cpu_ratios),
         str(results[0]["workers"]),
         f"{matmul['judged'] / matmul['computed']:.0%}",
         ", ".join(finding["fix"]["pin"]),
