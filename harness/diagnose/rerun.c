@@ -176,7 +176,8 @@ static unsigned first_pins(const dc_finding *f, const dc_run *against, const dc_
 {
     const dc_engine_settings *a = &against->settings.engine, *b = &run->settings.engine;
     if (!dc_setting_find(f->axis) || a->dtype != b->dtype || a->tensor_cores != b->tensor_cores ||
-        against->outcome.tuning || run->outcome.tuning)
+        a->tensor_core_attention != b->tensor_core_attention || against->outcome.tuning ||
+        run->outcome.tuning)
         return ALL_OPS;
     unsigned ops = 0;
     for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
