@@ -183,7 +183,9 @@ static double size_of_intermediates(const dc_call *call, const dc_operands *row,
     if (tap->op == DC_OP_ADD) return fabsf(a[i]);
     if (tap->op == DC_OP_ROPE) {
         int in_head = i % tap->heads.dim, n = tap->rope.n_pairs;
-        return in_head < 2 * n ? fabsf(a[i]) + fabsf(a[in_head < n ? i + n : i - n]) : 0;
+        return in_head < 2 * n
+                   ? tap->rope.magnitude * (fabsf(a[i]) + fabsf(a[in_head < n ? i + n : i - n]))
+                   : 0;
     }
     if (tap->op != DC_OP_MOE || tap->moe.logistic) return 0;
     int n = call->graph->taps.at[tap->inputs[0]].n_parts;

@@ -48,12 +48,12 @@ static turns measure(const dc_stored_rows *s, int index)
 /* A least-squares fit of the pattern. Its standard error comes from the residuals, but an angle is
  * never trusted to under an eighth of a rounding. Residuals beyond rounding mean some other fault.
  */
-static bool fit(dc_violation *out, const turns *all, const dc_rope *rope, dc_dtype narrow,
-                double unit)
+static bool fit(dc_violation *out, const turns *all, const dc_rope *rope, int table,
+                dc_dtype narrow, double unit)
 {
     double pattern = 0, found = 0, residuals = 0, allowed = 0, largest = 0;
     for (const turn *t = all->at; t < all->at + all->n; t++) {
-        dc_exact exact = dc_rope_frequency(rope, t->pair);
+        dc_exact exact = dc_rope_frequency(rope, table, t->pair);
         float rounded = dc_round((float)exact.value, narrow);
         double shift = t->position * (rounded - exact.value), weight = shift * shift,
                residual = remainder(t->angle - (double)t->position * rounded, 2 * M_PI),
@@ -84,8 +84,10 @@ bool dc_find_rounded_frequencies(dc_violation *out, const dc_stored_rows *s, int
     const dc_rope *rope = &s->graph->taps.at[tap].rope;
     double unit = dc_rounding_unit(s->dtype);
     turns all = measure(s, tap);
-    bool fits =
-        all.n && (fit(out, &all, rope, DC_BF16, unit) || fit(out, &all, rope, DC_FP16, unit));
+    bool fits = false;
+    for (int table = 0; all.n && !fits && table < dc_rope_n_tables(rope); table++)
+        fits = fit(out, &all, rope, table, DC_BF16, unit) ||
+               fit(out, &all, rope, table, DC_FP16, unit);
     out->at.tap = tap;
     free(all.at);
     return fits;

@@ -77,16 +77,37 @@ static void norm(dc_exact *out, const dc_call *call, const float *x)
     free(bias);
 }
 
+/* YaRN's ramp goes by the pair's number, from which fp32 subtracts that of its start. */
+static dc_exact yarn_frequency(const dc_rope *rope, int pair, dc_exact plain)
+{
+    double pairs_per_log = rope->n_pairs / log(rope->theta),
+           turns = rope->original_context / (2 * M_PI);
+    double first = pairs_per_log * log(turns / rope->high_factor),
+           last = pairs_per_log * log(turns / rope->low_factor);
+    first = fmax(rope->has_whole_ramp ? floor(first) : first, 0);
+    last = fmin(rope->has_whole_ramp ? ceil(last) : last, 2 * rope->n_pairs - 1);
+    double length = last == first ? 0.001 : last - first, ramp = (pair - first) / length,
+           ramp_error = (6 + first / fabs(length)) * 0x1p-24,
+           share = 1 - fmin(fmax(ramp, 0), 1) * (1 - 1 / rope->factor);
+    bool is_blended = ramp > -ramp_error && ramp < 1 + ramp_error;
+    return (dc_exact){ plain.value * share,
+                       plain.bound * share + (is_blended ? plain.value * ramp_error : 0) };
+}
+
 /* Tables are made in fp32, as models were trained. Rounding the exponent moves the frequency by
  * ln(1 / frequency) roundings, and six more follow, so the angle's error grows with the position.
  * Where llama3 blends two frequencies, its weight passes that error on once more. */
-dc_exact dc_rope_frequency(const dc_rope *rope, int pair)
+dc_exact dc_rope_frequency(const dc_rope *rope, int table, int pair)
 {
     double plain = pow(rope->theta, -(double)pair / rope->n_pairs), frequency = plain;
     double error = plain * (fabs(log(plain)) + 6) * 0x1p-24;
-    if (rope->scaling == DC_ROPE_LINEAR) {
-        frequency /= rope->factor;
-        error /= rope->factor;
+    if (rope->scaling == DC_ROPE_YARN)
+        return yarn_frequency(rope, pair, (dc_exact){ plain, error });
+    if (rope->scaling == DC_ROPE_LINEAR || rope->scaling == DC_ROPE_LONG) {
+        double divisor =
+            rope->divisors ? rope->divisors[table * rope->n_pairs + pair] : rope->factor;
+        frequency /= divisor;
+        error /= divisor;
     } else if (rope->scaling == DC_ROPE_LLAMA3) {
         double band = rope->high_factor - rope->low_factor;
         double blend = (rope->original_context * plain / (2 * M_PI) - rope->low_factor) / band;
@@ -97,14 +118,16 @@ dc_exact dc_rope_frequency(const dc_rope *rope, int pair)
     return (dc_exact){ frequency, error };
 }
 
-static dc_turn turn_of(const dc_rope *rope, int pair, int position)
+static dc_turn turn_of(const dc_rope *rope, int table, int pair, int position)
 {
-    dc_exact frequency = dc_rope_frequency(rope, pair);
-    return (dc_turn){ cos(position * frequency.value), sin(position * frequency.value),
-                      position * frequency.bound + 0x1p-24 };
+    dc_exact frequency = dc_rope_frequency(rope, table, pair);
+    double angle = position * frequency.value, size = rope->magnitude,
+           n_roundings = size == 1 ? 1 : 3;
+    return (dc_turn){ size * cos(angle), size * sin(angle),
+                      size * (position * frequency.bound + n_roundings * 0x1p-24) };
 }
 
-static void rotate(dc_exact *out, const dc_call *call, const dc_operands *row)
+static void rotate_by(dc_exact *out, const dc_call *call, const dc_operands *row, int table)
 {
     const dc_tap *tap = call->tap;
     const float *x = row->inputs[0];
@@ -112,12 +135,36 @@ static void rotate(dc_exact *out, const dc_call *call, const dc_operands *row)
     for (int i = 0; i < width; i++)
         out[i] = (dc_exact){ x[i], 0 };
     for (int pair = 0; pair < n; pair++) {
-        dc_turn turn = turn_of(&tap->rope, pair, row->position);
+        dc_turn turn = turn_of(&tap->rope, table, pair, row->position);
         for (int i = pair; i < width; i += tap->heads.dim) {
             out[i] = dc_oracle_rotate(x[i], -x[i + n], turn, call->plan.dtype);
             out[i + n] = dc_oracle_rotate(x[i + n], x[i], turn, call->plan.dtype);
         }
     }
+}
+
+static double distance(const dc_exact *exact, const float *result, int n)
+{
+    double sum = 0;
+    for (int i = 0; i < n; i++)
+        sum += fabs(result[i] - exact[i].value);
+    return sum;
+}
+
+/* Other engines choose LongRoPE's table by the length so far, or once for all requests. So where
+ * the request's settings are unknown, a row within the original context may have either. */
+static void rotate(dc_exact *out, const dc_call *call, const dc_operands *row, const float *result)
+{
+    const dc_request_facts *r = row->request;
+    const dc_rope *rope = &call->tap->rope;
+    int length = r->generate ? r->n_prompt + DC_MAX(r->generate->max_tokens, r->forced.n)
+                             : row->position + 1;
+    int table = dc_rope_table_for(rope, length), width = call->tap->width;
+    rotate_by(out, call, row, table);
+    if (r->generate || table + 1 == dc_rope_n_tables(rope)) return;
+    double from_short = distance(out, result, width);
+    rotate_by(out, call, row, 1);
+    if (from_short < distance(out, result, width)) rotate_by(out, call, row, 0);
 }
 
 /* An expert's slot is the number of those that beat it. */
@@ -168,7 +215,7 @@ void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row
     switch (tap->op) {
     case DC_OP_EMBED: embed(out, call, row); break;
     case DC_OP_NORM: norm(out, call, a); break;
-    case DC_OP_ROPE: rotate(out, call, row); break;
+    case DC_OP_ROPE: rotate(out, call, row, result); break;
     case DC_OP_ROUTER:
         if (b)
             weigh_experts(out, call, a, b);

@@ -47,7 +47,7 @@ bool dc_operands_are_sound(const dc_call *call, const dc_operands *row);
 void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row,
                       const float *result);
 
-dc_exact dc_rope_frequency(const dc_rope *rope, int pair); /* in radians a position */
+dc_exact dc_rope_frequency(const dc_rope *rope, int table, int pair); /* in radians a position */
 
 /* A matmul goes element by element. Its weights are converted by column, and kept: all of them for
  * a small model, and otherwise the latest. Zeroed is empty; one serves one tap. */

@@ -19,7 +19,8 @@
 typedef enum {
     DC_OK = 0,
     DC_ERROR,
-    DC_NOT_FOUND, /* an error too, unless the caller can do without the thing */
+    DC_NOT_FOUND,   /* an error too, unless the caller can do without the thing */
+    DC_UNSUPPORTED, /* an error too: the input may be sound, and another program may take it */
 } dc_status;
 
 typedef struct {

@@ -17,7 +17,7 @@ struct dc_engine {
     dc_faults *faults; /* or NULL, as is the auditor */
     dc_auditor *auditor;
     float *logits, *scores; /* one row each */
-    int scores_tap;
+    int scores_tap, n_positions;
     bool uses_graphs;
 };
 
@@ -78,6 +78,7 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
     e->scheduler = (dc_scheduler){ s->batch, s->prefill_chunk, s->prefix_cache,
                                    dc_kv_pool_new(options->n_pages) };
     e->model = model;
+    e->n_positions = options->n_positions;
     e->tokenizer = options->tokenizer;
     e->logits = dc_alloc(model->config.vocab, sizeof(float));
     e->scores = dc_alloc(model->config.vocab, sizeof(float));
@@ -106,21 +107,19 @@ void dc_engine_free(dc_engine *e)
     dc_placement_release(&e->placement);
     dc_scheduler_release(&e->scheduler);
     json_decref(e->tuning);
-    void *owned[] = { e->scores,
-                      e->logits,
-                      e->batch.tokens.at,
-                      e->batch.positions.at,
-                      e->batch.slots.at,
-                      e->batch.first_page.at,
-                      e->batch.pages.at,
-                      e->batch.outputs.at,
-                      e };
+    void *owned[] = { e->scores,          e->logits,
+                      e->batch.tokens.at, e->batch.positions.at,
+                      e->batch.slots.at,  e->batch.first_page.at,
+                      e->batch.pages.at,  e->batch.outputs.at,
+                      e->batch.angles.at, e };
     for (int i = 0; i < DC_COUNT(owned); i++)
         free(owned[i]);
 }
 
 void dc_engine_submit(dc_engine *e, dc_sequence *sequence)
 {
+    int length = sequence->n_prompt + DC_MAX(sequence->generate.max_tokens, sequence->forced.n);
+    sequence->rope_table = dc_rope_table_for(&e->model->config.rope, length);
     DC_PUSH(e->scheduler.queue, sequence);
 }
 
@@ -135,11 +134,15 @@ int dc_engine_n_unfinished(const dc_engine *e)
     return e->scheduler.queue.n;
 }
 
-static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
+static void lay_out(dc_engine *e)
 {
+    dc_batch *b = &e->batch;
+    const dc_slice *slices = e->scheduler.step.at;
+    int n_slices = e->scheduler.step.n;
+    bool has_tables = dc_rope_n_tables(&e->model->config.rope) > 1;
     b->tokens.n = b->positions.n = b->slots.n = b->first_page.n = b->pages.n = b->outputs.n = 0;
     b->n_sequences = n_slices;
-    b->max_keys = b->n_padding = 0;
+    b->angles.n = b->max_keys = b->n_padding = 0;
     for (const dc_slice *slice = slices; slice < slices + n_slices; slice++) {
         const dc_sequence *s = slice->sequence;
         for (int position = slice->first; position < slice->first + slice->n_rows; position++) {
@@ -148,6 +151,7 @@ static void lay_out(dc_batch *b, const dc_slice *slices, int n_slices)
             DC_PUSH(b->positions, position);
             DC_PUSH(b->slots, s->pages.at[position / DC_PAGE] * DC_PAGE + position % DC_PAGE);
             DC_PUSH(b->first_page, b->pages.n);
+            if (has_tables) DC_PUSH(b->angles, s->rope_table * e->n_positions + position);
         }
         for (int i = 0; i < s->pages.n; i++)
             DC_PUSH(b->pages, s->pages.at[i]);
@@ -168,8 +172,8 @@ static void choose_graph(dc_engine *e)
     if (!is_graph || !e->pass.numerics.tuned_ops) return;
     b->n_sequences = n <= 2 ? n : DC_ROUND_UP(n, n <= 4 ? 4 : 8);
     b->n_padding = b->n_sequences - n;
-    dc_ints *by_row[] = { &b->tokens, &b->positions, &b->slots, &b->first_page };
-    for (int i = 0; i < DC_COUNT(by_row); i++)
+    dc_ints *by_row[] = { &b->tokens, &b->positions, &b->slots, &b->first_page, &b->angles };
+    for (int i = 0; i < DC_COUNT(by_row) && by_row[i]->n; i++)
         for (int last = by_row[i]->at[n - 1]; by_row[i]->n < b->n_sequences;)
             DC_PUSH(*by_row[i], last);
 }
@@ -239,7 +243,7 @@ dc_status dc_engine_step(dc_engine *e, dc_error *err)
 {
     dc_scheduler *scheduler = &e->scheduler;
     DC_TRY(dc_scheduler_plan(scheduler, err));
-    lay_out(&e->batch, scheduler->step.at, scheduler->step.n);
+    lay_out(e);
     if (e->faults) dc_faults_begin_step(e->faults, &e->batch);
     choose_graph(e);
     if (e->auditor) dc_auditor_begin_step(e->auditor, scheduler->step.at, scheduler->step.n);

@@ -45,15 +45,41 @@ typedef struct {
     int n_query, n_kv, dim;
 } dc_heads;
 
-typedef enum { DC_ROPE_PLAIN, DC_ROPE_LINEAR, DC_ROPE_LLAMA3 } dc_rope_scaling;
+typedef enum {
+    DC_ROPE_PLAIN,
+    DC_ROPE_LINEAR,
+    DC_ROPE_LLAMA3,
+    DC_ROPE_YARN,
+    DC_ROPE_LONG
+} dc_rope_scaling;
 
 typedef struct {
     int n_pairs; /* in a head; 0 without RoPE */
     double theta;
     dc_rope_scaling scaling;
     double factor;
-    double low_factor, high_factor, original_context; /* llama3 */
+    double magnitude; /* of each cosine and sine */
+    double original_context;
+
+    /* llama3 and YaRN slow a pair down by `factor` if it turns fewer than `low_factor` times in the
+     * original context, leave it alone above `high_factor`, and blend in between. */
+    double low_factor, high_factor;
+    bool has_whole_ramp; /* YaRN's blend starts and ends at a pair */
+
+    float *divisors; /* LongRoPE's, [table][pair]; the configuration owns them */
 } dc_rope;
+
+/* LongRoPE has a short table, 0, and a long one, 1. Keys of both cannot share a cache, so a request
+ * keeps to one: that for the most tokens that it may come to have. */
+static inline int dc_rope_n_tables(const dc_rope *rope)
+{
+    return rope->scaling == DC_ROPE_LONG ? 2 : 1;
+}
+
+static inline int dc_rope_table_for(const dc_rope *rope, int length)
+{
+    return rope->scaling == DC_ROPE_LONG && length > rope->original_context;
+}
 
 /* Each op's inputs, where [] marks an optional one:
  *   matmul      x, [routing: each part is then x, or x's own part, times one chosen expert]

@@ -4,7 +4,7 @@
 
 static const double LN2 = 0.69314718055994530942;
 
-static double natural_log(double x)
+double dc_precise_log(double x)
 {
     int n;
     double m = frexp(x, &n); /* exact */
@@ -16,7 +16,7 @@ static double natural_log(double x)
 
 double dc_precise_pow(double base, double exponent)
 {
-    double x = exponent * natural_log(base);
+    double x = exponent * dc_precise_log(base);
     int n = (int)(x / LN2);
     double r = x - n * LN2, series = 1;
     for (int k = 20; k > 0; k--)

@@ -39,6 +39,7 @@
     X(cost)           \
     X(sampler)        \
     X(serving)        \
+    X(families)       \
     X(tuning)         \
     X(shards)         \
     X(threads)        \

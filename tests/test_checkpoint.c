@@ -1,5 +1,6 @@
 /* Checkpoint folders: whole, sharded, damaged and unsupported. */
 #include "base/file.h"
+#include "base/safetensors.h"
 #include "tests/sandbox.h"
 
 #include <stdint.h>
@@ -66,8 +67,13 @@ static const struct {
     { "architectures", "[\"LlamaForSequenceClassification\"]",
       "config.json:12: architectures names" },
     { "hidden_act", "\"mish\"", "config.json:12: hidden_act is \"mish\"" },
-    { "rope_scaling", "{\"rope_type\": \"yarn\", \"factor\": 4}",
-      "config.json:13: rope_type is \"yarn\"" },
+    { "rope_scaling", "{\"rope_type\": \"dynamic\", \"factor\": 4}",
+      "config.json:13: rope_type is \"dynamic\"" },
+    { "rope_scaling", "{\"type\": \"longrope\", \"short_factor\": [1]}",
+      "short_factor must be a list of 8 numbers" },
+    { "rope_scaling", "{\"type\": \"yarn\", \"beta_slow\": 40}", "beta_fast is below beta_slow" },
+    { "rope_scaling", "{\"mrope_section\": [4, 2, 2]}", "mrope_section is not a supported RoPE" },
+    { "model_type", "\"llava\"", "text_config must be an object" },
     { "rope_scaling", "{\"type\": \"linear\"}", "factor must be a positive number" },
     { "rope_parameters", "{\"mscale\": 2}", "mscale is not a supported RoPE parameter" },
     { "quantization_config", "{\"bits\": 4}", "quantization_config is not supported" },
@@ -86,6 +92,77 @@ START_TEST(an_unsupported_config_is_refused)
     save_builtin("builtin:tiny-llama", "m", 1);
     edit_json("m/config.json", configs[_i].key, configs[_i].value);
     refused_with(configs[_i].message);
+}
+END_TEST
+
+START_TEST(pytorch_is_offered_for_an_unsupported_model_and_not_for_a_broken_one)
+{
+    save_builtin("builtin:tiny-llama", "m", 1);
+    edit_json("m/config.json", "hidden_size", "-1");
+    refused_with("hidden_size must be");
+    ck_assert_ptr_null(strstr(read_file("stderr"), "torch:"));
+    edit_json("m/config.json", "model_type", "\"mamba\"");
+    refused_with("{torch: {model: \"m\"}, prompts:");
+}
+END_TEST
+
+/* Two more tensors, in a file of their own. */
+static void add_tensors(const char *first, const char *second)
+{
+    dc_stored_tensor more[] = { { (char *)first, "F32", 1, { 1 }, &(float){ 0 }, 4 },
+                                { (char *)second, "F32", 1, { 1 }, &(float){ 0 }, 4 } };
+    OK(dc_safetensors_save("m/more.safetensors", more, 2, &err));
+    edit_json("m/model.safetensors.index.json", "weight_map",
+              "{\"a\": \"part-0.safetensors\", \"b\": \"part-1.safetensors\", \"c\": "
+              "\"more.safetensors\"}");
+}
+
+START_TEST(vision_weights_and_prediction_heads_are_noted_where_the_config_allows_them)
+{
+    save_builtin("builtin:tiny-llama", "m", 2);
+    add_tensors("model.layers.4.eh_proj.weight", "vision_tower.patches");
+    refused_with("'model.layers.4.eh_proj.weight' has no place");
+    edit_json("m/config.json", "num_nextn_predict_layers", "1");
+    refused_with("'vision_tower.patches' has no place");
+    write_file("m/config.json", FORMAT("{\"model_type\": \"llava\",\n\"vision_config\": "
+                                       "{\"hidden_size\": 7},\n\"text_config\": %s}",
+                                       read_file("m/config.json")));
+    command c = run_scenario(FROM_FOLDER, "");
+    EXITS(c, 0);
+    CONTAINS(c.out, "the vision weights (1 tensor) are unused");
+    CONTAINS(c.out, "the extra prediction heads (1 tensor) are unused");
+
+    write_file("m/config.json", "{\"model_type\": \"llava\",\n\"vision_config\": {\"hidden_size\": "
+                                "7},\n\"text_config\": {\"hidden_size\": 0}}");
+    refused_with("config.json:3: hidden_size must be");
+}
+END_TEST
+
+START_TEST(runs_on_both_sides_of_longropes_threshold_are_not_compared)
+{
+    static const char scenario[] = "model: builtin:tiny-phi\nprompts: [{random: {length: 80}}]\n"
+                                   "generate: {max_tokens: 2}\n";
+    command c = run_scenario(scenario, "--set 'vary={length: [62, 63]}'");
+    EXITS(c, 2);
+    CONTAINS(c.err, "from 64 tokens to 65, and past 64 the model takes another LongRoPE table");
+    EXITS(run_scenario(scenario, "--set 'vary={length: [63, 80]}'"), 0);
+}
+END_TEST
+
+/* The two prompts begin alike, and only the first is long. */
+START_TEST(a_page_of_one_longrope_table_is_no_hit_for_the_other)
+{
+    command c = run_scenario(
+        "model: builtin:tiny-phi\nprompts:\n"
+        "  - {text: One prompt that fills more than a page, generate: {max_tokens: 30}}\n"
+        "  - One prompt that fills more than a page\n  - One prompt that fills more than two "
+        "pages\n"
+        "generate: {max_tokens: 2}\naudit: true\nvary: {prefix_cache: [false, true]}\n",
+        "");
+    EXITS(c, 0);
+    const json_t *run = item(c.result, "runs", 1);
+    ck_assert_int_eq(int_at(item(run, "requests", 1), "cached_tokens"), 0);
+    ck_assert_int_eq(int_at(item(run, "requests", 2), "cached_tokens"), 32);
 }
 END_TEST
 
@@ -154,6 +231,10 @@ void checkpoint_suite(TCase *tests)
     ADD(text_needs_a_tokenizer);
     ADD(generation_ends_at_eos_unless_told_otherwise);
     ADD_TABLE(an_unsupported_config_is_refused, configs);
+    ADD(pytorch_is_offered_for_an_unsupported_model_and_not_for_a_broken_one);
+    ADD(vision_weights_and_prediction_heads_are_noted_where_the_config_allows_them);
+    ADD(runs_on_both_sides_of_longropes_threshold_are_not_compared);
+    ADD(a_page_of_one_longrope_table_is_no_hit_for_the_other);
     ADD(an_unknown_config_key_is_noted);
     ADD_TABLE(a_truncated_checkpoint_is_refused, cuts);
     ADD_TABLE(a_header_that_lies_is_refused, headers);

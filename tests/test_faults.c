@@ -25,6 +25,8 @@ static const struct {
       "embed", DC_STALE_INPUT_TOKEN, .request = 1, .position = 5 },
     { "tiny-llama", { { .batch = 2 }, { { 5, { 2 } }, { 7, { 6 } } } },
       "finish", DC_NEIGHBOUR_STOP, .request = 1, .position = 7 },
+    { "tiny-phi", { { .batch = 2 }, { { 5, { 2 } }, { 63, { 2 } } } },
+      "layers.0.q_rope", DC_LONG_NEIGHBOUR, .position = 1 },
 };
 /* clang-format on */
 

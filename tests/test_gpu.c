@@ -132,6 +132,21 @@ START_TEST(the_back_ends_agree_given_the_same_plans)
 }
 END_TEST
 
+static const char *const families[] = { "tiny-phi" };
+
+/* With a prompt that is long for tiny-phi. */
+START_TEST(the_back_ends_agree_on_each_family)
+{
+    command c = run_scenario("prompts: [Hi, {text: Hello, generate: {max_tokens: 64, stop: [a, e, "
+                             "i, o, u]}}, You]\ngenerate: {max_tokens: 3}\n"
+                             "engine: {matmul: own, batch: 3, tp: 3, collectives: local}\n"
+                             "each: {numerics: [invariant, tuned]}\nvary: {backend: [cpu, cuda]}\n",
+                             FORMAT("--set model=builtin:%s", families[_i]));
+    EXITS(c, 0);
+    ck_assert_int_eq(count(c.result, "notes"), 0);
+}
+END_TEST
+
 START_TEST(fusion_and_graphs_change_no_bit)
 {
     command c =
@@ -457,6 +472,7 @@ static void add_common(TCase *tests, const char *why_not, int n_gpus, int stride
     ADD_UNLESS(why_not, sequences_that_share_a_tile_do_not_mix, 0, 2);
     ADD_UNLESS(why_not, serving_and_tuning_work_on_the_gpu, 0, 1);
     add_unless(why_not, tests, the_back_ends_agree_given_the_same_plans, 0, 3, stride);
+    ADD_UNLESS(why_not, the_back_ends_agree_on_each_family, 0, DC_COUNT(families));
     ADD_UNLESS(why_not, a_queued_launch_never_works_on_stale_data, 0, 1);
     ADD_UNLESS(why_not, fusion_and_graphs_change_no_bit, 0, 1);
     ADD_UNLESS(why_not, the_cpu_replays_a_padded_graph, 0, 1);

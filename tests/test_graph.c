@@ -2,7 +2,8 @@
 #include "graph/names.h"
 #include "tests/live.h"
 
-static const char *const builtins[] = { "tiny-llama", "tiny-moe", "tiny-neox", "tiny-qwen" };
+static const char *const builtins[] = { "tiny-llama", "tiny-moe", "tiny-neox", "tiny-qwen",
+                                        "tiny-phi" };
 
 START_TEST(a_node_reads_earlier_nodes_and_standard_names_sort_as_they_run)
 {

@@ -232,8 +232,9 @@ static void rotate(const draft *d, dc_dtype dtype, dc_dtype frequencies, float f
     int n = tap->rope.n_pairs;
     for (int i = 0; i < d->tensors.at[0].shape[0] * tap->width; i++) {
         int position = i / tap->width, column = i % tap->heads.dim;
-        float angle = (float)position * factor *
-                      dc_round((float)dc_rope_frequency(&tap->rope, column % n).value, frequencies);
+        float angle =
+            (float)position * factor *
+            dc_round((float)dc_rope_frequency(&tap->rope, 0, column % n).value, frequencies);
         y[i] = dc_round(
             dc_round(x[i] * dc_round(cosf(angle), dtype), dtype) +
                 dc_round((column < n ? -x[i + n] : x[i - n]) * dc_round(sinf(angle), dtype), dtype),

@@ -205,6 +205,8 @@ static const planted faults[] = {
       .scenario = "prompts: [What is deep learning?, Hello there]" },
     { "neighbour-stop", "tiny-llama", "batch", "1", "2", "finish",
       .scenario = "prompts: [{text: Hello, generate: {max_tokens: 3}}, What is deep learning?]" },
+    { "long-neighbour", "tiny-phi", "batch", "1", "2", "q_rope",
+      .scenario = "prompts: [What is deep learning?, {random: {length: 70}}]" },
 };
 
 START_TEST(every_planted_fault_has_a_row)

@@ -65,7 +65,7 @@ static int end_of(const dc_slice *slice)
 
 void dc_kv_mirror_claim_slots(dc_kv_mirror *m, const dc_slice *slice)
 {
-    uint64_t prefix = 0;
+    uint64_t prefix = slice->sequence->rope_table;
     for (int position = 0; position < end_of(slice); position++) {
         prefix = dc_random_at(prefix, slice->sequence->tokens.at[position]);
         if (position >= slice->first) m->prefixes[slot_of(slice, position)] = prefix;
@@ -126,7 +126,7 @@ dc_mismatch dc_kv_mirror_check(float *found, float *wanted, dc_past past)
     actual.values = memory + 2 * row_size + page_size;
 
     dc_mismatch first = { -1 };
-    uint64_t prefix = 0;
+    uint64_t prefix = sequence->rope_table;
     for (int start = 0; start < end_of(past.slice); start += DC_PAGE) {
         int page = sequence->pages.at[start / DC_PAGE];
         dc_kv stored = past.rank->taps[past.tap].kv, own = page_of(cache_of(past), page);

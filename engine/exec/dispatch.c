@@ -6,8 +6,8 @@
 void dc_dispatch_upload_batch(const dc_pass *p)
 {
     const dc_batch *b = p->batch;
-    const dc_ints *parts[] = { &b->tokens,     &b->positions, &b->slots,
-                               &b->first_page, &b->outputs,   &b->pages };
+    const dc_ints *parts[] = { &b->tokens,  &b->positions, &b->slots, &b->first_page,
+                               &b->outputs, &b->angles,    &b->pages };
     dc_text all = { 0 };
     for (int i = 0; i < DC_COUNT(parts); i++)
         dc_text_add(&all, parts[i]->at, parts[i]->n * sizeof(int));
@@ -21,11 +21,12 @@ dc_device_batch dc_dispatch_batch(const dc_pass *p, const dc_rank *rank)
 {
     const int *at = rank->batch.memory;
     size_t rows = p->batch->tokens.n;
+    const int *angles = at + 4 * rows + p->batch->outputs.n;
     return (dc_device_batch){ .tokens = at,
                               .slots = at + 2 * rows,
                               .outputs = at + 4 * rows,
-                              .paging = { at + rows, at + 3 * rows,
-                                          at + 4 * rows + p->batch->outputs.n } };
+                              .angles = p->batch->angles.n ? angles : at + rows,
+                              .paging = { at + rows, at + 3 * rows, angles + p->batch->angles.n } };
 }
 
 /* One rank's call of one op. */
@@ -92,9 +93,8 @@ static void matmul(call *c)
 static void rope(call *c)
 {
     DC_RUN(c->device, rope, .out = c->out, .x = c->x, .angles = c->own->angles,
-           .positions = c->batch.paging.positions, .rows = c->rows,
-           .n_heads = c->width / c->tap->heads.dim, .head_dim = c->tap->heads.dim,
-           .n_pairs = c->tap->rope.n_pairs, .dtype = c->plan.dtype);
+           .positions = c->batch.angles, .rows = c->rows, .n_heads = c->width / c->tap->heads.dim,
+           .head_dim = c->tap->heads.dim, .n_pairs = c->tap->rope.n_pairs, .dtype = c->plan.dtype);
 }
 
 /* The tap itself is what the recorder reads back. */

@@ -6,7 +6,7 @@
 
 /* The batch on a rank's device. */
 typedef struct {
-    const int *tokens, *slots, *outputs;
+    const int *tokens, *slots, *outputs, *angles;
     dc_paging paging;
 } dc_device_batch;
 

@@ -14,6 +14,7 @@ typedef struct {
     dc_ints first_page;        /* by row: where its sequence starts in `pages` */
     dc_ints pages;
     dc_ints outputs; /* the rows that predict a token */
+    dc_ints angles;  /* by row: where in RoPE's tables it is; empty if there is only one table */
     int n_sequences, max_keys;
     /* The last so many rows and sequences repeat the one before them, to fill a CUDA graph. They
      * are computed, but write no key or value, and nobody sees them. */

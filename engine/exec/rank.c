@@ -77,10 +77,7 @@ static void load_table(dc_rank_tap *out, dc_device *device, const dc_tap *tap,
                        const dc_rank_options *o)
 {
     if (tap->op == DC_OP_ROPE) {
-        float *angles = dc_rope_table(&tap->rope, o->n_positions);
-        out->angles = dc_device_clone(device, angles,
-                                      sizeof *angles * 2 * tap->rope.n_pairs * o->n_positions);
-        free(angles);
+        out->angles = dc_rope_load(device, &tap->rope, o->n_positions);
         return;
     }
     out->matrix = dc_matrix_load(device, &tap->weight, o->types.weights);

@@ -154,11 +154,26 @@ static void make_qwen(generator *g)
     }
 }
 
+/* Fused matrices, and LongRoPE with an original context that short prompts can pass. */
+static void make_phi(generator *g)
+{
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 2; g->layer++) {
+        add_tensor(g, "model.layers.%d.input_layernorm.weight", HIDDEN, 0, NORM);
+        add_tensor(g, "model.layers.%d.self_attn.qkv_proj.weight", 2 * HIDDEN, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.self_attn.o_proj.weight", HIDDEN, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.post_attention_layernorm.weight", HIDDEN, 0, NORM);
+        add_tensor(g, "model.layers.%d.mlp.gate_up_proj.weight", 2 * 136, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.mlp.down_proj.weight", HIDDEN, 136, LINEAR);
+    }
+}
+
 /* A builtin's place in these lists is its seed. */
 static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama", DC_BUILTIN_PREFIX "tiny-moe",
-                                     DC_BUILTIN_PREFIX "tiny-neox", DC_BUILTIN_PREFIX "tiny-qwen",
-                                     NULL };
-static void (*const makers[])(generator *) = { make_llama, make_moe, make_neox, make_qwen };
+                                     DC_BUILTIN_PREFIX "tiny-neox",  DC_BUILTIN_PREFIX "tiny-qwen",
+                                     DC_BUILTIN_PREFIX "tiny-phi",   NULL };
+static void (*const makers[])(generator *) = { make_llama, make_moe, make_neox, make_qwen,
+                                               make_phi };
 /* clang-format off */
 static const char *const configs[] = {
     JSON({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
@@ -177,6 +192,12 @@ static const char *const configs[] = {
           "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 2048,
           "use_sliding_window": true, "sliding_window": 37, "max_window_layers": 0,
           "eos_token_id": null}),
+    JSON({"model_type": "phi3", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 136, "num_hidden_layers": 2, "num_attention_heads": 8,
+          "num_key_value_heads": 4, "max_position_embeddings": 2048, "partial_rotary_factor": 0.75,
+          "original_max_position_embeddings": 64, "eos_token_id": null,
+          "rope_scaling": {"type": "longrope", "short_factor": [1, 1, 1.05, 1.1, 1.5, 2],
+                           "long_factor": [1.1, 1.5, 4, 12, 24, 32]}}),
 };
 /* clang-format on */
 

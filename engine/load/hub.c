@@ -2,6 +2,7 @@
 
 #include "engine/load/checkpoint.h"
 #include "engine/load/download.h"
+#include "engine/load/tokenizer/tokenizer.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -187,6 +188,9 @@ static dc_status fetch_snapshot(repository *repo, dc_error *err)
     DC_TRY(fetch_file(repo, "config.json", err));
     for (int i = 0; i < DC_COUNT(optional); i++)
         if (fetch_file(repo, optional[i], err) == DC_ERROR) return DC_ERROR;
+    if (!dc_path_exists(cached(repo, "snapshots", "tokenizer.json")) &&
+        fetch_file(repo, DC_QWEN_RANKS, err) == DC_ERROR)
+        return DC_ERROR;
     dc_status st = fetch_file(repo, "model.safetensors", err);
     if (st != DC_NOT_FOUND) return st;
     st = fetch_file(repo, index, err);

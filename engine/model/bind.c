@@ -16,10 +16,15 @@ typedef struct {
 
 static const dc_stored_tensor *find(const binder *b, const char *module, const char *part)
 {
-    char *name = dc_format("%s%s.%s", b->family->prefix, module, part);
-    const dc_stored_tensor *tensor = dc_checkpoint_find(b->checkpoint, name);
-    if (!tensor) tensor = dc_checkpoint_find(b->checkpoint, name + strlen(b->family->prefix));
-    free(name);
+    const char *prefixes[] = { b->family->prefix, "", "model.language_model.",
+                               "language_model.model.", "language_model." };
+    int n_prefixes = b->model->config.is_multimodal ? DC_COUNT(prefixes) : 2;
+    const dc_stored_tensor *tensor = NULL;
+    for (int i = 0; i < n_prefixes && !tensor; i++) {
+        char *name = dc_format("%s%s.%s", prefixes[i], module, part);
+        tensor = dc_checkpoint_find(b->checkpoint, name);
+        free(name);
+    }
     return tensor;
 }
 
@@ -59,13 +64,18 @@ static dc_weights bind_shape(binder *b, const char *module, const char *part, co
                          .k_stride = 1 };
 }
 
+static dc_weights transpose(dc_weights w)
+{
+    return (dc_weights){ w.bytes, w.dtype, w.k, w.n, w.k_stride, w.n_stride };
+}
+
 /* A vector has k = 0. */
 static dc_weights bind(binder *b, const char *module, const char *part, int n, int k,
                        bool transposed)
 {
     dc_weights w = bind_shape(b, module, part,
                               (int64_t[]){ transposed ? k : n, transposed ? n : k }, k ? 2 : 1);
-    return transposed ? (dc_weights){ w.bytes, w.dtype, w.k, w.n, w.k_stride, w.n_stride } : w;
+    return transposed ? transpose(w) : w;
 }
 
 static dc_weights *new_parts(binder *b, int n)
@@ -84,32 +94,58 @@ static dc_weights pick_columns(binder *b, dc_weights all, int period, int first,
     return dc_weights_join(parts, all.n / period, width);
 }
 
-static void bind_linear(binder *b, dc_tap *tap, const char *module, int n, int k)
+static bool shares_module(const binder *b, const dc_tap *tap, const dc_tap *other)
 {
-    tap->weight = bind(b, module, "weight", n, k, b->family->transposed && tap->layer >= 0);
-    if (tap->matmul.has_bias) tap->bias = bind(b, module, "bias", n, 0, false);
+    const dc_module *modules = b->family->modules;
+    return other->op == DC_OP_MATMUL && other->inputs[0] == tap->inputs[0] &&
+           dc_streq(dc_module_of(modules, dc_tap_short_name(tap)),
+                    dc_module_of(modules, dc_tap_short_name(other)));
 }
 
-/* `part` is 0 for Q, 1 for K and 2 for V. */
-static void bind_fused_qkv(binder *b, dc_tap *tap, const char *module, int k, int part)
+/* Its neighbours may have the other columns of the module. */
+static void bind_linear(binder *b, dc_tap *tap, const char *module, int k)
 {
-    int width = b->family->qkv == DC_QKV_BY_HEAD ? tap->heads.dim : tap->width;
-    bind_linear(b, tap, module, 3 * tap->width, k);
-    tap->weight = pick_columns(b, tap->weight, 3 * width, part * width, width);
-    tap->bias = pick_columns(b, tap->bias, 3 * width, part * width, width);
+    int n_before = 0, n_after = 0;
+    for (const dc_tap *other = tap - 1; shares_module(b, tap, other); other--)
+        n_before += other->width;
+    for (const dc_tap *other = tap + 1; shares_module(b, tap, other); other++)
+        n_after += other->width;
+    int n = n_before + tap->width + n_after;
+    tap->weight = bind(b, module, "weight", n, k, b->family->transposed && tap->layer >= 0);
+    if (tap->matmul.has_bias) tap->bias = bind(b, module, "bias", n, 0, false);
+    if (n == tap->width) return;
+    int n_runs = b->family->qkv_by_head ? tap->heads.n_query : 1;
+    tap->weight = pick_columns(b, tap->weight, n / n_runs, n_before / n_runs, tap->width / n_runs);
+    tap->bias = pick_columns(b, tap->bias, n / n_runs, n_before / n_runs, tap->width / n_runs);
+}
+
+/* All experts in one tensor. Each has `period` columns, and the tap wants `n` from `first` on. */
+static dc_weights bind_fused(binder *b, const dc_tap *tap, const char *block, const char *name,
+                             int k, int period, int first)
+{
+    int n = dc_tap_part_width(tap), n_experts = tap->matmul.n_experts;
+    const dc_stored_tensor *t = find(b, block, name);
+    bool is_transposed = b->family->experts->may_be_transposed && t && t->shape[1] != period;
+    dc_weights all = bind_shape(
+        b, block, name,
+        (int64_t[]){ n_experts, is_transposed ? k : period, is_transposed ? period : k }, 3);
+    if (!all.bytes) return all;
+    dc_weights *parts = new_parts(b, n_experts);
+    for (int e = 0; e < n_experts; e++) {
+        dc_weights own =
+            dc_weights_slice(all, e * (all.n / n_experts), all.n / n_experts, 0, all.k);
+        parts[e] = dc_weights_slice(is_transposed ? transpose(own) : own, first, n, 0, k);
+    }
+    return dc_weights_join(parts, n_experts, n);
 }
 
 /* `part` is 0 for the gate, 1 for up and 2 for down. */
 static dc_weights bind_experts(binder *b, const dc_tap *tap, const char *block, int k, int part)
 {
     int n = dc_tap_part_width(tap), n_experts = tap->matmul.n_experts;
-    if (find(b, block, "experts.down_proj")) {
-        int period = part == 2 ? n : 2 * n;
-        dc_weights fused =
-            bind_shape(b, block, part == 2 ? "experts.down_proj" : "experts.gate_up_proj",
-                       (int64_t[]){ n_experts, period, k }, 3);
-        return pick_columns(b, fused, period, part == 1 ? n : 0, n);
-    }
+    if (find(b, block, "experts.down_proj"))
+        return part == 2 ? bind_fused(b, tap, block, "experts.down_proj", k, n, 0)
+                         : bind_fused(b, tap, block, "experts.gate_up_proj", k, 2 * n, part * n);
     dc_weights *parts = new_parts(b, n_experts);
     for (int e = 0; e < n_experts; e++) {
         char *module = dc_format("%s.experts.%d.%s", block, e, b->family->experts->parts[part]);
@@ -151,7 +187,6 @@ static char *module_of(const binder *b, const dc_tap *tap)
 
 static void bind_matmul(binder *b, dc_tap *tap, const char *module)
 {
-    static const char *const qkv[] = { "q", "k", "v", NULL };
     static const char *const experts[] = { "expert_gate", "expert_up", "expert_out", NULL };
     const dc_tap *taps = b->model->graph.taps.at;
     const char *name = dc_tap_short_name(tap);
@@ -161,10 +196,8 @@ static void bind_matmul(binder *b, dc_tap *tap, const char *module)
         tap->weight = taps[0].weight;
     else if (dc_tap_is_routed(tap))
         tap->weight = bind_experts(b, tap, module, k, dc_name_index(experts, name));
-    else if (b->family->qkv != DC_QKV_APART && dc_name_index(qkv, name) >= 0)
-        bind_fused_qkv(b, tap, module, k, dc_name_index(qkv, name));
     else
-        bind_linear(b, tap, module, tap->width, k);
+        bind_linear(b, tap, module, k);
 }
 
 static void bind_tap(binder *b, dc_tap *tap)
@@ -192,6 +225,49 @@ static bool is_buffer(const char *name)
            dc_ends_with(name, ".masked_bias") || dc_ends_with(name, ".inv_freq");
 }
 
+static bool is_for_images(const dc_config *c, const char *name)
+{
+    static const char *const modules[] = { "visual.", "vision_tower.", "multi_modal_projector." };
+    if (dc_starts_with(name, "model.")) name += strlen("model.");
+    for (int i = 0; c->is_multimodal && i < DC_COUNT(modules); i++)
+        if (dc_starts_with(name, modules[i])) return true;
+    return false;
+}
+
+/* Heads that predict further tokens, for an engine to draft with. */
+static bool is_for_drafts(const dc_config *c, const char *name)
+{
+    const char *layers = strstr(name, "layers.");
+    long layer = layers ? strtol(layers + strlen("layers."), NULL, 10) : -1;
+    return dc_starts_with(name, "mtp.") || dc_starts_with(name, "model.mtp") ||
+           (layer >= c->n_layers && layer < c->n_layers + c->n_prediction_layers);
+}
+
+static void check_the_rest(binder *b)
+{
+    const dc_config *c = &b->model->config;
+    int n_for_images = 0, n_for_drafts = 0;
+    for (int i = 0; i < b->checkpoint->tensors.n && b->status == DC_OK; i++) {
+        const dc_stored_tensor *t = &b->checkpoint->tensors.at[i];
+        if (b->used[i] || is_buffer(t->name)) continue;
+        if (is_for_images(c, t->name))
+            n_for_images++;
+        else if (is_for_drafts(c, t->name))
+            n_for_drafts++;
+        else
+            b->status =
+                dc_fail(b->err, "%s: tensor '%s' has no place in the %s that config.json describes",
+                        t->file, t->name, c->family->architecture);
+    }
+    if (n_for_images)
+        DC_PUSH(b->model->notes,
+                dc_format("only the text model runs: the vision weights (%d tensor%s) are unused",
+                          n_for_images, dc_plural(n_for_images)));
+    if (n_for_drafts)
+        DC_PUSH(b->model->notes, dc_format("the extra prediction heads (%d tensor%s) are unused",
+                                           n_for_drafts, dc_plural(n_for_drafts)));
+}
+
 dc_status dc_bind_weights(dc_model *model, dc_error *err)
 {
     const dc_config *c = &model->config;
@@ -200,13 +276,7 @@ dc_status dc_bind_weights(dc_model *model, dc_error *err)
                  DC_OK, err };
     for (int i = 0; i < model->graph.taps.n; i++)
         bind_tap(&b, &model->graph.taps.at[i]);
-    for (int i = 0; i < checkpoint->tensors.n && b.status == DC_OK; i++) {
-        const dc_stored_tensor *t = &checkpoint->tensors.at[i];
-        if (!b.used[i] && !is_buffer(t->name))
-            b.status =
-                dc_fail(err, "%s: tensor '%s' has no place in the %s that config.json describes",
-                        t->file, t->name, c->family->architecture);
-    }
+    check_the_rest(&b);
     free(b.used);
     return b.status;
 }

@@ -5,7 +5,8 @@
 
 #include "engine/model/model.h"
 
-/* Fails if a tensor is missing, has another shape, or is left over. */
+/* Fails if a tensor is missing, has another shape, or is left over. Vision weights and extra
+ * prediction heads may be, and get a note. */
 dc_status dc_bind_weights(dc_model *model, dc_error *err);
 
 #endif

@@ -1,33 +1,60 @@
 #include "engine/model/config.h"
 
-#include "engine/model/config_keys.h"
+#include "engine/model/config_rope.h"
 #include "kernels/ops.h"
 
 enum { MAX_WIDTH = 1 << 20, MAX_LAYERS = 1024, MAX_HEADS = 4096, MAX_CONTEXT = 1 << 24 };
 
-static void accept_keys(dc_keys *keys, const char *defaults)
+/* The part of a multimodal config.json that describes the text model, with the outer keys that
+ * speak for it. The caller releases it. */
+static json_t *unwrap(const json_t *outer, const dc_wrapper *wrapper)
 {
-    json_t *more = json_loads(defaults, JSON_DECODE_INT_AS_REAL, NULL);
-    json_object_update_missing(keys->defaults, more);
-    json_decref(more);
+    static const char *const inherited[] = { "architectures",     "dtype",    "torch_dtype",
+                                             "eos_token_id",      "auto_map", "quantization_config",
+                                             "compression_config" };
+    json_t *text = json_copy(dc_json_at(outer, "text_config"));
+    for (int i = 0; i < DC_COUNT(inherited); i++)
+        if (dc_json_at(outer, inherited[i]))
+            json_object_set(text, inherited[i], dc_json_at(outer, inherited[i]));
+    if (!dc_json_at(text, "model_type"))
+        json_object_set_new(text, "model_type", json_string(wrapper->text_type));
+    const json_t *tied = dc_json_at(outer, "tie_word_embeddings");
+    if (tied ? json_is_true(tied) : wrapper->tied)
+        json_object_set_new(text, "tie_word_embeddings", json_true());
+    return text;
 }
 
-static const dc_family *read_family(dc_keys *keys)
+/* Replaces `keys->given` by a new reference to the text model's keys. */
+static void read_family(dc_config *c, dc_keys *keys)
 {
     DC_LIST(const char *) types = { 0 };
     for (int i = 0; i < dc_n_families; i++)
         DC_PUSH(types, dc_families[i].model_type);
+    for (int i = 0; i < dc_n_wrappers; i++)
+        DC_PUSH(types, dc_wrappers[i].model_type);
     DC_PUSH(types, NULL);
-    const dc_family *family = &dc_families[dc_keys_choice(keys, "model_type", types.at, -1)];
+    int index = dc_keys_choice(keys, "model_type", types.at, -1);
+    c->is_multimodal = index >= dc_n_families;
+    if (c->is_multimodal && !json_is_object(dc_json_at(keys->given, "text_config")))
+        dc_keys_fail(keys, "text_config", "must be an object");
+    if (c->is_multimodal && keys->status == DC_OK) {
+        keys->given = unwrap(keys->given, &dc_wrappers[index - dc_n_families]);
+        keys->within = "text_config";
+        types.at[dc_n_families] = NULL;
+        index = dc_keys_choice(keys, "model_type", types.at, -1);
+    } else {
+        json_incref(keys->given);
+    }
+    c->family = &dc_families[index < dc_n_families ? index : 0];
     free(types.at);
 
     /* A bare body is fine: if its head is not tied, that is reported as a missing tensor. */
     const char *class =
         json_string_value(json_array_get(dc_json_at(keys->given, "architectures"), 0));
-    if (class && !dc_ends_with(class, "ForCausalLM") && !dc_ends_with(class, "Model"))
+    if (class && !dc_ends_with(class, "ForCausalLM") && !dc_ends_with(class, "Model") &&
+        !(c->is_multimodal && dc_ends_with(class, "ForConditionalGeneration")))
         dc_keys_fail(keys, "architectures", "names %s, which is not supported; detcheck runs %s",
-                     class, family->architecture);
-    return family;
+                     class, c->family->architecture);
 }
 
 static void read_sizes(dc_config *c, dc_keys *keys)
@@ -37,9 +64,12 @@ static void read_sizes(dc_config *c, dc_keys *keys)
     c->n_layers = dc_keys_int(keys, "num_hidden_layers n_layer", 1, MAX_LAYERS, 0);
     c->hidden = dc_keys_int(keys, "hidden_size n_embd", 1, MAX_WIDTH / 4, 0);
     c->mlp_width = dc_keys_int(keys, "intermediate_size n_inner", 1, MAX_WIDTH, 4 * c->hidden);
+    if (c->family->counts_gate_and_up) c->mlp_width = DC_MAX(c->mlp_width / 2, 1);
+    c->n_prediction_layers = dc_keys_int(keys, "num_nextn_predict_layers", 0, MAX_LAYERS, 0);
     c->n_heads = dc_keys_int(keys, "num_attention_heads n_head", 1, MAX_HEADS, 0);
     c->n_kv_heads = dc_keys_int(keys, "num_key_value_heads", 1, MAX_HEADS, c->n_heads);
-    c->head_dim = dc_keys_int(keys, "head_dim", 1, DC_MAX_HEAD_DIM, c->hidden / c->n_heads);
+    c->head_dim =
+        dc_keys_int(keys, "head_dim kv_channels", 1, DC_MAX_HEAD_DIM, c->hidden / c->n_heads);
     if (c->n_heads % c->n_kv_heads)
         dc_keys_fail(keys, "num_key_value_heads", "must divide the %d attention heads", c->n_heads);
 }
@@ -68,7 +98,7 @@ static void read_windows(dc_config *c, dc_keys *keys)
     const json_t *types = dc_keys_get(keys, "layer_types", &key);
     int window = dc_keys_int(keys, "sliding_window", 0, MAX_CONTEXT, 0),
         split = dc_keys_int(keys, "max_window_layers", 0, MAX_LAYERS, 0);
-    if (!dc_keys_bool(keys, "use_sliding_window", c->family->windows == DC_WINDOW_ALL)) window = 0;
+    if (!dc_keys_bool(keys, "use_sliding_window", true)) window = 0;
     for (int i = 0; i < c->n_layers; i++) {
         int slides = c->family->windows == DC_WINDOW_ALL ||
                      (c->family->windows == DC_WINDOW_LATE ? i >= split : i < split && i % 2 == 0);
@@ -97,49 +127,17 @@ static void read_experts(dc_config *c, dc_keys *keys)
     }
 }
 
-/* Older files have rope_theta beside rope_scaling; newer ones have both in rope_parameters. */
-static void read_rope(dc_config *c, dc_keys *keys)
+/* Past `seq_length`, the first Qwen stretches RoPE and scales queries by the length. */
+static void limit_context(dc_config *c, dc_keys *keys, dc_strings *notes)
 {
-    static const char *const types[] = { "default", "linear", "llama3", NULL };
-    accept_keys(keys, "{\"rope_scaling\": null, \"rope_parameters\": null}");
-    const char *name = dc_json_at(keys->given, "rope_scaling") ? "rope_scaling" : "rope_parameters";
-    dc_keys inner = { keys->path, dc_json_at(keys->given, name), json_object(), DC_OK, keys->err };
-    if (inner.given && !json_is_object(inner.given)) dc_keys_fail(keys, name, "must be an object");
-    accept_keys(&inner,
-                "{\"rope_type\": null, \"type\": null, \"rope_theta\": null, \"factor\": null,"
-                " \"low_freq_factor\": null, \"high_freq_factor\": null,"
-                " \"original_max_position_embeddings\": null, \"partial_rotary_factor\": null}");
-    double theta = dc_keys_positive(keys, "rope_theta rotary_emb_base", 0);
-    double part = dc_keys_positive(keys, "partial_rotary_factor rotary_pct", 1);
-    inner.status = keys->status;
-
-    dc_rope *rope = &c->rope;
-    rope->scaling = dc_keys_choice(&inner, "rope_type type", types, DC_ROPE_PLAIN);
-    rope->theta = dc_keys_positive(&inner, "rope_theta", theta);
-    if (rope->theta < 1) dc_keys_fail(&inner, "rope_theta", "must be at least 1");
-    part = dc_keys_positive(&inner, "partial_rotary_factor", part);
-    int n_turned = (int)(c->head_dim * DC_MIN(part, 1));
-    if (part > 1 || n_turned % 2 || (part != 1 && !json_object_get(keys->defaults, "rotary_pct")))
-        dc_keys_fail(&inner, part == 1 ? "head_dim" : "partial_rotary_factor",
-                     "leaves %d elements to RoPE, which is not supported", n_turned);
-    rope->n_pairs = n_turned / 2;
-    if (rope->scaling != DC_ROPE_PLAIN) rope->factor = dc_keys_positive(&inner, "factor", 0);
-    if (rope->scaling != DC_ROPE_PLAIN && rope->factor < 1)
-        dc_keys_fail(&inner, "factor", "must be at least 1");
-    if (rope->scaling == DC_ROPE_LLAMA3) {
-        rope->low_factor = dc_keys_positive(&inner, "low_freq_factor", 0);
-        rope->high_factor = dc_keys_positive(&inner, "high_freq_factor", 0);
-        rope->original_context =
-            dc_keys_positive(&inner, "original_max_position_embeddings", c->context);
-        if (rope->high_factor < rope->low_factor)
-            dc_keys_fail(&inner, "high_freq_factor", "is below low_freq_factor");
-    }
-    const json_t *value;
-    json_object_foreach (inner.given, name, value)
-        if (!json_is_null(value) && !json_object_get(inner.defaults, name))
-            dc_keys_fail(&inner, name, "is not a supported RoPE parameter");
-    keys->status = inner.status;
-    json_decref(inner.defaults);
+    int trained = dc_keys_int(keys, "seq_length", 2, MAX_CONTEXT, c->context);
+    if (trained >= c->context || !(dc_keys_bool(keys, "use_dynamic_ntk", false) ||
+                                   dc_keys_bool(keys, "use_logn_attn", false)))
+        return;
+    c->context = trained;
+    DC_PUSH(*notes, dc_format("the context ends at seq_length, %d: the dynamic NTK and the log-n "
+                              "attention that start there are not supported",
+                              trained));
 }
 
 /* As in transformers, generation_config.json has the last word. */
@@ -174,20 +172,29 @@ dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint 
                          dc_error *err)
 {
     dc_keys keys = { checkpoint->config_path, checkpoint->config, json_object(), DC_OK, err };
-    accept_keys(
-        &keys,
-        "{\"model_type\": null, \"architectures\": null, \"dtype\": null, \"torch_dtype\": null}");
-    *out = (dc_config){ .family = read_family(&keys) };
-    accept_keys(&keys, out->family->defaults);
+    dc_keys_accept(&keys, "{\"model_type\": null, \"architectures\": null, \"dtype\": null,"
+                          " \"torch_dtype\": null, \"num_nextn_predict_layers\": null}");
+    *out = (dc_config){ 0 };
+    read_family(out, &keys);
+    dc_keys_accept(&keys, out->family->defaults);
     read_sizes(out, &keys);
     read_layers(out, &keys);
     out->layers = dc_alloc(out->n_layers, sizeof *out->layers);
     read_windows(out, &keys);
     if (out->family->experts) read_experts(out, &keys);
-    if (!out->family->position_table) read_rope(out, &keys);
+    if (!out->family->position_table) dc_config_read_rope(out, &keys);
+    limit_context(out, &keys, notes);
     read_eos(out, &keys, checkpoint->generation_config);
     read_dtype(out, &keys, checkpoint);
     dc_keys_check_the_rest(&keys, notes);
     json_decref(keys.defaults);
+    json_decref(keys.given);
     return keys.status;
+}
+
+void dc_config_release(dc_config *config)
+{
+    free(config->layers);
+    free(config->eos.at);
+    free(config->rope.divisors);
 }

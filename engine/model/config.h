@@ -13,8 +13,10 @@ typedef struct {
 
 typedef struct {
     const dc_family *family;
-    dc_dtype dtype; /* the checkpoint's own */
+    bool is_multimodal; /* and all else here is about its text model */
+    dc_dtype dtype;     /* the checkpoint's own */
     int vocab, context, n_layers, hidden, mlp_width;
+    int n_prediction_layers; /* of extra heads, which are numbered on from the last layer */
     int n_heads, n_kv_heads, head_dim;
     float norm_epsilon;
     dc_activation activation;
@@ -23,13 +25,15 @@ typedef struct {
     bool parallel_residual; /* the MLP reads the layer's input, not attention's result */
     int n_experts, n_slots, expert_width, shared_width;
     bool among_chosen;
-    dc_layer *layers; /* the caller frees this and eos.at */
+    dc_layer *layers;
     dc_ints eos;
 } dc_config;
 
-/* An option that would change the arithmetic, and that we lack, is an error. Keys that mean nothing
- * to transformers' own model either are listed in a note. */
+/* An option that would change the arithmetic, and that we lack, is DC_UNSUPPORTED. Keys that mean
+ * nothing to transformers' own model either are listed in a note. Release `out` even after a
+ * failure. */
 dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint *checkpoint,
                          dc_error *err);
+void dc_config_release(dc_config *config);
 
 #endif

@@ -5,20 +5,34 @@
 #include <stdarg.h>
 #include <string.h>
 
+static const char *find_key(const char *text, const char *key)
+{
+    char *quoted = dc_format("\"%s\"", key);
+    const char *at = text ? strstr(text, quoted) : NULL;
+    free(quoted);
+    return at;
+}
+
 /* jansson keeps no positions, so the key is looked for in the text. 0 if it is not there. */
-static int line_of(const char *path, const char *key)
+static int line_of(const dc_keys *keys, const char *key)
 {
     dc_text text = { 0 };
     dc_error ignored;
-    char *quoted = dc_format("\"%s\"", key);
-    const char *at =
-        dc_file_read(&text, path, 1 << 26, &ignored) ? NULL : strstr(text.bytes, quoted);
+    const char *all = dc_file_read(&text, keys->path, 1 << 26, &ignored) ? NULL : text.bytes;
+    const char *at = keys->within ? find_key(find_key(all, keys->within), key) : NULL;
+    if (!at) at = find_key(all, key);
     int line = at != NULL;
     for (const char *c = text.bytes; at && c < at; c++)
         line += *c == '\n';
-    free(quoted);
     free(text.bytes);
     return line;
+}
+
+void dc_keys_accept(dc_keys *keys, const char *defaults)
+{
+    json_t *more = json_loads(defaults, JSON_DECODE_INT_AS_REAL, NULL);
+    json_object_update_missing(keys->defaults, more);
+    json_decref(more);
 }
 
 void dc_keys_fail(dc_keys *keys, const char *key, const char *format, ...)
@@ -29,7 +43,7 @@ void dc_keys_fail(dc_keys *keys, const char *key, const char *format, ...)
     va_start(args, format);
     vsnprintf(cause, sizeof cause, format, args);
     va_end(args);
-    int line = line_of(keys->path, key);
+    int line = line_of(keys, key);
     keys->status = line ? dc_fail(keys->err, "%s:%d: %s %s", keys->path, line, key, cause)
                         : dc_fail(keys->err, "%s: %s %s", keys->path, key, cause);
 }
@@ -89,7 +103,7 @@ int dc_keys_choice(dc_keys *keys, const char *spellings, const char *const *name
     if (index >= 0) return index;
     char *given = json_dumps(value ? value : json_null(), JSON_ENCODE_ANY),
          *known = dc_name_list(names);
-    dc_keys_fail(keys, key, "is %s, which is not supported; it can be %s", given, known);
+    dc_keys_refuse(keys, key, "is %s, which is not supported; it can be %s", given, known);
     free(known);
     free(given);
     return 0;
@@ -123,6 +137,8 @@ static const struct {
     { "rope_parameters", "null" },
     { "rope_interleaved", "false" },
     { "partial_rotary_factor", "1" },
+    { "no_bias", "true" },
+    { "use_cache_quantization", "false" },
 };
 
 /* Keys for training, for other heads or for loading. */
@@ -162,8 +178,8 @@ static bool check_option(dc_keys *keys, const char *key, const json_t *value)
         json_t *neutral =
             json_loads(options[i].neutral, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
         if (!json_equal(neutral, value))
-            dc_keys_fail(keys, key, "is not supported for this architecture unless it is %s",
-                         options[i].neutral);
+            dc_keys_refuse(keys, key, "is not supported for this architecture unless it is %s",
+                           options[i].neutral);
         json_decref(neutral);
         return true;
     }

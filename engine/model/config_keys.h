@@ -10,9 +10,20 @@ typedef struct {
     json_t *given, *defaults; /* a key is read only if the defaults have it */
     dc_status status;
     dc_error *err;
+    const char *within; /* the key of the object that `given` is, or NULL */
 } dc_keys;
 
+void dc_keys_accept(dc_keys *keys, const char *defaults); /* a JSON object of more of those */
+
 void dc_keys_fail(dc_keys *keys, const char *key, const char *format, ...) DC_PRINTF(3, 4);
+
+/* The same, for a sound value that we do not compute. */
+#define dc_keys_refuse(keys, ...)           \
+    do {                                    \
+        if ((keys)->status != DC_OK) break; \
+        dc_keys_fail(keys, __VA_ARGS__);    \
+        (keys)->status = DC_UNSUPPORTED;    \
+    } while (0)
 
 /* `spellings` is one key, or several with spaces between. NULL for null or for no such key. */
 const json_t *dc_keys_get(const dc_keys *keys, const char *spellings, const char **key);

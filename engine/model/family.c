@@ -53,11 +53,47 @@ static const dc_module neox_modules[] = {
     { NULL },
 };
 
+static const dc_module phi3_modules[] = {
+    { "embed",      "embed_tokens" },
+    { "attn_norm",  "layers.%d.input_layernorm" },
+    { "q",          "layers.%d.self_attn.qkv_proj" },
+    { "k",          "layers.%d.self_attn.qkv_proj" },
+    { "v",          "layers.%d.self_attn.qkv_proj" },
+    { "attn_out",   "layers.%d.self_attn.o_proj" },
+    { "mlp_norm",   "layers.%d.post_attention_layernorm" },
+    { "gate",       "layers.%d.mlp.gate_up_proj" },
+    { "up",         "layers.%d.mlp.gate_up_proj" },
+    { "mlp_out",    "layers.%d.mlp.down_proj" },
+    { "final_norm", "norm" },
+    { "logits",     "lm_head" },
+    { NULL },
+};
+
+static const dc_module qwen_modules[] = {
+    { "embed",      "wte" },
+    { "attn_norm",  "h.%d.ln_1" },
+    { "q",          "h.%d.attn.c_attn" },
+    { "k",          "h.%d.attn.c_attn" },
+    { "v",          "h.%d.attn.c_attn" },
+    { "attn_out",   "h.%d.attn.c_proj" },
+    { "mlp_norm",   "h.%d.ln_2" },
+    { "gate",       "h.%d.mlp.w2" },
+    { "up",         "h.%d.mlp.w1" },
+    { "mlp_out",    "h.%d.mlp.c_proj" },
+    { "final_norm", "ln_f" },
+    { "logits",     "lm_head" },
+    { NULL },
+};
+
 static const dc_expert_names mixtral_experts = {
     { "layers.%d.block_sparse_moe", "layers.%d.mlp" }, { "w1", "w3", "w2" }, .among_chosen = true,
 };
 static const dc_expert_names qwen_experts = {
     { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" },
+};
+static const dc_expert_names qwen_vl_experts = {
+    { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" }, .among_chosen = true,
+    .may_be_transposed = true,
 };
 
 const dc_family dc_families[] = {
@@ -67,7 +103,7 @@ const dc_family dc_families[] = {
               "n_inner": null, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5,
               "tie_word_embeddings": true, "eos_token_id": 50256}),
         dc_build_decoder, "transformer.", gpt2_modules, .position_table = "wpe",
-        .qkv = DC_QKV_STACKED, .transposed = true, .layer_norm = true,
+        .transposed = true, .layer_norm = true,
         .qkv_bias = true, .out_bias = true, .mlp_bias = true,
     },
     {
@@ -139,13 +175,76 @@ const dc_family dc_families[] = {
               "rope_theta": 10000, "rotary_pct": 0.25, "partial_rotary_factor": 0.25,
               "attention_bias": true, "use_parallel_residual": true, "tie_word_embeddings": false,
               "eos_token_id": 2}),
-        dc_build_decoder, "gpt_neox.", neox_modules, .qkv = DC_QKV_BY_HEAD,
+        dc_build_decoder, "gpt_neox.", neox_modules, .qkv_by_head = true,
         .layer_norm = true, .mlp_bias = true,
     },
+    {
+        "qwen3_moe", "Qwen3MoeForCausalLM",
+        JSON({"vocab_size": 151936, "max_position_embeddings": 32768, "hidden_size": 2048,
+              "intermediate_size": 6144, "num_hidden_layers": 24, "num_attention_heads": 32,
+              "num_key_value_heads": 4, "head_dim": null, "hidden_act": "silu",
+              "rms_norm_eps": 1e-6, "rope_theta": 10000, "attention_bias": false,
+              "use_sliding_window": false, "sliding_window": 4096, "num_experts": 128,
+              "num_local_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
+              "norm_topk_prob": false, "decoder_sparse_step": 1, "mlp_only_layers": null,
+              "max_window_layers": null, "tie_word_embeddings": false, "eos_token_id": null}),
+        dc_build_decoder, "model.", llama_modules, .experts = &qwen_experts, .qk_norm = true,
+    },
+    {
+        "qwen3_vl_text", "Qwen3VLForConditionalGeneration",
+        JSON({"vocab_size": 151936, "max_position_embeddings": 128000, "hidden_size": 4096,
+              "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
+              "num_key_value_heads": 32, "head_dim": 128, "hidden_act": "silu", "rms_norm_eps": 1e-6,
+              "rope_theta": 500000, "attention_bias": false, "tie_word_embeddings": false,
+              "eos_token_id": null}),
+        dc_build_decoder, "model.", llama_modules, .qk_norm = true, .has_mrope = true,
+    },
+    {
+        "qwen3_vl_moe_text", "Qwen3VLMoeForConditionalGeneration",
+        JSON({"vocab_size": 151936, "max_position_embeddings": 128000, "hidden_size": 2048,
+              "intermediate_size": 5632, "num_hidden_layers": 24, "num_attention_heads": 16,
+              "num_key_value_heads": 16, "head_dim": null, "hidden_act": "silu",
+              "rms_norm_eps": 1e-6, "rope_theta": 500000, "attention_bias": false,
+              "num_experts": 60, "num_local_experts": 60, "num_experts_per_tok": 4,
+              "moe_intermediate_size": 1408, "decoder_sparse_step": 1, "mlp_only_layers": null,
+              "tie_word_embeddings": false, "eos_token_id": null}),
+        dc_build_decoder, "model.", llama_modules, .experts = &qwen_vl_experts, .qk_norm = true,
+        .has_mrope = true,
+    },
+    {
+        "phi3", "Phi3ForCausalLM",
+        JSON({"vocab_size": 32064, "max_position_embeddings": 4096, "hidden_size": 3072,
+              "intermediate_size": 8192, "num_hidden_layers": 32, "num_attention_heads": 32,
+              "num_key_value_heads": null, "head_dim": null, "hidden_act": "silu",
+              "rms_norm_eps": 1e-5, "rope_theta": 10000, "partial_rotary_factor": 1,
+              "original_max_position_embeddings": 4096, "sliding_window": null, "auto_map": null,
+              "tie_word_embeddings": false, "eos_token_id": 32000}),
+        dc_build_decoder, "model.", phi3_modules,
+    },
+    { /* transformers lacks it, so these are the defaults of the checkpoints' own code */
+        "qwen", "QWenLMHeadModel",
+        JSON({"vocab_size": 151936, "max_position_embeddings": 8192, "hidden_size": 4096,
+              "intermediate_size": 22016, "num_hidden_layers": 32, "num_attention_heads": 32,
+              "kv_channels": 128, "hidden_act": "silu", "layer_norm_epsilon": 1e-6,
+              "rotary_emb_base": 10000, "rotary_pct": 1, "seq_length": 8192,
+              "use_dynamic_ntk": true, "use_logn_attn": true, "auto_map": null, "bf16": null,
+              "fp16": null, "fp32": null, "use_flash_attn": null, "softmax_in_fp32": null,
+              "use_cache_kernel": null, "onnx_safe": null, "tokenizer_class": null,
+              "tie_word_embeddings": false, "eos_token_id": null}),
+        dc_build_decoder, "transformer.", qwen_modules, .counts_gate_and_up = true,
+        .qkv_bias = true,
+    },
+};
+
+const dc_wrapper dc_wrappers[] = {
+    { "qwen3_vl",     "qwen3_vl_text" },
+    { "qwen3_vl_moe", "qwen3_vl_moe_text" },
+    { "llava",        "llama" },
+    { "mistral3",     "mistral", .tied = true },
 };
 /* clang-format on */
 
-const int dc_n_families = DC_COUNT(dc_families);
+const int dc_n_families = DC_COUNT(dc_families), dc_n_wrappers = DC_COUNT(dc_wrappers);
 
 const char *dc_module_of(const dc_module *modules, const char *tap)
 {

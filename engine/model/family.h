@@ -6,8 +6,8 @@
 
 typedef struct dc_builder dc_builder;
 
-/* The module that holds the weight and bias of the taps of one name; %d is the layer. A list of
- * these ends with a NULL. */
+/* The module that holds the weight and bias of the taps of one name; %d is the layer. Taps that
+ * share a module have its columns in their own order. A list of these ends with a NULL. */
 typedef struct {
     const char *tap, *module;
 } dc_module;
@@ -17,21 +17,17 @@ const char *dc_module_of(const dc_module *modules, const char *tap); /* or NULL 
 /* The builders. Each makes a family's whole graph, in the words of builder.h. */
 void dc_build_decoder(dc_builder *b);
 
-typedef enum {
-    DC_QKV_APART,
-    DC_QKV_STACKED, /* one matrix: all of Q, then K, then V */
-    DC_QKV_BY_HEAD, /* one matrix: Q, K and V of the first head, then of the next */
-} dc_qkv_layout;
-
 /* Which layers have a sliding window, where config.json turns one on and has no `layer_types`. */
 typedef enum { DC_WINDOW_ALL, DC_WINDOW_LATE, DC_WINDOW_EARLY_EVEN } dc_window_rule;
 
 /* Where a layer's experts are. Each is a module BLOCK.experts.N.PART, or all are in the two tensors
  * BLOCK.experts.gate_up_proj and BLOCK.experts.down_proj. */
 typedef struct {
-    const char *blocks[2]; /* spellings; %d is the layer */
-    const char *parts[3];  /* gate, up and down */
-    bool among_chosen;     /* their weights add up to 1, unless config.json has a key for it */
+    const char *blocks[2];  /* spellings; %d is the layer */
+    const char *parts[3];   /* gate, up and down */
+    bool among_chosen;      /* their weights add up to 1, unless config.json has a key for it */
+    bool may_be_transposed; /* the two tensors are [expert, in, out] unless their shape fits as it
+                               is */
 } dc_expert_names;
 
 typedef struct {
@@ -50,9 +46,11 @@ typedef struct {
     const dc_expert_names *experts; /* or NULL */
 
     dc_window_rule windows;
-    dc_qkv_layout qkv;
-    bool transposed; /* linear layers are stored [in, out] */
-    bool layer_norm; /* not RMS norm */
+    bool qkv_by_head; /* their one matrix has Q, K and V of the first head, then of the next */
+    bool counts_gate_and_up; /* in `intermediate_size` */
+    bool has_mrope;          /* three positions a token, which are equal for text */
+    bool transposed;         /* linear layers are stored [in, out] */
+    bool layer_norm;         /* not RMS norm */
     bool qk_norm;
     bool post_norms; /* a block's result is normalised before it joins the stream */
     bool qkv_bias, out_bias, mlp_bias; /* unless config.json has a key for it */
@@ -60,5 +58,15 @@ typedef struct {
 
 extern const dc_family dc_families[];
 extern const int dc_n_families;
+
+/* A multimodal checkpoint, whose `text_config` describes a model of one of the families. */
+typedef struct {
+    const char *model_type;
+    const char *text_type; /* unless that has a `model_type` */
+    bool tied;             /* unless config.json has a key for it */
+} dc_wrapper;
+
+extern const dc_wrapper dc_wrappers[];
+extern const int dc_n_wrappers;
 
 #endif

@@ -1,5 +1,6 @@
 #include "engine/model/model.h"
 
+#include "base/file.h"
 #include "engine/model/bind.h"
 #include "engine/model/builder.h"
 
@@ -29,8 +30,7 @@ void dc_model_free(dc_model *model)
     for (int i = 0; i < model->parts.n; i++)
         free(model->parts.at[i]);
     free(model->parts.at);
-    free(model->config.layers);
-    free(model->config.eos.at);
+    dc_config_release(&model->config);
     dc_graph_release(&model->graph);
     free(model);
 }
@@ -41,8 +41,11 @@ dc_status dc_model_tokenizer(dc_tokenizer **out, const dc_model *model, dc_error
         *out = dc_tokenizer_of_bytes();
         return DC_OK;
     }
-    char *path = dc_format("%s/tokenizer.json", model->checkpoint->source);
-    dc_status st = dc_tokenizer_load(out, path, err);
+    char *path = dc_format("%s/tokenizer.json", model->checkpoint->source),
+         *ranks = dc_format("%s/" DC_QWEN_RANKS, model->checkpoint->source);
+    dc_status st =
+        dc_tokenizer_load(out, !dc_path_exists(path) && dc_path_exists(ranks) ? ranks : path, err);
+    free(ranks);
     free(path);
     return st;
 }

@@ -9,7 +9,7 @@
 #include <string.h>
 
 typedef struct {
-    long previous_serial; /* 0 at the start of a sequence */
+    long previous_serial; /* 0 or less at the start of a sequence */
     int tokens[DC_PAGE];
 } page_key;
 
@@ -65,7 +65,7 @@ int dc_kv_pool_n_evicted(const dc_kv_pool *pool)
 
 static page_key key_of(const dc_kv_pool *pool, int previous, const int *tokens)
 {
-    page_key key = { previous < 0 ? 0 : pool->pages[previous].serial };
+    page_key key = { previous < 0 ? previous + 1 : pool->pages[previous].serial };
     memcpy(key.tokens, tokens, sizeof key.tokens);
     return key;
 }

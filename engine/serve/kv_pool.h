@@ -22,8 +22,8 @@ int dc_kv_pool_n_evicted(const dc_kv_pool *pool);
 int dc_kv_pool_take(dc_kv_pool *pool); /* one must be free */
 void dc_kv_pool_give_back(dc_kv_pool *pool, int page);
 
-/* `previous` is the held page before it, or -1; `tokens` are the page's DC_PAGE. A page is
- * published once, by who took it. */
+/* `previous` is the held page before it, or a negative number that names a kind of chain; `tokens`
+ * are the page's DC_PAGE. A page is published once, by who took it. */
 void dc_kv_pool_publish(dc_kv_pool *pool, int page, int previous, const int *tokens);
 int dc_kv_pool_take_cached(dc_kv_pool *pool, int previous, const int *tokens); /* -1 on a miss */
 

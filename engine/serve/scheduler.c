@@ -10,18 +10,21 @@ static void drop_pages(dc_scheduler *s, dc_sequence *sequence)
     sequence->n_cached = 0;
 }
 
-static int key_of(const dc_scheduler *s, int previous)
+/* What a sequence's next page is cached after. Each table of RoPE makes other keys of the same
+ * tokens, so each has chains of its own. */
+static int key_of(const dc_scheduler *s, const dc_sequence *sequence, int n_before)
 {
+    int previous = n_before ? sequence->pages.at[n_before - 1] : -1 - sequence->rope_table;
     return s->key_of_previous ? s->key_of_previous(previous) : previous;
 }
 
 /* A row that predicts a token must be computed, so hits end before the frontier. */
 static void take_cached_prefix(dc_scheduler *s, dc_sequence *sequence)
 {
-    for (int page = -1; sequence->n_cached + DC_PAGE <= dc_sequence_frontier(sequence);
+    for (; sequence->n_cached + DC_PAGE <= dc_sequence_frontier(sequence);
          sequence->n_cached += DC_PAGE) {
-        page = dc_kv_pool_take_cached(s->pool, key_of(s, page),
-                                      sequence->tokens.at + sequence->n_cached);
+        int page = dc_kv_pool_take_cached(s->pool, key_of(s, sequence, sequence->pages.n),
+                                          sequence->tokens.at + sequence->n_cached);
         if (page < 0) return;
         DC_PUSH(sequence->pages, page);
     }
@@ -81,8 +84,7 @@ void dc_scheduler_advance(dc_scheduler *s)
         sequence->n_cached += slice->n_rows;
         for (int i = slice->first / DC_PAGE; s->prefix_cache && i < sequence->n_cached / DC_PAGE;
              i++)
-            dc_kv_pool_publish(s->pool, sequence->pages.at[i],
-                               key_of(s, i ? sequence->pages.at[i - 1] : -1),
+            dc_kv_pool_publish(s->pool, sequence->pages.at[i], key_of(s, sequence, i),
                                sequence->tokens.at + (size_t)i * DC_PAGE);
     }
     dc_scheduler_sweep(s);

@@ -32,7 +32,8 @@ typedef struct {
     /* The engine's: */
     int n_cached; /* positions whose keys and values are in `pages` */
     dc_ints pages;
-    dc_text text; /* of the output, if there are stop strings */
+    int rope_table; /* see dc_rope_table_for */
+    dc_text text;   /* of the output, if there are stop strings */
 } dc_sequence;
 
 dc_sequence *dc_sequence_new(int tag, const dc_ints *prompt, const dc_generate *generate);

@@ -193,3 +193,11 @@
     prompts: [{text: Hello there, generate: {max_tokens: 3}}, What is deep learning?]
     generate: {max_tokens: 8}
     vary: {batch: [1, 2]}
+
+- fault: long-neighbour
+  found: {tensor: q_rope, class: bug}
+  scenario:
+    model: builtin:tiny-phi
+    prompts: [What is deep learning?, {random: {length: 70}}]
+    generate: {max_tokens: 4}
+    vary: {batch: [1, 2]}

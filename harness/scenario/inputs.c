@@ -24,6 +24,18 @@ static dc_status find_model(char **source, dc_inputs *s, const char *name, const
     return dc_hub_fetch(source, &s->notes, name, progress, err);
 }
 
+static void offer_torch(const char *model, dc_error *err)
+{
+    json_t *name = dc_json_from_string(model);
+    char *quoted = json_dumps(name, JSON_ENCODE_ANY);
+    dc_error_set(err,
+                 "%s. If transformers loads the model, this scenario checks it in PyTorch: "
+                 "{torch: {model: %s}, prompts: [Hello], vary: {batch: [1, 4]}}",
+                 err->message, quoted);
+    free(quoted);
+    json_decref(name);
+}
+
 static dc_status load_model(dc_inputs *s, const dc_node *name, const char *folder,
                             const dc_progress *progress, dc_error *err)
 {
@@ -33,7 +45,7 @@ static dc_status load_model(dc_inputs *s, const dc_node *name, const char *folde
     if (st == DC_OK) st = dc_model_open(&s->model, source, err);
     if (st != DC_OK && blames_a_file) s->refused_model = dc_strdup(source);
     free(source);
-    if (st != DC_OK) return blames_a_file ? DC_ERROR : dc_node_fail(err, name, "%s", err->message);
+    if (st != DC_OK) return blames_a_file ? st : dc_node_fail(err, name, "%s", err->message);
     for (int i = 0; i < s->model->notes.n; i++)
         DC_PUSH(s->notes, dc_strdup(s->model->notes.at[i]));
     return DC_OK;
@@ -131,6 +143,29 @@ static dc_status settle_traffic(dc_traffic *t, const dc_prompts *prompts, const 
         err, "%s: recorded arrivals need a trace, or prompts that each have an 'arrival'", path);
 }
 
+/* LongRoPE's two tables make two functions, whose difference is neither rounding nor a bug. */
+static dc_status check_rope_tables(const dc_inputs *s, const dc_scenario *scenario,
+                                   const dc_run_spec *run, dc_error *err)
+{
+    if (run->against < 0) return DC_OK;
+    const dc_rope *rope = &s->model->config.rope;
+    const dc_settings *sides[] = { &scenario->matrix.runs.at[run->against].settings,
+                                   &run->settings };
+    for (const dc_prompt *p = s->prompts.at; p < s->prompts.at + s->prompts.n; p++) {
+        int lengths[2];
+        for (int i = 0; i < 2; i++)
+            lengths[i] = cut_length(p, sides[i]->workload.length) +
+                         dc_prompt_settings(p, sides[i]).generate.max_tokens;
+        if (dc_rope_table_for(rope, lengths[0]) != dc_rope_table_for(rope, lengths[1]))
+            return dc_node_fail(err, p->source,
+                                "along %s, this prompt and its output go from %d tokens to %d, and "
+                                "past %g the model "
+                                "takes another LongRoPE table; keep both runs on one side of that",
+                                run->axis, lengths[0], lengths[1], rope->original_context);
+    }
+    return DC_OK;
+}
+
 static dc_status settle_run(const dc_inputs *s, const dc_scenario *scenario, dc_run_spec *run,
                             dc_error *err)
 {
@@ -154,8 +189,11 @@ static dc_status settle_run(const dc_inputs *s, const dc_scenario *scenario, dc_
                        "%s: prompts of different lengths share no output, so the length axis needs "
                        "'compare: logits'",
                        scenario->path);
+    int length = w->length;
     if (w->schedule) dc_workload_mix(w, &settings->engine, limits);
-    return DC_OK;
+    if (check_rope_tables(s, scenario, run, err) != DC_OK)
+        w->length = length; /* if the mix cut it */
+    return check_rope_tables(s, scenario, run, err);
 }
 
 static dc_status load_workload(dc_inputs *out, dc_scenario *scenario, dc_error *err)
@@ -201,8 +239,11 @@ dc_status dc_inputs_load(dc_inputs *out, dc_scenario *scenario, const dc_progres
                          dc_error *err)
 {
     *out = (dc_inputs){ 0 };
-    if (scenario->model &&
-        load_model(out, scenario->model, scenario->folder, progress, err) != DC_OK) {
+    dc_status st =
+        scenario->model ? load_model(out, scenario->model, scenario->folder, progress, err) : DC_OK;
+    if (st == DC_UNSUPPORTED && scenario->target == DC_TARGET_ENGINE)
+        offer_torch(scenario->model->text, err);
+    if (st != DC_OK) {
         if (!out->refused_model || scenario->target != DC_TARGET_COMMAND) return DC_ERROR;
         DC_PUSH(out->notes, dc_format("transformers judges the traces, since the built-in engine "
                                       "cannot read this model: %s",

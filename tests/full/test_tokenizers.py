@@ -1,5 +1,6 @@
 """Our ids and texts are those of the tokenizers library, for each kind of pipeline."""
 
+import base64
 import json
 import random
 
@@ -9,6 +10,7 @@ import transformers
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 PARTS = [
     *["the", " quick", "Brown", " FOX", "don't", "I'LL", "we've", "'s", "naïve", "Straße", "_x"],
@@ -28,19 +30,27 @@ def strings(seed, count):
     return ["".join(rng.choices(PARTS, k=rng.randint(1, 12))) + "." for _ in range(count)]
 
 
-def words(digits):
+def words(digits, behaviour="isolated", invert=False):
     return pre.Split(
         Regex(
             r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
             + digits
             + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
         ),
-        "isolated",
+        behaviour,
+        invert,
     )
 
 
 SPELL = pre.ByteLevel(add_prefix_space=False, use_regex=False)
 MARK = norm.Sequence([norm.Prepend("\u2581"), norm.Replace(" ", "\u2581")])
+SPLITS = [
+    pre.Split(".", "merged_with_previous"),
+    pre.Split(" ", "merged_with_next"),
+    pre.Split(Regex(r"\d"), "contiguous"),
+    pre.Split("\u2581", "removed"),
+    pre.Split(Regex("[a-z]"), "merged_with_next", invert=True),
+]
 
 # The normalizer, the pre-tokenizer and the options of each family's tokenizer.
 PIPELINES = {
@@ -50,6 +60,9 @@ PIPELINES = {
     "qwen": (norm.NFC(), pre.Sequence([words(""), SPELL]), {}),
     "llama2": (MARK, None, {"byte_fallback": True}),
     "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False), {"byte_fallback": True}),
+    "gemma": (MARK[1], pre.Split(" ", "merged_with_previous"), {"byte_fallback": True}),
+    "phi4": (None, pre.Sequence([words("{1,3}", "removed", invert=True), SPELL]), {}),
+    "splits": (None, pre.Sequence([*SPLITS, SPELL]), {}),
     "unknowns": (None, pre.Metaspace(), {"byte_fallback": False}),
 }
 
@@ -81,12 +94,16 @@ def train(name):
     return tokenizer
 
 
-def assert_agreement(tokenizer, detcheck, tmp_path):
+def save_json(tokenizer, folder):
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def assert_agreement(tokenizer, detcheck, tmp_path, save=save_json):
     folder = tmp_path / "model"
     shape = tiny.GPT2 | {"n_embd": 6, "n_layer": 1, "vocab_size": tokenizer.get_vocab_size()}
     config = transformers.AutoConfig.for_model("gpt2", bos_token_id=0, eos_token_id=0, **shape)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    tokenizer.save(str(folder / "tokenizer.json"))
+    save(tokenizer, folder)
     texts = strings(1, 2000)
     (tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, texts)))
     done = detcheck(
@@ -106,6 +123,26 @@ def assert_agreement(tokenizer, detcheck, tmp_path):
 @pytest.mark.parametrize("name", PIPELINES)
 def test_trained_pipeline(name, detcheck, tmp_path):
     assert_agreement(train(name), detcheck, tmp_path)
+
+
+def test_ranks_of_the_first_qwen(detcheck, tmp_path):
+    spec = json.loads(train("qwen").to_str()) | {"added_tokens": [], "post_processor": None}
+    spec["model"]["ignore_merges"] = True
+    tokenizer = Tokenizer.from_str(json.dumps(spec))
+    tokenizer.add_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens([f"<|extra_{i}|>" for i in range(205)])
+
+    def save_ranks(_, folder):
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+        with open(folder / "qwen.tiktoken", "w") as file:
+            for token, rank in sorted(spec["model"]["vocab"].items(), key=lambda item: item[1]):
+                print(base64.b64encode(bytes(map(byte_of.get, token))).decode(), rank, file=file)
+
+    assert_agreement(tokenizer, detcheck, tmp_path, save_ranks)
+    (tmp_path / "model/qwen.tiktoken").write_text("YQ== 0\nYg== 2\n")
+    refused = detcheck({"model": str(tmp_path / "model"), "prompts": ["a"]})
+    assert refused.status == 2
+    assert "qwen.tiktoken:2: expected a new token in base64, and the rank 1" in refused.err
 
 
 @pytest.mark.parametrize(

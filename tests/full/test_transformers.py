@@ -1,6 +1,9 @@
 """In fp32, our tokens and logprobs are those of transformers."""
 
+import json
+
 import pytest
+import safetensors.torch
 import tiny
 import tokenizers
 import torch
@@ -8,10 +11,11 @@ import transformers
 from tiny import GPT2, LLAMA
 
 
-def assert_agreement(source, requests, tolerance, dtype=torch.float32):
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        source, dtype=dtype, experts_implementation="eager"
-    )
+def load(source, dtype=torch.float32, kind=transformers.AutoModelForCausalLM):
+    return kind.from_pretrained(source, dtype=dtype, experts_implementation="eager")
+
+
+def assert_agreement(model, requests, tolerance):
     worst = 0
     for request in requests:
         prompt, output = request["prompt_ids"], request["output_ids"]
@@ -45,6 +49,14 @@ QWEN_MOE = LLAMA | {
     "moe_intermediate_size": 37,
     "shared_expert_intermediate_size": 50,
 }
+QWEN3_MOE = {key: value for key, value in QWEN_MOE.items() if not key.startswith("shared")}
+QWEN3_MOE |= {"head_dim": 18}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 100}
+PHI3 = LLAMA | {"pad_token_id": 0}
+# The longest prompt of these tests takes the long table, and the others the short one.
+LONGROPE = PHI3 | {"original_max_position_embeddings": 31}
+TABLES = {"short_factor": [1.0, 1.1, 1.2, 1.5, 2.0, 2.5], "long_factor": [1.5, 2, 4, 9, 20, 30.5]}
+HALVES = {key: factors[:3] for key, factors in TABLES.items()} | {"partial_rotary_factor": 0.5}
 FUSED = {"save_original_format": False}
 
 TINY = {
@@ -89,24 +101,163 @@ TINY = {
         {"old_spelling": {"rope_theta": 700, "rope_scaling": {"type": "linear", "factor": 2.0}}},
     ),
     "llama-llama3-old": ("llama", LLAMA, {"old_spelling": {"rope_scaling": LLAMA3}}),
+    "qwen3-moe": ("qwen3_moe", QWEN3_MOE | {"norm_topk_prob": True, "mlp_only_layers": [1]}, {}),
+    "qwen3-moe-fused": ("qwen3_moe", QWEN3_MOE | WINDOWS | {"attention_bias": True}, FUSED),
+    "qwen3-yarn-old": ("qwen3", LLAMA | {"head_dim": 18}, {"old_spelling": {"rope_scaling": YARN}}),
+    "llama-yarn": (
+        "llama",
+        LLAMA
+        | {
+            "rope_parameters": YARN
+            | {"truncate": False, "beta_fast": 8, "mscale": 2.0, "mscale_all_dim": 0.7}
+        },
+        {},
+    ),
+    "phi3": ("phi3", PHI3 | {"sliding_window": 47}, {}),
+    "phi3-longrope": (
+        "phi3",
+        LONGROPE | {"rope_parameters": {"rope_type": "longrope"} | HALVES},
+        {},
+    ),
+    "phi3-su-old": (
+        "phi3",
+        LONGROPE,
+        {
+            "old_spelling": {
+                "rope_scaling": {"type": "su", "original_max_position_embeddings": 31} | TABLES
+            }
+        },
+    ),
 }
+
+
+def check(detcheck, folder, model):
+    """Returns the notes."""
+    scenario = {
+        "model": str(folder),
+        "engine": {"dtype": "fp32"},
+        "prompts": [{"random": {"length": n, "seed": n}} for n in (1, 19, 300)],
+        "generate": {"max_tokens": 12, "ignore_eos": True},
+    }
+    invariant = detcheck(scenario | {"vary": {"tp": [1, 2, 4, 8], "batch": [1, 5]}})
+    assert_agreement(model, invariant.requests, 2e-4)
+    tuned = detcheck(
+        scenario | {"audit": True},
+        "--set",
+        "engine={dtype: fp32, numerics: tuned, tp: 4, batch: 3}",
+    )
+    assert_agreement(model, tuned.requests, 2e-4)
+    return invariant.result["notes"]
 
 
 @pytest.mark.parametrize("name", TINY)
 def test_tiny_checkpoint(name, detcheck, tmp_path):
     model_type, options, saving = TINY[name]
     folder = tiny.save(tmp_path / "model", model_type, options, **saving)
-    scenario = {
-        "model": folder,
-        "engine": {"dtype": "fp32"},
-        "prompts": [{"random": {"length": n, "seed": n}} for n in (1, 19, 300)],
-        "generate": {"max_tokens": 12, "ignore_eos": True},
+    assert check(detcheck, folder, load(folder)) == []
+
+
+MROPE = {
+    "rope_type": "default",
+    "rope_theta": 700,
+    "mrope_section": [3, 3, 3],
+    "mrope_interleaved": True,
+}
+QWEN_VISION = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1}
+QWEN_VISION |= {"out_hidden_size": 72, "deepstack_visual_indexes": [0]}
+VISION = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+}
+MULTIMODAL = {
+    "qwen3_vl": (LLAMA | {"head_dim": 18, "rope_parameters": MROPE}, QWEN_VISION),
+    "qwen3_vl_moe": (QWEN3_MOE | {"rope_parameters": MROPE}, QWEN_VISION),
+    "llava": (LLAMA, VISION),
+    "mistral3": (LLAMA | {"model_type": "mistral", "sliding_window": None}, VISION),
+}
+
+
+# Two spellings of the tensors: as the models were published, and as transformers holds them.
+@pytest.mark.parametrize("is_original", [True, False])
+@pytest.mark.parametrize("name", MULTIMODAL)
+def test_text_model_of_a_multimodal_checkpoint(name, is_original, detcheck, tmp_path):
+    text, vision = MULTIMODAL[name]
+    text = text | {"vocab_size": tiny.VOCAB}
+    config = transformers.AutoConfig.for_model(name, text_config=text, vision_config=dict(vision))
+    torch.manual_seed(1)
+    kind, folder = transformers.AutoModelForImageTextToText, tmp_path / "model"
+    tiny.randomise(kind.from_config(config)).save_pretrained(
+        folder, save_original_format=is_original
+    )
+    if name == "qwen3_vl_moe" and is_original:
+        path = folder / "model.safetensors"
+        tensors = safetensors.torch.load_file(path)
+        for key, tensor in tensors.items():
+            if key.endswith(("experts.gate_up_proj", "experts.down_proj")):
+                is_turned = tensor.shape[1] == (72 if "gate_up" in key else 37)
+                tensors[key] = tensor if is_turned else tensor.transpose(1, 2).contiguous()
+        safetensors.torch.save_file(tensors, path)
+    (note,) = check(detcheck, folder, load(folder, kind=kind))
+    assert "the vision weights" in note
+
+
+def test_first_qwen(detcheck, tmp_path):
+    """transformers lacks it. Within `seq_length` it is Qwen2 without GQA, under other names."""
+    twin = load(tiny.save(tmp_path / "twin", "qwen2", LLAMA | {"num_key_value_heads": 6}))
+    old, tensors = twin.state_dict(), {}
+    names = {
+        "lm_head": "lm_head",
+        "transformer.wte": "model.embed_tokens",
+        "transformer.ln_f": "model.norm",
     }
-    invariant = detcheck(scenario | {"vary": {"tp": [1, 2, 4, 8], "batch": [1, 5]}})
-    assert_agreement(folder, invariant.requests, 2e-4)
-    assert invariant.result["notes"] == []
-    tuned = detcheck(scenario, "--set", "engine={dtype: fp32, numerics: tuned, tp: 4, batch: 3}")
-    assert_agreement(folder, tuned.requests, 2e-4)
+    parts = {
+        "ln_1": "input_layernorm",
+        "ln_2": "post_attention_layernorm",
+        "attn.c_proj": "self_attn.o_proj",
+    }
+    parts |= {"mlp.w1": "mlp.up_proj", "mlp.w2": "mlp.gate_proj", "mlp.c_proj": "mlp.down_proj"}
+    for i in range(2):
+        names |= {f"transformer.h.{i}.{a}": f"model.layers.{i}.{b}" for a, b in parts.items()}
+        for kind in ("weight", "bias"):
+            qkv = [old[f"model.layers.{i}.self_attn.{x}_proj.{kind}"] for x in "qkv"]
+            tensors[f"transformer.h.{i}.attn.c_attn.{kind}"] = torch.cat(qkv)
+    tensors |= {f"{a}.weight": old[f"{b}.weight"] for a, b in names.items()}
+    config = {"model_type": "qwen", "architectures": ["QWenLMHeadModel"], "no_bias": True}
+    config |= {"auto_map": {"AutoModelForCausalLM": "modeling_qwen.QWenLMHeadModel"}}
+    config |= {"vocab_size": tiny.VOCAB, "hidden_size": 72, "intermediate_size": 2 * 267}
+    config |= {
+        "num_hidden_layers": 2,
+        "num_attention_heads": 6,
+        "kv_channels": 12,
+        "seq_length": 312,
+    }
+    folder = tmp_path / "model"
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config))
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    (note,) = check(detcheck, folder, twin)
+    assert "the context ends at seq_length, 312" in note
+    too_long = detcheck({"model": str(folder), "prompts": [{"random": {"length": 300}}]})
+    assert too_long.status == 2
+    assert "context holds 312" in too_long.err
+
+
+def test_the_scenario_that_is_offered_for_another_family_runs(detcheck, tmp_path, torch_host):
+    folder = tiny.save(tmp_path / "model", "olmo2", LLAMA)
+    refused = detcheck({"model": folder, "prompts": [{"ids": [1]}]})
+    assert refused.status == 2
+    path = tmp_path / "offered.yaml"
+    path.write_text(refused.err[refused.err.index("{torch:") :])
+    settings = [
+        f"torch.host={torch_host}",
+        "prompts=[{ids: [1, 2]}]",
+        "compare=tokens",
+        "generate.max_tokens=2",
+    ]
+    done = detcheck(str(path.with_suffix("")), *(f"--set={setting}" for setting in settings))
+    assert done.status == 0, done.out + done.err
 
 
 @pytest.mark.parametrize(
@@ -120,7 +271,7 @@ def test_shipped_scenario_on_real_weights(name, arguments, detcheck):
 
     plain = ["engine={dtype: fp32}", "vary={restarts: 2}", "expect=identical", "golden=null"]
     requests = detcheck(name, *(f"--set={setting}" for setting in plain)).requests
-    assert_agreement(source, requests, 1e-3)
+    assert_agreement(load(source), requests, 1e-3)
     tokenizer = tokenizers.Tokenizer.from_pretrained(source)
     for prompt, request in zip(shipped.result["prompts"], requests, strict=True):
         assert tokenizer.encode(prompt["text"]).ids == request["prompt_ids"]
@@ -134,4 +285,4 @@ def test_pythia(detcheck):
     scenario = {"model": source, "engine": {"dtype": "fp32"}, "prompts": prompts}
     requests = detcheck(scenario | {"vary": {"tp": [1, 3]}}).requests
     # This model magnifies fp32's rounding: transformers is 6e-4 from its own fp64 result.
-    assert_agreement(source, requests, 1e-3, torch.float64)
+    assert_agreement(load(source, torch.float64), requests, 1e-3)

@@ -17,15 +17,19 @@ LLAMA = {
 VOCAB = 301
 
 
-def save(folder, model_type, options, dtype=torch.float32, old_spelling=None, **saving):
-    torch.manual_seed(1)
-    special = {"bos_token_id": 0, "eos_token_id": 0}
-    config = transformers.AutoConfig.for_model(model_type, vocab_size=VOCAB, **special, **options)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+def randomise(model):
     with torch.no_grad():
         for name, weights in model.named_parameters():
             is_scale = weights.dim() == 1 and not name.endswith("bias")
             weights.normal_(1 if is_scale else 0, 0.3 if weights.dim() == 1 else 0.15)
+    return model
+
+
+def save(folder, model_type, options, dtype=torch.float32, old_spelling=None, **saving):
+    torch.manual_seed(1)
+    special = {"bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.AutoConfig.for_model(model_type, vocab_size=VOCAB, **special, **options)
+    model = randomise(transformers.AutoModelForCausalLM.from_config(config))
     model.to(dtype).save_pretrained(folder, **saving)
     if old_spelling is not None:
         path = folder / "config.json"

@@ -26,6 +26,7 @@ const char *const dc_fault_names[DC_N_FAULTS + 1] = {
     [DC_RING_EVICT] = "ring-evict",
     [DC_STALE_INPUT_TOKEN] = "stale-input-token",
     [DC_NEIGHBOUR_STOP] = "neighbour-stop",
+    [DC_LONG_NEIGHBOUR] = "long-neighbour",
 };
 const int dc_fault_defaults[DC_N_FAULTS] = {
     [DC_LONG_PREFILL] = 1472, [DC_BATCH_ROPE] = 64, [DC_RARE_FLIP] = 50
@@ -110,8 +111,19 @@ static dc_resume *resume_of(const dc_faults *f, const dc_sequence *s)
     return NULL;
 }
 
+/* long-neighbour: LongRoPE's table is chosen once for the step, by its longest request. */
+static void share_rope_table(const dc_faults *f, dc_batch *batch)
+{
+    int table = 0;
+    for (int i = 0; i < f->scheduler->step.n; i++)
+        table |= f->scheduler->step.at[i].sequence->rope_table;
+    for (int row = 0; row < batch->angles.n; row++)
+        batch->angles.at[row] = table * f->n_positions + batch->positions.at[row];
+}
+
 void dc_faults_begin_step(dc_faults *f, dc_batch *batch)
 {
+    if (dc_is_planted(f, DC_LONG_NEIGHBOUR)) share_rope_table(f, batch);
     if (dc_is_planted(f, DC_STALE_INPUT_TOKEN)) dc_keep_stale_inputs(batch, f->scheduler);
     for (int i = 0; dc_is_planted(f, DC_RNG_RESET) && i < f->scheduler->step.n; i++) {
         const dc_slice *slice = &f->scheduler->step.at[i];

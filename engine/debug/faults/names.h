@@ -25,6 +25,7 @@ typedef enum {
     DC_RING_EVICT,
     DC_STALE_INPUT_TOKEN,
     DC_NEIGHBOUR_STOP,
+    DC_LONG_NEIGHBOUR,
     DC_N_FAULTS,
 } dc_fault;
 

@@ -1,9 +1,19 @@
 /* Faults in the ops that work row by row. */
 #include "engine/debug/faults/internal.h"
+#include "engine/exec/dispatch.h"
 #include "engine/exec/rope.h"
 #include "kernels/routing.h"
 
 #include <sys/random.h>
+
+/* The one whose call of the current tap writes there. */
+static const dc_rank *rank_of(const dc_pass *pass, const float *out)
+{
+    const dc_rank *rank = pass->ranks;
+    while (!rank->device || dc_rank_tensor(rank, pass->tap) != out)
+        rank++;
+    return rank;
+}
 
 /* batch-rope: one long sequence gives the whole step the table for long contexts. */
 void dc_faulty_rope(dc_device *device, const dc_rope_args *args)
@@ -13,13 +23,10 @@ void dc_faulty_rope(dc_device *device, const dc_rope_args *args)
     dc_rope_args call = *args;
     if (dc_is_planted(f, DC_BATCH_ROPE) &&
         f->pass->batch->max_keys > f->set.parameters[DC_BATCH_ROPE]) {
-        dc_rope stretched = { args->n_pairs, dc_pass_tap(f->pass)->rope.theta, DC_ROPE_LINEAR, 2 };
-        if (!d->long_angles) {
-            float *table = dc_rope_table(&stretched, f->n_positions);
-            d->long_angles =
-                dc_device_clone(device, table, 2 * sizeof *table * args->n_pairs * f->n_positions);
-            free(table);
-        }
+        dc_rope stretched = { args->n_pairs, dc_pass_tap(f->pass)->rope.theta, DC_ROPE_LINEAR, 2,
+                              1 };
+        if (!d->long_angles) d->long_angles = dc_rope_load(device, &stretched, f->n_positions);
+        call.positions = dc_dispatch_batch(f->pass, rank_of(f->pass, args->out)).paging.positions;
         call.angles = d->long_angles;
     }
     if (!device->failed) d->sound->rope(device, &call);
@@ -33,9 +40,7 @@ void dc_faulty_select_experts(dc_device *device, const dc_select_experts_args *a
         dc_faulty(device)->sound->select_experts(device, args);
         return;
     }
-    const dc_rank *rank = f->pass->ranks;
-    while (dc_rank_tensor(rank, f->pass->tap) != args->out)
-        rank++;
+    const dc_rank *rank = rank_of(f->pass, args->out);
     int n = args->n_experts, start = rank->index * n / f->pass->sharding.n_ranks;
     float *logits = dc_fetch(device, args->logits, sizeof(float) * args->rows * n),
           scanned[DC_MAX_EXPERTS];

@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "engine/load/tokenizer/tokenizer.h"
 
+#define DC_MERGES_BY_ID "merges_by_id" /* our own key in a spec, for the ranks of tiktoken */
+
 typedef struct {
     int left, right, rank, merged;
 } dc_merge;

@@ -8,10 +8,14 @@
 typedef dc_status stage_fn(dc_pieces *out, const dc_stage *stage, const dc_piece *in,
                            dc_error *err);
 
+typedef enum { ISOLATED, REMOVED, WITH_PREVIOUS, WITH_NEXT, CONTIGUOUS } behaviour;
+
 struct dc_stage {
     stage_fn *run;
     const json_t *spec;
     pcre2_code *pattern;
+    behaviour behaviour; /* what becomes of its matches */
+    bool is_inverted;    /* what lies between them counts as the matches */
 };
 
 static bool spells_itself(int byte)
@@ -112,23 +116,47 @@ static dc_status mark_spaces(dc_pieces *out, const dc_stage *stage, const dc_pie
     return emit(out, text, in->opens_text);
 }
 
-/* Each match becomes a piece, and so does what lies between two. */
-static dc_status isolate(dc_pieces *out, const dc_stage *stage, const dc_piece *in, dc_error *err)
+/* Goes through a text's stretches in order, each a match or what lies between two. */
+typedef struct {
+    dc_pieces *out;
+    const dc_stage *stage;
+    const dc_piece *in;
+    size_t begin, end; /* of the piece so far */
+    bool after_match;
+} splitter;
+
+static void add_stretch(splitter *s, size_t end, bool is_match)
+{
+    if (end == s->end) return;
+    is_match ^= s->stage->is_inverted;
+    behaviour kind = s->stage->behaviour;
+    bool joins = kind == WITH_PREVIOUS ? is_match && !s->after_match
+                 : kind == WITH_NEXT   ? !is_match && s->after_match
+                                       : kind == CONTIGUOUS && is_match == s->after_match;
+    if (!joins) {
+        emit_part(s->out, s->in, s->begin, s->end);
+        s->begin = kind == REMOVED && is_match ? end : s->end;
+    }
+    s->end = end;
+    s->after_match = is_match;
+}
+
+static dc_status split(dc_pieces *out, const dc_stage *stage, const dc_piece *in, dc_error *err)
 {
     pcre2_match_data *match = pcre2_match_data_create_from_pattern(stage->pattern, NULL);
-    size_t done = 0;
+    splitter s = { out, stage, in };
     int code;
-    while ((code = pcre2_match(stage->pattern, (PCRE2_SPTR)in->text.bytes, in->text.size, done,
+    while ((code = pcre2_match(stage->pattern, (PCRE2_SPTR)in->text.bytes, in->text.size, s.end,
                                PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match, NULL)) > 0) {
         const size_t *span = pcre2_get_ovector_pointer(match);
-        emit_part(out, in, done, span[0]);
-        emit_part(out, in, span[0], span[1]);
-        done = span[1];
+        add_stretch(&s, span[0], false);
+        add_stretch(&s, span[1], true);
     }
     pcre2_match_data_free(match);
     if (code != PCRE2_ERROR_NOMATCH)
         return dc_fail(err, "the tokenizer's pattern failed with PCRE2 error %d", code);
-    emit_part(out, in, done, in->text.size);
+    add_stretch(&s, in->text.size, false);
+    emit_part(out, in, s.begin, s.end);
     return DC_OK;
 }
 
@@ -166,7 +194,7 @@ static dc_status add_pattern(dc_stages *stages, const char *pattern, dc_error *e
                       PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &code, &offset, NULL);
     free(source);
     if (!compiled) return dc_fail(err, "PCRE2 cannot compile the pattern %s", pattern);
-    add(stages, isolate, NULL);
+    add(stages, split, NULL);
     stages->at[stages->n - 1]->pattern = compiled;
     return DC_OK;
 }
@@ -191,6 +219,25 @@ static dc_status add_metaspace(dc_stages *stages, const json_t *spec, dc_error *
     return st;
 }
 
+static dc_status add_split(dc_stages *stages, const json_t *spec, dc_error *err)
+{
+    static const char *const behaviours[] = { "Isolated",       "Removed",    "MergedWithPrevious",
+                                              "MergedWithNext", "Contiguous", NULL };
+    int kind = dc_name_index(behaviours, dc_json_string(spec, "behavior"));
+    dc_text pattern = { 0 };
+    dc_text_puts(&pattern, dc_json_string(spec, "pattern.Regex"));
+    for (const char *c = dc_json_string(spec, "pattern.String"); *c; c++)
+        dc_text_printf(&pattern, (unsigned char)*c < 0x80 ? "\\x%02x" : "%c", *c);
+    dc_status st = kind < 0 || !pattern.size
+                       ? dc_fail(err, "the stage 'Split' is not supported in this form")
+                       : add_pattern(stages, pattern.bytes, err);
+    free(pattern.bytes);
+    if (st != DC_OK) return st;
+    stages->at[stages->n - 1]->behaviour = kind;
+    stages->at[stages->n - 1]->is_inverted = dc_json_bool(spec, "invert");
+    return DC_OK;
+}
+
 dc_status dc_stages_add(dc_stages *stages, const json_t *spec, dc_error *err)
 {
     static const char *const forms[] = { "NFC", "NFD", "NFKC", "NFKD", NULL };
@@ -212,9 +259,7 @@ dc_status dc_stages_add(dc_stages *stages, const json_t *spec, dc_error *err)
     if (dc_streq(type, "Digits"))
         return add_pattern(stages, dc_json_bool(spec, "individual_digits") ? "\\p{N}" : "\\p{N}+",
                            err);
-    if (dc_streq(type, "Split") && dc_json_at(spec, "pattern.Regex") &&
-        dc_streq(dc_json_string(spec, "behavior"), "Isolated"))
-        return add_pattern(stages, dc_json_string(spec, "pattern.Regex"), err);
+    if (dc_streq(type, "Split")) return add_split(stages, spec, err);
     return dc_fail(err, "the stage '%s' is not supported in this form", type);
 }
 

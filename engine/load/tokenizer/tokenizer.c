@@ -2,6 +2,7 @@
 
 #include "engine/load/tokenizer/bpe.h"
 #include "engine/load/tokenizer/stages.h"
+#include "engine/load/tokenizer/tiktoken.h"
 
 #include <string.h>
 #include <utf8proc.h>
@@ -138,7 +139,8 @@ dc_status dc_tokenizer_load(dc_tokenizer **out, const char *path, dc_error *err)
 {
     dc_tokenizer *t = dc_alloc(1, sizeof *t);
     t->space_marker = "";
-    dc_status st = dc_json_load(&t->spec, path, 0, err);
+    dc_status st = dc_ends_with(path, DC_QWEN_RANKS) ? dc_tiktoken_read_qwen(&t->spec, path, err)
+                                                     : dc_json_load(&t->spec, path, 0, err);
     if (st == DC_OK && read_pipeline(t, err) != DC_OK)
         st = dc_fail(err, "%s: %s", path, err->message);
     if (st != DC_OK) dc_tokenizer_free(t);

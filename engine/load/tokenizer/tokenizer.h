@@ -7,6 +7,8 @@
 
 typedef struct dc_tokenizer dc_tokenizer;
 
+#define DC_QWEN_RANKS "qwen.tiktoken" /* what the first Qwen has in place of a tokenizer.json */
+
 dc_status dc_tokenizer_load(dc_tokenizer **out, const char *path, dc_error *err);
 dc_tokenizer *dc_tokenizer_of_bytes(void);       /* token b is the byte b */
 void dc_tokenizer_free(dc_tokenizer *tokenizer); /* accepts NULL */

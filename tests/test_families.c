@@ -1,0 +1,59 @@
+/* What must hold for the builtin of each family that has steps of its own. */
+#include "kernels/formats.h"
+#include "tests/sandbox.h"
+
+static const char *const builtins[] = { "builtin:tiny-phi" };
+
+#define TWO_PROMPTS \
+    "prompts: [What is deep learning?, {random: {length: 66}}]\ngenerate: {max_tokens: 4}\n"
+
+static command run_family(int i, const char *scenario)
+{
+    return run_scenario(FORMAT("model: %s\n%s", builtins[i], scenario), "");
+}
+
+static command run_schedules(int i, int n, const char *arguments)
+{
+    return detcheck(FORMAT("run '%s' --out out --set model=%s --set vary.schedules=%d %s",
+                           in_project("scenarios/schedules.yaml"), builtins[i], n, arguments));
+}
+
+static void expect_identical(command c)
+{
+    EXITS(c, 0);
+    ck_assert_int_eq(count(c.result, "findings"), 0);
+    ck_assert_msg(count(c.result, "notes") == 0, "%s", c.out); /* not even a tensor that healed */
+}
+
+START_TEST(random_schedules_change_no_bit)
+{
+    expect_identical(run_schedules(_i, is_thorough() ? 100 : 15, ""));
+}
+END_TEST
+
+START_TEST(one_to_eight_ranks_change_no_bit)
+{
+    expect_identical(
+        run_family(_i, TWO_PROMPTS "audit: true\nvary: {tp: [1, 2, 3, 4, 5, 6, 7, 8]}\n"));
+}
+END_TEST
+
+START_TEST(rounding_is_never_called_a_bug)
+{
+    command c = run_scenario(
+        FORMAT("model: %s\n" TWO_PROMPTS "engine: {numerics: tuned, matmul: own}\naudit: true\n"
+               "vary: {batch: [1, 4], tp: [1, 3], prefill_chunk: [whole, 7]}\n",
+               builtins[_i / 3]),
+        FORMAT("--set engine.dtype=%s", dc_dtype_names[_i % 3]));
+    EXITS(c, 1);
+    for (int i = 0; i < count(c.result, "findings"); i++)
+        ck_assert_str_eq(string_at(item(c.result, "findings", i), "class"), "reordering");
+}
+END_TEST
+
+void families_suite(TCase *tests)
+{
+    ADD_TABLE(random_schedules_change_no_bit, builtins);
+    ADD_TABLE(one_to_eight_ranks_change_no_bit, builtins);
+    ADD_LOOP(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins));
+}
