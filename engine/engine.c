@@ -76,7 +76,7 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
     const dc_engine_settings *s = &options->settings;
     dc_engine *e = dc_alloc(1, sizeof *e);
     e->scheduler = (dc_scheduler){ s->batch, s->prefill_chunk, s->prefix_cache,
-                                   dc_kv_pool_new(options->n_pages) };
+                                   dc_kv_pool_new(options->n_pages), s->speculate };
     e->model = model;
     e->n_positions = options->n_positions;
     e->tokenizer = options->tokenizer;
@@ -231,12 +231,27 @@ static void record_outcomes(dc_engine *e)
         int row = e->batch.outputs.at[output];
         while (row >= first_row + slice->n_rows)
             first_row += slice++->n_rows;
-        for (int tap = e->scores_tap + 1; tap < graph->taps.n; tap++) {
-            float value =
-                outcome_of(slice->sequence, slice->first + row - first_row, graph->taps.at[tap].op);
+        int position = slice->first + row - first_row;
+        for (int tap = e->scores_tap + 1; position < dc_slice_end(slice) && tap < graph->taps.n;
+             tap++) {
+            float value = outcome_of(slice->sequence, position, graph->taps.at[tap].op);
             dc_record_host_row(&e->pass, tap, output, &value);
         }
     }
+}
+
+/* Each row that predicts a token chooses it as a plain step would, so a draft changes no choice.
+ * The rows after one that chose otherwise than the draft are void. Returns the number of outputs.
+ */
+static int extend(dc_engine *e, dc_slice *slice, int first_output)
+{
+    dc_sequence *s = slice->sequence;
+    int n_outputs = DC_MAX(dc_slice_end(slice) - dc_sequence_frontier(s), 0), n_used = 0;
+    for (bool goes_on = true; goes_on && n_used < n_outputs; n_used++)
+        goes_on = dc_sequence_append(s, choose(e, s, first_output + n_used), &e->model->config.eos,
+                                     e->tokenizer);
+    slice->n_rejected = n_outputs - n_used;
+    return n_outputs;
 }
 
 dc_status dc_engine_step(dc_engine *e, dc_error *err)
@@ -248,12 +263,8 @@ dc_status dc_engine_step(dc_engine *e, dc_error *err)
     choose_graph(e);
     if (e->auditor) dc_auditor_begin_step(e->auditor, scheduler->step.at, scheduler->step.n);
     DC_TRY(dc_pass_run(&e->pass, &e->batch, err));
-    for (int i = 0, output = 0; i < scheduler->step.n; i++) {
-        dc_slice slice = scheduler->step.at[i];
-        while (dc_sequence_frontier(slice.sequence) < slice.first + slice.n_rows)
-            dc_sequence_append(slice.sequence, choose(e, slice.sequence, output++),
-                               &e->model->config.eos, e->tokenizer);
-    }
+    for (int i = 0, output = 0; i < scheduler->step.n; i++)
+        output += extend(e, &scheduler->step.at[i], output);
     if (e->faults) dc_faults_end_step(e->faults);
     dc_scheduler_advance(scheduler);
     record_outcomes(e);

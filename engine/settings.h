@@ -23,6 +23,7 @@ typedef struct {
     int batch, tp;
     int threads;       /* 0 chooses */
     int prefill_chunk; /* 0 for whole prompts */
+    int speculate;     /* the most tokens that a sequence drafts in a step */
     bool prefix_cache, autotune;
     bool cuda_graphs, tensor_core_attention;
     bool unfused;  /* `fusion: false` */

@@ -5,7 +5,7 @@
 static const char *const builtins[] = { "builtin:tiny-phi" };
 
 #define TWO_PROMPTS \
-    "prompts: [What is deep learning?, {random: {length: 66}}]\ngenerate: {max_tokens: 4}\n"
+    "prompts: [What is deep learning?, {random: {length: 66}}]\ngenerate: {max_tokens: 6}\n"
 
 static command run_family(int i, const char *scenario)
 {
@@ -27,7 +27,7 @@ static void expect_identical(command c)
 
 START_TEST(random_schedules_change_no_bit)
 {
-    expect_identical(run_schedules(_i, is_thorough() ? 100 : 15, ""));
+    expect_identical(run_schedules(_i, is_thorough() ? 100 : 15, "--set engine.speculate=3"));
 }
 END_TEST
 
@@ -42,7 +42,7 @@ START_TEST(rounding_is_never_called_a_bug)
 {
     command c = run_scenario(
         FORMAT("model: %s\n" TWO_PROMPTS "engine: {numerics: tuned, matmul: own}\naudit: true\n"
-               "vary: {batch: [1, 4], tp: [1, 3], prefill_chunk: [whole, 7]}\n",
+               "vary: {batch: [1, 4], tp: [1, 3], prefill_chunk: [whole, 7], speculate: [0, 8]}\n",
                builtins[_i / 3]),
         FORMAT("--set engine.dtype=%s", dc_dtype_names[_i % 3]));
     EXITS(c, 1);

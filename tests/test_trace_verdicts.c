@@ -207,6 +207,8 @@ static const planted faults[] = {
       .scenario = "prompts: [{text: Hello, generate: {max_tokens: 3}}, What is deep learning?]" },
     { "long-neighbour", "tiny-phi", "batch", "1", "2", "q_rope",
       .scenario = "prompts: [What is deep learning?, {random: {length: 70}}]" },
+    { "kept-draft", "tiny-llama", "speculate", "0", "3", "kv_cache",
+      .scenario = "prompts: [What is deep learning?]" },
 };
 
 START_TEST(every_planted_fault_has_a_row)

@@ -3,11 +3,16 @@
 #include "kernels/ops.h"
 
 /* The last page first, so that the cache loses the ends of its chains before their starts. */
+static void keep_cached(dc_scheduler *s, dc_sequence *sequence, int n_positions)
+{
+    while (sequence->pages.n > DC_CEIL_DIV(n_positions, DC_PAGE))
+        dc_kv_pool_give_back(s->pool, sequence->pages.at[--sequence->pages.n]);
+    sequence->n_cached = n_positions;
+}
+
 static void drop_pages(dc_scheduler *s, dc_sequence *sequence)
 {
-    while (sequence->pages.n)
-        dc_kv_pool_give_back(s->pool, sequence->pages.at[--sequence->pages.n]);
-    sequence->n_cached = 0;
+    keep_cached(s, sequence, 0);
 }
 
 /* What a sequence's next page is cached after. Each table of RoPE makes other keys of the same
@@ -67,6 +72,20 @@ static bool admit(dc_scheduler *s, int index, int *n_prefill_rows)
     return true;
 }
 
+/* Drafts take only the pages that are left when all have theirs, so they make nobody wait. */
+static void add_drafts(dc_scheduler *s, dc_slice *slice)
+{
+    dc_sequence *sequence = slice->sequence;
+    if (!sequence->choices.n || slice->first != sequence->tokens.n - 1) return;
+    long room =
+        (long)(sequence->pages.n + dc_kv_pool_n_free(s->pool)) * DC_PAGE - sequence->tokens.n;
+    dc_sequence_draft(sequence, (int)DC_MIN(room, s->max_drafts));
+    slice->n_drafts = sequence->n_drafts;
+    slice->n_rows += slice->n_drafts;
+    while (sequence->pages.n * DC_PAGE < sequence->tokens.n)
+        DC_PUSH(sequence->pages, dc_kv_pool_take(s->pool));
+}
+
 dc_status dc_scheduler_plan(dc_scheduler *s, dc_error *err)
 {
     int n_prefill_rows = 0;
@@ -74,6 +93,8 @@ dc_status dc_scheduler_plan(dc_scheduler *s, dc_error *err)
     s->step.n = 0;
     for (int i = 0; i < DC_MIN(s->queue.n, s->max_batch); i++)
         if (is_open || s->queue.at[i]->pages.n) is_open &= admit(s, i, &n_prefill_rows);
+    for (int i = 0; s->max_drafts && i < s->step.n; i++)
+        add_drafts(s, &s->step.at[i]);
     return s->step.n ? DC_OK : dc_fail(err, "the KV cache is too small for one sequence");
 }
 
@@ -81,7 +102,7 @@ void dc_scheduler_advance(dc_scheduler *s)
 {
     for (const dc_slice *slice = s->step.at; slice < s->step.at + s->step.n; slice++) {
         dc_sequence *sequence = slice->sequence;
-        sequence->n_cached += slice->n_rows;
+        keep_cached(s, sequence, dc_slice_end(slice));
         for (int i = slice->first / DC_PAGE; s->prefix_cache && i < sequence->n_cached / DC_PAGE;
              i++)
             dc_kv_pool_publish(s->pool, sequence->pages.at[i], key_of(s, sequence, i),

@@ -17,14 +17,22 @@ typedef DC_LIST(dc_sequence *) dc_sequences;
 typedef struct {
     dc_sequence *sequence;
     int first, n_rows;
-    bool inherits; /* the positions before `first` have just come from the prefix cache */
+    bool inherits;  /* the positions before `first` have just come from the prefix cache */
+    int n_drafts;   /* the last so many rows are of guessed tokens */
+    int n_rejected; /* after the step: the last so many of those are void */
 } dc_slice;
+
+static inline int dc_slice_end(const dc_slice *slice)
+{
+    return slice->first + slice->n_rows - slice->n_rejected;
+}
 
 typedef struct {
     int max_batch;
     int prefill_chunk; /* 0 for whole prompts */
     bool prefix_cache;
     dc_kv_pool *pool;
+    int max_drafts;     /* of a decoding sequence */
     dc_sequences queue; /* in order of arrival; the first `max_batch` run */
     DC_LIST(dc_slice) step;
     int n_preemptions, n_stalls;      /* for want of pages */
@@ -35,7 +43,8 @@ typedef struct {
  * runs, so every sequence finishes if the pool can hold it alone. */
 dc_status dc_scheduler_plan(dc_scheduler *scheduler, dc_error *err);
 
-/* After the step: counts its rows as cached, and lets go of the sequences that have finished. */
+/* After the step: counts its rows as cached, but for the rejected ones, and lets go of the
+ * sequences that have finished. */
 void dc_scheduler_advance(dc_scheduler *scheduler);
 void dc_scheduler_sweep(dc_scheduler *scheduler); /* only the letting go */
 

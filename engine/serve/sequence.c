@@ -27,6 +27,31 @@ void dc_sequence_prefill_forced(dc_sequence *s)
         DC_PUSH(s->tokens, s->forced.at[i]);
 }
 
+/* Where the tokens go on after the latest earlier occurrence of their last `n`, or 0. */
+static int find_repeat(const dc_ints *tokens, int n)
+{
+    int end = tokens->n - 1;
+    while (end >= n &&
+           memcmp(tokens->at + end - n, tokens->at + tokens->n - n, n * sizeof(int)) != 0)
+        end--;
+    return end >= n ? end : 0;
+}
+
+/* The last token of the output is never fed in, so it is not worth a guess. */
+void dc_sequence_draft(dc_sequence *s, int most)
+{
+    enum { LONGEST_MATCH = 3 };
+    most = DC_MIN(most, (s->forced.n ? s->forced.n : s->generate.max_tokens) - s->choices.n - 1);
+    int from = 0;
+    for (int n = LONGEST_MATCH; n > 0 && most > 0 && !from; n--)
+        from = find_repeat(&s->tokens, n);
+    for (; from && s->n_drafts < most; s->n_drafts++) {
+        int token = s->tokens.at[from + s->n_drafts];
+        DC_PUSH(s->tokens, token);
+        s->has_drafted = true;
+    }
+}
+
 static bool has(const int *ids, int n, int id)
 {
     while (n > 0 && ids[n - 1] != id)
@@ -45,17 +70,30 @@ static bool completes_stop_string(dc_sequence *s, int token, const dc_tokenizer 
     return false;
 }
 
-void dc_sequence_append(dc_sequence *s, dc_choice choice, const dc_ints *eos,
-                        const dc_tokenizer *tokenizer)
+static dc_finish finish_after(dc_sequence *s, int token, const dc_ints *eos,
+                              const dc_tokenizer *tokenizer)
 {
     const dc_generate *g = &s->generate;
-    if (s->tokens.n == s->n_prompt + s->choices.n)
-        DC_PUSH(s->tokens, s->forced.n ? s->forced.at[s->choices.n] : choice.token);
+    if (s->forced.n) return s->choices.n == s->forced.n ? DC_FINISHED_LENGTH : DC_UNFINISHED;
+    if (!g->ignore_eos && has(eos->at, eos->n, token)) return DC_FINISHED_EOS;
+    if (has(g->stop_ids.at, g->stop_ids.n, token) || completes_stop_string(s, token, tokenizer))
+        return DC_FINISHED_STOP;
+    return s->choices.n == g->max_tokens ? DC_FINISHED_LENGTH : DC_UNFINISHED;
+}
+
+bool dc_sequence_append(dc_sequence *s, dc_choice choice, const dc_ints *eos,
+                        const dc_tokenizer *tokenizer)
+{
+    int position = s->n_prompt + s->choices.n,
+        token = s->forced.n ? s->forced.at[s->choices.n] : choice.token;
     DC_PUSH(s->choices, choice);
-    if (s->choices.n == (s->forced.n ? s->forced.n : g->max_tokens)) s->finish = DC_FINISHED_LENGTH;
-    if (s->forced.n) return;
-    if (has(g->stop_ids.at, g->stop_ids.n, choice.token) ||
-        completes_stop_string(s, choice.token, tokenizer))
-        s->finish = DC_FINISHED_STOP;
-    if (!g->ignore_eos && has(eos->at, eos->n, choice.token)) s->finish = DC_FINISHED_EOS;
+    s->finish = finish_after(s, choice.token, eos, tokenizer);
+    if (position < s->tokens.n && s->tokens.at[position] == token && !s->finish) {
+        s->n_drafts -= s->n_drafts > 0;
+        return true;
+    }
+    s->n_drafts = 0;
+    s->tokens.n = position;
+    DC_PUSH(s->tokens, token);
+    return false;
 }

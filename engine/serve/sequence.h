@@ -32,8 +32,10 @@ typedef struct {
     /* The engine's: */
     int n_cached; /* positions whose keys and values are in `pages` */
     dc_ints pages;
-    int rope_table; /* see dc_rope_table_for */
-    dc_text text;   /* of the output, if there are stop strings */
+    int n_drafts;     /* within a step: so many of the last `tokens` are guesses */
+    bool has_drafted; /* in any step */
+    int rope_table;   /* see dc_rope_table_for */
+    dc_text text;     /* of the output, if there are stop strings */
 } dc_sequence;
 
 dc_sequence *dc_sequence_new(int tag, const dc_ints *prompt, const dc_generate *generate);
@@ -48,8 +50,13 @@ static inline int dc_sequence_frontier(const dc_sequence *s)
     return s->n_prompt + s->choices.n - 1;
 }
 
-/* Adds the next token, and sets `finish` if it is the last. Only stop strings need a tokenizer. */
-void dc_sequence_append(dc_sequence *sequence, dc_choice choice, const dc_ints *eos,
+/* Guesses up to `most` further tokens: those that followed the latest earlier occurrence of the
+ * sequence's last three tokens, or else of its last two or its last one. */
+void dc_sequence_draft(dc_sequence *sequence, int most);
+
+/* Adds the next token, and sets `finish` if it is the last. Only stop strings need a tokenizer.
+ * Returns whether the token was there already and is to be fed in; if not, no draft is left. */
+bool dc_sequence_append(dc_sequence *sequence, dc_choice choice, const dc_ints *eos,
                         const dc_tokenizer *tokenizer);
 
 #endif

@@ -201,3 +201,11 @@
     prompts: [What is deep learning?, {random: {length: 70}}]
     generate: {max_tokens: 4}
     vary: {batch: [1, 2]}
+
+- fault: kept-draft
+  found: {tensor: kv_cache, class: bug}
+  scenario:
+    model: builtin:tiny-llama
+    prompts: [What is deep learning?]
+    generate: {max_tokens: 12}
+    vary: {speculate: [0, 3]}

@@ -33,8 +33,9 @@ static void drop_prompts(dc_case *c)
 /* Each setting that brings neighbours or a past, back to its default. */
 static void drop_circumstances(dc_case *c)
 {
-    static const char *const names[] = { "traffic", "history",       "order",        "batch",
-                                         "tp",      "prefill_chunk", "prefix_cache", "kv_blocks" };
+    static const char *const names[] = { "traffic",      "history",   "order",
+                                         "batch",        "tp",        "prefill_chunk",
+                                         "prefix_cache", "kv_blocks", "speculate" };
     dc_settings defaults = dc_settings_default();
     for (int i = 0; i < DC_COUNT(names); i++) {
         dc_case smaller = *c;

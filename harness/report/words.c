@@ -196,6 +196,10 @@ static char *evidence_of_axis(const json_t *run)
     const json_t *observed = dc_json_at(run, "observed");
     if (!observed) return dc_words_visible(dc_strdup(dc_json_string(run, "error")));
     if (!dc_json_at(observed, "steps")) return evidence_of_another_engine(run);
+    if (dc_streq(dc_json_string(run, "axis"), "speculate"))
+        return dc_format("%lld of %lld drafted tokens accepted",
+                         dc_json_long(observed, "drafts.accepted"),
+                         dc_json_long(observed, "drafts.tokens"));
     for (int i = 0; i < DC_COUNT(phrases); i++) {
         if (!dc_streq(phrases[i].axis, dc_json_string(run, "axis"))) continue;
         char *value = dc_words_value(dc_json_at(observed, phrases[i].field));

@@ -92,6 +92,10 @@ static const char *check_each_request(dc_runner *r, const dc_run *run, const cha
         }
         n_untouched += is_untouched;
     }
+    int n_drafting = dc_json_int(run->outcome.observed, "drafts.requests");
+    if (dc_streq(axis, "speculate") && n_drafting && n_drafting < run->outcome.outputs.n)
+        dc_result_note(r->result, "%s: only %d of the %d requests had a draft", run->id, n_drafting,
+                       run->outcome.outputs.n);
     if (n_untouched == n && is_batch) return "no compared prompt shared a step";
     if (n_untouched && n_untouched < n)
         dc_result_note(r->result, "%s: only %d of the %d prompts %s", run->id, n - n_untouched, n,
@@ -109,6 +113,10 @@ static const char *why_not_observed(dc_error *why, dc_runner *r, const dc_run *r
     char *value = json_dumps(seen ? seen : json_null(), JSON_ENCODE_ANY);
     if (dc_streq(axis, "length") && json_integer_value(seen) < run->settings.workload.length)
         dc_error_set(why, "the longest prompt has %s tokens", value);
+    else if (dc_streq(axis, "speculate") && !seen && !before)
+        dc_error_set(
+            why,
+            "nothing was drafted: that needs a token that occurred before, and two more to come");
     else if (seen == before || json_equal(seen, before)) /* both may be absent */
         dc_error_set(why, "%s was %s, as in %s", field, value, run->against->id);
     else if (dc_streq(axis, "batch") && json_integer_value(seen) < run->settings.engine.batch)
@@ -223,6 +231,7 @@ void dc_note_idle_settings(json_t *result)
         { "mpirun", false, "null", "observed.mpirun", "null", "no run has 'collectives: mpi'" },
         { "prefix_cache", true, "true", "observed.cache_hits", "0",
           "no prompt found a block in the cache" },
+        { "speculate", false, "null", "observed.drafts", "null", "nothing was drafted" },
         { "kv_blocks", false, "\"auto\"", "observed.pool_shortages", "0",
           "the pool never ran short" },
         { "threads", false, "\"auto\"", "observed.backend", "\"cuda\"", "no run is on the CPU" },

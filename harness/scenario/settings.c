@@ -60,6 +60,16 @@ static json_t *true_to_json(const void *field)
     return *(const bool *)field ? json_true() : NULL;
 }
 
+static dc_status read_speculate(void *field, const dc_node *value, dc_error *err)
+{
+    return dc_node_int(field, value, "speculate", 0, 64, err);
+}
+
+static json_t *speculate_to_json(const void *field)
+{
+    return *(const int *)field ? json_integer(*(const int *)field) : NULL;
+}
+
 static dc_status read_fusion(void *field, const dc_node *value, dc_error *err)
 {
     bool fuses = true;
@@ -245,6 +255,8 @@ static const dc_setting table[] = {
     { ENGINE(isa, engine.isa), CHOICE, "kernels", .words = dc_isa_names },
     { ENGINE(prefill_chunk, engine.prefill_chunk), COUNT, "max_chunk", 1, 1 << 24, WORDS("whole"),
       .resolved_in = "max_prompt" },
+    { ENGINE(speculate, engine.speculate), OTHER, "drafts", .read = read_speculate,
+      speculate_to_json, "0" },
     { ENGINE(prefix_cache, engine.prefix_cache), FLAG, "cache_hits" },
     { ENGINE(kv_blocks, engine.kv_blocks), COUNT, "pool_shortages", 1, 1 << 24, WORDS("auto"),
       .resolved_in = "pool_blocks" },

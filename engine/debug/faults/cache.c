@@ -16,6 +16,39 @@ static void overflow_index(int *slots, const dc_faults *f)
     }
 }
 
+void dc_note_rejected_drafts(dc_faults *f)
+{
+    const dc_slice *slices = f->scheduler->step.at;
+    f->drafted_slots.n = 0;
+    for (int i = 0, end = 0; i < f->scheduler->step.n; i++) {
+        end += slices[i].n_rows;
+        if (slices[i].n_rejected && !slices[i].sequence->finish)
+            DC_PUSH(f->drafted_slots, f->pass->batch->slots.at[end - slices[i].n_rejected]);
+    }
+}
+
+static bool holds_draft(const dc_faults *f, int slot)
+{
+    for (int i = 0; i < f->drafted_slots.n; i++)
+        if (f->drafted_slots.at[i] == slot) return true;
+    return false;
+}
+
+/* kept-draft: the count of cached positions is rolled back by one too few. So the slot of the first
+ * rejected draft counts as written, and the token that replaces it never gets there. */
+static void write_rows(dc_device *device, const dc_kv_write_args *args, const int *slots)
+{
+    const dc_faulty_device *d = dc_faulty(device);
+    size_t width = (size_t)args->kv.n_heads * args->kv.head_dim;
+    for (int first = 0, end = 0; first < args->rows && !device->failed; first = ++end) {
+        while (end < args->rows && !holds_draft(d->faults, slots[end]))
+            end++;
+        d->sound->kv_write(device, &(dc_kv_write_args){ args->kv, args->k + first * width,
+                                                        args->v + first * width,
+                                                        args->slots + first, end - first });
+    }
+}
+
 void dc_faulty_kv_write(dc_device *device, const dc_kv_write_args *args)
 {
     const dc_faulty_device *d = dc_faulty(device);
@@ -37,7 +70,7 @@ void dc_faulty_kv_write(dc_device *device, const dc_kv_write_args *args)
     dc_kv_write_args call = *args;
     call.slots = moved;
     dc_device_join(device); /* the two writes may go to one slot */
-    if (!device->failed) d->sound->kv_write(device, &call);
+    write_rows(device, &call, slots);
     if (!device->failed && is_padded && dc_is_planted(f, DC_PADDING_WRITE)) {
         call.slots += args->rows;
         call.rows = 1;

@@ -27,6 +27,7 @@ const char *const dc_fault_names[DC_N_FAULTS + 1] = {
     [DC_STALE_INPUT_TOKEN] = "stale-input-token",
     [DC_NEIGHBOUR_STOP] = "neighbour-stop",
     [DC_LONG_NEIGHBOUR] = "long-neighbour",
+    [DC_KEPT_DRAFT] = "kept-draft",
 };
 const int dc_fault_defaults[DC_N_FAULTS] = {
     [DC_LONG_PREFILL] = 1472, [DC_BATCH_ROPE] = 64, [DC_RARE_FLIP] = 50
@@ -101,6 +102,7 @@ void dc_faults_free(dc_faults *f)
         d->device->ops = d->sound;
     }
     free(f->resumes.at);
+    free(f->drafted_slots.at);
     free(f);
 }
 

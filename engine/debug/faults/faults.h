@@ -17,7 +17,7 @@ void dc_faults_free(dc_faults *faults); /* accepts NULL */
 
 /* After the step's rows are laid out, and after its tokens are appended. */
 void dc_faults_begin_step(dc_faults *faults, dc_batch *batch);
-void dc_faults_end_step(const dc_faults *faults);
+void dc_faults_end_step(dc_faults *faults);
 
 /* The sequence whose penalties the sampler applies to `s`, and the position of its draw. */
 const dc_sequence *dc_faults_penalised_as(const dc_faults *faults, const dc_sequence *s);

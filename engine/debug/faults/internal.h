@@ -30,6 +30,7 @@ struct dc_faults {
     dc_faulty_device devices[DC_MAX_RANKS];
     int n_devices;
     DC_LIST(dc_resume) resumes;
+    dc_ints drafted_slots; /* of the first draft that each sequence had rejected in the last step */
 };
 
 static inline dc_faulty_device *dc_faulty(const dc_device *device)
@@ -52,6 +53,7 @@ void dc_faulty_select_experts(dc_device *device, const dc_select_experts_args *a
 void dc_faulty_weigh_experts(dc_device *device, const dc_weigh_experts_args *args);
 void dc_faulty_activate(dc_device *device, const dc_activate_args *args);
 void dc_faulty_top(dc_device *device, const dc_top_args *args);
+void dc_note_rejected_drafts(dc_faults *faults);
 void dc_keep_stale_inputs(dc_batch *batch, const dc_scheduler *scheduler);
 
 #endif

@@ -26,6 +26,7 @@ typedef enum {
     DC_STALE_INPUT_TOKEN,
     DC_NEIGHBOUR_STOP,
     DC_LONG_NEIGHBOUR,
+    DC_KEPT_DRAFT,
     DC_N_FAULTS,
 } dc_fault;
 

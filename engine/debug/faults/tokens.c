@@ -23,13 +23,13 @@ void dc_faulty_top(dc_device *device, const dc_top_args *args)
 
 static bool is_decoding(const dc_slice *slice)
 {
-    return slice->first >= slice->sequence->n_prompt && slice->n_rows == 1;
+    return slice->first >= slice->sequence->n_prompt && slice->n_rows == 1 + slice->n_drafts;
 }
 
 /* After the step's tokens have been appended. */
 static bool has_chosen(const dc_slice *slice)
 {
-    return slice->first + slice->n_rows == dc_sequence_frontier(slice->sequence) &&
+    return dc_slice_end(slice) == dc_sequence_frontier(slice->sequence) &&
            slice->sequence->choices.n;
 }
 
@@ -48,7 +48,7 @@ static void append_idle_token(const dc_slice *slices, int n)
 {
     bool is_chunking = false;
     for (int i = 0; i < n; i++)
-        is_chunking |= slices[i].first > 0 && slices[i].n_rows > 1;
+        is_chunking |= slices[i].first > 0 && slices[i].n_rows > 1 + slices[i].n_drafts;
     for (int i = 0; is_chunking && i < n; i++) {
         dc_sequence *s = slices[i].sequence;
         if (is_decoding(&slices[i]) && has_chosen(&slices[i]) && !s->forced.n)
@@ -80,12 +80,13 @@ static void carry_finish(const dc_slice *slices, int n)
     }
 }
 
-void dc_faults_end_step(const dc_faults *f)
+void dc_faults_end_step(dc_faults *f)
 {
     const dc_slice *slices = f->scheduler->step.at;
     int n = f->scheduler->step.n;
     if (dc_is_planted(f, DC_IDLE_ROW_TOKEN)) append_idle_token(slices, n);
     if (dc_is_planted(f, DC_LOGPROB_OFFSET) && dc_batch_real_rows(f->pass->batch) > n)
         shift_logprobs(slices, n);
+    if (dc_is_planted(f, DC_KEPT_DRAFT)) dc_note_rejected_drafts(f);
     if (dc_is_planted(f, DC_NEIGHBOUR_STOP)) carry_finish(slices, n);
 }

@@ -58,7 +58,7 @@ static dc_status take_step(driver *d, dc_error *err)
     for (int i = 0; i < step.n_slices; i++) {
         dc_sequence *s = step.slices[i].sequence;
         if (s->tag < 0) continue;
-        d->n_tokens++;
+        d->n_tokens += 1 + step.slices[i].n_drafts - step.slices[i].n_rejected;
         d->n_finished += s->finish != DC_UNFINISHED;
         d->seen[s->tag].batch = DC_MAX(d->seen[s->tag].batch, step.n_slices);
         if (step.slices[i].inherits) d->seen[s->tag].n_cached += step.slices[i].first;

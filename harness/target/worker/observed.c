@@ -15,13 +15,17 @@ void dc_observed_add_step(dc_observed *o, const dc_step *step, int number)
     int n_compared = 0, n_prefilling = 0;
     for (const dc_slice *slice = step->slices; slice < step->slices + step->n_slices; slice++) {
         const dc_sequence *s = slice->sequence;
-        n_prefilling += slice->first < s->n_prompt || slice->n_rows > 1;
+        int n_known = slice->n_rows - slice->n_drafts;
+        n_prefilling += slice->first < s->n_prompt || n_known > 1;
         if (s->tag < 0) continue;
         n_compared++;
-        o->max_chunk = DC_MAX(o->max_chunk, slice->n_rows);
+        o->max_chunk = DC_MAX(o->max_chunk, n_known);
+        o->n_drafts += slice->n_drafts;
+        o->n_rejected += slice->n_rejected;
+        o->n_drafting += s->finish && s->has_drafted;
         o->max_prompt = DC_MAX(o->max_prompt, s->n_prompt);
         if (slice->inherits) o->n_cache_hits += slice->first;
-        if (s->forced.n && slice->n_rows > 1)
+        if (s->forced.n && n_known > 1)
             o->n_rescored_rows +=
                 DC_MAX(slice->first + slice->n_rows - DC_MAX(slice->first, s->n_prompt), 0);
     }
@@ -134,6 +138,10 @@ json_t *dc_observed_to_json(const dc_observed *o, const dc_engine *engine, const
     dc_json_extend(json, json_pack("{sI s{sI sI}}", "fused_ops", (json_int_t)device->n_fused_ops,
                                    "graphs", "launches", (json_int_t)device->n_graph_launches,
                                    "padded_rows", (json_int_t)o->n_padded_rows));
+    if (o->n_drafts)
+        dc_json_extend(json, json_pack("{s{sI sI si}}", "drafts", "tokens", (json_int_t)o->n_drafts,
+                                       "accepted", (json_int_t)(o->n_drafts - o->n_rejected),
+                                       "requests", o->n_drafting));
     dc_json_extend(json, setup_of(o, engine, job));
     json_t *processes = dc_engine_placement(engine)->processes;
     if (processes) dc_json_extend(json, spread_of(processes));

@@ -14,8 +14,10 @@ typedef struct {
     int max_prompt;
     long n_padded_rows;
     bool has_experts;
-    long n_cache_hits;    /* positions of compared prompts that came from the prefix cache */
-    long n_rescored_rows; /* generated tokens that were prefilled instead of decoded */
+    long n_cache_hits;         /* positions of compared prompts that came from the prefix cache */
+    long n_rescored_rows;      /* generated tokens that were prefilled instead of decoded */
+    long n_drafts, n_rejected; /* tokens of compared prompts */
+    int n_drafting;            /* requests that had any */
     int n_cancellations, n_earlier;
     int n_pages;
     double seconds; /* in all steps */

@@ -29,7 +29,8 @@ static void add_row(const dc_recorder *r, const dc_step *step, dc_row_record row
                   r->graph->taps.n * sizeof *scratch);
 }
 
-/* A row's token is the sequence's own, so that one which was fed in its place shows at `embed`. */
+/* A row's token is the sequence's own, so that one which was fed in its place shows at `embed`.
+ * Only a rejected draft's is no longer there. */
 static void add_rows(const dc_recorder *r, const dc_step *step)
 {
     const dc_batch *batch = step->batch;
@@ -45,12 +46,17 @@ static void add_rows(const dc_recorder *r, const dc_step *step)
             bool predicts = n_outputs < batch->outputs.n && batch->outputs.at[n_outputs] == row;
             dc_row_record record = { .request = DC_MAX(s->tag, -1),
                                      .position = position,
-                                     .token = s->tokens.at[position],
+                                     .token = position < dc_slice_end(slice)
+                                                  ? s->tokens.at[position]
+                                                  : batch->tokens.at[row],
                                      .slot = r->keeps_all ? batch->slots.at[row] : -1,
                                      .row = row,
                                      .output = predicts ? n_outputs++ : -1 };
             if (s->tag >= 0 || r->keeps_all) add_row(r, step, record, scratch);
         }
+        dc_span_record rejected = { s->tag, dc_slice_end(slice) };
+        if (s->tag >= 0 && slice->n_rejected)
+            dc_stream_add(r->file, DC_RECORD_RETRACT, &rejected, sizeof rejected, NULL, 0);
     }
     free(scratch);
 }
@@ -63,6 +69,7 @@ static void keep_anomalies(dc_recorder *r, const dc_step *step)
         for (; offset >= slice->n_rows; slice++)
             offset -= slice->n_rows;
         dc_anomaly_record *kept = &r->anomalies[a->kind];
+        if (slice->first + offset >= dc_slice_end(slice)) continue;
         if (slice->sequence->tag >= 0 && (kept->tap < 0 || a->tap < kept->tap))
             *kept = (dc_anomaly_record){ a->tap, slice->sequence->tag, slice->first + offset,
                                          a->rank, a->kind };
