@@ -81,6 +81,31 @@ static double spread_in_fp8(const dc_quantiser *fp8, terms t, const float *q, co
            4.5 * 0.58 * fp8->floor * fp8->scale * lengths;
 }
 
+/* A sink counts as one more key, whose value is 0. */
+static int count_keys(const dc_head *head)
+{
+    return head->n_keys + (head->sink != NULL);
+}
+
+static double value_of(const dc_head *head, int key, int d)
+{
+    return key < head->n_keys ? head->values[key * head->stride + d] : 0;
+}
+
+/* A soft cap has no slope above 1, and may round its quotient, its tanh and its product. */
+static dc_exact score_of(const dc_envelope *e, const dc_head *head, int j)
+{
+    if (j == head->n_keys) return (dc_exact){ *head->sink, 2 * e->unit * fabsf(*head->sink) };
+    const float *key = head->keys + j * head->stride;
+    terms t = terms_of(head->q, key, head->head_dim);
+    double error = spread_of(t, head->head_dim, e->kv_unit) + 2 * e->unit * fabs(t.sum) +
+                   spread_in_fp8(&e->cache, t, head->q, key, head->head_dim);
+    dc_exact score = { t.sum * head->scale, error * head->scale };
+    if (head->softcap == 0) return score;
+    double capped = head->softcap * tanh(score.value / head->softcap);
+    return (dc_exact){ capped, score.bound + 3 * e->unit * fabs(capped) + 7 * 0x1p-24 * head->softcap };
+}
+
 /* How far column d's mean can move in the direction `sign`, if each weight may grow by its bound or
  * shrink by the same factor. It moves most when those beyond the moved mean grow and all others
  * shrink, so each round gets farther until that holds (Dinkelbach). */
@@ -89,8 +114,8 @@ static double reach_of_mean(const dc_exact *weights, const dc_head *head, int d,
 {
     for (double reach = 0;;) {
         double moment = 0, sum = 0;
-        for (int j = 0; j < head->n_keys; j++) {
-            double distance = sign * (head->values[j * head->stride + d] - mean),
+        for (int j = 0; j < count_keys(head); j++) {
+            double distance = sign * (value_of(head, j, d) - mean),
                    p = weights[j].value, grown = p + weights[j].bound,
                    weight = distance > reach || grown == 0 ? grown : p * p / grown;
             moment += weight * distance;
@@ -108,15 +133,11 @@ static double reach_of_mean(const dc_exact *weights, const dc_head *head, int d,
  * a share of the largest, and a small one may be lost; the sum of the weights may be of those. */
 void dc_envelope_attention(dc_exact *out, const dc_envelope *e, const dc_head *head)
 {
-    int n = head->n_keys;
+    int n = count_keys(head);
     dc_exact *weights = dc_alloc(n, sizeof *weights);
     double max = -INFINITY, sum = 0, least_sum = 0;
     for (int j = 0; j < n; j++) {
-        const float *key = head->keys + j * head->stride;
-        terms t = terms_of(head->q, key, head->head_dim);
-        double error = spread_of(t, head->head_dim, e->kv_unit) + 2 * e->unit * fabs(t.sum) +
-                       spread_in_fp8(&e->cache, t, head->q, key, head->head_dim);
-        weights[j] = (dc_exact){ t.sum * head->scale, error * head->scale };
+        weights[j] = score_of(e, head, j);
         max = fmax(max, weights[j].value);
     }
     for (int j = 0; j < n; j++) {
@@ -130,9 +151,9 @@ void dc_envelope_attention(dc_exact *out, const dc_envelope *e, const dc_head *h
     for (int d = 0; d < head->head_dim; d++) {
         double mean = 0, sizes = 0, moved = 0, lost = 0, farthest = 0, largest = 0;
         for (int j = 0; j < n; j++)
-            mean += weights[j].value / sum * head->values[j * head->stride + d];
+            mean += weights[j].value / sum * value_of(head, j, d);
         for (int j = 0; j < n; j++) {
-            double value = head->values[j * head->stride + d], distance = fabs(value - mean);
+            double value = value_of(head, j, d), distance = fabs(value - mean);
             sizes += weights[j].value / sum * fabs(value);
             moved += weights[j].bound * distance;
             lost += DC_MIN(weights[j].value, e->cache.floor) * DC_MAX(distance, fabs(value));
@@ -172,13 +193,24 @@ static double largest_of(const dc_exact *row, int n)
     return largest;
 }
 
+/* A weight that is rounded before 1 is added to it errs by its own size, which that may cancel. */
+static double size_before_one(const dc_tap *tap, double exact, int i)
+{
+    double weight = dc_weights_element(&tap->weight, i % tap->norm.width);
+    return weight == -1 ? 0 : fabs(exact * weight / (1 + weight));
+}
+
 /* The size of what the op may round on its way to element i, besides that element. */
-static double size_of_intermediates(const dc_call *call, const dc_operands *row, int i)
+static double size_of_intermediates(const dc_call *call, const dc_operands *row, int i,
+                                    double exact)
 {
     const dc_tap *tap = call->tap;
     const float *a = row->inputs[0], *b = row->inputs[1];
     if (tap->op == DC_OP_NORM && tap->bias.bytes)
         return fabsf(dc_weights_element(&tap->bias, i % tap->bias.n));
+    if (tap->op == DC_OP_NORM && tap->norm.adds_one) return size_before_one(tap, exact, i);
+    if (tap->op == DC_OP_ACTIVATION && tap->activation.kind == DC_CLAMPED_SWIGLU)
+        return (fabsf(a[i]) + 1) * fabsf(b[i]);
     if (tap->op == DC_OP_ACTIVATION) return fabsf(a[i] * (b ? b[i] : 1)); /* 1 + tanh cancels */
     if (tap->op == DC_OP_ADD) return fabsf(a[i]);
     if (tap->op == DC_OP_ROPE) {
@@ -214,6 +246,7 @@ void dc_envelope_widen(dc_exact *exact, const dc_envelope *e, const dc_call *cal
         slack += 4 * unit * largest_of(exact, tap->width);
     if (tap->op == DC_OP_LOGPROB) slack += logprob_slack(call, row);
     for (int i = 0; i < tap->width; i++)
-        exact[i].bound = 2 * exact[i].bound + slack +
-                         4 * unit * (fabs(exact[i].value) + size_of_intermediates(call, row, i));
+        exact[i].bound =
+            2 * exact[i].bound + slack +
+            4 * unit * (fabs(exact[i].value) + size_of_intermediates(call, row, i, exact[i].value));
 }

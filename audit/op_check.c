@@ -91,7 +91,8 @@ static void judge_heads(progress *p, const dc_checked_row *first, const dc_check
             if (!is_known) break;
             loaded = kv_head;
             dc_exact exact[DC_MAX_HEAD_DIM];
-            dc_head inputs = dc_head_of(&c->call, &row->operands, head, keys, values);
+            float sink;
+            dc_head inputs = dc_head_of(&c->call, &row->operands, head, keys, values, &sink);
             if (c->envelope)
                 dc_envelope_attention(exact, c->envelope, &inputs);
             else

@@ -53,6 +53,9 @@ static void embed(dc_exact *out, const dc_call *call, const dc_operands *row)
         out[i] = tap->embed.n_positions
                      ? dc_oracle_add(x, dc_round(place[i], call->weights), call->plan.dtype)
                      : (dc_exact){ x, 0 };
+        if (tap->embed.scale != 0)
+            out[i] =
+                dc_oracle_scale(x, dc_round(tap->embed.scale, call->weights), call->plan.dtype);
     }
     free(token);
 }
@@ -62,6 +65,8 @@ static void norm(dc_exact *out, const dc_call *call, const float *x)
     const dc_tap *tap = call->tap;
     float *weight = load_vector(&tap->weight, call->weights),
           *bias = load_vector(&tap->bias, call->weights);
+    for (int i = 0; tap->norm.adds_one && i < tap->norm.width; i++)
+        weight[i] += 1;
     dc_norm_args args = { .weight = weight,
                           .bias = bias,
                           .width = tap->norm.width,
@@ -192,6 +197,13 @@ static void weigh_experts(dc_exact *out, const dc_call *call, const float *logit
                                             call->plan.dtype);
 }
 
+static float bias_of(const dc_call *call, const float *experts, int column)
+{
+    int width = dc_tap_part_width(call->tap),
+        at = (int)experts[column / width] * width + column % width;
+    return dc_round(dc_weights_element(&call->tap->bias, at), call->weights);
+}
+
 static dc_exact element(const dc_call *call, const float *a, const float *b, int i)
 {
     const dc_tap *tap = call->tap;
@@ -200,9 +212,16 @@ static dc_exact element(const dc_call *call, const float *a, const float *b, int
     if (tap->op == DC_OP_KV_WRITE)
         return (dc_exact){ dc_round(i < half ? a[i] : b[i - half], dtype), 0 };
     if (tap->op == DC_OP_ACTIVATION)
-        return dc_oracle_activate(b ? b[i] : a[i], b ? a[i] : 1, tap->activation, dtype);
+        return dc_oracle_activated(&(dc_activate_args){ .gate = b,
+                                                        .up = a,
+                                                        .kind = tap->activation.kind,
+                                                        .dtype = dtype,
+                                                        .limit = tap->activation.limit,
+                                                        .alpha = tap->activation.alpha },
+                                   i);
     if (!b) return (dc_exact){ a[i], 0 };
-    if (tap->op == DC_OP_ADD) return dc_oracle_add(a[i], b[i], dtype);
+    if (tap->op == DC_OP_ADD)
+        return dc_oracle_add(a[i], tap->add.n_experts ? bias_of(call, b, i) : b[i], dtype);
     if (tap->moe.logistic) return dc_oracle_gate(b[0], a[i], dtype);
     return dc_oracle_mix(b, a + i, tap->width, input_of(call, 0)->n_parts, call->mixing, dtype);
 }
@@ -281,9 +300,10 @@ dc_factors dc_factors_of(dc_columns *kept, const dc_call *call, const dc_operand
 }
 
 dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const float *keys,
-                   const float *values)
+                   const float *values, float *sink)
 {
     const dc_tap *tap = call->tap;
+    if (tap->attention.has_sinks) *sink = dc_round(dc_weights_element(&tap->weight, head), call->weights);
     size_t dim = tap->heads.dim;
     int window = tap->attention.window, n_keys = row->position + 1;
     int first = window ? DC_MAX(n_keys - window, 0) : 0;
@@ -294,6 +314,8 @@ dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const 
                       .n_keys = n_keys - first,
                       .head_dim = tap->heads.dim,
                       .scale = 1 / sqrt((double)tap->attention.scale_base),
+ .softcap = tap->attention.softcap,
+ .sink = tap->attention.has_sinks ? sink : NULL,
                       .dtype = call->plan.dtype,
                       .tensor_cores = call->plan.tensor_cores };
 }

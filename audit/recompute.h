@@ -65,8 +65,8 @@ typedef struct {
 void dc_columns_release(dc_columns *columns);
 dc_factors dc_factors_of(dc_columns *kept, const dc_call *call, const dc_operands *row, int column);
 
-/* One query head. `keys` and `values` are its KV head's, [position][head_dim], from position 0. */
+/* One query head. `keys` and `values` are its KV head's, [position][head_dim], from position 0. Its sink, if it has one, is kept in `*sink`. */
 dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const float *keys,
-                   const float *values);
+                   const float *values, float *sink);
 
 #endif

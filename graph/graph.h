@@ -86,7 +86,7 @@ static inline int dc_rope_table_for(const dc_rope *rope, int length)
  *   kv_write    keys, values
  *   attention   queries; `past` is the cache
  *   activation  up, [gate]
- *   add         a, [b]
+ *   add         a, [b; or routing: each part then gets its expert's bias]
  *   router      scores, [routing: it then weighs those experts, and otherwise chooses them]
  *   moe         the experts' results, their weights
  *   others      x, but `embed` has none */
@@ -112,11 +112,13 @@ typedef struct {
         struct {
             int n_positions;      /* of a learned table, or 0 */
             dc_weights positions; /* that table */
+            float scale;          /* or 0. It is rounded to the weights' type first */
         } embed;
         struct {
             int width; /* each run of so many columns is normalised by itself */
             bool subtract_mean;
             float epsilon;
+            bool adds_one; /* to each weight, in fp32 */
         } norm;
         struct {
             bool has_bias;
@@ -127,8 +129,16 @@ typedef struct {
         struct {
             int window;       /* the number of keys that a row sees, or 0 for all */
             float scale_base; /* scores are divided by its square root */
+            float softcap;    /* or 0 */
+            bool has_sinks;   /* its weight, with one for each head */
         } attention;
-        dc_activation activation;
+        struct {
+            dc_activation kind;
+            float limit, alpha; /* see dc_activate_args */
+        } activation;
+        struct {
+            int n_experts; /* if it adds their biases */
+        } add;
         struct {
             int n_experts;
             bool norm_topk_prob; /* the softmax is over the chosen experts only */

@@ -11,7 +11,15 @@
 /* Goldens record this. It names the `invariant` arithmetic: this file and the orders in ops.h. */
 #define DC_ARITHMETIC_VERSION 1
 
-typedef enum { DC_SILU, DC_GELU, DC_GELU_TANH, DC_RELU } dc_activation;
+typedef enum {
+    DC_SILU,
+    DC_GELU,
+    DC_GELU_TANH,
+    DC_RELU,
+    DC_LOGISTIC,
+    DC_SOFTCAP,
+    DC_CLAMPED_SWIGLU
+} dc_activation;
 
 DC_INLINE float dc_max(float a, float b) /* a if b is a NaN, unlike some fmaxf */
 {
@@ -76,8 +84,18 @@ DC_INLINE float dc_erfc(float x)
     return x < 0.0f ? 2.0f - y : y;
 }
 
+/* gpt-oss's: the gate is cut off at `limit`, and `up` at plus and minus that. */
+DC_INLINE float dc_clamped_swiglu(float gate, float up, float limit, float alpha)
+{
+    gate = gate > limit ? limit : gate;
+    up = up > limit ? limit : up < -limit ? -limit : up;
+    return gate / (1.0f + dc_exp(-alpha * gate)) * (up + 1.0f);
+}
+
+/* The kinds that have no parameter. */
 DC_INLINE float dc_activate(float x, dc_activation kind)
 {
+    if (kind == DC_LOGISTIC) return 1.0f / (1.0f + dc_exp(-x));
     if (kind == DC_SILU) return x / (1.0f + dc_exp(-x));
     if (kind == DC_GELU) return 0.5f * x * dc_erfc(x * -0.707106769f);
     /* (1 + tanh u) / 2 is the logistic function of 2u. */

@@ -37,12 +37,14 @@ typedef struct {
     dc_dtype dtype;
 } dc_matrix;
 
-/* out[r] = column tokens[r] of `table`, plus column positions[r] of `learned` if that has data. */
+/* out[r] = column tokens[r] of `table`, times `scale` unless that is 0, plus column positions[r] of
+ * `learned` if that has data. */
 typedef struct {
     float *out; /* [rows, table.k] */
     const int *tokens, *positions;
     dc_matrix table, learned;
     int rows;
+    float scale;
 } dc_embed_args;
 
 /* With mean = 0 for RMS norm and (sum of x) / width for layer norm, and d = x - mean:
@@ -204,7 +206,19 @@ typedef struct {
     size_t n;
     dc_activation kind;
     dc_dtype dtype;
+    float limit, alpha; /* of dc_softcap, which has no gate, and of dc_clamped_swiglu */
 } dc_activate_args;
+
+/* Element i, before it is rounded. */
+DC_INLINE float dc_activated(const dc_activate_args *a, size_t i)
+{
+    dc_activation kind = a->kind;
+    if (kind == DC_SOFTCAP) return dc_softcap(a->up[i], a->limit);
+    if (kind == DC_CLAMPED_SWIGLU)
+        return dc_clamped_swiglu(a->gate[i], a->up[i], a->limit, a->alpha);
+    float y = dc_activate((a->gate ? a->gate : a->up)[i], kind);
+    return a->gate ? y * a->up[i] : y;
+}
 
 typedef struct {
     float *out;
@@ -231,6 +245,16 @@ typedef struct {
     bool among_chosen;
     dc_dtype dtype;
 } dc_weigh_experts_args;
+
+/* out[r] = x[r] + the bias of expert experts[r]. */
+typedef struct {
+    float *out;
+    const float *x;       /* [rows, width] */
+    const float *biases;  /* [expert, width] */
+    const float *experts; /* [rows] */
+    int rows, width;
+    dc_dtype dtype;
+} dc_add_bias_args;
 
 /* out[e] = the first index at which `experts` has e, or n. */
 typedef struct {
@@ -310,6 +334,7 @@ typedef struct {
     X(add)            \
     X(select_experts) \
     X(weigh_experts)  \
+    X(add_bias)       \
     X(first_use)      \
     X(combine)        \
     X(copy)           \

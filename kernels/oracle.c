@@ -106,6 +106,27 @@ dc_exact dc_oracle_activate(float x, float factor, dc_activation kind, dc_dtype 
     return rounded((dc_exact){ y * factor, error * fabs((double)factor) }, dtype);
 }
 
+dc_exact dc_oracle_activated(const dc_activate_args *a, size_t i)
+{
+    float up = a->up[i];
+    double limit = a->limit;
+    if (a->kind == DC_SOFTCAP)
+        return rounded((dc_exact){ limit * tanh(up / limit), 7 * U * limit }, a->dtype);
+    if (a->kind == DC_LOGISTIC)
+        return dc_oracle_gate(a->gate ? a->gate[i] : up, a->gate ? up : 1, a->dtype);
+    if (a->kind != DC_CLAMPED_SWIGLU)
+        return dc_oracle_activate(a->gate ? a->gate[i] : up, a->gate ? up : 1, a->kind, a->dtype);
+    double x = fmin(a->gate[i], limit), factor = fmax(fmin(up, limit), -limit) + 1,
+           t = a->alpha * x, y = x / (1 + exp(-t));
+    double error = fabs(y) * (7 + fabs(t)) * U + fabs(x) * EXP_FLOOR;
+    return rounded((dc_exact){ y * factor, error * fabs(factor) }, a->dtype);
+}
+
+dc_exact dc_oracle_scale(float x, float scale, dc_dtype dtype)
+{
+    return plus((dc_exact){ (double)x * scale, 0 }, (dc_exact){ 0, 0 }, dtype);
+}
+
 /* The error of a sum of n terms in any order, as a share of its largest partial sum. An FMA costs
  * U. A block of tensor cores costs U for each value but the largest, which alignment leaves whole,
  * and 2U for the result. No family from Ampere on has blocks of fewer than 8 products. */

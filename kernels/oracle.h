@@ -23,6 +23,8 @@ typedef struct {
 dc_exact dc_oracle_rotate(float x, float partner, dc_turn turn, dc_dtype dtype);
 dc_exact dc_oracle_gate(float logit, float y, dc_dtype dtype); /* y times the logistic function */
 dc_exact dc_oracle_activate(float x, float factor, dc_activation kind, dc_dtype dtype);
+dc_exact dc_oracle_activated(const dc_activate_args *args, size_t i); /* of any kind */
+dc_exact dc_oracle_scale(float x, float scale, dc_dtype dtype);
 
 /* One output of a matmul, from plan->terms elements of x and w. */
 dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan *plan);

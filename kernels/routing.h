@@ -37,6 +37,12 @@ DC_INLINE void dc_weigh_experts_row(const dc_weigh_experts_args *a, size_t row)
             dc_round(dc_exp(logits[(int)experts[slot]] - max) / sum, a->dtype);
 }
 
+DC_INLINE void dc_add_bias_element(const dc_add_bias_args *a, size_t row, int column)
+{
+    size_t at = row * a->width + column, expert = (int)a->experts[row];
+    a->out[at] = dc_round(a->x[at] + a->biases[expert * a->width + column], a->dtype);
+}
+
 DC_INLINE void dc_first_use_of(const dc_first_use_args *a, size_t expert)
 {
     int i = 0;

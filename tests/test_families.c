@@ -2,7 +2,8 @@
 #include "kernels/formats.h"
 #include "tests/sandbox.h"
 
-static const char *const builtins[] = { "builtin:tiny-phi" };
+static const char *const builtins[] = { "builtin:tiny-phi", "builtin:tiny-gemma",
+                                        "builtin:tiny-oss" };
 
 #define TWO_PROMPTS \
     "prompts: [What is deep learning?, {random: {length: 66}}]\ngenerate: {max_tokens: 6}\n"

@@ -47,7 +47,8 @@ static void embed(call *c)
 {
     DC_RUN(c->device, embed, .out = c->out, .tokens = c->batch.tokens,
            .positions = c->batch.paging.positions, .table = c->own->matrix,
-           .learned = c->own->positions, .rows = c->rows);
+           .learned = c->own->positions, .rows = c->rows,
+           .scale = dc_round(c->tap->embed.scale, c->pass->types.weights));
 }
 
 static void norm(call *c)
@@ -114,7 +115,7 @@ static void attention(call *c)
     DC_RUN(c->device, attention, .out = c->out, .q = c->x, .kv = c->rank->taps[c->tap->past].kv,
            .paging = c->batch.paging, .rows = c->rows, .n_heads = c->width / heads.dim,
            .group = group, .skew = c->own->shard.held.first / heads.dim % group,
-           .window = c->tap->attention.window, .scale = 1.0f / sqrtf(c->tap->attention.scale_base),
+           .window = c->tap->attention.window, .scale = 1.0f / sqrtf(c->tap->attention.scale_base), .softcap = c->tap->attention.softcap, .sinks = c->own->scale,
            .segment = c->plan.segment, .tensor_cores = c->plan.tensor_cores,
            .n_sequences = b->n_sequences, .max_keys = b->max_keys);
 }
@@ -127,12 +128,17 @@ static size_t n_elements(const call *c)
 static void activation(call *c)
 {
     DC_RUN(c->device, activate, .out = c->out, .up = c->x, .gate = c->y, .n = n_elements(c),
-           .kind = c->tap->activation, .dtype = c->plan.dtype);
+           .kind = c->tap->activation.kind, .dtype = c->plan.dtype,
+           .limit = c->tap->activation.limit, .alpha = c->tap->activation.alpha);
 }
 
 static void add(call *c)
 {
-    if (c->tap->inputs[1] >= 0)
+    if (c->tap->add.n_experts)
+        DC_RUN(c->device, add_bias, .out = c->out, .x = c->x, .biases = c->own->bias,
+               .experts = c->y, .rows = c->rows * c->tap->n_parts, .width = c->width,
+               .dtype = c->plan.dtype);
+    else if (c->tap->inputs[1] >= 0)
         DC_RUN(c->device, add, .out = c->out, .a = c->x, .b = c->y, .n = n_elements(c),
                .dtype = c->plan.dtype);
     else

@@ -66,8 +66,8 @@ static void fetch_input(float **tensors, const dc_pass *p, int i)
     else
         EACH_RANK (rank, p)
             tensors[rank->index] = dc_rank_tensor(rank, tap->inputs[i]);
-    if (tap->op == DC_OP_ADD && p->sharding.n_ranks > 1 && !shard.replicated &&
-        p->ranks[0].taps[tap->inputs[i]].shard.replicated)
+    if (tap->op == DC_OP_ADD && !tap->add.n_experts && p->sharding.n_ranks > 1 &&
+        !shard.replicated && p->ranks[0].taps[tap->inputs[i]].shard.replicated)
         pick_columns(tensors, p, i);
     if (dc_tap_is_output(tap) && !dc_tap_is_output(input)) pick_outputs(tensors, p, input->width);
 }

@@ -49,15 +49,27 @@ static void assign_buffers(dc_rank *rank, const dc_graph *graph)
     free(last_reader);
 }
 
-static float *load_vector(dc_device *device, const dc_weights *vector, dc_span part, dc_dtype dtype)
+/* The same `part` of each of `n_runs` equal runs. */
+static float *load_runs(dc_device *device, const dc_weights *vector, int n_runs, dc_span part,
+                        dc_dtype dtype, bool adds_one)
 {
     if (!vector->bytes) return NULL;
-    float *values = dc_alloc(part.count, sizeof *values);
-    for (int i = 0; i < part.count; i++)
-        values[i] = dc_round(dc_weights_element(vector, part.first + i), dtype);
-    float *loaded = dc_device_clone(device, values, part.count * sizeof *values);
+    size_t n = (size_t)n_runs * part.count;
+    float *values = dc_alloc(n, sizeof *values), *value = values;
+    for (int first = part.first; value < values + n; first += vector->n / n_runs) {
+        for (int i = first; i < first + part.count; i++, value++) {
+            *value = dc_round(dc_weights_element(vector, i), dtype);
+            if (adds_one) *value += 1;
+        }
+    }
+    float *loaded = dc_device_clone(device, values, n * sizeof *values);
     free(values);
     return loaded;
+}
+
+static float *load_vector(dc_device *device, const dc_weights *vector, dc_span part, dc_dtype dtype)
+{
+    return load_runs(device, vector, 1, part, dtype, false);
 }
 
 static uint64_t *load_fingerprint_keys(dc_device *device, const dc_graph *graph)
@@ -148,10 +160,18 @@ static void load_tap(dc_rank *rank, int index, const dc_rank *neighbour, const d
             load_table(out, rank->device, tap, o);
     } else if (tap->op == DC_OP_NORM) {
         dc_span all = { 0, tap->norm.width };
-        out->scale = load_vector(rank->device, &tap->weight, all, o->types.weights);
+        out->scale =
+            load_runs(rank->device, &tap->weight, 1, all, o->types.weights, tap->norm.adds_one);
         out->bias = load_vector(rank->device, &tap->bias, all, o->types.weights);
     } else if (tap->op == DC_OP_MATMUL) {
         load_linear(out, rank, tap, o->types.weights);
+    } else if (tap->op == DC_OP_ADD) {
+        out->bias = load_runs(rank->device, &tap->bias, tap->add.n_experts, out->shard.held,
+                              o->types.weights, false);
+    } else if (tap->op == DC_OP_ATTENTION) {
+        dc_span heads = { out->shard.held.first / tap->heads.dim,
+                          out->shard.held.count / tap->heads.dim };
+        out->scale = load_vector(rank->device, &tap->weight, heads, o->types.weights);
     } else if (tap->op == DC_OP_KV_WRITE) {
         out->kv.keys = dc_device_alloc(rank->device, dc_kv_bytes(&out->kv, o->n_pages));
         out->kv.values = dc_device_alloc(rank->device, dc_kv_bytes(&out->kv, o->n_pages));

@@ -16,7 +16,7 @@ typedef struct {
     dc_matrix matrix; /* of a linear layer, or the embeddings */
     int first;        /* the column of `matrix` at which the shard starts */
     dc_matrix positions; /* learned ones */
-    float *scale;        /* of a norm */
+    float *scale;        /* a norm's weights, or attention's sinks */
     float *bias, *angles;
     bool borrows;     /* its matrices and angles, from another tap or rank */
     dc_kv kv;         /* of a cache */

@@ -168,12 +168,56 @@ static void make_phi(generator *g)
     }
 }
 
+/* Norms after each block too, and all with weights about 0, since 1 is added to them. */
+static void make_gemma(generator *g)
+{
+    static const char *const norms[] = { "input_layernorm.weight",
+                                         "post_attention_layernorm.weight",
+                                         "pre_feedforward_layernorm.weight",
+                                         "post_feedforward_layernorm.weight" };
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 2; g->layer++) {
+        for (int i = 0; i < DC_COUNT(norms); i++)
+            add_part(g, "model.layers.%d", norms[i], HIDDEN, 0, (spread){ i % 2 ? 4 : 0, 0.5f });
+        add_tensor(g, "model.layers.%d.self_attn.q_proj.weight", 96, HIDDEN, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.k_proj.weight", 48, HIDDEN, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.v_proj.weight", 48, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.self_attn.o_proj.weight", HIDDEN, 96, LINEAR);
+        add_gated_mlp(g, "model.layers.%d.mlp", 136, LINEAR);
+    }
+}
+
+/* A matrix for each of `n_experts`, as one tensor. */
+static void add_stack(generator *g, const char *name, int n_experts, int n, int k, spread range)
+{
+    add_tensor(g, name, n_experts * n, k, range);
+    dc_stored_tensor *t = &g->checkpoint->tensors.at[g->checkpoint->tensors.n - 1];
+    t->n_dims = 3;
+    memcpy(t->shape, (int64_t[]){ n_experts, n, k }, 3 * sizeof *t->shape);
+}
+
+/* Sinks, and experts whose biases and clamps both matter. */
+static void make_oss(generator *g)
+{
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 2; g->layer++) {
+        add_llama_attention(g, 32);
+        add_tensor(g, "model.layers.%d.self_attn.sinks", 8, 0, (spread){ 4, 4 });
+        add_with_bias(g, "model.layers.%d.mlp.router", 5, HIDDEN, LINEAR);
+        add_stack(g, "model.layers.%d.mlp.experts.gate_up_proj", 5, HIDDEN, 2 * 40, SHARP);
+        add_tensor(g, "model.layers.%d.mlp.experts.gate_up_proj_bias", 5, 2 * 40, SHARP);
+        add_stack(g, "model.layers.%d.mlp.experts.down_proj", 5, 40, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.mlp.experts.down_proj_bias", 5, HIDDEN, LINEAR);
+    }
+}
+
 /* A builtin's place in these lists is its seed. */
 static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama", DC_BUILTIN_PREFIX "tiny-moe",
                                      DC_BUILTIN_PREFIX "tiny-neox",  DC_BUILTIN_PREFIX "tiny-qwen",
-                                     DC_BUILTIN_PREFIX "tiny-phi",   NULL };
-static void (*const makers[])(generator *) = { make_llama, make_moe, make_neox, make_qwen,
-                                               make_phi };
+                                     DC_BUILTIN_PREFIX "tiny-phi",   DC_BUILTIN_PREFIX "tiny-gemma",
+                                     DC_BUILTIN_PREFIX "tiny-oss",   NULL };
+static void (*const makers[])(generator *) = { make_llama, make_moe,   make_neox, make_qwen,
+                                               make_phi,   make_gemma, make_oss };
 /* clang-format off */
 static const char *const configs[] = {
     JSON({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
@@ -198,6 +242,16 @@ static const char *const configs[] = {
           "original_max_position_embeddings": 64, "eos_token_id": null,
           "rope_scaling": {"type": "longrope", "short_factor": [1, 1, 1.05, 1.1, 1.5, 2],
                            "long_factor": [1.1, 1.5, 4, 12, 24, 32]}}),
+    JSON({"model_type": "gemma2", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 136, "num_hidden_layers": 2, "num_attention_heads": 4,
+          "num_key_value_heads": 2, "head_dim": 24, "max_position_embeddings": 2048,
+          "query_pre_attn_scalar": 20, "sliding_window": 37, "attn_logit_softcapping": 8,
+          "tie_word_embeddings": false, "eos_token_id": null}),
+    JSON({"model_type": "gpt_oss", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 8,
+          "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 2048,
+          "num_local_experts": 5, "num_experts_per_tok": 3, "swiglu_limit": 2.5,
+          "attention_bias": false, "sliding_window": 37, "eos_token_id": null}),
 };
 /* clang-format on */
 

@@ -119,13 +119,25 @@ static void bind_linear(binder *b, dc_tap *tap, const char *module, int k)
     tap->bias = pick_columns(b, tap->bias, n / n_runs, n_before / n_runs, tap->width / n_runs);
 }
 
+/* The gate's or up's `n` columns of an expert, which are the block from `first` on unless the two
+ * are interleaved. */
+static dc_weights share_of(const binder *b, dc_weights both, int first, int n)
+{
+    bool is_interleaved = b->family->experts->is_interleaved && n < both.n;
+    dc_weights own = dc_weights_slice(both, is_interleaved ? first / n : first, n, 0, both.k);
+    if (is_interleaved) own.n_stride *= 2;
+    return own;
+}
+
 /* All experts in one tensor. Each has `period` columns, and the tap wants `n` from `first` on. */
 static dc_weights bind_fused(binder *b, const dc_tap *tap, const char *block, const char *name,
                              int k, int period, int first)
 {
     int n = dc_tap_part_width(tap), n_experts = tap->matmul.n_experts;
     const dc_stored_tensor *t = find(b, block, name);
-    bool is_transposed = b->family->experts->may_be_transposed && t && t->shape[1] != period;
+    const dc_expert_names *names = b->family->experts;
+    bool is_transposed =
+        names->is_interleaved || (names->may_be_transposed && t && t->shape[1] != period);
     dc_weights all = bind_shape(
         b, block, name,
         (int64_t[]){ n_experts, is_transposed ? k : period, is_transposed ? period : k }, 3);
@@ -134,7 +146,7 @@ static dc_weights bind_fused(binder *b, const dc_tap *tap, const char *block, co
     for (int e = 0; e < n_experts; e++) {
         dc_weights own =
             dc_weights_slice(all, e * (all.n / n_experts), all.n / n_experts, 0, all.k);
-        parts[e] = dc_weights_slice(is_transposed ? transpose(own) : own, first, n, 0, k);
+        parts[e] = share_of(b, is_transposed ? transpose(own) : own, first, n);
     }
     return dc_weights_join(parts, n_experts, n);
 }
@@ -143,7 +155,7 @@ static dc_weights bind_fused(binder *b, const dc_tap *tap, const char *block, co
 static dc_weights bind_experts(binder *b, const dc_tap *tap, const char *block, int k, int part)
 {
     int n = dc_tap_part_width(tap), n_experts = tap->matmul.n_experts;
-    if (find(b, block, "experts.down_proj"))
+    if (b->family->experts->is_interleaved || find(b, block, "experts.down_proj"))
         return part == 2 ? bind_fused(b, tap, block, "experts.down_proj", k, n, 0)
                          : bind_fused(b, tap, block, "experts.gate_up_proj", k, 2 * n, part * n);
     dc_weights *parts = new_parts(b, n_experts);
@@ -152,6 +164,20 @@ static dc_weights bind_experts(binder *b, const dc_tap *tap, const char *block, 
         parts[e] = bind(b, module, "weight", n, k, false);
         free(module);
     }
+    return dc_weights_join(parts, n_experts, n);
+}
+
+/* One vector, with each expert's biases in turn. */
+static dc_weights bind_expert_biases(binder *b, const dc_tap *tap, const char *block, int part)
+{
+    int n = dc_tap_part_width(tap), n_experts = tap->add.n_experts, period = part == 2 ? n : 2 * n;
+    dc_weights all =
+        bind(b, block, part == 2 ? "experts.down_proj_bias" : "experts.gate_up_proj_bias",
+             n_experts, period, false);
+    if (!all.bytes) return all;
+    dc_weights *parts = new_parts(b, n_experts);
+    for (int e = 0; e < n_experts; e++)
+        parts[e] = share_of(b, transpose(dc_weights_slice(all, e, 1, 0, period)), part % 2 * n, n);
     return dc_weights_join(parts, n_experts, n);
 }
 
@@ -178,6 +204,9 @@ static char *module_of(const binder *b, const dc_tap *tap)
     };
     const char *name = dc_tap_short_name(tap),
                *suffix = dc_tap_is_routed(tap) ? "" : dc_module_of(in_sparse_block, name);
+    if (dc_tap_is_output(tap)) name = "logits";
+    if (dc_streq(name, "router_logits") && b->family->experts->router)
+        suffix = b->family->experts->router;
     if (!suffix || !b->model->config.layers[tap->layer].is_sparse)
         return dc_format(dc_module_of(b->family->modules, name), tap->layer);
     char *block = sparse_block(b, tap->layer), *module = dc_format("%s%s", block, suffix);
@@ -185,27 +214,43 @@ static char *module_of(const binder *b, const dc_tap *tap)
     return module;
 }
 
+static int part_of_expert(const dc_tap *tap)
+{
+    static const char *const parts[] = { "expert_gate", "expert_up", "expert_out", NULL };
+    return dc_name_index(parts, dc_tap_short_name(tap));
+}
+
+static bool has_weights(const dc_tap *tap)
+{
+    if (tap->op == DC_OP_ADD) return tap->add.n_experts;
+    if (tap->op == DC_OP_ATTENTION) return tap->attention.has_sinks;
+    return tap->op == DC_OP_EMBED || tap->op == DC_OP_NORM || tap->op == DC_OP_MATMUL;
+}
+
 static void bind_matmul(binder *b, dc_tap *tap, const char *module)
 {
-    static const char *const experts[] = { "expert_gate", "expert_up", "expert_out", NULL };
     const dc_tap *taps = b->model->graph.taps.at;
-    const char *name = dc_tap_short_name(tap);
     int k = dc_tap_part_width(&taps[tap->inputs[0]]);
     tap->matmul.is_tied &= !find(b, module, "weight");
     if (tap->matmul.is_tied)
         tap->weight = taps[0].weight;
     else if (dc_tap_is_routed(tap))
-        tap->weight = bind_experts(b, tap, module, k, dc_name_index(experts, name));
+        tap->weight = bind_experts(b, tap, module, k, part_of_expert(tap));
     else
         bind_linear(b, tap, module, k);
 }
 
 static void bind_tap(binder *b, dc_tap *tap)
 {
-    if (tap->op != DC_OP_EMBED && tap->op != DC_OP_NORM && tap->op != DC_OP_MATMUL) return;
-    char *module = module_of(b, tap);
+    if (!has_weights(tap)) return;
+    const dc_tap *owner = tap->op == DC_OP_ADD ? &b->model->graph.taps.at[tap->inputs[0]] : tap;
+    char *module = module_of(b, owner);
     if (tap->op == DC_OP_MATMUL) {
         bind_matmul(b, tap, module);
+    } else if (tap->op == DC_OP_ADD) {
+        tap->bias = bind_expert_biases(b, tap, module, part_of_expert(owner));
+    } else if (tap->op == DC_OP_ATTENTION) {
+        tap->weight = bind(b, module, "sinks", tap->heads.n_query, 0, false);
     } else if (tap->op == DC_OP_NORM) {
         tap->weight = bind(b, module, "weight", tap->norm.width, 0, false);
         if (tap->norm.subtract_mean) tap->bias = bind(b, module, "bias", tap->norm.width, 0, false);

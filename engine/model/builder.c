@@ -50,6 +50,7 @@ int dc_build_embed(dc_builder *b)
     const dc_config *c = b->config;
     dc_tap *tap = reshape(add(b, "embed", DC_OP_EMBED, -1, -1), 1, c->hidden, DC_SHARD_REPLICATED);
     tap->embed.n_positions = c->family->position_table ? c->context : 0;
+    tap->embed.scale = c->family->scales_embeddings ? sqrtf((float)c->hidden) : 0;
     return latest(b);
 }
 
@@ -57,6 +58,7 @@ static int finish_norm(const dc_builder *b, dc_tap *tap, int width)
 {
     tap->norm.width = width;
     tap->norm.subtract_mean = b->config->family->layer_norm;
+    tap->norm.adds_one = b->config->family->norms_add_one;
     tap->norm.epsilon = b->config->norm_epsilon;
     return latest(b);
 }
@@ -105,14 +107,19 @@ int dc_build_attention(dc_builder *b, const char *name, int q, int cache, int wi
     dc_tap *tap = add(b, name, DC_OP_ATTENTION, q, -1);
     tap->past = cache;
     tap->attention.window = window;
-    tap->attention.scale_base = (float)tap->heads.dim;
+    tap->attention.scale_base =
+        b->config->scale_base != 0 ? b->config->scale_base : (float)tap->heads.dim;
+    tap->attention.softcap = b->config->attention_cap;
+    tap->attention.has_sinks = b->config->family->has_sinks;
     return latest(b);
 }
 
 int dc_build_activation(dc_builder *b, const char *name, int up, int gate)
 {
     dc_tap *tap = add(b, name, DC_OP_ACTIVATION, up, gate);
-    tap->activation = b->config->activation;
+    tap->activation.kind = b->config->activation;
+    tap->activation.limit = b->config->swiglu_limit;
+    tap->activation.alpha = b->config->swiglu_alpha;
     tap->roles |= at(b, up)->roles & DC_ROLE_BY_SLOT;
     return latest(b);
 }
@@ -155,6 +162,13 @@ int dc_build_experts(dc_builder *b, const char *name, int x, int routing, int wi
     return latest(b);
 }
 
+int dc_build_expert_bias(dc_builder *b, const char *name, int x)
+{
+    dc_tap *tap = add(b, name, DC_OP_ADD, x, at(b, x)->inputs[1]);
+    tap->add.n_experts = at(b, x)->matmul.n_experts;
+    return latest(b);
+}
+
 int dc_build_weighted_sum(dc_builder *b, const char *name, int y, int weights)
 {
     dc_tap *tap = add(b, name, DC_OP_MOE, y, weights);
@@ -179,8 +193,14 @@ static int add_sampler(dc_builder *b, const char *name, dc_op op, int x, int wid
 void dc_build_head(dc_builder *b, int x)
 {
     const dc_config *c = b->config;
-    int logits = dc_build_linear(b, "logits", x, c->vocab, DC_SHARD_COLUMNS, false);
+    int logits = dc_build_linear(b, c->logit_cap != 0 ? "uncapped_logits" : "logits", x, c->vocab,
+                                 DC_SHARD_COLUMNS, false);
     at(b, logits)->matmul.is_tied = c->tied;
+    if (c->logit_cap != 0) {
+        logits = dc_build_activation(b, "logits", logits, -1);
+        at(b, logits)->activation.kind = DC_SOFTCAP;
+        at(b, logits)->activation.limit = c->logit_cap;
+    }
     int scores = add_sampler(b, "scores", DC_OP_SCORES, logits, c->vocab);
     int token = add_sampler(b, "token", DC_OP_SAMPLE, scores, 1);
     add_sampler(b, "logprob", DC_OP_LOGPROB, logits, 1);

@@ -30,6 +30,7 @@ int dc_build_routing(dc_builder *b, const char *name, int scores);
 int dc_build_routing_weights(dc_builder *b, const char *name, int scores, int routing);
 int dc_build_experts(dc_builder *b, const char *name, int x, int routing, int width,
                      dc_shard_rule shard);
+int dc_build_expert_bias(dc_builder *b, const char *name, int x); /* after dc_build_experts */
 int dc_build_weighted_sum(dc_builder *b, const char *name, int y, int weights);
 int dc_build_gated_sum(dc_builder *b, const char *name, int y, int gate);
 

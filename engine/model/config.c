@@ -81,7 +81,8 @@ static void read_layers(dc_config *c, dc_keys *keys)
                                          "relu",     NULL };
     static const dc_activation kinds[] = { DC_SILU,      DC_SILU,      DC_GELU, DC_GELU_TANH,
                                            DC_GELU_TANH, DC_GELU_TANH, DC_RELU };
-    c->activation = kinds[dc_keys_choice(keys, "hidden_act activation_function", names, -1)];
+    c->activation =
+        kinds[dc_keys_choice(keys, "hidden_activation hidden_act activation_function", names, -1)];
     c->norm_epsilon =
         (float)dc_keys_positive(keys, "rms_norm_eps layer_norm_epsilon layer_norm_eps", 0);
     c->parallel_residual = dc_keys_bool(keys, "use_parallel_residual", false);
@@ -91,20 +92,47 @@ static void read_layers(dc_config *c, dc_keys *keys)
     c->mlp_bias = dc_keys_bool(keys, "mlp_bias", c->family->mlp_bias);
 }
 
+/* 0 if the family has no such key, or it is null. */
+static float read_optional(dc_keys *keys, const char *spellings)
+{
+    const char *key;
+    return dc_keys_get(keys, spellings, &key) ? (float)dc_keys_positive(keys, spellings, 0) : 0;
+}
+
+static void read_limits(dc_config *c, dc_keys *keys)
+{
+    c->scale_base = read_optional(keys, "query_pre_attn_scalar");
+    c->attention_cap = read_optional(keys, "attn_logit_softcapping");
+    c->logit_cap = read_optional(keys, "final_logit_softcapping");
+    if (!json_object_get(keys->defaults, "swiglu_limit")) return;
+    c->activation = DC_CLAMPED_SWIGLU;
+    c->swiglu_limit = (float)dc_keys_positive(keys, "swiglu_limit", 0);
+    c->swiglu_alpha = (float)dc_keys_positive(keys, "swiglu_alpha", 0);
+}
+
+static bool slides_by_rule(dc_window_rule rule, int layer, int split, int period)
+{
+    if (rule == DC_WINDOW_LATE) return layer >= split;
+    if (rule == DC_WINDOW_EARLY_EVEN) return layer < split && layer % 2 == 0;
+    return rule == DC_WINDOW_ALL || (layer + 1) % period;
+}
+
 static void read_windows(dc_config *c, dc_keys *keys)
 {
     static const char *const kinds[] = { "full_attention", "sliding_attention", NULL };
     const char *key;
     const json_t *types = dc_keys_get(keys, "layer_types", &key);
     int window = dc_keys_int(keys, "sliding_window", 0, MAX_CONTEXT, 0),
-        split = dc_keys_int(keys, "max_window_layers", 0, MAX_LAYERS, 0);
+        split = dc_keys_int(keys, "max_window_layers", 0, MAX_LAYERS, 0),
+        period =
+            dc_keys_int(keys, "sliding_window_pattern _sliding_window_pattern", 1, MAX_LAYERS, 2);
     if (!dc_keys_bool(keys, "use_sliding_window", true)) window = 0;
     for (int i = 0; i < c->n_layers; i++) {
-        int slides = c->family->windows == DC_WINDOW_ALL ||
-                     (c->family->windows == DC_WINDOW_LATE ? i >= split : i < split && i % 2 == 0);
+        int slides = slides_by_rule(c->family->windows, i, split, period);
         if (types) slides = dc_name_index(kinds, json_string_value(json_array_get(types, i)));
         if (slides < 0)
             dc_keys_fail(keys, key, "must say full_attention or sliding_attention for each layer");
+        c->layers[i].slides = slides > 0;
         c->layers[i].window = slides > 0 ? window : 0;
     }
 }
@@ -179,6 +207,7 @@ dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint 
     dc_keys_accept(&keys, out->family->defaults);
     read_sizes(out, &keys);
     read_layers(out, &keys);
+    read_limits(out, &keys);
     out->layers = dc_alloc(out->n_layers, sizeof *out->layers);
     read_windows(out, &keys);
     if (out->family->experts) read_experts(out, &keys);
@@ -197,4 +226,5 @@ void dc_config_release(dc_config *config)
     free(config->layers);
     free(config->eos.at);
     free(config->rope.divisors);
+    free(config->sliding_rope.divisors);
 }

@@ -7,7 +7,8 @@
 #include "graph/graph.h"
 
 typedef struct {
-    int window; /* or 0 */
+    int window;  /* or 0 */
+    bool slides; /* even without a window, which matters to its RoPE */
     bool is_sparse;
 } dc_layer;
 
@@ -20,7 +21,10 @@ typedef struct {
     int n_heads, n_kv_heads, head_dim;
     float norm_epsilon;
     dc_activation activation;
-    dc_rope rope;
+    float swiglu_limit, swiglu_alpha;
+    float scale_base;               /* of attention, or 0 for the size of a head */
+    float attention_cap, logit_cap; /* or 0 */
+    dc_rope rope, sliding_rope; /* the second has no pairs unless sliding layers have their own */
     bool tied, qkv_bias, out_bias, mlp_bias;
     bool parallel_residual; /* the MLP reads the layer's input, not attention's result */
     int n_experts, n_slots, expert_width, shared_width;

@@ -137,6 +137,7 @@ static const struct {
     { "rope_parameters", "null" },
     { "rope_interleaved", "false" },
     { "partial_rotary_factor", "1" },
+    { "use_bidirectional_attention", "false" },
     { "no_bias", "true" },
     { "use_cache_quantization", "false" },
 };

@@ -148,11 +148,35 @@ static dc_rope read_table(const dc_config *c, dc_keys *keys, const char *name, j
     return rope;
 }
 
+/* Gemma 3 has an object for each type of layer. In older files `rope_scaling` is for the full ones.
+ */
+static void read_by_layer_type(dc_config *c, dc_keys *keys)
+{
+    json_t *all = dc_json_at(keys->given, "rope_parameters"),
+           *old = dc_json_at(keys->given, "rope_scaling"),
+           *full = dc_json_at(all, "full_attention"),
+           *sliding = dc_json_at(all, "sliding_attention");
+    if (all && (old || !json_is_object(all) ||
+                json_object_size(all) != (size_t)(full != NULL) + (sliding != NULL)))
+        dc_keys_fail(
+            keys, "rope_parameters",
+            "must have full_attention and sliding_attention alone, and no rope_scaling beside it");
+    c->rope = read_table(c, keys, old ? "rope_scaling" : "full_attention", old ? old : full,
+                         "rope_theta");
+    c->sliding_rope = read_table(c, keys, "sliding_attention", sliding, "rope_local_base_freq");
+    if (c->rope.scaling == DC_ROPE_LONG || c->sliding_rope.scaling == DC_ROPE_LONG)
+        dc_keys_refuse(keys, "long_factor", "is not supported for one type of layer");
+}
+
 /* Older files have rope_theta beside rope_scaling; newer ones have both in rope_parameters. */
 void dc_config_read_rope(dc_config *c, dc_keys *keys)
 {
     dc_keys_accept(keys, "{\"rope_scaling\": null, \"rope_parameters\": null}");
     const char *name = dc_json_at(keys->given, "rope_scaling") ? "rope_scaling" : "rope_parameters";
     json_t *given = dc_json_at(keys->given, name);
-    c->rope = read_table(c, keys, name, given, "rope_theta rotary_emb_base");
+    if (json_object_get(keys->defaults, "rope_local_base_freq"))
+        read_by_layer_type(c, keys);
+    else
+        c->rope = read_table(c, keys, name, given ? given : dc_json_at(keys->defaults, name),
+                             "rope_theta rotary_emb_base");
 }

@@ -14,9 +14,11 @@ static int attention_block(dc_builder *b, int input)
         q = dc_build_head_norm(b, "q_norm", q);
         k = dc_build_head_norm(b, "k_norm", k);
     }
-    if (c->rope.n_pairs) {
-        q = dc_build_rope(b, "q_rope", q, c->rope);
-        k = dc_build_rope(b, "k_rope", k, c->rope);
+    dc_rope rope =
+        c->layers[b->layer].slides && c->sliding_rope.n_pairs ? c->sliding_rope : c->rope;
+    if (rope.n_pairs) {
+        q = dc_build_rope(b, "q_rope", q, rope);
+        k = dc_build_rope(b, "k_rope", k, rope);
     }
     int cache = dc_build_cache(b, "kv_cache", k, v);
     int attn = dc_build_attention(b, "attn", q, cache, c->layers[b->layer].window);
@@ -36,13 +38,20 @@ static int expand(dc_builder *b, int x, int width)
 static int routed_experts(dc_builder *b, int x)
 {
     const dc_config *c = b->config;
-    int scores = dc_build_linear(b, "router_logits", x, c->n_experts, DC_SHARD_REPLICATED, false);
+    bool has_biases = c->family->experts->has_biases;
+    int scores =
+        dc_build_linear(b, "router_logits", x, c->n_experts, DC_SHARD_REPLICATED, has_biases);
     int routing = dc_build_routing(b, "router_experts", scores);
     int weights = dc_build_routing_weights(b, "router_weights", scores, routing);
     int gate = dc_build_experts(b, "expert_gate", x, routing, c->expert_width, DC_SHARD_COLUMNS);
     int up = dc_build_experts(b, "expert_up", x, routing, c->expert_width, DC_SHARD_COLUMNS);
+    if (has_biases) {
+        gate = dc_build_expert_bias(b, "expert_gate_biased", gate);
+        up = dc_build_expert_bias(b, "expert_up_biased", up);
+    }
     int act = dc_build_activation(b, "expert_act", up, gate);
     int y = dc_build_experts(b, "expert_out", act, routing, c->hidden, DC_SHARD_SUMMED);
+    if (has_biases) y = dc_build_expert_bias(b, "expert_out_biased", y);
     return dc_build_weighted_sum(b, "experts", y, weights);
 }
 

@@ -28,6 +28,7 @@ static const dc_module llama_modules[] = {
     { "v",          "layers.%d.self_attn.v_proj" },
     { "q_norm",     "layers.%d.self_attn.q_norm" },
     { "k_norm",     "layers.%d.self_attn.k_norm" },
+    { "attn",       "layers.%d.self_attn" },
     { "attn_out",   "layers.%d.self_attn.o_proj" },
     { "mlp_norm",   "layers.%d.post_attention_layernorm" },
     { "gate",       "layers.%d.mlp.gate_proj" },
@@ -69,6 +70,26 @@ static const dc_module phi3_modules[] = {
     { NULL },
 };
 
+static const dc_module gemma_modules[] = {
+    { "embed",          "embed_tokens" },
+    { "attn_norm",      "layers.%d.input_layernorm" },
+    { "q",              "layers.%d.self_attn.q_proj" },
+    { "k",              "layers.%d.self_attn.k_proj" },
+    { "v",              "layers.%d.self_attn.v_proj" },
+    { "q_norm",         "layers.%d.self_attn.q_norm" },
+    { "k_norm",         "layers.%d.self_attn.k_norm" },
+    { "attn_out",       "layers.%d.self_attn.o_proj" },
+    { "attn_post_norm", "layers.%d.post_attention_layernorm" },
+    { "mlp_norm",       "layers.%d.pre_feedforward_layernorm" },
+    { "gate",           "layers.%d.mlp.gate_proj" },
+    { "up",             "layers.%d.mlp.up_proj" },
+    { "mlp_out",        "layers.%d.mlp.down_proj" },
+    { "mlp_post_norm",  "layers.%d.post_feedforward_layernorm" },
+    { "final_norm",     "norm" },
+    { "logits",         "lm_head" },
+    { NULL },
+};
+
 static const dc_module qwen_modules[] = {
     { "embed",      "wte" },
     { "attn_norm",  "h.%d.ln_1" },
@@ -94,6 +115,10 @@ static const dc_expert_names qwen_experts = {
 static const dc_expert_names qwen_vl_experts = {
     { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" }, .among_chosen = true,
     .may_be_transposed = true,
+};
+static const dc_expert_names oss_experts = {
+    { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" }, .among_chosen = true,
+    .is_interleaved = true, .has_biases = true, .router = ".router",
 };
 
 const dc_family dc_families[] = {
@@ -219,7 +244,7 @@ const dc_family dc_families[] = {
               "rms_norm_eps": 1e-5, "rope_theta": 10000, "partial_rotary_factor": 1,
               "original_max_position_embeddings": 4096, "sliding_window": null, "auto_map": null,
               "tie_word_embeddings": false, "eos_token_id": 32000}),
-        dc_build_decoder, "model.", phi3_modules,
+        dc_build_decoder, "model.", phi3_modules, .is_traced_in_part = true,
     },
     { /* transformers lacks it, so these are the defaults of the checkpoints' own code */
         "qwen", "QWenLMHeadModel",
@@ -234,11 +259,51 @@ const dc_family dc_families[] = {
         dc_build_decoder, "transformer.", qwen_modules, .counts_gate_and_up = true,
         .qkv_bias = true,
     },
+    {
+        "gemma2", "Gemma2ForCausalLM",
+        JSON({"vocab_size": 256000, "max_position_embeddings": 8192, "hidden_size": 2304,
+              "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
+              "num_key_value_heads": 4, "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
+              "rms_norm_eps": 1e-6, "rope_theta": 10000, "attention_bias": false,
+              "query_pre_attn_scalar": 256, "sliding_window": 4096, "layer_types": null,
+              "attn_logit_softcapping": 50, "final_logit_softcapping": 30,
+              "cache_implementation": null, "tie_word_embeddings": true, "eos_token_id": 1}),
+        dc_build_decoder, "model.", gemma_modules, .windows = DC_WINDOW_PERIODIC,
+        .norms_add_one = true, .scales_embeddings = true, .post_norms = true,
+    },
+    {
+        "gemma3_text", "Gemma3ForCausalLM",
+        JSON({"vocab_size": 262208, "max_position_embeddings": 131072, "hidden_size": 2304,
+              "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
+              "num_key_value_heads": 4, "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
+              "rms_norm_eps": 1e-6, "rope_theta": 1000000, "rope_local_base_freq": 10000,
+              "attention_bias": false, "query_pre_attn_scalar": 256, "sliding_window": 4096,
+              "sliding_window_pattern": 6, "_sliding_window_pattern": 6, "layer_types": null,
+              "final_logit_softcapping": null, "cache_implementation": null,
+              "tie_word_embeddings": true, "eos_token_id": 1}),
+        dc_build_decoder, "model.", gemma_modules, .windows = DC_WINDOW_PERIODIC,
+        .norms_add_one = true, .scales_embeddings = true, .qk_norm = true, .post_norms = true,
+    },
+    {
+        "gpt_oss", "GptOssForCausalLM",
+        JSON({"vocab_size": 201088, "max_position_embeddings": 131072, "hidden_size": 2880,
+              "intermediate_size": 2880, "num_hidden_layers": 36, "num_attention_heads": 64,
+              "num_key_value_heads": 8, "head_dim": 64, "hidden_act": "silu", "rms_norm_eps": 1e-5,
+              "rope_theta": 150000, "attention_bias": true, "sliding_window": 128,
+              "rope_parameters": {"rope_type": "yarn", "factor": 32, "truncate": false,
+                                  "original_max_position_embeddings": 4096},
+              "layer_types": null, "num_local_experts": 128, "num_experts_per_tok": 4,
+              "swiglu_limit": 7, "swiglu_alpha": 1.702, "experts_per_token": null,
+              "initial_context_length": null, "tie_word_embeddings": false, "eos_token_id": null}),
+        dc_build_decoder, "model.", llama_modules, .experts = &oss_experts,
+        .windows = DC_WINDOW_PERIODIC, .has_sinks = true, .is_traced_in_part = true,
+    },
 };
 
 const dc_wrapper dc_wrappers[] = {
     { "qwen3_vl",     "qwen3_vl_text" },
     { "qwen3_vl_moe", "qwen3_vl_moe_text" },
+    { "gemma3",       "gemma3_text", .tied = true },
     { "llava",        "llama" },
     { "mistral3",     "mistral", .tied = true },
 };

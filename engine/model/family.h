@@ -18,7 +18,12 @@ const char *dc_module_of(const dc_module *modules, const char *tap); /* or NULL 
 void dc_build_decoder(dc_builder *b);
 
 /* Which layers have a sliding window, where config.json turns one on and has no `layer_types`. */
-typedef enum { DC_WINDOW_ALL, DC_WINDOW_LATE, DC_WINDOW_EARLY_EVEN } dc_window_rule;
+typedef enum {
+    DC_WINDOW_ALL,
+    DC_WINDOW_LATE,
+    DC_WINDOW_EARLY_EVEN,
+    DC_WINDOW_PERIODIC /* all but the last of each period */
+} dc_window_rule;
 
 /* Where a layer's experts are. Each is a module BLOCK.experts.N.PART, or all are in the two tensors
  * BLOCK.experts.gate_up_proj and BLOCK.experts.down_proj. */
@@ -28,6 +33,9 @@ typedef struct {
     bool among_chosen;      /* their weights add up to 1, unless config.json has a key for it */
     bool may_be_transposed; /* the two tensors are [expert, in, out] unless their shape fits as it
                                is */
+    bool is_interleaved;    /* they are [expert, in, out], and the gate has the even columns */
+    bool has_biases;        /* as the router then has */
+    const char *router;     /* after the block; NULL for ".gate" */
 } dc_expert_names;
 
 typedef struct {
@@ -51,8 +59,15 @@ typedef struct {
     bool has_mrope;          /* three positions a token, which are equal for text */
     bool transposed;         /* linear layers are stored [in, out] */
     bool layer_norm;         /* not RMS norm */
+    bool norms_add_one;      /* to their weights */
+    bool scales_embeddings;  /* by the root of their width */
+    bool has_sinks;
     bool qk_norm;
     bool post_norms; /* a block's result is normalised before it joins the stream */
+
+    /* The tracer for transformers has too few of its taps for our audit, so transformers itself
+     * judges such traces. */
+    bool is_traced_in_part;
     bool qkv_bias, out_bias, mlp_bias; /* unless config.json has a key for it */
 } dc_family;
 

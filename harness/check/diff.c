@@ -204,6 +204,16 @@ static dc_status add_side(differ *d, int side, dc_error *err)
     return st;
 }
 
+static bool are_both_ours(const json_t *result)
+{
+    bool are_ours = true;
+    size_t side;
+    const json_t *run;
+    json_array_foreach (dc_json_at(result, "runs"), side, run)
+        are_ours &= dc_starts_with(dc_json_string(run, "settings.engine"), "detcheck ");
+    return are_ours;
+}
+
 dc_status dc_diff_traces(json_t **result, const dc_diff_options *options, dc_error *err)
 {
     double start = dc_seconds();
@@ -217,13 +227,14 @@ dc_status dc_diff_traces(json_t **result, const dc_diff_options *options, dc_err
     if (st == DC_OK) st = add_side(&d, 1, err);
     if (st == DC_OK && options->model)
         st = dc_inputs_load_model(&inputs, options->model, options->progress, err);
+    if (inputs.model && !are_both_ours(d.result)) st = dc_inputs_take_foreign_traces(&inputs, err);
     if (st == DC_OK && options->model) dc_result_set_model(d.result, options->model, &inputs);
     if (inputs.refused_model) {
         d.refusal = *err;
         st = DC_OK;
         dc_result_note(
             d.result,
-            "the built-in engine cannot read this model, so transformers replayed the traces");
+            "the built-in engine cannot judge this model, so transformers replayed the traces");
     }
     d.comparison.terms = (dc_terms){ .axis = "trace",
                                      .only_tensors = true,

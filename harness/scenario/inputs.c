@@ -51,6 +51,20 @@ static dc_status load_model(dc_inputs *s, const dc_node *name, const char *folde
     return DC_OK;
 }
 
+dc_status dc_inputs_take_foreign_traces(dc_inputs *s, dc_error *err)
+{
+    const dc_model *model = s->model;
+    if (dc_checkpoint_is_builtin(model->checkpoint) ||
+        !(model->config.family->is_traced_in_part || model->config.is_multimodal))
+        return DC_OK;
+    dc_error_set(err, "other engines' traces of %s have too few of the built-in engine's taps",
+                 model->config.family->model_type);
+    s->refused_model = dc_strdup(model->checkpoint->source);
+    dc_model_free(s->model);
+    s->model = NULL;
+    return DC_UNSUPPORTED;
+}
+
 const dc_prompts *dc_inputs_others(const dc_inputs *s, const dc_node *node)
 {
     for (int i = 0; i < s->others.n; i++)
@@ -241,12 +255,14 @@ dc_status dc_inputs_load(dc_inputs *out, dc_scenario *scenario, const dc_progres
     *out = (dc_inputs){ 0 };
     dc_status st =
         scenario->model ? load_model(out, scenario->model, scenario->folder, progress, err) : DC_OK;
+    if (out->model && scenario->target == DC_TARGET_COMMAND)
+        st = dc_inputs_take_foreign_traces(out, err);
     if (st == DC_UNSUPPORTED && scenario->target == DC_TARGET_ENGINE)
         offer_torch(scenario->model->text, err);
     if (st != DC_OK) {
         if (!out->refused_model || scenario->target != DC_TARGET_COMMAND) return DC_ERROR;
         DC_PUSH(out->notes, dc_format("transformers judges the traces, since the built-in engine "
-                                      "cannot read this model: %s",
+                                      "cannot judge this model: %s",
                                       err->message));
     }
     DC_TRY(load_workload(out, scenario, err));

@@ -32,6 +32,10 @@ dc_status dc_inputs_load(dc_inputs *out, dc_scenario *scenario, const dc_progres
 dc_status dc_inputs_load_model(dc_inputs *out, const char *name, const dc_progress *progress,
                                dc_error *err);
 
+/* Makes the model a refused one, and says why, if its graph would judge too little of the traces
+ * that another engine writes. */
+dc_status dc_inputs_take_foreign_traces(dc_inputs *inputs, dc_error *err);
+
 /* As dc_inputs_load, for a scenario about the model that `other`, which must outlive it, has
  * loaded. */
 dc_status dc_inputs_load_like(dc_inputs *out, dc_scenario *scenario, const dc_inputs *other,

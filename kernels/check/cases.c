@@ -10,7 +10,7 @@ static int *random_ints(dc_trial *t, size_t count, int limit)
     return ints;
 }
 
-/* rows, width, learned positions */
+/* rows, width, learned positions, scaled */
 static void try_embed(dc_trial *t, const int *shape)
 {
     enum { N = 37 };
@@ -21,10 +21,13 @@ static void try_embed(dc_trial *t, const int *shape)
     float *out = dc_trial_output(t, rows * width);
     DC_RUN(t->device, embed, .out = out, .rows = shape[0], .tokens = UPLOAD(tokens, rows),
            .positions = UPLOAD(positions, rows), .table = dc_trial_matrix(t, table, N, shape[1]),
-           .learned = shape[2] ? dc_trial_matrix(t, learned, N, shape[1]) : (dc_matrix){ 0 });
+           .learned = shape[2] ? dc_trial_matrix(t, learned, N, shape[1]) : (dc_matrix){ 0 },
+           .scale = shape[3] ? 11.25f : 0);
     for (size_t i = 0; i < rows * width; i++) {
         float place = shape[2] ? learned[positions[i / width] * width + i % width] : 0;
-        t->exact[i] = dc_oracle_add(table[tokens[i / width] * width + i % width], place, t->dtype);
+        float x = table[tokens[i / width] * width + i % width];
+        t->exact[i] =
+            shape[3] ? dc_oracle_scale(x, 11.25f, t->dtype) : dc_oracle_add(x, place, t->dtype);
     }
 }
 
@@ -128,12 +131,12 @@ static void try_activate(dc_trial *t, const int *shape)
     size_t n = shape[0];
     const float *gate = shape[2] ? dc_trial_values(t, n, 12) : NULL,
                 *up = dc_trial_values(t, n, 12);
+    dc_activate_args host = { NULL, gate, up, n, shape[1], t->dtype, .limit = 7, .alpha = 1.702f };
     float *out = dc_trial_output(t, n);
     DC_RUN(t->device, activate, .out = out, .gate = UPLOAD(gate, n), .up = UPLOAD(up, n), .n = n,
-           .kind = shape[1], .dtype = t->dtype);
+           .kind = shape[1], .dtype = t->dtype, .limit = host.limit, .alpha = host.alpha);
     for (size_t i = 0; i < n; i++)
-        t->exact[i] =
-            dc_oracle_activate(gate ? gate[i] : up[i], gate ? up[i] : 1, shape[1], t->dtype);
+        t->exact[i] = dc_oracle_activated(&host, i);
 }
 
 /* n */
@@ -237,6 +240,7 @@ enum {
 const dc_case dc_cases[] = {
     { "embed", "tokens alone", try_embed, { 5, 33, 0 }, 0 },
     { "embed", "learned positions", try_embed, { 7, 300, 1 }, QUICK },
+    { "embed", "scaled", try_embed, { 3, 70, 0, 1 }, 0 },
     { "embed", "extreme values", try_embed, { 40, 130, 1 }, EXTREME },
     { "norm", "RMS, narrower than a warp", try_norm, { 3, 20, 0, 32 }, 0 },
     { "norm", "RMS", try_norm, { 33, 577, 0, 32 }, 0 },
@@ -404,6 +408,11 @@ const dc_case dc_cases[] = {
     { "activate", "SiLU, extreme values", try_activate, { 20000, DC_SILU, 1 }, EXTREME },
     { "activate", "GELU, extreme values", try_activate, { 20000, DC_GELU, 0 }, EXTREME },
     { "activate", "tanh GELU, extreme values", try_activate, { 20000, DC_GELU_TANH, 0 }, EXTREME },
+    { "activate", "a logistic gate", try_activate, { 1100, DC_LOGISTIC, 1 }, 0 },
+    { "activate", "a soft cap", try_activate, { 1100, DC_SOFTCAP, 0 }, QUICK },
+    { "activate", "clamped SwiGLU", try_activate, { 1100, DC_CLAMPED_SWIGLU, 1 }, QUICK },
+    { "activate", "a soft cap, extreme values", try_activate, { 3000, DC_SOFTCAP, 0 }, EXTREME },
+    { "activate", "clamps, extreme values", try_activate, { 3000, DC_CLAMPED_SWIGLU, 1 }, EXTREME },
     { "add", "ragged", try_add, { 1025 }, QUICK },
     { "add", "extreme values", try_add, { 40001 }, EXTREME },
     { "select_experts", "and their weights", dc_try_routing, { 9, 8, 3, 0 }, QUICK },
@@ -418,6 +427,8 @@ const dc_case dc_cases[] = {
       { 70, 5, 3, 70, 270, 0 },
       0 },
     { "matmul", "by experts, some idle", dc_try_expert_matmul, { 41, 40, 2, 17, 33, 1 }, 0 },
+    { "add_bias", "by experts", dc_try_add_bias, { 7, 5, 3, 37 }, QUICK },
+    { "add_bias", "extreme values", dc_try_add_bias, { 20, 4, 2, 70 }, EXTREME },
     { "combine", "by slot", dc_try_combine, { 7, 8, 3, 130, 0 }, 0 },
     { "combine", "by first use", dc_try_combine, { 6, 8, 4, 21, 1 }, QUICK },
     { "combine", "a logistic gate", dc_try_combine, { 33, 1, 1, 70, 2 }, 0 },

@@ -70,6 +70,20 @@ void dc_try_expert_matmul(dc_trial *t, const int *shape)
                                     w + ((size_t)experts[i / n] * padded + i % n) * k, 0, &plan);
 }
 
+/* tokens, experts, slots, width */
+void dc_try_add_bias(dc_trial *t, const int *shape)
+{
+    size_t rows = (size_t)shape[0] * shape[2], width = shape[3], n = rows * width;
+    const float *experts = random_experts(t, shape[0], shape[1], shape[2]);
+    const float *x = dc_trial_values(t, n, 4), *biases = dc_trial_values(t, shape[1] * width, 1);
+    float *out = dc_trial_output(t, n);
+    DC_RUN(t->device, add_bias, out, UPLOAD(x, n), UPLOAD(biases, shape[1] * width),
+           UPLOAD(experts, rows), (int)rows, shape[3], t->dtype);
+    for (size_t i = 0; i < n; i++)
+        t->exact[i] =
+            dc_oracle_add(x[i], biases[(size_t)experts[i / width] * width + i % width], t->dtype);
+}
+
 /* rows, experts, slots, width, kind: 0 by slot, 1 by first use, 2 logistic */
 void dc_try_combine(dc_trial *t, const int *shape)
 {

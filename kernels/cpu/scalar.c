@@ -23,6 +23,7 @@ static void scalar_embed(dc_device *device, const dc_embed_args *a)
     for (size_t r = 0; r < (size_t)a->rows; r++) {
         for (int i = 0; i < a->table.k; i++) {
             float x = weight_at(&a->table, a->tokens[r], i);
+            if (a->scale != 0) x *= a->scale;
             if (a->learned.data) x += weight_at(&a->learned, a->positions[r], i);
             a->out[r * a->table.k + i] = dc_round(x, a->table.dtype);
         }
@@ -226,11 +227,8 @@ static void scalar_attention(dc_device *device, const dc_attention_args *a)
 
 static void scalar_activate(dc_device *device, const dc_activate_args *a)
 {
-    for (size_t i = 0; i < a->n; i++) {
-        float y =
-            a->gate ? dc_activate(a->gate[i], a->kind) * a->up[i] : dc_activate(a->up[i], a->kind);
-        a->out[i] = dc_round(y, a->dtype);
-    }
+    for (size_t i = 0; i < a->n; i++)
+        a->out[i] = dc_round(dc_activated(a, i), a->dtype);
 }
 
 static void scalar_add(dc_device *device, const dc_add_args *a)
@@ -249,6 +247,13 @@ static void scalar_weigh_experts(dc_device *device, const dc_weigh_experts_args 
 {
     for (int row = 0; row < a->rows; row++)
         dc_weigh_experts_row(a, row);
+}
+
+static void scalar_add_bias(dc_device *device, const dc_add_bias_args *a)
+{
+    for (int row = 0; row < a->rows; row++)
+        for (int column = 0; column < a->width; column++)
+            dc_add_bias_element(a, row, column);
 }
 
 static void scalar_first_use(dc_device *device, const dc_first_use_args *a)

@@ -322,6 +322,7 @@ FLAT_OP(copy, (size_t)a->rows * a->width)
 FLAT_OP(ring_sum, a->n)
 FLAT_OP(select_experts, a->rows)
 FLAT_OP(weigh_experts, a->rows)
+FLAT_OP(add_bias, (size_t)a->rows * a->width)
 FLAT_OP(first_use, a->n_experts)
 FLAT_OP(combine, (size_t)a->rows * a->width)
 /* clang-format on */

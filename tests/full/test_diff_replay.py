@@ -34,6 +34,32 @@ def test_another_dtype_is_rounding(bench, family, sizes):
     assert "transformers replayed the traces" in finding["said"]
 
 
+SMALL = LLAMA | {"head_dim": 32, "sliding_window": 20}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 32}
+BY_FAMILY = {
+    "gemma2": (SMALL | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0}, False),
+    "gemma3_text": (SMALL | {"sliding_window_pattern": 2}, False),
+    "qwen3_moe": (SMALL | EXPERTS, False),
+    "phi3": (SMALL, True),
+    "gpt_oss": (SMALL | EXPERTS, True),
+}
+
+
+@pytest.mark.parametrize("family", BY_FAMILY)
+def test_the_engine_judges_the_families_that_are_traced_in_full(bench, family):
+    sizes, is_replayed = BY_FAMILY[family]
+    bench.trace("a", bench.build(family, sizes, torch.float32))
+    model = bench.load(torch.bfloat16)
+    bench.trace("b", model)
+    finding = bench.passes(*MODEL)
+    assert finding["class"] == "reordering", finding["said"]
+    assert ("transformers replayed the traces" in finding["said"]) == is_replayed
+    if not is_replayed:
+        model.model.layers[1].self_attn.scaling *= 1.5
+        bench.trace("b", model)
+        assert bench.fails_at("layers.1.attn", *MODEL)["class"] == "bug"
+
+
 def test_a_wrong_scale_behind_noise_is_a_bug_in_that_trace(bench):
     bench.trace("a", bench.build("deepseek_v3", DEEPSEEK, torch.float32))
     model = bench.load(torch.bfloat16)

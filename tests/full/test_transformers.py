@@ -12,7 +12,9 @@ from tiny import GPT2, LLAMA
 
 
 def load(source, dtype=torch.float32, kind=transformers.AutoModelForCausalLM):
-    return kind.from_pretrained(source, dtype=dtype, experts_implementation="eager")
+    return kind.from_pretrained(
+        source, dtype=dtype, attn_implementation="eager", experts_implementation="eager"
+    )
 
 
 def assert_agreement(model, requests, tolerance):
@@ -57,6 +59,15 @@ PHI3 = LLAMA | {"pad_token_id": 0}
 LONGROPE = PHI3 | {"original_max_position_embeddings": 31}
 TABLES = {"short_factor": [1.0, 1.1, 1.2, 1.5, 2.0, 2.5], "long_factor": [1.5, 2, 4, 9, 20, 30.5]}
 HALVES = {key: factors[:3] for key, factors in TABLES.items()} | {"partial_rotary_factor": 0.5}
+GEMMA = LLAMA | {"head_dim": 18, "query_pre_attn_scalar": 25, "sliding_window": 37}
+GEMMA |= {"num_hidden_layers": 3}
+GEMMA3 = GEMMA | {"sliding_window_pattern": 3}
+GEMMA3_ROPE = {
+    "rope_theta": 9000,
+    "rope_local_base_freq": 300,
+    "rope_scaling": {"rope_type": "linear", "factor": 8},
+}
+GPT_OSS = MIXTRAL | {"head_dim": 18, "sliding_window": 37, "swiglu_limit": 1.5}
 FUSED = {"save_original_format": False}
 
 TINY = {
@@ -112,6 +123,28 @@ TINY = {
             | {"truncate": False, "beta_fast": 8, "mscale": 2.0, "mscale_all_dim": 0.7}
         },
         {},
+    ),
+    "gemma2": (
+        "gemma2",
+        GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0},
+        {},
+    ),
+    "gemma2-uncapped-old": (
+        "gemma2",
+        GEMMA | {"attn_logit_softcapping": None, "final_logit_softcapping": None},
+        {"old_spelling": {}},
+    ),
+    "gemma3": ("gemma3_text", GEMMA3, {}),
+    "gemma3-old": (
+        "gemma3_text",
+        GEMMA3,
+        {"old_spelling": GEMMA3_ROPE | {"sliding_window_pattern": 2}},
+    ),
+    "gpt-oss": ("gpt_oss", GPT_OSS, {}),
+    "gpt-oss-square": (
+        "gpt_oss",
+        GPT_OSS | {"intermediate_size": 72, "rope_parameters": YARN},
+        {"old_spelling": {}},
     ),
     "phi3": ("phi3", PHI3 | {"sliding_window": 47}, {}),
     "phi3-longrope": (
@@ -174,6 +207,7 @@ VISION = {
 MULTIMODAL = {
     "qwen3_vl": (LLAMA | {"head_dim": 18, "rope_parameters": MROPE}, QWEN_VISION),
     "qwen3_vl_moe": (QWEN3_MOE | {"rope_parameters": MROPE}, QWEN_VISION),
+    "gemma3": (GEMMA3, VISION),
     "llava": (LLAMA, VISION),
     "mistral3": (LLAMA | {"model_type": "mistral", "sliding_window": None}, VISION),
 }

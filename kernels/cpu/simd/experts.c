@@ -19,9 +19,19 @@ static void combine_row(const dc_combine_args *a, size_t row)
         dc_combine_element(a, row, column);
 }
 
+static void add_bias_row(const dc_add_bias_args *a, size_t row)
+{
+    const float *x = a->x + row * a->width, *bias = a->biases + (size_t)a->experts[row] * a->width;
+    float *out = a->out + row * a->width;
+    for (int column = 0; column < a->width; column++)
+        out[column] = x[column] + bias[column];
+    round_all(out, a->width, a->dtype);
+}
+
 /* clang-format off */
 OVER_ITEMS(select_experts, dc_select_experts_row, a->rows, 8L * a->n_slots * a->n_experts)
 OVER_ITEMS(weigh_experts, dc_weigh_experts_row, a->rows, 32L * a->n_experts)
+OVER_ITEMS(add_bias, add_bias_row, a->rows, a->width)
 OVER_ITEMS(first_use, dc_first_use_of, a->n_experts, a->n)
 OVER_ITEMS(combine, combine_row, a->rows, 8L * a->n_slots * a->width)
 /* clang-format on */

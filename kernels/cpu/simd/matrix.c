@@ -74,6 +74,8 @@ static void embed_rows(const void *context, size_t begin, size_t end)
         float *out = a->out + r * table->k;
         for (int i = 0; i < table->k; i++)
             out[i] = dc_load(table->data, panel_index(table, a->tokens[r], i), table->dtype);
+        for (int i = 0; a->scale != 0 && i < table->k; i++)
+            out[i] *= a->scale;
         for (int i = 0; learned->data && i < table->k; i++)
             out[i] +=
                 dc_load(learned->data, panel_index(learned, a->positions[r], i), learned->dtype);

@@ -84,8 +84,17 @@ static void activate_strips(const void *context, size_t begin, size_t end)
         case DC_GELU: activate_all(out, x, n, DC_GELU); break;
         case DC_GELU_TANH: activate_all(out, x, n, DC_GELU_TANH); break;
         case DC_RELU: activate_all(out, x, n, DC_RELU); break;
+        case DC_LOGISTIC: activate_all(out, x, n, DC_LOGISTIC); break;
+        case DC_SOFTCAP:
+            for (size_t i = 0; i < n; i++)
+                out[i] = dc_softcap(x[i], a.limit);
+            break;
+        case DC_CLAMPED_SWIGLU:
+            for (size_t i = 0; i < n; i++)
+                out[i] = dc_clamped_swiglu(x[i], a.up[at + i], a.limit, a.alpha);
+            break;
         }
-        for (size_t i = 0; a.gate && i < n; i++)
+        for (size_t i = 0; a.gate && a.kind != DC_CLAMPED_SWIGLU && i < n; i++)
             out[i] *= a.up[at + i];
         round_all(out, n, a.dtype);
     }

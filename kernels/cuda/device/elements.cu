@@ -11,6 +11,7 @@ KERNEL(embed, call<dc_embed_args>, DC_FLAT_THREADS)
     write_elements(a, (size_t)a.rows * a.table.k, [&](size_t i) {
         size_t row = i / a.table.k, k = i % a.table.k;
         float x = weight_at(a.table, a.tokens[row], k);
+        if (a.scale != 0) x *= a.scale;
         if (a.learned.data) x += weight_at(a.learned, a.positions[row], k);
         return dc_round(x, a.table.dtype);
     });
@@ -31,10 +32,7 @@ KERNEL(rope, calls<dc_rope_args>, DC_FLAT_THREADS)
 
 KERNEL(activate, call<dc_activate_args>, DC_FLAT_THREADS)
 {
-    write_elements(a, a.n, [&](size_t i) {
-        float y = dc_activate((a.gate ? a.gate : a.up)[i], a.kind);
-        return dc_round(a.gate ? y * a.up[i] : y, a.dtype);
-    });
+    write_elements(a, a.n, [&](size_t i) { return dc_round(dc_activated(&a, i), a.dtype); });
 }
 
 KERNEL(add, call<dc_add_args>, DC_FLAT_THREADS)

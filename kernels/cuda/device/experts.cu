@@ -13,6 +13,12 @@ KERNEL(weigh_experts, dc_weigh_experts_args, DC_FLAT_THREADS)
     if (flat_index() < a.rows) dc_weigh_experts_row(&a, flat_index());
 }
 
+KERNEL(add_bias, dc_add_bias_args, DC_FLAT_THREADS)
+{
+    size_t row = flat_index() / a.width;
+    if (row < a.rows) dc_add_bias_element(&a, row, flat_index() % a.width);
+}
+
 KERNEL(first_use, dc_first_use_args, DC_FLAT_THREADS)
 {
     if (flat_index() < a.n_experts) dc_first_use_of(&a, flat_index());
