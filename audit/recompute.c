@@ -172,29 +172,31 @@ static void rotate(dc_exact *out, const dc_call *call, const dc_operands *row, c
     if (from_short < distance(out, result, width)) rotate_by(out, call, row, 0);
 }
 
-/* An expert's slot is the number of those that beat it. */
-static void select_experts(dc_exact *out, const dc_tap *tap, const float *logits)
-{
-    for (int e = 0; e < tap->router.n_experts; e++) {
-        int slot = 0;
-        for (int other = 0; other < tap->router.n_experts; other++)
-            slot += logits[other] > logits[e] || (logits[other] == logits[e] && other < e);
-        if (slot < tap->width) out[slot] = (dc_exact){ e, 0 };
-    }
-}
-
-static void weigh_experts(dc_exact *out, const dc_call *call, const float *logits,
-                          const float *experts)
+static void route(dc_exact *out, const dc_call *call, const float *a, const float *b)
 {
     const dc_tap *tap = call->tap;
-    float chosen[DC_MAX_EXPERTS];
-    for (int slot = 0; slot < tap->width; slot++)
-        chosen[slot] = logits[(int)experts[slot]];
-    for (int slot = 0; slot < tap->width; slot++)
-        out[slot] = tap->router.norm_topk_prob
-                        ? dc_oracle_softmax(chosen, tap->width, slot, call->plan.dtype)
-                        : dc_oracle_softmax(logits, tap->router.n_experts, (int)experts[slot],
-                                            call->plan.dtype);
+    int n = tap->router.n_experts, group_size = n / tap->width;
+    dc_router_step step = tap->router.step;
+    for (int i = 0; step == DC_SCORE_EXPERTS && i < tap->width; i++)
+        out[i] = dc_oracle_expert_score(a[i], dc_weights_element(&tap->bias, i));
+    for (int i = 0; step == DC_SCORE_GROUPS && i < tap->width; i++)
+        out[i] = dc_oracle_group_score(a + (size_t)i * group_size, group_size);
+    if (step == DC_CHOOSE_EXPERTS)
+        dc_oracle_select_experts(out, &(dc_select_experts_args){ NULL, a, 1, n, tap->width, b,
+                                                                 b ? input_of(call, 1)->width : 0,
+                                                                 tap->router.n_kept_groups });
+    if (step == DC_WEIGH_EXPERTS)
+        dc_oracle_weigh_experts(
+            out, &(dc_weigh_experts_args){ NULL, a, b, 1, n, tap->width, tap->router.norm_topk_prob,
+                                           call->plan.dtype, tap->router.scale });
+}
+
+static float regrouped(const dc_call *call, const float *heads, const float *shared, int column)
+{
+    int dim = call->tap->heads.dim, own_dim = input_of(call, 0)->heads.dim, d = column % dim;
+    if (shared && d < input_of(call, 1)->width) return shared[d];
+    if (shared) d -= input_of(call, 1)->width;
+    return d < own_dim ? heads[column / dim * own_dim + d] : 0;
 }
 
 static float bias_of(const dc_call *call, const float *experts, int column)
@@ -219,6 +221,7 @@ static dc_exact element(const dc_call *call, const float *a, const float *b, int
                                                         .limit = tap->activation.limit,
                                                         .alpha = tap->activation.alpha },
                                    i);
+    if (tap->op == DC_OP_REGROUP) return (dc_exact){ regrouped(call, a, b, i), 0 };
     if (!b) return (dc_exact){ a[i], 0 };
     if (tap->op == DC_OP_ADD)
         return dc_oracle_add(a[i], tap->add.n_experts ? bias_of(call, b, i) : b[i], dtype);
@@ -235,12 +238,7 @@ void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row
     case DC_OP_EMBED: embed(out, call, row); break;
     case DC_OP_NORM: norm(out, call, a); break;
     case DC_OP_ROPE: rotate(out, call, row, result); break;
-    case DC_OP_ROUTER:
-        if (b)
-            weigh_experts(out, call, a, b);
-        else
-            select_experts(out, tap, a);
-        break;
+    case DC_OP_ROUTER: route(out, call, a, b); break;
     case DC_OP_SCORES: dc_recompute_scores(out, row, tap->width); break;
     case DC_OP_SAMPLE:
         *out = (dc_exact){ dc_recompute_token(row, input_of(call, 0)->width, *result), 0 };

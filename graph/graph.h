@@ -81,13 +81,21 @@ static inline int dc_rope_table_for(const dc_rope *rope, int length)
     return rope->scaling == DC_ROPE_LONG && length > rope->original_context;
 }
 
+typedef enum {
+    DC_SCORE_EXPERTS,
+    DC_SCORE_GROUPS,
+    DC_CHOOSE_EXPERTS,
+    DC_WEIGH_EXPERTS
+} dc_router_step;
+
 /* Each op's inputs, where [] marks an optional one:
  *   matmul      x, [routing: each part is then x, or x's own part, times one chosen expert]
  *   kv_write    keys, values
  *   attention   queries; `past` is the cache
  *   activation  up, [gate]
  *   add         a, [b; or routing: each part then gets its expert's bias]
- *   router      scores, [routing: it then weighs those experts, and otherwise chooses them]
+ *   router      scores, [the groups' scores, to choose; or routing, to weigh]
+ *   regroup     heads, [what goes before each]
  *   moe         the experts' results, their weights
  *   others      x, but `embed` has none */
 typedef struct {
@@ -140,8 +148,11 @@ typedef struct {
             int n_experts; /* if it adds their biases */
         } add;
         struct {
+            dc_router_step step;
             int n_experts;
-            bool norm_topk_prob; /* the softmax is over the chosen experts only */
+            int n_kept_groups;
+            bool norm_topk_prob; /* the weights are shares among the chosen experts only */
+            float scale;         /* of logistic weights; 0 for a softmax */
         } router;
         struct {
             int routing;   /* the tap by which a tuned `moe` orders the sum, or -1 */

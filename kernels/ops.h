@@ -227,23 +227,57 @@ typedef struct {
     dc_dtype dtype;
 } dc_add_args;
 
+/* Each head of `out` is the row of `shared`, then that head of x, then zeros, as far as it goes. */
+typedef struct {
+    float *out;          /* [rows, n_heads, out_dim] */
+    const float *x;      /* [rows, n_heads, x_dim] */
+    const float *shared; /* [rows, shared_dim] */
+    int rows, n_heads;
+    int out_dim, x_dim, shared_dim;
+} dc_regroup_args;
+
+/* `head` counts those of all rows. */
+DC_INLINE float dc_regrouped(const dc_regroup_args *a, size_t head, int d)
+{
+    if (d < a->shared_dim) return a->shared[head / a->n_heads * a->shared_dim + d];
+    return d - a->shared_dim < a->x_dim ? a->x[head * a->x_dim + d - a->shared_dim] : 0.0f;
+}
+
+/* out = the logistic function of each logit, plus its expert's bias, in fp32. */
+typedef struct {
+    float *out;
+    const float *logits, *biases;
+    int rows, n_experts;
+} dc_score_experts_args;
+
+/* For each of a row's equal groups of experts, the sum of its two highest scores, in fp32. */
+typedef struct {
+    float *out;
+    const float *scores;
+    int rows, n_experts, n_groups;
+} dc_score_groups_args;
+
 /* For each row, the ids of the n_slots experts with the highest logits, in descending order and
  * with ties to the lowest id. A NaN counts as -infinity. Ids are floats, like all that is tapped.
- */
+ * With `groups`, only the experts of the n_kept groups that lead by the same rule count. */
 typedef struct {
     float *out;
     const float *logits;
     int rows, n_experts, n_slots;
+    const float *groups; /* [rows, n_groups] or NULL */
+    int n_groups, n_kept;
 } dc_select_experts_args;
 
 /* The softmax of each chosen expert's logit: among all, summed by id, or among the chosen, by slot.
- */
+ * With a `scale`, it is that times the logistic function instead, which among the chosen is first
+ * divided by their sum plus 1e-20. */
 typedef struct {
     float *out;
     const float *logits, *experts;
     int rows, n_experts, n_slots;
     bool among_chosen;
     dc_dtype dtype;
+    float scale; /* or 0 */
 } dc_weigh_experts_args;
 
 /* out[r] = x[r] + the bias of expert experts[r]. */
@@ -332,6 +366,9 @@ typedef struct {
     X(attention)      \
     X(activate)       \
     X(add)            \
+    X(regroup)        \
+    X(score_experts)  \
+    X(score_groups)   \
     X(select_experts) \
     X(weigh_experts)  \
     X(add_bias)       \

@@ -216,6 +216,66 @@ dc_exact dc_oracle_softmax(const float *logits, int n, int i, dc_dtype dtype)
                    dtype);
 }
 
+static bool beats(const float *x, int i, int j)
+{
+    return x[i] > x[j] || (x[i] == x[j] && i < j);
+}
+
+/* An expert's slot is the number of those that beat it, in the groups that few enough beat. */
+void dc_oracle_select_experts(dc_exact *out, const dc_select_experts_args *a)
+{
+    bool counts[DC_MAX_EXPERTS];
+    for (int e = 0; e < a->n_experts; e++) {
+        int n_better = 0;
+        for (int group = 0; a->groups && group < a->n_groups; group++)
+            n_better += beats(a->groups, group, e * a->n_groups / a->n_experts);
+        counts[e] = !a->groups || n_better < a->n_kept;
+    }
+    for (int e = 0; e < a->n_experts; e++) {
+        int slot = 0;
+        for (int other = 0; other < a->n_experts; other++)
+            slot += counts[other] && beats(a->logits, other, e);
+        if (counts[e] && slot < a->n_slots) out[slot] = (dc_exact){ e, 0 };
+    }
+}
+
+/* A logistic function errs by 5U, above and below the line; their sum adds n, and three follow. */
+void dc_oracle_weigh_experts(dc_exact *out, const dc_weigh_experts_args *a)
+{
+    int n = a->n_slots;
+    float chosen[DC_MAX_EXPERTS];
+    double sum = a->among_chosen ? 1e-20 : 1;
+    for (int slot = 0; slot < n; slot++) {
+        chosen[slot] = a->logits[(int)a->experts[slot]];
+        if (a->among_chosen) sum += 1 / (1 + exp(-(double)chosen[slot]));
+    }
+    for (int slot = 0; slot < n; slot++) {
+        double weight = a->scale / (1 + exp(-(double)chosen[slot])) / sum;
+        out[slot] =
+            a->scale != 0
+                ? rounded((dc_exact){ weight, weight * (13 + n) * U + a->scale * EXP_FLOOR / sum },
+                          a->dtype)
+            : a->among_chosen
+                ? dc_oracle_softmax(chosen, n, slot, a->dtype)
+                : dc_oracle_softmax(a->logits, a->n_experts, (int)a->experts[slot], a->dtype);
+    }
+}
+
+dc_exact dc_oracle_expert_score(float logit, float bias)
+{
+    return plus(dc_oracle_gate(logit, 1, DC_FP32), (dc_exact){ bias, 0 }, DC_FP32);
+}
+
+dc_exact dc_oracle_group_score(const float *scores, int n)
+{
+    int best = 0, second = -1;
+    for (int i = 0; i < n; i++)
+        best = scores[i] > scores[best] ? i : best;
+    for (int i = 0; i < n; i++)
+        if (i != best && (second < 0 || scores[i] > scores[second])) second = i;
+    return dc_oracle_add(scores[best], scores[second], DC_FP32);
+}
+
 dc_exact dc_oracle_mix(const float *weights, const float *y, size_t y_stride, int n,
                        dc_dtype partial, dc_dtype dtype)
 {

@@ -35,6 +35,12 @@ dc_exact dc_oracle_reduce(const float *parts, int n, dc_dtype dtype);
 /* exp(logits[i]) over the sum of exp of all n. */
 dc_exact dc_oracle_softmax(const float *logits, int n, int i, dc_dtype dtype);
 
+/* One row's routing: the slots' ids, or their weights. */
+void dc_oracle_select_experts(dc_exact *out, const dc_select_experts_args *args);
+void dc_oracle_weigh_experts(dc_exact *out, const dc_weigh_experts_args *args);
+dc_exact dc_oracle_expert_score(float logit, float bias);
+dc_exact dc_oracle_group_score(const float *scores, int n);
+
 /* The sum of n products, in any order, with each product and each sum rounded to `partial`. */
 dc_exact dc_oracle_mix(const float *weights, const float *y, size_t y_stride, int n,
                        dc_dtype partial, dc_dtype dtype);

@@ -5,6 +5,44 @@
 
 #include "kernels/ops.h"
 
+DC_INLINE float dc_as_rank(float x)
+{
+    return dc_is_nan(x) ? -INFINITY : x;
+}
+
+DC_INLINE void dc_score_experts_row(const dc_score_experts_args *a, size_t row)
+{
+    const float *logits = a->logits + row * a->n_experts;
+    for (int e = 0; e < a->n_experts; e++)
+        a->out[row * a->n_experts + e] =
+            dc_round(dc_activate(logits[e], DC_LOGISTIC) + a->biases[e], DC_FP32);
+}
+
+DC_INLINE void dc_score_groups_row(const dc_score_groups_args *a, size_t row)
+{
+    const float *scores = a->scores + row * a->n_experts;
+    for (int group = 0; group < a->n_groups; group++) {
+        float best = -INFINITY, second = -INFINITY;
+        for (int i = 0; i < a->n_experts / a->n_groups; i++, scores++) {
+            second = dc_max(second, *scores > best ? best : *scores);
+            best = dc_max(best, *scores);
+        }
+        a->out[row * a->n_groups + group] = dc_round(best + second, DC_FP32);
+    }
+}
+
+DC_INLINE bool dc_is_in_kept_group(const dc_select_experts_args *a, size_t row, int expert)
+{
+    if (!a->groups) return true;
+    const float *groups = a->groups + row * a->n_groups;
+    int own = expert / (a->n_experts / a->n_groups), n_better = 0;
+    for (int other = 0; other < a->n_groups; other++) {
+        float x = dc_as_rank(groups[other]), y = dc_as_rank(groups[own]);
+        n_better += x > y || (x == y && other < own);
+    }
+    return n_better < a->n_kept;
+}
+
 /* Each slot takes the best expert that comes after the previous slot's. */
 DC_INLINE void dc_select_experts_row(const dc_select_experts_args *a, size_t row)
 {
@@ -14,9 +52,10 @@ DC_INLINE void dc_select_experts_row(const dc_select_experts_args *a, size_t row
         float best = -INFINITY;
         int best_id = -1;
         for (int e = 0; e < a->n_experts; e++) {
-            float x = dc_is_nan(logits[e]) ? -INFINITY : logits[e];
+            float x = dc_as_rank(logits[e]);
             bool is_left = x < previous || (x == previous && e > previous_id);
-            if (!is_left || (best_id >= 0 && x <= best)) continue;
+            if (!is_left || (best_id >= 0 && x <= best) || !dc_is_in_kept_group(a, row, e))
+                continue;
             best = x;
             best_id = e;
         }
@@ -26,8 +65,24 @@ DC_INLINE void dc_select_experts_row(const dc_select_experts_args *a, size_t row
     }
 }
 
+DC_INLINE void dc_weigh_by_logistic(const dc_weigh_experts_args *a, size_t row)
+{
+    const float *logits = a->logits + row * a->n_experts, *experts = a->experts + row * a->n_slots;
+    float sum = 0.0f;
+    for (int slot = 0; slot < a->n_slots; slot++)
+        sum += dc_activate(logits[(int)experts[slot]], DC_LOGISTIC);
+    sum = a->among_chosen ? sum + 1e-20f : 1.0f;
+    for (int slot = 0; slot < a->n_slots; slot++)
+        a->out[row * a->n_slots + slot] = dc_round(
+            dc_activate(logits[(int)experts[slot]], DC_LOGISTIC) / sum * a->scale, a->dtype);
+}
+
 DC_INLINE void dc_weigh_experts_row(const dc_weigh_experts_args *a, size_t row)
 {
+    if (a->scale != 0) {
+        dc_weigh_by_logistic(a, row);
+        return;
+    }
     const float *logits = a->logits + row * a->n_experts, *experts = a->experts + row * a->n_slots;
     float max = logits[(int)experts[0]], sum = 0.0f;
     for (int i = 0; i < (a->among_chosen ? a->n_slots : a->n_experts); i++)

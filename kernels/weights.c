@@ -18,6 +18,11 @@ dc_weights dc_weights_slice(dc_weights whole, int first_n, int n, int first_k, i
     return whole;
 }
 
+dc_weights dc_weights_transpose(dc_weights w)
+{
+    return (dc_weights){ w.bytes, w.dtype, w.k, w.n, w.k_stride, w.n_stride };
+}
+
 DC_INLINE void convert(void *out, dc_dtype to, const char *in, dc_dtype from, size_t stride, int n)
 {
     for (int i = 0; i < n; i++) {

@@ -21,6 +21,7 @@ typedef struct dc_weights {
 dc_weights dc_weights_join(const dc_weights *parts, int n_parts, int part_width);
 
 dc_weights dc_weights_slice(dc_weights whole, int first_n, int n, int first_k, int k);
+dc_weights dc_weights_transpose(dc_weights w); /* which is not joined */
 
 /* Writes the k elements of one column to `out`, converted to `dtype`. */
 void dc_weights_column(void *out, dc_dtype dtype, const dc_weights *weights, int column);

@@ -3,7 +3,7 @@
 #include "tests/live.h"
 
 static const char *const builtins[] = { "tiny-llama", "tiny-moe",   "tiny-neox", "tiny-qwen",
-                                        "tiny-phi",   "tiny-gemma", "tiny-oss" };
+                                        "tiny-phi",   "tiny-gemma", "tiny-oss",  "tiny-deepseek" };
 
 START_TEST(a_node_reads_earlier_nodes_and_standard_names_sort_as_they_run)
 {

@@ -19,7 +19,7 @@ static const char *run_ids(const json_t *result)
 static const char *const shipped[] = { "batch-size",   "tensor-parallel",      "rl-mismatch",
                                        "invariance",   "invariance-moe",       "invariance-neox",
                                        "moe-repeat",   "restart-autotune",     "tuning-import",
-                                       "tensor-cores", "tensor-core-attention" };
+                                       "tensor-cores", "tensor-core-attention", "latent-attention" };
 
 START_TEST(a_shipped_scenario_gives_what_it_expects)
 {

@@ -146,16 +146,39 @@ static void add(call *c)
                .width = c->width, .out_stride = c->width, .x_stride = c->width);
 }
 
+static const dc_tap *input_of(const call *c, int i)
+{
+    return &c->pass->graph->taps.at[c->tap->inputs[i]];
+}
+
+static void regroup(call *c)
+{
+    DC_RUN(c->device, regroup, .out = c->out, .x = c->x, .shared = c->y, .rows = c->rows,
+           .n_heads = c->width / c->tap->heads.dim, .out_dim = c->tap->heads.dim,
+           .x_dim = input_of(c, 0)->heads.dim, .shared_dim = c->y ? input_of(c, 1)->width : 0);
+}
+
 static void router(call *c)
 {
     int n_experts = c->tap->router.n_experts;
-    if (c->tap->roles & DC_ROLE_ROUTING)
+    dc_router_step step = c->tap->router.step;
+    if (step == DC_SCORE_EXPERTS || step == DC_SCORE_GROUPS) c->plan.dtype = DC_FP32;
+    if (step == DC_SCORE_EXPERTS)
+        DC_RUN(c->device, score_experts, .out = c->out, .logits = c->x, .biases = c->own->bias,
+               .rows = c->rows, .n_experts = n_experts);
+    else if (step == DC_SCORE_GROUPS)
+        DC_RUN(c->device, score_groups, .out = c->out, .scores = c->x, .rows = c->rows,
+               .n_experts = n_experts, .n_groups = c->width);
+    else if (step == DC_CHOOSE_EXPERTS)
         DC_RUN(c->device, select_experts, .out = c->out, .logits = c->x, .rows = c->rows,
-               .n_experts = n_experts, .n_slots = c->width);
+               .n_experts = n_experts, .n_slots = c->width, .groups = c->y,
+               .n_groups = c->y ? input_of(c, 1)->width : 0,
+               .n_kept = c->tap->router.n_kept_groups);
     else
         DC_RUN(c->device, weigh_experts, .out = c->out, .logits = c->x, .experts = c->y,
                .rows = c->rows, .n_experts = n_experts, .n_slots = c->width,
-               .among_chosen = c->tap->router.norm_topk_prob, .dtype = c->plan.dtype);
+               .among_chosen = c->tap->router.norm_topk_prob, .dtype = c->plan.dtype,
+               .scale = c->tap->router.scale);
 }
 
 static void moe(call *c)
@@ -186,6 +209,7 @@ dc_plan dc_dispatch(const dc_pass *p, dc_rank *rank, const float *const inputs[D
         [DC_OP_KV_WRITE] = kv_write, [DC_OP_ATTENTION] = attention,
         [DC_OP_ADD] = add,           [DC_OP_ACTIVATION] = activation,
         [DC_OP_ROUTER] = router,     [DC_OP_MOE] = moe,
+        [DC_OP_REGROUP] = regroup,
     };
     const dc_tap *tap = dc_pass_tap(p);
     int rows = dc_pass_rows(p, tap);

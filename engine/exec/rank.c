@@ -168,6 +168,8 @@ static void load_tap(dc_rank *rank, int index, const dc_rank *neighbour, const d
     } else if (tap->op == DC_OP_ADD) {
         out->bias = load_runs(rank->device, &tap->bias, tap->add.n_experts, out->shard.held,
                               o->types.weights, false);
+    } else if (tap->op == DC_OP_ROUTER) {
+        out->bias = load_vector(rank->device, &tap->bias, out->shard.held, DC_FP32);
     } else if (tap->op == DC_OP_ATTENTION) {
         dc_span heads = { out->shard.held.first / tap->heads.dim,
                           out->shard.held.count / tap->heads.dim };

@@ -211,13 +211,41 @@ static void make_oss(generator *g)
     }
 }
 
+/* Latent attention; a dense layer, and then experts in groups. */
+static void make_deepseek(generator *g)
+{
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 2; g->layer++) {
+        add_tensor(g, "model.layers.%d.input_layernorm.weight", HIDDEN, 0, NORM);
+        add_tensor(g, "model.layers.%d.self_attn.q_a_proj.weight", 48, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.self_attn.q_a_layernorm.weight", 48, 0, NORM);
+        add_tensor(g, "model.layers.%d.self_attn.q_b_proj.weight", 6 * 24, 48, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.kv_a_proj_with_mqa.weight", 40 + 8, HIDDEN, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.kv_a_layernorm.weight", 40, 0, NORM);
+        add_tensor(g, "model.layers.%d.self_attn.kv_b_proj.weight", 6 * (16 + 20), 40, SHARP);
+        add_tensor(g, "model.layers.%d.self_attn.o_proj.weight", HIDDEN, 6 * 20, LINEAR);
+        add_tensor(g, "model.layers.%d.post_attention_layernorm.weight", HIDDEN, 0, NORM);
+    }
+    add_gated_mlp(g, "model.layers.0.mlp", 136, LINEAR);
+    add_gated_mlp(g, "model.layers.1.mlp.shared_experts", 24, SHARP);
+    add_tensor(g, "model.layers.1.mlp.gate.weight", 12, HIDDEN, LINEAR);
+    add_tensor(g, "model.layers.1.mlp.gate.e_score_correction_bias", 12, 0, LINEAR);
+    add_stack(g, "model.layers.1.mlp.experts.gate_up_proj", 12, 2 * 24, HIDDEN, SHARP);
+    add_stack(g, "model.layers.1.mlp.experts.down_proj", 12, HIDDEN, 24, LINEAR);
+}
+
 /* A builtin's place in these lists is its seed. */
-static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama", DC_BUILTIN_PREFIX "tiny-moe",
-                                     DC_BUILTIN_PREFIX "tiny-neox",  DC_BUILTIN_PREFIX "tiny-qwen",
-                                     DC_BUILTIN_PREFIX "tiny-phi",   DC_BUILTIN_PREFIX "tiny-gemma",
-                                     DC_BUILTIN_PREFIX "tiny-oss",   NULL };
+static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama",
+                                     DC_BUILTIN_PREFIX "tiny-moe",
+                                     DC_BUILTIN_PREFIX "tiny-neox",
+                                     DC_BUILTIN_PREFIX "tiny-qwen",
+                                     DC_BUILTIN_PREFIX "tiny-phi",
+                                     DC_BUILTIN_PREFIX "tiny-gemma",
+                                     DC_BUILTIN_PREFIX "tiny-oss",
+                                     DC_BUILTIN_PREFIX "tiny-deepseek",
+                                     NULL };
 static void (*const makers[])(generator *) = { make_llama, make_moe,   make_neox, make_qwen,
-                                               make_phi,   make_gemma, make_oss };
+                                               make_phi,   make_gemma, make_oss,  make_deepseek };
 /* clang-format off */
 static const char *const configs[] = {
     JSON({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
@@ -252,6 +280,14 @@ static const char *const configs[] = {
           "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 2048,
           "num_local_experts": 5, "num_experts_per_tok": 3, "swiglu_limit": 2.5,
           "attention_bias": false, "sliding_window": 37, "eos_token_id": null}),
+    JSON({"model_type": "deepseek_v3", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 136, "num_hidden_layers": 2, "num_attention_heads": 6,
+          "q_lora_rank": 48, "kv_lora_rank": 40, "qk_rope_head_dim": 8, "qk_nope_head_dim": 16,
+          "v_head_dim": 20, "max_position_embeddings": 2048, "n_routed_experts": 12, "n_group": 4,
+          "topk_group": 2, "num_experts_per_tok": 3, "moe_intermediate_size": 24,
+          "first_k_dense_replace": 1, "eos_token_id": null,
+          "rope_scaling": {"type": "yarn", "factor": 8, "original_max_position_embeddings": 256,
+                           "mscale": 1, "mscale_all_dim": 1}}),
 };
 /* clang-format on */
 

@@ -91,7 +91,17 @@ int dc_build_linear(dc_builder *b, const char *name, int x, int width, dc_shard_
 
 int dc_build_rope(dc_builder *b, const char *name, int x, dc_rope rope)
 {
-    add(b, name, DC_OP_ROPE, x, -1)->rope = rope;
+    dc_tap *tap = add(b, name, DC_OP_ROPE, x, -1);
+    tap->rope = rope;
+    if (tap->shard == DC_SHARD_REPLICATED) tap->heads = (dc_heads){ 1, 1, tap->width };
+    return latest(b);
+}
+
+int dc_build_regroup(dc_builder *b, const char *name, int x, int shared, int dim)
+{
+    dc_tap *tap = add(b, name, DC_OP_REGROUP, x, shared);
+    tap->width = tap->width / tap->heads.dim * dim;
+    tap->heads.dim = dim;
     return latest(b);
 }
 
@@ -131,26 +141,39 @@ int dc_build_add(dc_builder *b, const char *name, int x, int y)
     return latest(b);
 }
 
-static int add_router(dc_builder *b, const char *name, int scores, int routing, unsigned roles)
+static int add_router(dc_builder *b, const char *name, dc_router_step step, int scores, int other,
+                      int width)
 {
-    dc_tap *tap = add(b, name, DC_OP_ROUTER, scores, routing);
-    reshape(tap, 1, b->config->n_slots, DC_SHARD_REPLICATED)->roles |= roles;
+    const dc_config *c = b->config;
+    dc_tap *tap = reshape(add(b, name, DC_OP_ROUTER, scores, other), 1, width, DC_SHARD_REPLICATED);
+    if (step != DC_WEIGH_EXPERTS) tap->dtype = DC_FP32;
+    tap->router.step = step;
     tap->router.n_experts = at(b, scores)->width;
-    tap->router.norm_topk_prob = b->config->among_chosen;
+    tap->router.n_kept_groups = c->n_kept_groups;
+    tap->router.norm_topk_prob = c->among_chosen;
+    tap->router.scale = c->routed_scale;
     return latest(b);
 }
 
-int dc_build_routing(dc_builder *b, const char *name, int scores)
+int dc_build_routing(dc_builder *b, const char *name, int logits)
 {
+    const dc_config *c = b->config;
+    int scores = logits, groups = -1;
+    if (c->routed_scale != 0)
+        scores = add_router(b, "router_scores", DC_SCORE_EXPERTS, logits, -1, c->n_experts);
+    if (c->n_kept_groups < c->n_groups)
+        groups = add_router(b, "router_groups", DC_SCORE_GROUPS, scores, -1, c->n_groups);
     at(b, scores)->roles |= DC_ROLE_ROUTER_SCORES;
-    int routing = add_router(b, name, scores, -1, DC_ROLE_ROUTING | DC_ROLE_INTEGER);
-    at(b, routing)->dtype = DC_FP32;
+    int routing = add_router(b, name, DC_CHOOSE_EXPERTS, scores, groups, c->n_slots);
+    at(b, routing)->roles |= DC_ROLE_ROUTING | DC_ROLE_INTEGER;
     return routing;
 }
 
-int dc_build_routing_weights(dc_builder *b, const char *name, int scores, int routing)
+int dc_build_routing_weights(dc_builder *b, const char *name, int logits, int routing)
 {
-    return add_router(b, name, scores, routing, DC_ROLE_BY_SLOT);
+    int weights = add_router(b, name, DC_WEIGH_EXPERTS, logits, routing, b->config->n_slots);
+    at(b, weights)->roles |= DC_ROLE_BY_SLOT;
+    return weights;
 }
 
 int dc_build_experts(dc_builder *b, const char *name, int x, int routing, int width,

@@ -19,6 +19,8 @@ int dc_build_head_norm(dc_builder *b, const char *name, int x); /* of each head 
 int dc_build_linear(dc_builder *b, const char *name, int x, int width, dc_shard_rule shard,
                     bool has_bias);
 int dc_build_rope(dc_builder *b, const char *name, int x, dc_rope rope);
+/* Heads of `dim`: `shared`, unless that is -1, and then each head of x, cut or padded. */
+int dc_build_regroup(dc_builder *b, const char *name, int x, int shared, int dim);
 int dc_build_cache(dc_builder *b, const char *name, int k, int v);
 int dc_build_attention(dc_builder *b, const char *name, int q, int cache, int window);
 int dc_build_activation(dc_builder *b, const char *name, int up, int gate); /* `gate` may be -1 */
@@ -26,8 +28,8 @@ int dc_build_add(dc_builder *b, const char *name, int x, int y);            /* a
 
 /* A mixture of experts: the choice, its weights, a linear layer of each chosen expert, and the
  * weighted sum. A gated sum has one term, whose weight is the logistic function of `gate`. */
-int dc_build_routing(dc_builder *b, const char *name, int scores);
-int dc_build_routing_weights(dc_builder *b, const char *name, int scores, int routing);
+int dc_build_routing(dc_builder *b, const char *name, int logits);
+int dc_build_routing_weights(dc_builder *b, const char *name, int logits, int routing);
 int dc_build_experts(dc_builder *b, const char *name, int x, int routing, int width,
                      dc_shard_rule shard);
 int dc_build_expert_bias(dc_builder *b, const char *name, int x); /* after dc_build_experts */

@@ -57,8 +57,23 @@ static void read_family(dc_config *c, dc_keys *keys)
                      class, c->family->architecture);
 }
 
+static void read_latent(dc_config *c, dc_keys *keys)
+{
+    dc_latent *l = &c->latent;
+    l->q_rank = dc_keys_int(keys, "q_lora_rank", 0, MAX_WIDTH, 0);
+    l->rope_dim = dc_keys_int(keys, "qk_rope_head_dim", 2, DC_MAX_HEAD_DIM - 1, 0);
+    c->head_dim =
+        l->rope_dim + dc_keys_int(keys, "qk_nope_head_dim", 1, DC_MAX_HEAD_DIM - l->rope_dim, 0);
+    l->value_dim = dc_keys_int(keys, "v_head_dim", 1, c->head_dim, 0);
+    l->is_interleaved = dc_keys_bool(keys, "rope_interleave", false);
+    if (c->n_kv_heads != c->n_heads)
+        dc_keys_fail(keys, "num_key_value_heads", "must be that of the attention heads");
+}
+
 static void read_sizes(dc_config *c, dc_keys *keys)
 {
+    if (json_object_get(keys->defaults, "kv_lora_rank"))
+        c->latent.kv_rank = dc_keys_int(keys, "kv_lora_rank", 1, MAX_WIDTH, 0);
     c->vocab = dc_keys_int(keys, "vocab_size", 1, 4 * MAX_WIDTH, 0);
     c->context = dc_keys_int(keys, "max_position_embeddings n_positions", 2, MAX_CONTEXT, 0);
     c->n_layers = dc_keys_int(keys, "num_hidden_layers n_layer", 1, MAX_LAYERS, 0);
@@ -68,8 +83,10 @@ static void read_sizes(dc_config *c, dc_keys *keys)
     c->n_prediction_layers = dc_keys_int(keys, "num_nextn_predict_layers", 0, MAX_LAYERS, 0);
     c->n_heads = dc_keys_int(keys, "num_attention_heads n_head", 1, MAX_HEADS, 0);
     c->n_kv_heads = dc_keys_int(keys, "num_key_value_heads", 1, MAX_HEADS, c->n_heads);
-    c->head_dim =
-        dc_keys_int(keys, "head_dim kv_channels", 1, DC_MAX_HEAD_DIM, c->hidden / c->n_heads);
+    if (!c->latent.kv_rank)
+        c->head_dim =
+            dc_keys_int(keys, "head_dim kv_channels", 1, DC_MAX_HEAD_DIM, c->hidden / c->n_heads);
+    if (c->latent.kv_rank) read_latent(c, keys);
     if (c->n_heads % c->n_kv_heads)
         dc_keys_fail(keys, "num_key_value_heads", "must divide the %d attention heads", c->n_heads);
 }
@@ -137,19 +154,34 @@ static void read_windows(dc_config *c, dc_keys *keys)
     }
 }
 
+static void read_groups(dc_config *c, dc_keys *keys)
+{
+    c->routed_scale = (float)dc_keys_positive(keys, "routed_scaling_factor", 0);
+    c->shared_width =
+        c->expert_width * dc_keys_int(keys, "n_shared_experts", 0, MAX_WIDTH / c->expert_width, 0);
+    c->n_groups = dc_keys_int(keys, "n_group", 1, DC_MAX(c->n_experts / 2, 1), 1);
+    if (c->n_experts % c->n_groups)
+        dc_keys_fail(keys, "n_group", "must divide the %d experts", c->n_experts);
+    c->n_kept_groups = dc_keys_int(
+        keys, "topk_group", DC_CEIL_DIV(c->n_slots * c->n_groups, c->n_experts), c->n_groups, 1);
+}
+
 static void read_experts(dc_config *c, dc_keys *keys)
 {
     const char *key;
     const json_t *dense = dc_keys_get(keys, "mlp_only_layers", &key), *layer;
-    c->n_experts = dc_keys_int(keys, "num_local_experts num_experts", 1, DC_MAX_EXPERTS, 0);
+    c->n_experts =
+        dc_keys_int(keys, "num_local_experts num_experts n_routed_experts", 1, DC_MAX_EXPERTS, 0);
     c->n_slots = dc_keys_int(keys, "num_experts_per_tok", 1, c->n_experts, 0);
     c->expert_width = dc_keys_int(keys, "moe_intermediate_size", 1, MAX_WIDTH, c->mlp_width);
     c->shared_width = dc_keys_int(keys, "shared_expert_intermediate_size", 0, MAX_WIDTH, 0);
     c->among_chosen = dc_keys_bool(keys, "norm_topk_prob", c->family->experts->among_chosen);
-    int step = dc_keys_int(keys, "decoder_sparse_step", 1, MAX_LAYERS, 1);
+    int step = dc_keys_int(keys, "decoder_sparse_step", 1, MAX_LAYERS, 1),
+        n_dense = dc_keys_int(keys, "first_k_dense_replace", 0, MAX_LAYERS, 0);
+    if (json_object_get(keys->defaults, "n_group")) read_groups(c, keys);
     for (int i = 0; i < c->n_layers; i++) {
         size_t at;
-        c->layers[i].is_sparse = (i + 1) % step == 0;
+        c->layers[i].is_sparse = i >= n_dense && (i + 1) % step == 0;
         json_array_foreach (dense, at, layer)
             if (json_number_value(layer) == i) c->layers[i].is_sparse = false;
     }

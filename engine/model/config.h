@@ -12,6 +12,13 @@ typedef struct {
     bool is_sparse;
 } dc_layer;
 
+/* Latent attention. A head's query and key have the rotary part first, which all keys share. */
+typedef struct {
+    int q_rank, kv_rank; /* 0 where there is no such projection */
+    int rope_dim, value_dim;
+    bool is_interleaved; /* in the checkpoint, neighbours turn together */
+} dc_latent;
+
 typedef struct {
     const dc_family *family;
     bool is_multimodal; /* and all else here is about its text model */
@@ -29,6 +36,9 @@ typedef struct {
     bool parallel_residual; /* the MLP reads the layer's input, not attention's result */
     int n_experts, n_slots, expert_width, shared_width;
     bool among_chosen;
+    int n_groups, n_kept_groups; /* of experts */
+    float routed_scale;          /* of logistic weights; 0 for a softmax */
+    dc_latent latent;
     dc_layer *layers;
     dc_ints eos;
 } dc_config;

@@ -138,6 +138,9 @@ static const struct {
     { "rope_interleaved", "false" },
     { "partial_rotary_factor", "1" },
     { "use_bidirectional_attention", "false" },
+    { "scoring_func", "\"sigmoid\"" },
+    { "topk_method", "\"noaux_tc\"" },
+    { "moe_layer_freq", "1" },
     { "no_bias", "true" },
     { "use_cache_quantization", "false" },
 };

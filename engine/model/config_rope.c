@@ -6,7 +6,7 @@
 
 /* One object of RoPE's parameters, and the keys around it. */
 typedef struct {
-    const dc_config *config;
+    dc_config *config;
     dc_keys *outer, inner;
 } source;
 
@@ -59,6 +59,9 @@ static void read_yarn(dc_rope *rope, source *s)
     rope->has_whole_ramp = dc_keys_bool(keys, "truncate", true);
     double growth = 0.1 * dc_precise_log(rope->factor), own = read_optional(keys, "mscale", 0),
            all = read_optional(keys, "mscale_all_dim", 0);
+    double sharpness = (1 + all * growth) * (1 + all * growth); /* of latent attention's scores */
+    if (s->config->latent.kv_rank)
+        s->config->scale_base = (float)(s->config->head_dim / sharpness / sharpness);
     rope->magnitude =
         dc_keys_positive(keys, "attention_factor",
                          own > 0 && all > 0 ? (1 + own * growth) / (1 + all * growth) : 1 + growth);
@@ -109,7 +112,9 @@ static int read_n_pairs(source *s)
     double part =
         dc_keys_positive(&s->inner, "partial_rotary_factor",
                          dc_keys_positive(s->outer, "partial_rotary_factor rotary_pct", 1));
-    int n_turned = (int)(s->config->head_dim * DC_MIN(part, 1));
+    int n_turned =
+        (int)((s->config->latent.kv_rank ? s->config->latent.rope_dim : s->config->head_dim) *
+              DC_MIN(part, 1));
     if (part > 1 || n_turned % 2 || (part != 1 && !may_be_partial))
         dc_keys_refuse(&s->inner, part == 1 ? "head_dim" : "partial_rotary_factor",
                        "leaves %d elements to RoPE, which is not supported", n_turned);
@@ -117,7 +122,7 @@ static int read_n_pairs(source *s)
 }
 
 /* `given` is the value of the key `name`, or NULL. */
-static dc_rope read_table(const dc_config *c, dc_keys *keys, const char *name, json_t *given,
+static dc_rope read_table(dc_config *c, dc_keys *keys, const char *name, json_t *given,
                           const char *theta_keys)
 {
     if (given && !json_is_object(given)) dc_keys_fail(keys, name, "must be an object");

@@ -2,11 +2,10 @@
  * families differ only in which of these steps they have. */
 #include "engine/model/builder.h"
 
-static int attention_block(dc_builder *b, int input)
+static int attention(dc_builder *b, int x)
 {
     const dc_config *c = b->config;
     int kv_width = c->n_kv_heads * c->head_dim;
-    int x = dc_build_norm(b, "attn_norm", input);
     int q = dc_build_linear(b, "q", x, c->n_heads * c->head_dim, DC_SHARD_HEADS, c->qkv_bias);
     int k = dc_build_linear(b, "k", x, kv_width, DC_SHARD_KV_HEADS, c->qkv_bias);
     int v = dc_build_linear(b, "v", x, kv_width, DC_SHARD_KV_HEADS, c->qkv_bias);
@@ -21,7 +20,44 @@ static int attention_block(dc_builder *b, int input)
         k = dc_build_rope(b, "k_rope", k, rope);
     }
     int cache = dc_build_cache(b, "kv_cache", k, v);
-    int attn = dc_build_attention(b, "attn", q, cache, c->layers[b->layer].window);
+    return dc_build_attention(b, "attn", q, cache, c->layers[b->layer].window);
+}
+
+/* The models' own code gives these norms their default epsilon, whatever config.json says. */
+static int latent_norm(dc_builder *b, const char *name, int x)
+{
+    int norm = dc_build_norm(b, name, x);
+    b->graph->taps.at[norm].norm.epsilon = 1e-6f;
+    return norm;
+}
+
+/* Keys and values are expanded before they are cached, and values are padded to the keys' size. */
+static int latent_attention(dc_builder *b, int x)
+{
+    const dc_config *c = b->config;
+    const dc_latent *l = &c->latent;
+    int q = l->q_rank ? dc_build_linear(b, "q_latent", x, l->q_rank, DC_SHARD_COLUMNS, false) : x;
+    int kv = dc_build_linear(b, "kv_latent", x, l->kv_rank, DC_SHARD_COLUMNS, false);
+    int shared = dc_build_linear(b, "k_shared", x, l->rope_dim, DC_SHARD_REPLICATED, false);
+    if (l->q_rank) q = latent_norm(b, "q_latent_norm", q);
+    kv = latent_norm(b, "kv_latent_norm", kv);
+    q = dc_build_linear(b, "query", q, c->n_heads * c->head_dim, DC_SHARD_HEADS, false);
+    int k = dc_build_linear(b, "k_own", kv, c->n_heads * (c->head_dim - l->rope_dim),
+                            DC_SHARD_KV_HEADS, false);
+    int v = dc_build_linear(b, "v", kv, c->n_heads * l->value_dim, DC_SHARD_KV_HEADS, false);
+    q = dc_build_rope(b, "query_rope", q, c->rope);
+    shared = dc_build_rope(b, "k_shared_rope", shared, c->rope);
+    k = dc_build_regroup(b, "k_joined", k, shared, c->head_dim);
+    v = dc_build_regroup(b, "v_padded", v, -1, c->head_dim);
+    int attn = dc_build_attention(b, "attn_padded", q, dc_build_cache(b, "padded_cache", k, v), 0);
+    return dc_build_regroup(b, "attn", attn, -1, l->value_dim);
+}
+
+static int attention_block(dc_builder *b, int input)
+{
+    const dc_config *c = b->config;
+    int x = dc_build_norm(b, "attn_norm", input);
+    int attn = c->latent.kv_rank ? latent_attention(b, x) : attention(b, x);
     return dc_build_linear(b, "attn_out", attn, c->hidden, DC_SHARD_SUMMED, c->out_bias);
 }
 
@@ -67,6 +103,7 @@ static int mlp_block(dc_builder *b, int input)
     int act = expand(b, x, c->shared_width);
     int routed = routed_experts(b, x);
     int y = dc_build_linear(b, "shared_out", act, c->hidden, DC_SHARD_SUMMED, false);
+    if (c->family->experts->is_shared_ungated) return dc_build_add(b, "mlp_out", routed, y);
     int gate = dc_build_linear(b, "shared_gate", x, 1, DC_SHARD_REPLICATED, false);
     return dc_build_add(b, "mlp_out", routed, dc_build_gated_sum(b, "shared_expert", y, gate));
 }

@@ -42,9 +42,9 @@ static const dc_module llama_modules[] = {
 static const dc_module neox_modules[] = {
     { "embed",      "embed_in" },
     { "attn_norm",  "layers.%d.input_layernorm" },
-    { "q",          "layers.%d.attention.query_key_value" },
-    { "k",          "layers.%d.attention.query_key_value" },
-    { "v",          "layers.%d.attention.query_key_value" },
+    { "q",          "layers.%d.attention.query_key_value", .by_head = true },
+    { "k",          "layers.%d.attention.query_key_value", .by_head = true },
+    { "v",          "layers.%d.attention.query_key_value", .by_head = true },
     { "attn_out",   "layers.%d.attention.dense" },
     { "mlp_norm",   "layers.%d.post_attention_layernorm" },
     { "up",         "layers.%d.mlp.dense_h_to_4h" },
@@ -90,6 +90,28 @@ static const dc_module gemma_modules[] = {
     { NULL },
 };
 
+static const dc_module deepseek_modules[] = {
+    { "embed",          "embed_tokens" },
+    { "attn_norm",      "layers.%d.input_layernorm" },
+    { "q_latent",       "layers.%d.self_attn.q_a_proj" },
+    { "kv_latent",      "layers.%d.self_attn.kv_a_proj_with_mqa" },
+    { "k_shared",       "layers.%d.self_attn.kv_a_proj_with_mqa" },
+    { "q_latent_norm",  "layers.%d.self_attn.q_a_layernorm" },
+    { "kv_latent_norm", "layers.%d.self_attn.kv_a_layernorm" },
+    { "query",          "layers.%d.self_attn.q_b_proj" },
+    { "k_own",          "layers.%d.self_attn.kv_b_proj", .by_head = true },
+    { "v",              "layers.%d.self_attn.kv_b_proj", .by_head = true },
+    { "attn_out",       "layers.%d.self_attn.o_proj" },
+    { "mlp_norm",       "layers.%d.post_attention_layernorm" },
+    { "gate",           "layers.%d.mlp.gate_proj" },
+    { "up",             "layers.%d.mlp.up_proj" },
+    { "router_scores",  "layers.%d.mlp.gate" },
+    { "mlp_out",        "layers.%d.mlp.down_proj" },
+    { "final_norm",     "norm" },
+    { "logits",         "lm_head" },
+    { NULL },
+};
+
 static const dc_module qwen_modules[] = {
     { "embed",      "wte" },
     { "attn_norm",  "h.%d.ln_1" },
@@ -120,6 +142,21 @@ static const dc_expert_names oss_experts = {
     { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" }, .among_chosen = true,
     .is_interleaved = true, .has_biases = true, .router = ".router",
 };
+static const dc_expert_names deepseek_experts = {
+    { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" }, .is_shared_ungated = true,
+};
+
+static const char deepseek_defaults[] =
+    JSON({"vocab_size": 129280, "max_position_embeddings": 4096, "hidden_size": 7168,
+          "intermediate_size": 18432, "num_hidden_layers": 61, "num_attention_heads": 128,
+          "num_key_value_heads": null, "q_lora_rank": 1536, "kv_lora_rank": 512,
+          "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128,
+          "rope_interleave": true, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000,
+          "n_routed_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 2048,
+          "n_shared_experts": 1, "n_group": 8, "topk_group": 4, "norm_topk_prob": true,
+          "routed_scaling_factor": 2.5, "first_k_dense_replace": 3, "num_nextn_predict_layers": 1,
+          "head_dim": null, "qk_head_dim": null, "ep_size": null, "auto_map": null,
+          "tie_word_embeddings": false, "eos_token_id": 1});
 
 const dc_family dc_families[] = {
     {
@@ -200,7 +237,7 @@ const dc_family dc_families[] = {
               "rope_theta": 10000, "rotary_pct": 0.25, "partial_rotary_factor": 0.25,
               "attention_bias": true, "use_parallel_residual": true, "tie_word_embeddings": false,
               "eos_token_id": 2}),
-        dc_build_decoder, "gpt_neox.", neox_modules, .qkv_by_head = true,
+        dc_build_decoder, "gpt_neox.", neox_modules,
         .layer_norm = true, .mlp_bias = true,
     },
     {
@@ -298,12 +335,21 @@ const dc_family dc_families[] = {
         dc_build_decoder, "model.", llama_modules, .experts = &oss_experts,
         .windows = DC_WINDOW_PERIODIC, .has_sinks = true, .is_traced_in_part = true,
     },
+    {
+        "deepseek_v3", "DeepseekV3ForCausalLM", deepseek_defaults, dc_build_decoder, "model.",
+        deepseek_modules, .experts = &deepseek_experts, .is_traced_in_part = true,
+    },
+    {
+        "kimi_k2", "DeepseekV3ForCausalLM", deepseek_defaults, dc_build_decoder, "model.",
+        deepseek_modules, .experts = &deepseek_experts, .is_traced_in_part = true,
+    },
 };
 
 const dc_wrapper dc_wrappers[] = {
     { "qwen3_vl",     "qwen3_vl_text" },
     { "qwen3_vl_moe", "qwen3_vl_moe_text" },
     { "gemma3",       "gemma3_text", .tied = true },
+    { "kimi_k25",     "kimi_k2" },
     { "llava",        "llama" },
     { "mistral3",     "mistral", .tied = true },
 };
@@ -311,9 +357,9 @@ const dc_wrapper dc_wrappers[] = {
 
 const int dc_n_families = DC_COUNT(dc_families), dc_n_wrappers = DC_COUNT(dc_wrappers);
 
-const char *dc_module_of(const dc_module *modules, const char *tap)
+const dc_module *dc_module_of(const dc_module *modules, const char *tap)
 {
     while (modules->tap && !dc_streq(modules->tap, tap))
         modules++;
-    return modules->module;
+    return modules->tap ? modules : NULL;
 }

@@ -10,9 +10,10 @@ typedef struct dc_builder dc_builder;
  * share a module have its columns in their own order. A list of these ends with a NULL. */
 typedef struct {
     const char *tap, *module;
+    bool by_head; /* they take turns within each head */
 } dc_module;
 
-const char *dc_module_of(const dc_module *modules, const char *tap); /* or NULL */
+const dc_module *dc_module_of(const dc_module *modules, const char *tap); /* or NULL */
 
 /* The builders. Each makes a family's whole graph, in the words of builder.h. */
 void dc_build_decoder(dc_builder *b);
@@ -36,6 +37,7 @@ typedef struct {
     bool is_interleaved;    /* they are [expert, in, out], and the gate has the even columns */
     bool has_biases;        /* as the router then has */
     const char *router;     /* after the block; NULL for ".gate" */
+    bool is_shared_ungated; /* and it is BLOCK.shared_experts */
 } dc_expert_names;
 
 typedef struct {
@@ -54,7 +56,6 @@ typedef struct {
     const dc_expert_names *experts; /* or NULL */
 
     dc_window_rule windows;
-    bool qkv_by_head; /* their one matrix has Q, K and V of the first head, then of the next */
     bool counts_gate_and_up; /* in `intermediate_size` */
     bool has_mrope;          /* three positions a token, which are equal for text */
     bool transposed;         /* linear layers are stored [in, out] */

@@ -167,6 +167,25 @@ static void try_copy(dc_trial *t, const int *shape)
                 (dc_exact){ x[(pick ? (size_t)pick[r] : r) * x_stride + i], 0 };
 }
 
+/* rows, heads, out_dim, x_dim, shared_dim */
+static void try_regroup(dc_trial *t, const int *shape)
+{
+    size_t rows = shape[0], n_heads = rows * shape[1], dim = shape[2], x_dim = shape[3],
+           n_shared = shape[4];
+    const float *x = dc_trial_values(t, n_heads * x_dim, 1),
+                *shared = n_shared ? dc_trial_values(t, rows * n_shared, 1) : NULL;
+    float *out = dc_trial_output(t, n_heads * dim);
+    DC_RUN(t->device, regroup, out, UPLOAD(x, n_heads * x_dim), UPLOAD(shared, rows * n_shared),
+           shape[0], shape[1], shape[2], shape[3], shape[4]);
+    for (size_t head = 0; head < n_heads; head++) {
+        for (size_t d = 0; d < dim; d++)
+            t->exact[head * dim + d] =
+                (dc_exact){ d < n_shared ? shared[head / shape[1] * n_shared + d] : 0, 0 };
+        for (size_t d = 0; d < x_dim && n_shared + d < dim; d++)
+            t->exact[head * dim + n_shared + d].value = x[head * x_dim + d];
+    }
+}
+
 /* n, ranks */
 static void try_ring_sum(dc_trial *t, const int *shape)
 {
@@ -417,6 +436,15 @@ const dc_case dc_cases[] = {
     { "add", "extreme values", try_add, { 40001 }, EXTREME },
     { "select_experts", "and their weights", dc_try_routing, { 9, 8, 3, 0 }, QUICK },
     { "select_experts", "weights among the chosen", dc_try_routing, { 300, 61, 4, 1 }, 0 },
+    { "select_experts", "in groups, logistic", dc_try_routing, { 9, 24, 5, 1, 1, 6, 2 }, QUICK },
+    { "select_experts", "logistic, as they are", dc_try_routing, { 9, 7, 2, 0, 1 }, 0 },
+    { "select_experts",
+      "groups, extreme values",
+      dc_try_routing,
+      { 300, 12, 4, 1, 1, 4, 2 },
+      EXTREME },
+    { "score_experts", "and their groups", dc_try_scores, { 5, 12, 4 }, QUICK },
+    { "score_experts", "extreme values", dc_try_scores, { 300, 10, 5 }, EXTREME },
     { "select_experts", "all of them", dc_try_routing, { 5, 3, 3, 1 }, 0 },
     { "select_experts", "extreme values", dc_try_routing, { 900, 9, 8, 0 }, EXTREME },
     { "matmul", "by experts, few rows", dc_try_expert_matmul, { 1, 4, 3, 21, 300, 1 }, 0 },
@@ -433,6 +461,9 @@ const dc_case dc_cases[] = {
     { "combine", "by first use", dc_try_combine, { 6, 8, 4, 21, 1 }, QUICK },
     { "combine", "a logistic gate", dc_try_combine, { 33, 1, 1, 70, 2 }, 0 },
     { "combine", "extreme values", dc_try_combine, { 50, 9, 4, 70, 1 }, EXTREME },
+    { "regroup", "with a shared part", try_regroup, { 5, 3, 22, 16, 6 }, QUICK },
+    { "regroup", "padded", try_regroup, { 7, 5, 24, 10, 0 }, 0 },
+    { "regroup", "cut", try_regroup, { 7, 5, 10, 24, 0 }, 0 },
     { "copy", "strided", try_copy, { 70, 301, 0 }, 0 },
     { "copy", "picked rows", try_copy, { 5, 19, 1 }, QUICK },
     { "ring_sum", "3 ranks", try_ring_sum, { 100, 3 }, QUICK },

@@ -13,39 +13,53 @@ static float *random_experts(dc_trial *t, size_t rows, int n_experts, int n_slot
     return experts;
 }
 
-/* An expert's slot is the number of those that beat it. */
-static void expect_routing(dc_exact *ids, dc_exact *weights, const float *logits, const int *shape,
-                           dc_dtype dtype)
-{
-    float chosen[DC_MAX_EXPERTS] = { 0 };
-    for (int e = 0; e < shape[1]; e++) {
-        int slot = 0;
-        for (int other = 0; other < shape[1]; other++)
-            slot += logits[other] > logits[e] || (logits[other] == logits[e] && other < e);
-        if (slot >= shape[2]) continue;
-        chosen[slot] = logits[e];
-        ids[slot] = (dc_exact){ e, 0 };
-        weights[slot] = dc_oracle_softmax(logits, shape[1], e, dtype);
-    }
-    for (int slot = 0; shape[3] && slot < shape[2]; slot++)
-        weights[slot] = dc_oracle_softmax(chosen, shape[2], slot, dtype);
-}
-
-/* rows, experts, slots, among the chosen. Every other row has a tie for the top. */
+/* rows, experts, slots, among the chosen, logistic weights, groups, kept groups. Every other row
+ * has a tie for the top, of the experts and of the groups. */
 void dc_try_routing(dc_trial *t, const int *shape)
 {
-    size_t rows = shape[0], n_experts = shape[1], n = rows * shape[2];
-    float *host = dc_trial_values(t, rows * n_experts, 4);
-    for (size_t r = 1; r < rows; r += 2)
+    size_t rows = shape[0], n_experts = shape[1], n_slots = shape[2], n = rows * n_slots,
+           n_groups = shape[5];
+    float *host = dc_trial_values(t, rows * n_experts, 4),
+          *groups = n_groups ? dc_trial_values(t, rows * n_groups, 2) : NULL;
+    for (size_t r = 1; r < rows; r += 2) {
         host[r * n_experts + 1] = host[r * n_experts + n_experts - 1] = 5;
-    float *out = dc_trial_output(t, 2 * n);
+        for (size_t group = 1; group < n_groups; group++)
+            groups[r * n_groups + group] = 3;
+    }
+    float *out = dc_trial_output(t, 2 * n), scale = shape[4] ? 2.5f : 0;
     const float *logits = UPLOAD(host, rows * n_experts);
-    DC_RUN(t->device, select_experts, out, logits, shape[0], shape[1], shape[2]);
+    DC_RUN(t->device, select_experts, out, logits, shape[0], shape[1], shape[2],
+           UPLOAD(groups, rows * n_groups), shape[5], shape[6]);
     DC_RUN(t->device, weigh_experts, out + n, logits, out, shape[0], shape[1], shape[2], shape[3],
-           t->dtype);
-    for (size_t r = 0; r < rows; r++)
-        expect_routing(t->exact + r * shape[2], t->exact + n + r * shape[2], host + r * n_experts,
-                       shape, t->dtype);
+           t->dtype, scale);
+    for (size_t r = 0; r < rows; r++, host += n_experts) {
+        float ids[DC_MAX_EXPERTS];
+        dc_oracle_select_experts(t->exact + r * n_slots,
+                                 &(dc_select_experts_args){ NULL, host, 1, shape[1], shape[2],
+                                                            groups ? groups + r * n_groups : NULL,
+                                                            shape[5], shape[6] });
+        for (size_t slot = 0; slot < n_slots; slot++)
+            ids[slot] = (float)t->exact[r * n_slots + slot].value;
+        dc_oracle_weigh_experts(t->exact + n + r * n_slots,
+                                &(dc_weigh_experts_args){ NULL, host, ids, 1, shape[1], shape[2],
+                                                          shape[3], t->dtype, scale });
+    }
+}
+
+/* rows, experts, groups */
+void dc_try_scores(dc_trial *t, const int *shape)
+{
+    size_t n = (size_t)shape[0] * shape[1], n_sums = (size_t)shape[0] * shape[2];
+    int size = shape[1] / shape[2];
+    const float *host = dc_trial_values(t, n, 9), *biases = dc_trial_values(t, shape[1], 1),
+                *x = UPLOAD(host, n);
+    float *out = dc_trial_output(t, n + n_sums);
+    DC_RUN(t->device, score_experts, out, x, UPLOAD(biases, shape[1]), shape[0], shape[1]);
+    DC_RUN(t->device, score_groups, out + n, x, shape[0], shape[1], shape[2]);
+    for (size_t i = 0; i < n; i++)
+        t->exact[i] = dc_oracle_expert_score(host[i], biases[i % shape[1]]);
+    for (size_t i = 0; i < n_sums; i++)
+        t->exact[n + i] = dc_oracle_group_score(host + i * size, size);
 }
 
 /* tokens, experts, slots, n, k, whether a token's slots share their x */

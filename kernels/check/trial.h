@@ -39,6 +39,7 @@ void dc_try_attention(dc_trial *t, const int *shape);
 /* The cases of experts.c. */
 void dc_try_routing(dc_trial *t, const int *shape);
 void dc_try_expert_matmul(dc_trial *t, const int *shape);
+void dc_try_scores(dc_trial *t, const int *shape);
 void dc_try_add_bias(dc_trial *t, const int *shape);
 void dc_try_combine(dc_trial *t, const int *shape);
 

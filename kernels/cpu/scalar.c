@@ -237,6 +237,25 @@ static void scalar_add(dc_device *device, const dc_add_args *a)
         a->out[i] = dc_round(a->a[i] + a->b[i], a->dtype);
 }
 
+static void scalar_regroup(dc_device *device, const dc_regroup_args *a)
+{
+    for (size_t head = 0; head < (size_t)a->rows * a->n_heads; head++)
+        for (int d = 0; d < a->out_dim; d++)
+            a->out[head * a->out_dim + d] = dc_regrouped(a, head, d);
+}
+
+static void scalar_score_experts(dc_device *device, const dc_score_experts_args *a)
+{
+    for (int row = 0; row < a->rows; row++)
+        dc_score_experts_row(a, row);
+}
+
+static void scalar_score_groups(dc_device *device, const dc_score_groups_args *a)
+{
+    for (int row = 0; row < a->rows; row++)
+        dc_score_groups_row(a, row);
+}
+
 static void scalar_select_experts(dc_device *device, const dc_select_experts_args *a)
 {
     for (int row = 0; row < a->rows; row++)

@@ -68,6 +68,12 @@ GEMMA3_ROPE = {
     "rope_scaling": {"rope_type": "linear", "factor": 8},
 }
 GPT_OSS = MIXTRAL | {"head_dim": 18, "sliding_window": 37, "swiglu_limit": 1.5}
+DEEPSEEK = LLAMA | {"num_key_value_heads": 6, "num_hidden_layers": 3, "first_k_dense_replace": 1}
+DEEPSEEK |= {"q_lora_rank": 29, "kv_lora_rank": 21, "qk_rope_head_dim": 10, "qk_nope_head_dim": 13}
+DEEPSEEK |= {"v_head_dim": 11, "n_routed_experts": 15, "n_group": 5, "topk_group": 2}
+DEEPSEEK |= {"num_experts_per_tok": 4, "moe_intermediate_size": 19, "rms_norm_eps": 0.01}
+KIMI = DEEPSEEK | {"n_group": 1, "topk_group": 1, "routed_scaling_factor": 2.827}
+PLAINEST = {"q_lora_rank": None, "rope_interleave": False, "norm_topk_prob": False}
 FUSED = {"save_original_format": False}
 
 TINY = {
@@ -146,6 +152,12 @@ TINY = {
         GPT_OSS | {"intermediate_size": 72, "rope_parameters": YARN},
         {"old_spelling": {}},
     ),
+    "deepseek": (
+        "deepseek_v3",
+        DEEPSEEK | {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.8}},
+        {},
+    ),
+    "deepseek-plain-fused": ("deepseek_v3", DEEPSEEK | PLAINEST | {"n_shared_experts": 2}, FUSED),
     "phi3": ("phi3", PHI3 | {"sliding_window": 47}, {}),
     "phi3-longrope": (
         "phi3",
@@ -234,6 +246,23 @@ def test_text_model_of_a_multimodal_checkpoint(name, is_original, detcheck, tmp_
                 tensors[key] = tensor if is_turned else tensor.transpose(1, 2).contiguous()
         safetensors.torch.save_file(tensors, path)
     (note,) = check(detcheck, folder, load(folder, kind=kind))
+    assert "the vision weights" in note
+
+
+def test_kimi(detcheck, tmp_path):
+    """K2 is DeepSeek-V3 by another name, and K2.5 wraps it."""
+    twin = tiny.save(tmp_path / "twin", "deepseek_v3", KIMI)
+    text = json.loads((tmp_path / "twin/config.json").read_text()) | {"model_type": "kimi_k2"}
+    text |= {"scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1}
+    tensors = safetensors.torch.load_file(tmp_path / "twin/model.safetensors")
+    tensors = {f"language_model.{name}": tensor for name, tensor in tensors.items()}
+    folder = tmp_path / "model"
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"model_type": "kimi_k25", "text_config": text}))
+    safetensors.torch.save_file(
+        tensors | {"mm_projector.proj.0.bias": torch.ones(1)}, folder / "model.safetensors"
+    )
+    (note,) = check(detcheck, folder, load(twin))
     assert "the vision weights" in note
 
 

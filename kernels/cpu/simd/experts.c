@@ -29,6 +29,8 @@ static void add_bias_row(const dc_add_bias_args *a, size_t row)
 }
 
 /* clang-format off */
+OVER_ITEMS(score_experts, dc_score_experts_row, a->rows, 8L * a->n_experts)
+OVER_ITEMS(score_groups, dc_score_groups_row, a->rows, 8L * a->n_experts)
 OVER_ITEMS(select_experts, dc_select_experts_row, a->rows, 8L * a->n_slots * a->n_experts)
 OVER_ITEMS(weigh_experts, dc_weigh_experts_row, a->rows, 32L * a->n_experts)
 OVER_ITEMS(add_bias, add_bias_row, a->rows, a->width)

@@ -3,6 +3,16 @@
 #include "kernels/cuda/device/common.cuh"
 #include "kernels/routing.h"
 
+KERNEL(score_experts, dc_score_experts_args, DC_FLAT_THREADS)
+{
+    if (flat_index() < a.rows) dc_score_experts_row(&a, flat_index());
+}
+
+KERNEL(score_groups, dc_score_groups_args, DC_FLAT_THREADS)
+{
+    if (flat_index() < a.rows) dc_score_groups_row(&a, flat_index());
+}
+
 KERNEL(select_experts, dc_select_experts_args, DC_FLAT_THREADS)
 {
     if (flat_index() < a.rows) dc_select_experts_row(&a, flat_index());

@@ -1,0 +1,66 @@
+#include "engine/model/binder.h"
+
+#include <string.h>
+
+const dc_stored_tensor *dc_binder_find(const dc_binder *b, const char *module, const char *part)
+{
+    const char *prefixes[] = { b->family->prefix, "", "model.language_model.",
+                               "language_model.model.", "language_model." };
+    int n_prefixes = b->model->config.is_multimodal ? DC_COUNT(prefixes) : 2;
+    const dc_stored_tensor *tensor = NULL;
+    for (int i = 0; i < n_prefixes && !tensor; i++) {
+        char *name = dc_format("%s%s.%s", prefixes[i], module, part);
+        tensor = dc_checkpoint_find(b->checkpoint, name);
+        free(name);
+    }
+    return tensor;
+}
+
+static void fail_on_shape(dc_binder *b, const dc_stored_tensor *t, const int64_t *shape, int n_dims)
+{
+    dc_text text = { 0 };
+    for (int d = 0; d < t->n_dims; d++)
+        dc_text_printf(&text, "%s%lld", d ? ", " : "", (long long)t->shape[d]);
+    dc_text_puts(&text, "], but config.json implies [");
+    for (int d = 0; d < n_dims; d++)
+        dc_text_printf(&text, "%s%lld", d ? ", " : "", (long long)shape[d]);
+    b->status = dc_fail(b->err, "%s: tensor '%s' has the shape [%s]", t->file, t->name, text.bytes);
+    free(text.bytes);
+}
+
+dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, const int64_t *shape,
+                         int n_dims)
+{
+    const dc_stored_tensor *t = dc_binder_find(b, module, part);
+    if (b->status != DC_OK) return (dc_weights){ 0 };
+    if (!t)
+        b->status = dc_fail(b->err, "%s: the checkpoint lacks the tensor '%s.%s'",
+                            b->checkpoint->source, module, part);
+    else if (dc_dtype_by_stored_name(t->type) < 0)
+        b->status =
+            dc_fail(b->err, "%s: tensor '%s' is %s; only F32, F16 and BF16 weights are supported",
+                    t->file, t->name, t->type);
+    else if (t->n_dims != n_dims || memcmp(t->shape, shape, n_dims * sizeof *shape) != 0)
+        fail_on_shape(b, t, shape, n_dims);
+    if (b->status != DC_OK) return (dc_weights){ 0 };
+
+    b->used[t - b->checkpoint->tensors.at] = true;
+    int k = n_dims > 1 ? (int)shape[n_dims - 1] : 1,
+        n = (int)(n_dims > 2 ? shape[0] * shape[1] : shape[0]);
+    return (dc_weights){ t->bytes,     dc_dtype_by_stored_name(t->type), n, k, .n_stride = k,
+                         .k_stride = 1 };
+}
+
+dc_weights dc_bind(dc_binder *b, const char *module, const char *part, int n, int k,
+                   bool transposed)
+{
+    dc_weights w = dc_bind_shape(b, module, part,
+                                 (int64_t[]){ transposed ? k : n, transposed ? n : k }, k ? 2 : 1);
+    return transposed ? dc_weights_transpose(w) : w;
+}
+
+dc_weights *dc_binder_parts(dc_binder *b, int n)
+{
+    DC_PUSH(b->model->parts, dc_alloc(n, sizeof(dc_weights)));
+    return b->model->parts.at[b->model->parts.n - 1];
+}

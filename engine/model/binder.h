@@ -1,0 +1,33 @@
+/* binder.h: finds a checkpoint's tensors by name and shape, for the files behind bind.h. The first
+ * failure is kept, and later calls give empty weights. */
+#ifndef DC_BINDER_H
+#define DC_BINDER_H
+
+#include "engine/model/model.h"
+
+typedef struct {
+    dc_model *model;
+    const dc_checkpoint *checkpoint;
+    const dc_family *family;
+    bool *used; /* by tensor */
+    dc_status status;
+    dc_error *err;
+} dc_binder;
+
+const dc_stored_tensor *dc_binder_find(const dc_binder *b, const char *module, const char *part);
+
+/* `n_dims` is 1, or else the last two are those of a matrix, and all before them stack such. */
+dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, const int64_t *shape,
+                         int n_dims);
+
+/* A vector has k = 0. */
+dc_weights dc_bind(dc_binder *b, const char *module, const char *part, int n, int k,
+                   bool transposed);
+
+dc_weights *dc_binder_parts(dc_binder *b, int n); /* to be joined; the model owns them */
+
+/* bind_experts.c: for a routed matmul, the matrices of all experts, or their biases in turn. */
+dc_weights dc_bind_experts(dc_binder *b, const dc_tap *tap, const char *block, int k);
+dc_weights dc_bind_expert_biases(dc_binder *b, const dc_tap *tap, const char *block);
+
+#endif
