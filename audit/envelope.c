@@ -103,7 +103,8 @@ static dc_exact score_of(const dc_envelope *e, const dc_head *head, int j)
     dc_exact score = { t.sum * head->scale, error * head->scale };
     if (head->softcap == 0) return score;
     double capped = head->softcap * tanh(score.value / head->softcap);
-    return (dc_exact){ capped, score.bound + 3 * e->unit * fabs(capped) + 7 * 0x1p-24 * head->softcap };
+    return (dc_exact){ capped,
+                       score.bound + 3 * e->unit * fabs(capped) + 7 * 0x1p-24 * head->softcap };
 }
 
 /* How far column d's mean can move in the direction `sign`, if each weight may grow by its bound or
@@ -115,8 +116,8 @@ static double reach_of_mean(const dc_exact *weights, const dc_head *head, int d,
     for (double reach = 0;;) {
         double moment = 0, sum = 0;
         for (int j = 0; j < count_keys(head); j++) {
-            double distance = sign * (value_of(head, j, d) - mean),
-                   p = weights[j].value, grown = p + weights[j].bound,
+            double distance = sign * (value_of(head, j, d) - mean), p = weights[j].value,
+                   grown = p + weights[j].bound,
                    weight = distance > reach || grown == 0 ? grown : p * p / grown;
             moment += weight * distance;
             sum += weight;

@@ -104,12 +104,43 @@ static void judge_heads(progress *p, const dc_checked_row *first, const dc_check
     free(keys);
 }
 
-static void judge_attention(progress *p)
+/* The same rows. A head that is in the sample is judged in all of them, since one pass over the
+ * past gives them all. */
+static void judge_scans(progress *p, const dc_checked_row *first, const dc_checked_row *end)
+{
+    const dc_op_check *c = p->check;
+    int dim = c->call.tap->heads.dim, start = first->id.position, n = end[-1].id.position + 1;
+    size_t size = (size_t)n * c->call.graph->taps.at[c->call.tap->past].heads.dim;
+    float *past = dc_alloc(2 * size, sizeof *past);
+    for (int head = c->columns.first / dim; head * dim < c->columns.first + c->columns.count;
+         head++) {
+        uint64_t index =
+            offset_of(&first->id) + (uint64_t)start * c->call.tap->heads.n_query + head;
+        bool is_sound = is_sampled(index, c->share) &&
+                        c->read_past(past, past + size, c->context, first, head, n);
+        for (size_t i = 0; is_sound && i < 2 * size; i++)
+            is_sound = dc_is_finite(past[i]);
+        if (!is_sound) continue;
+        dc_exact *exact = dc_recompute_scan(&c->call, head, past, past + size, start, n);
+        for (const dc_checked_row *row = first; row < end; row++) {
+            for (int i = 0; i < dim; i++) {
+                dc_exact x = exact[(size_t)(row->id.position - start) * dim + i];
+                if (c->envelope)
+                    x.bound += c->envelope->unit * (fabs(x.value) + x.bound) + c->envelope->floor;
+                judge(p, row, head * dim + i, x);
+            }
+        }
+        free(exact);
+    }
+    free(past);
+}
+
+static void judge_by_request(progress *p)
 {
     const dc_checked_row *first = p->check->rows, *last = first + p->check->n_rows - 1;
     EACH_ROW (row, p->check) {
         if (row < last && row[1].operands.request == first->operands.request) continue;
-        judge_heads(p, first, row + 1);
+        (p->op == DC_OP_SCAN ? judge_scans : judge_heads)(p, first, row + 1);
         first = row + 1;
     }
 }
@@ -168,8 +199,8 @@ int dc_op_check_run(const dc_op_check *c)
         p.is_sound[row - c->rows] = dc_operands_are_sound(&c->call, &row->operands);
     if (p.op == DC_OP_MATMUL)
         judge_products(&p);
-    else if (p.op == DC_OP_ATTENTION)
-        judge_attention(&p);
+    else if (p.op == DC_OP_ATTENTION || p.op == DC_OP_SCAN)
+        judge_by_request(&p);
     else
         judge_rows(&p);
     free(p.is_sound);
@@ -192,6 +223,13 @@ int dc_op_check_all_reduce(const dc_op_check *c, const float *const *parts, int 
     return p.first_violation;
 }
 
+/* Each decode step goes over its whole past again, which is 2 * n_keys / n_rows long. */
+static double scan_work(const dc_tap *tap, double n_rows, double n_outputs, double n_keys)
+{
+    return 6.0 * tap->width * tap->scan.shape.key_dim *
+           (n_rows + n_outputs * 2 * n_keys / fmax(n_rows, 1));
+}
+
 void dc_audit_shares(double *shares, const dc_graph *graph, double n_rows, double n_outputs,
                      double n_keys)
 {
@@ -202,7 +240,9 @@ void dc_audit_shares(double *shares, const dc_graph *graph, double n_rows, doubl
         double n = (dc_tap_is_output(tap) ? n_outputs : n_rows) * tap->width;
         work[dc_work_of(tap->op)] += tap->op == DC_OP_MATMUL      ? n * tap->weight.k
                                      : tap->op == DC_OP_ATTENTION ? 4 * n_keys * tap->width
-                                                                  : n * cost_of_element;
+                                     : tap->op == DC_OP_SCAN
+                                         ? scan_work(tap, n_rows, n_outputs, n_keys)
+                                         : n * cost_of_element;
     }
     for (int w = 0; w < DC_N_WORKS; w++)
         shares[w] = fmin(fmin(fmax(quick, work[w] / 64), ceiling) / work[w], 1);

@@ -301,7 +301,8 @@ dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const 
                    const float *values, float *sink)
 {
     const dc_tap *tap = call->tap;
-    if (tap->attention.has_sinks) *sink = dc_round(dc_weights_element(&tap->weight, head), call->weights);
+    if (tap->attention.has_sinks)
+        *sink = dc_round(dc_weights_element(&tap->weight, head), call->weights);
     size_t dim = tap->heads.dim;
     int window = tap->attention.window, n_keys = row->position + 1;
     int first = window ? DC_MAX(n_keys - window, 0) : 0;
@@ -312,8 +313,26 @@ dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const 
                       .n_keys = n_keys - first,
                       .head_dim = tap->heads.dim,
                       .scale = 1 / sqrt((double)tap->attention.scale_base),
- .softcap = tap->attention.softcap,
- .sink = tap->attention.has_sinks ? sink : NULL,
+                      .softcap = tap->attention.softcap,
+                      .sink = tap->attention.has_sinks ? sink : NULL,
                       .dtype = call->plan.dtype,
                       .tensor_cores = call->plan.tensor_cores };
+}
+
+dc_exact *dc_recompute_scan(const dc_call *call, int head, const float *left, const float *right,
+                            int first, int end)
+{
+    const dc_tap *tap = call->tap;
+    float *weights[] = { load_vector(&tap->weight, call->weights),
+                         load_vector(&tap->scan.log_rates, DC_FP32),
+                         load_vector(&tap->scan.step_biases, DC_FP32) };
+    dc_exact *exact = dc_alloc((size_t)(end - first) * tap->heads.dim, sizeof *exact);
+    dc_oracle_scan(exact,
+                   &(dc_scan_head){ left, right, call->graph->taps.at[tap->past].heads.dim,
+                                    weights[0], weights[1], weights[2], tap->scan.shape, head,
+                                    call->plan.dtype },
+                   first, end);
+    for (int i = 0; i < DC_COUNT(weights); i++)
+        free(weights[i]);
+    return exact;
 }

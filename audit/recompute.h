@@ -5,7 +5,7 @@
 
 #include "graph/generate.h"
 #include "graph/shard.h"
-#include "kernels/oracle.h"
+#include "kernels/scan_oracle.h"
 
 /* One op, as some engine ran it. */
 typedef struct {
@@ -65,8 +65,14 @@ typedef struct {
 void dc_columns_release(dc_columns *columns);
 dc_factors dc_factors_of(dc_columns *kept, const dc_call *call, const dc_operands *row, int column);
 
-/* One query head. `keys` and `values` are its KV head's, [position][head_dim], from position 0. Its sink, if it has one, is kept in `*sink`. */
+/* One query head. `keys` and `values` are its KV head's, [position][head_dim], from position 0. Its
+ * sink, if it has one, is kept in `*sink`. */
 dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const float *keys,
                    const float *values, float *sink);
+
+/* One head of a scan at positions [first, end), from its two places in the cache, laid out as
+ * above. The caller frees it. */
+dc_exact *dc_recompute_scan(const dc_call *call, int head, const float *left, const float *right,
+                            int first, int end);
 
 #endif

@@ -4,9 +4,9 @@ const char *const dc_work_names[] = { "matmul", "attention", "other", NULL };
 
 dc_work dc_work_of(dc_op op)
 {
-    return op == DC_OP_MATMUL      ? DC_WORK_MATMUL
-           : op == DC_OP_ATTENTION ? DC_WORK_ATTENTION
-                                   : DC_WORK_OTHER;
+    return op == DC_OP_MATMUL                          ? DC_WORK_MATMUL
+           : op == DC_OP_ATTENTION || op == DC_OP_SCAN ? DC_WORK_ATTENTION
+                                                       : DC_WORK_OTHER;
 }
 
 static bool precedes(const dc_audit_stats *stats, dc_row_id a, dc_row_id b)

@@ -18,7 +18,7 @@ struct dc_engine {
     dc_auditor *auditor;
     float *logits, *scores; /* one row each */
     int scores_tap, n_positions;
-    bool uses_graphs;
+    bool uses_graphs, has_scans;
 };
 
 static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error *err)
@@ -29,8 +29,13 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     if (options->resident) DC_TRY(dc_resident_lend(options->resident, &e->placement, s, err));
     p->comm = e->placement.comm;
     p->vendor_matmul = e->placement.vendor_matmul;
-    dc_rank_options load = { p->graph, e->model->checkpoint, p->sharding,
-                             p->types, options->n_pages,     options->n_positions };
+    dc_rank_options load = { p->graph,
+                             e->model->checkpoint,
+                             p->sharding,
+                             p->types,
+                             options->n_pages,
+                             options->n_positions,
+                             s->batch * (s->speculate ? 2 : 1) };
     for (int r = 0; r < s->tp; r++) {
         dc_device *device = p->comm->devices[r];
         if (device) {
@@ -78,6 +83,8 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
     e->scheduler = (dc_scheduler){ s->batch, s->prefill_chunk, s->prefix_cache,
                                    dc_kv_pool_new(options->n_pages), s->speculate };
     e->model = model;
+    for (int i = 0; i < model->graph.taps.n; i++)
+        e->has_scans |= model->graph.taps.at[i].op == DC_OP_SCAN;
     e->n_positions = options->n_positions;
     e->tokenizer = options->tokenizer;
     e->logits = dc_alloc(model->config.vocab, sizeof(float));
@@ -107,11 +114,17 @@ void dc_engine_free(dc_engine *e)
     dc_placement_release(&e->placement);
     dc_scheduler_release(&e->scheduler);
     json_decref(e->tuning);
-    void *owned[] = { e->scores,          e->logits,
-                      e->batch.tokens.at, e->batch.positions.at,
-                      e->batch.slots.at,  e->batch.first_page.at,
-                      e->batch.pages.at,  e->batch.outputs.at,
-                      e->batch.angles.at, e };
+    void *owned[] = { e->scores,
+                      e->logits,
+                      e->batch.tokens.at,
+                      e->batch.positions.at,
+                      e->batch.slots.at,
+                      e->batch.first_page.at,
+                      e->batch.pages.at,
+                      e->batch.outputs.at,
+                      e->batch.angles.at,
+                      e->batch.scans.at,
+                      e };
     for (int i = 0; i < DC_COUNT(owned); i++)
         free(owned[i]);
 }
@@ -142,9 +155,15 @@ static void lay_out(dc_engine *e)
     bool has_tables = dc_rope_n_tables(&e->model->config.rope) > 1;
     b->tokens.n = b->positions.n = b->slots.n = b->first_page.n = b->pages.n = b->outputs.n = 0;
     b->n_sequences = n_slices;
-    b->angles.n = b->max_keys = b->n_padding = 0;
+    b->scans.n = b->angles.n = b->max_keys = b->n_padding = 0;
     for (const dc_slice *slice = slices; slice < slices + n_slices; slice++) {
         const dc_sequence *s = slice->sequence;
+        if (e->has_scans)
+            DC_PUSH(b->scans,
+                    (dc_scan_sequence){ b->tokens.n, slice->n_rows, .state = s->state,
+                                        .start = slice->n_scanned,
+                                        .is_blank = slice->n_scanned == 0, .keep = s->n_scanned,
+                                        .scratch = e->scheduler.max_batch + s->state });
         for (int position = slice->first; position < slice->first + slice->n_rows; position++) {
             if (position >= dc_sequence_frontier(s)) DC_PUSH(b->outputs, b->tokens.n);
             DC_PUSH(b->tokens, s->tokens.at[position]);
@@ -172,6 +191,7 @@ static void choose_graph(dc_engine *e)
     if (!is_graph || !e->pass.numerics.tuned_ops) return;
     b->n_sequences = n <= 2 ? n : DC_ROUND_UP(n, n <= 4 ? 4 : 8);
     b->n_padding = b->n_sequences - n;
+    if (b->scans.n) b->scans.at[n - 1].n_copies = b->n_padding;
     dc_ints *by_row[] = { &b->tokens, &b->positions, &b->slots, &b->first_page, &b->angles };
     for (int i = 0; i < DC_COUNT(by_row) && by_row[i]->n; i++)
         for (int last = by_row[i]->at[n - 1]; by_row[i]->n < b->n_sequences;)

@@ -95,6 +95,7 @@ typedef enum {
  *   activation  up, [gate]
  *   add         a, [b; or routing: each part then gets its expert's bias]
  *   router      scores, [the groups' scores, to choose; or routing, to weigh]
+ *   scan        none; `past` is the cache of all its inputs
  *   regroup     heads, [what goes before each]
  *   moe         the experts' results, their weights
  *   others      x, but `embed` has none */
@@ -134,6 +135,10 @@ typedef struct {
             int n_experts;
         } matmul;
         dc_rope rope;
+        struct {
+            dc_scan_shape shape; /* its weight is the convolution's, as one vector */
+            dc_weights log_rates, step_biases;
+        } scan;
         struct {
             int window;       /* the number of keys that a row sees, or 0 for all */
             float scale_base; /* scores are divided by its square root */

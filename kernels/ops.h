@@ -199,6 +199,47 @@ DC_INLINE int dc_first_visible_key(int position, int window)
     return window && position >= window ? position + 1 - window : 0;
 }
 
+/* A gated delta net's shape. A head is one query and key, with the `group` values that share them.
+ * Its inputs at a position lie in a KV cache: the key's place has q, the group's a and the first
+ * half of the values; the value's place has k, the group's b and the second half. */
+typedef struct {
+    int n_heads; /* of the whole model */
+    int group, key_dim, value_dim;
+    int n_taps; /* of the convolution */
+} dc_scan_shape;
+
+/* One sequence's part of a step. */
+typedef struct {
+    int row, n_rows;
+    int n_copies; /* of its last row, which follow it as padding */
+    int state;    /* its slot, which has taken in the positions before `start` */
+    int start;    /* at most the position of its first row */
+    int is_blank; /* the slot counts as zeros */
+    int keep;     /* positions from here on go into the slot `scratch`, and leave its own alone */
+    int scratch;
+} dc_scan_sequence;
+
+/* The gated delta rule. All is in fp32 until the result. At each position, for each value head:
+ *   q, k and v are SiLU of a chain over the taps, of weight * input, from the oldest position on;
+ *   q and k are each multiplied by 1 / sqrt(their chain of squares + 1e-6);
+ *   decay = exp(-exp(log_rate) * softplus(a + step_bias)), and beta is the logistic function of b;
+ *   in each column j of the state S: S = S * decay; delta = (v[j] - chain over d of S * k) * beta;
+ *   S = fma(k, delta, S); and the result is (chain over d of S * q) / sqrt(key_dim).
+ * So a state is a function of the cache alone, whichever steps brought it there. */
+typedef struct {
+    float *out; /* [rows, kv.n_heads, group, value_dim] */
+    dc_kv kv;
+    dc_paging paging;
+    const dc_scan_sequence *sequences;
+    int n_sequences, rows;
+    float *states; /* [slot, kv.n_heads, group, key_dim, value_dim] */
+
+    /* Of all heads, as a checkpoint has them: [all q, all k, all v][n_taps], and [head, group]. */
+    const float *convolution, *log_rates, *step_biases;
+    dc_scan_shape shape;
+    int first_head; /* of those, that the cache has */
+} dc_scan_args;
+
 /* out = activate(gate) * up, or activate(up) without a gate. */
 typedef struct {
     float *out;
@@ -364,6 +405,7 @@ typedef struct {
     X(kv_write)       \
     X(kv_read)        \
     X(attention)      \
+    X(scan)           \
     X(activate)       \
     X(add)            \
     X(regroup)        \

@@ -27,6 +27,7 @@ typedef enum {
     DC_OP_STOP,
     DC_OP_OPAQUE, /* of another engine, and not one that we can recompute */
     DC_OP_REGROUP,
+    DC_OP_SCAN,
     DC_N_OPS,
 } dc_op;
 

@@ -3,7 +3,8 @@
 #include "tests/sandbox.h"
 
 static const char *const builtins[] = { "builtin:tiny-phi", "builtin:tiny-gemma",
-                                        "builtin:tiny-oss", "builtin:tiny-deepseek" };
+                                        "builtin:tiny-oss", "builtin:tiny-deepseek",
+                                        "builtin:tiny-hybrid" };
 
 #define TWO_PROMPTS \
     "prompts: [What is deep learning?, {random: {length: 66}}]\ngenerate: {max_tokens: 6}\n"

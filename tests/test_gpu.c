@@ -132,7 +132,8 @@ START_TEST(the_back_ends_agree_given_the_same_plans)
 }
 END_TEST
 
-static const char *const families[] = { "tiny-phi", "tiny-gemma", "tiny-oss", "tiny-deepseek" };
+static const char *const families[] = { "tiny-phi", "tiny-gemma", "tiny-oss", "tiny-deepseek",
+                                        "tiny-hybrid" };
 
 /* With a prompt that is long for tiny-phi. */
 START_TEST(the_back_ends_agree_on_each_family)

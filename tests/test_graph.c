@@ -2,8 +2,9 @@
 #include "graph/names.h"
 #include "tests/live.h"
 
-static const char *const builtins[] = { "tiny-llama", "tiny-moe",   "tiny-neox", "tiny-qwen",
-                                        "tiny-phi",   "tiny-gemma", "tiny-oss",  "tiny-deepseek" };
+static const char *const builtins[] = { "tiny-llama", "tiny-moe",      "tiny-neox",
+                                        "tiny-qwen",  "tiny-phi",      "tiny-gemma",
+                                        "tiny-oss",   "tiny-deepseek", "tiny-hybrid" };
 
 START_TEST(a_node_reads_earlier_nodes_and_standard_names_sort_as_they_run)
 {

@@ -16,10 +16,12 @@ static const char *run_ids(const json_t *result)
     return kept(dc_text_take(&ids));
 }
 
-static const char *const shipped[] = { "batch-size",   "tensor-parallel",      "rl-mismatch",
-                                       "invariance",   "invariance-moe",       "invariance-neox",
-                                       "moe-repeat",   "restart-autotune",     "tuning-import",
-                                       "tensor-cores", "tensor-core-attention", "latent-attention" };
+static const char *const shipped[] = {
+    "batch-size",   "tensor-parallel",       "rl-mismatch",
+    "invariance",   "invariance-moe",        "invariance-neox",
+    "moe-repeat",   "restart-autotune",      "tuning-import",
+    "tensor-cores", "tensor-core-attention", "latent-attention"
+};
 
 START_TEST(a_shipped_scenario_gives_what_it_expects)
 {

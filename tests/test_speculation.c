@@ -94,9 +94,15 @@ END_TEST
 /* The output ends before position 30, so only the rows of rejected drafts set the fault off. */
 START_TEST(a_bug_that_only_drafts_reach_is_found)
 {
-    const json_t *start = item(run_scenario(TINY "prompts: [What is deep learning?]\n" AGAIN, "--set generate.max_tokens=4").result, "runs", 0);
-    command c = diagnose_scenario(FORMAT(TINY "prompts: [What is deep learning?]\ngenerate: {stop: ['%s']}\n"
-                                  "engine: {faults: [{batch-rope: 30}]}\nvary: {speculate: [0, 30]}\n", string_at(item(start, "requests", 0), "text")), "");
+    const json_t *start = item(run_scenario(TINY "prompts: [What is deep learning?]\n" AGAIN,
+                                            "--set generate.max_tokens=4")
+                                   .result,
+                               "runs", 0);
+    command c = diagnose_scenario(
+        FORMAT(TINY "prompts: [What is deep learning?]\ngenerate: {stop: ['%s']}\n"
+                    "engine: {faults: [{batch-rope: 30}]}\nvary: {speculate: [0, 30]}\n",
+               string_at(item(start, "requests", 0), "text")),
+        "");
     EXITS(c, 1);
     ck_assert_int_lt(count(item(item(c.result, "runs", 0), "requests", 0), "output_ids"), 8);
     ck_assert_str_eq(string_at(item(c.result, "findings", 0), "class"), "bug");

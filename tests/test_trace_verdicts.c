@@ -207,6 +207,10 @@ static const planted faults[] = {
       .scenario = "prompts: [{text: Hello, generate: {max_tokens: 3}}, What is deep learning?]" },
     { "long-neighbour", "tiny-phi", "batch", "1", "2", "q_rope",
       .scenario = "prompts: [What is deep learning?, {random: {length: 70}}]" },
+    { "stale-state", "tiny-hybrid", "history", "cold", "{after: [Hello there]}", "delta",
+      .scenario = "prompts: [What is deep learning?]" },
+    { "draft-in-state", "tiny-hybrid", "speculate", "0", "3", "delta",
+      .scenario = "prompts: [What is deep learning?]" },
     { "kept-draft", "tiny-llama", "speculate", "0", "3", "kv_cache",
       .scenario = "prompts: [What is deep learning?]" },
 };

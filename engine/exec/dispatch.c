@@ -11,6 +11,7 @@ void dc_dispatch_upload_batch(const dc_pass *p)
     dc_text all = { 0 };
     for (int i = 0; i < DC_COUNT(parts); i++)
         dc_text_add(&all, parts[i]->at, parts[i]->n * sizeof(int));
+    dc_text_add(&all, b->scans.at, b->scans.n * sizeof *b->scans.at);
     EACH_RANK (rank, p)
         dc_device_upload(rank->device, dc_buffer_reserve(rank->device, &rank->batch, all.size),
                          all.bytes, all.size);
@@ -26,6 +27,8 @@ dc_device_batch dc_dispatch_batch(const dc_pass *p, const dc_rank *rank)
                               .slots = at + 2 * rows,
                               .outputs = at + 4 * rows,
                               .angles = p->batch->angles.n ? angles : at + rows,
+                              .scans = (const dc_scan_sequence *)(angles + p->batch->angles.n +
+                                                                  p->batch->pages.n),
                               .paging = { at + rows, at + 3 * rows, angles + p->batch->angles.n } };
 }
 
@@ -115,9 +118,20 @@ static void attention(call *c)
     DC_RUN(c->device, attention, .out = c->out, .q = c->x, .kv = c->rank->taps[c->tap->past].kv,
            .paging = c->batch.paging, .rows = c->rows, .n_heads = c->width / heads.dim,
            .group = group, .skew = c->own->shard.held.first / heads.dim % group,
-           .window = c->tap->attention.window, .scale = 1.0f / sqrtf(c->tap->attention.scale_base), .softcap = c->tap->attention.softcap, .sinks = c->own->scale,
-           .segment = c->plan.segment, .tensor_cores = c->plan.tensor_cores,
-           .n_sequences = b->n_sequences, .max_keys = b->max_keys);
+           .window = c->tap->attention.window, .scale = 1.0f / sqrtf(c->tap->attention.scale_base),
+           .softcap = c->tap->attention.softcap, .sinks = c->own->scale, .segment = c->plan.segment,
+           .tensor_cores = c->plan.tensor_cores, .n_sequences = b->n_sequences,
+           .max_keys = b->max_keys);
+}
+
+static void scan(call *c)
+{
+    DC_RUN(c->device, scan, .out = c->out, .kv = c->rank->taps[c->tap->past].kv,
+           .paging = c->batch.paging, .sequences = c->batch.scans,
+           .n_sequences = c->pass->batch->scans.n, .rows = c->rows, .states = c->own->states,
+           .convolution = c->own->scale, .log_rates = c->own->log_rates,
+           .step_biases = c->own->bias, .shape = c->tap->scan.shape,
+           .first_head = c->own->shard.held.first / c->tap->heads.dim);
 }
 
 static size_t n_elements(const call *c)
@@ -209,7 +223,7 @@ dc_plan dc_dispatch(const dc_pass *p, dc_rank *rank, const float *const inputs[D
         [DC_OP_KV_WRITE] = kv_write, [DC_OP_ATTENTION] = attention,
         [DC_OP_ADD] = add,           [DC_OP_ACTIVATION] = activation,
         [DC_OP_ROUTER] = router,     [DC_OP_MOE] = moe,
-        [DC_OP_REGROUP] = regroup,
+        [DC_OP_REGROUP] = regroup,   [DC_OP_SCAN] = scan,
     };
     const dc_tap *tap = dc_pass_tap(p);
     int rows = dc_pass_rows(p, tap);

@@ -7,6 +7,7 @@
 /* The batch on a rank's device. */
 typedef struct {
     const int *tokens, *slots, *outputs, *angles;
+    const dc_scan_sequence *scans;
     dc_paging paging;
 } dc_device_batch;
 

@@ -147,6 +147,18 @@ static void load_linear(dc_rank_tap *out, const dc_rank *rank, const dc_tap *tap
         out->bias = load_vector(rank->device, &tap->bias, columns, dtype);
 }
 
+/* Its weights are few, so each rank has all. The rates stay in fp32, as checkpoints have them. */
+static void load_scan(dc_rank_tap *out, dc_device *device, const dc_tap *tap,
+                      const dc_rank_options *o)
+{
+    dc_span heads = { 0, tap->scan.log_rates.n };
+    out->scale = load_vector(device, &tap->weight, (dc_span){ 0, tap->weight.n }, o->types.weights);
+    out->log_rates = load_vector(device, &tap->scan.log_rates, heads, DC_FP32);
+    out->bias = load_vector(device, &tap->scan.step_biases, heads, DC_FP32);
+    out->states = dc_device_alloc(device, sizeof(float) * o->n_states * out->shard.held.count *
+                                              tap->scan.shape.key_dim);
+}
+
 static void load_tap(dc_rank *rank, int index, const dc_rank *neighbour, const dc_rank_options *o)
 {
     const dc_tap *tap = &o->graph->taps.at[index];
@@ -168,6 +180,8 @@ static void load_tap(dc_rank *rank, int index, const dc_rank *neighbour, const d
     } else if (tap->op == DC_OP_ADD) {
         out->bias = load_runs(rank->device, &tap->bias, tap->add.n_experts, out->shard.held,
                               o->types.weights, false);
+    } else if (tap->op == DC_OP_SCAN) {
+        load_scan(out, rank->device, tap, o);
     } else if (tap->op == DC_OP_ROUTER) {
         out->bias = load_vector(rank->device, &tap->bias, out->shard.held, DC_FP32);
     } else if (tap->op == DC_OP_ATTENTION) {
@@ -210,7 +224,8 @@ void dc_rank_release(dc_rank *rank, const dc_graph *graph)
             dc_matrix_release(device, &tap->positions);
             dc_device_release(device, tap->angles);
         }
-        void *owned[] = { tap->scale, tap->bias, tap->kv.keys, tap->kv.values };
+        void *owned[] = { tap->scale,  tap->bias,    tap->log_rates,
+                          tap->states, tap->kv.keys, tap->kv.values };
         for (int j = 0; j < DC_COUNT(owned); j++)
             dc_device_release(device, owned[j]);
     }

@@ -15,8 +15,9 @@ typedef struct {
     int buffer;       /* which of the rank's holds it, until the last tap that reads it is done */
     dc_matrix matrix; /* of a linear layer, or the embeddings */
     int first;        /* the column of `matrix` at which the shard starts */
-    dc_matrix positions; /* learned ones */
-    float *scale;        /* a norm's weights, or attention's sinks */
+    dc_matrix positions;       /* learned ones */
+    float *scale;              /* a norm's weights, attention's sinks, or a scan's convolution */
+    float *log_rates, *states; /* of a scan */
     float *bias, *angles;
     bool borrows;     /* its matrices and angles, from another tap or rank */
     dc_kv kv;         /* of a cache */
@@ -45,6 +46,7 @@ typedef struct {
     dc_sharding sharding;
     dc_types types;
     int n_pages, n_positions;
+    int n_states; /* of each scan */
 } dc_rank_options;
 
 /* Without a device, it is another process's rank: only its shards and the shape of its cache are

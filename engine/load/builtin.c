@@ -234,18 +234,45 @@ static void make_deepseek(generator *g)
     add_stack(g, "model.layers.1.mlp.experts.down_proj", 12, HIDDEN, 24, LINEAR);
 }
 
+/* Two delta nets, whose states fade slowly, and then gated attention. */
+static void make_hybrid(generator *g)
+{
+    enum { CHANNELS = 2 * 3 * 16 + 6 * 12 };
+    add_llama_ends(g);
+    for (g->layer = 0; g->layer < 3; g->layer++) {
+        add_tensor(g, "model.layers.%d.input_layernorm.weight", HIDDEN, 0, SHARP);
+        add_tensor(g, "model.layers.%d.post_attention_layernorm.weight", HIDDEN, 0, SHARP);
+        add_gated_mlp(g, "model.layers.%d.mlp", 136, LINEAR);
+        if (g->layer == 2) continue;
+        add_tensor(g, "model.layers.%d.linear_attn.in_proj_qkv.weight", CHANNELS, HIDDEN, SHARP);
+        add_tensor(g, "model.layers.%d.linear_attn.in_proj_z.weight", 6 * 12, HIDDEN, SHARP);
+        add_tensor(g, "model.layers.%d.linear_attn.in_proj_a.weight", 6, HIDDEN, LINEAR);
+        add_tensor(g, "model.layers.%d.linear_attn.in_proj_b.weight", 6, HIDDEN, LINEAR);
+        add_stack(g, "model.layers.%d.linear_attn.conv1d.weight", CHANNELS, 1, 4, (spread){ 0, 1 });
+        add_tensor(g, "model.layers.%d.linear_attn.A_log", 6, 0, (spread){ -3, 2 });
+        add_tensor(g, "model.layers.%d.linear_attn.dt_bias", 6, 0, SHARP);
+        add_tensor(g, "model.layers.%d.linear_attn.norm.weight", 12, 0, NORM);
+        add_tensor(g, "model.layers.%d.linear_attn.out_proj.weight", HIDDEN, 6 * 12, SHARP);
+    }
+    add_tensor(g, "model.layers.2.self_attn.q_proj.weight", 2 * HIDDEN, HIDDEN, SHARP);
+    add_tensor(g, "model.layers.2.self_attn.k_proj.weight", 64, HIDDEN, SHARP);
+    add_tensor(g, "model.layers.2.self_attn.v_proj.weight", 64, HIDDEN, LINEAR);
+    add_tensor(g, "model.layers.2.self_attn.q_norm.weight", 32, 0, SHARP);
+    add_tensor(g, "model.layers.2.self_attn.k_norm.weight", 32, 0, SHARP);
+    add_tensor(g, "model.layers.2.self_attn.o_proj.weight", HIDDEN, HIDDEN, LINEAR);
+}
+
 /* A builtin's place in these lists is its seed. */
-static const char *const names[] = { DC_BUILTIN_PREFIX "tiny-llama",
-                                     DC_BUILTIN_PREFIX "tiny-moe",
-                                     DC_BUILTIN_PREFIX "tiny-neox",
-                                     DC_BUILTIN_PREFIX "tiny-qwen",
-                                     DC_BUILTIN_PREFIX "tiny-phi",
-                                     DC_BUILTIN_PREFIX "tiny-gemma",
-                                     DC_BUILTIN_PREFIX "tiny-oss",
-                                     DC_BUILTIN_PREFIX "tiny-deepseek",
-                                     NULL };
-static void (*const makers[])(generator *) = { make_llama, make_moe,   make_neox, make_qwen,
-                                               make_phi,   make_gemma, make_oss,  make_deepseek };
+static const char *const names[] = {
+    DC_BUILTIN_PREFIX "tiny-llama",  DC_BUILTIN_PREFIX "tiny-moe",
+    DC_BUILTIN_PREFIX "tiny-neox",   DC_BUILTIN_PREFIX "tiny-qwen",
+    DC_BUILTIN_PREFIX "tiny-phi",    DC_BUILTIN_PREFIX "tiny-gemma",
+    DC_BUILTIN_PREFIX "tiny-oss",    DC_BUILTIN_PREFIX "tiny-deepseek",
+    DC_BUILTIN_PREFIX "tiny-hybrid", NULL
+};
+static void (*const makers[])(generator *) = { make_llama, make_moe,      make_neox,
+                                               make_qwen,  make_phi,      make_gemma,
+                                               make_oss,   make_deepseek, make_hybrid };
 /* clang-format off */
 static const char *const configs[] = {
     JSON({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
@@ -288,6 +315,11 @@ static const char *const configs[] = {
           "first_k_dense_replace": 1, "eos_token_id": null,
           "rope_scaling": {"type": "yarn", "factor": 8, "original_max_position_embeddings": 256,
                            "mscale": 1, "mscale_all_dim": 1}}),
+    JSON({"model_type": "qwen3_5_text", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 136, "num_hidden_layers": 3, "full_attention_interval": 3,
+          "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
+          "linear_num_key_heads": 3, "linear_num_value_heads": 6, "linear_key_head_dim": 16,
+          "linear_value_head_dim": 12, "max_position_embeddings": 2048}),
 };
 /* clang-format on */
 

@@ -85,6 +85,8 @@ static char *module_of(const dc_binder *b, const dc_tap *tap)
     bool is_router = dc_streq(name, "router_logits");
     if (c->latent.kv_rank && !c->latent.q_rank && dc_streq(name, "query"))
         return dc_format("layers.%d.self_attn.q_proj", tap->layer);
+    if (dc_streq(name, "attn_out") && c->layers[tap->layer].is_recurrent)
+        return dc_format("layers.%d.linear_attn.out_proj", tap->layer);
     if (!(shared || is_router || dc_tap_is_routed(tap)) || !c->layers[tap->layer].is_sparse)
         return dc_format(dc_module_of(b->family->modules, name)->module, tap->layer);
     const dc_expert_names *names = b->family->experts;
@@ -101,22 +103,25 @@ static bool has_weights(const dc_tap *tap)
     if (tap->op == DC_OP_ADD) return tap->add.n_experts;
     if (tap->op == DC_OP_ROUTER) return tap->router.step == DC_SCORE_EXPERTS;
     if (tap->op == DC_OP_ATTENTION) return tap->attention.has_sinks;
-    return tap->op == DC_OP_EMBED || tap->op == DC_OP_NORM || tap->op == DC_OP_MATMUL;
+    return tap->op == DC_OP_EMBED || tap->op == DC_OP_NORM || tap->op == DC_OP_MATMUL ||
+           tap->op == DC_OP_SCAN;
 }
 
 static void bind_matmul(dc_binder *b, dc_tap *tap, const char *module)
 {
+    const dc_config *c = &b->model->config;
     const dc_tap *taps = b->model->graph.taps.at;
+    const char *name = dc_tap_short_name(tap);
     int k = dc_tap_part_width(&taps[tap->inputs[0]]);
     tap->matmul.is_tied &= !dc_binder_find(b, module, "weight");
     if (tap->matmul.is_tied)
         tap->weight = taps[0].weight;
     else if (dc_tap_is_routed(tap))
         tap->weight = dc_bind_experts(b, tap, module, k);
+    else if (tap->shard == DC_SHARD_KV_HEADS && c->layers[tap->layer].is_recurrent)
+        tap->weight = dc_bind_delta_inputs(b, tap, module, k, dc_streq(name, "delta_right"));
     else
         bind_linear(b, tap, module, k);
-    const dc_config *c = &b->model->config;
-    const char *name = dc_tap_short_name(tap);
     if (c->latent.kv_rank && (dc_streq(name, "query") || dc_streq(name, "k_shared")))
         tap->weight = put_rope_first(b, tap->weight, DC_MIN(tap->width, c->head_dim));
 }
@@ -130,6 +135,8 @@ static void bind_tap(dc_binder *b, dc_tap *tap)
         bind_matmul(b, tap, module);
     } else if (tap->op == DC_OP_ADD) {
         tap->bias = dc_bind_expert_biases(b, owner, module);
+    } else if (tap->op == DC_OP_SCAN) {
+        dc_bind_scan(b, tap, module);
     } else if (tap->op == DC_OP_ROUTER) {
         tap->bias = dc_bind(b, module, "e_score_correction_bias", tap->width, 0, false);
     } else if (tap->op == DC_OP_ATTENTION) {

@@ -6,7 +6,8 @@ const dc_stored_tensor *dc_binder_find(const dc_binder *b, const char *module, c
 {
     const char *prefixes[] = { b->family->prefix, "", "model.language_model.",
                                "language_model.model.", "language_model." };
-    int n_prefixes = b->model->config.is_multimodal ? DC_COUNT(prefixes) : 2;
+    int n_prefixes =
+        b->model->config.is_multimodal || b->family->has_mrope ? DC_COUNT(prefixes) : 2;
     const dc_stored_tensor *tensor = NULL;
     for (int i = 0; i < n_prefixes && !tensor; i++) {
         char *name = dc_format("%s%s.%s", prefixes[i], module, part);

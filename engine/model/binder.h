@@ -30,4 +30,10 @@ dc_weights *dc_binder_parts(dc_binder *b, int n); /* to be joined; the model own
 dc_weights dc_bind_experts(dc_binder *b, const dc_tap *tap, const char *block, int k);
 dc_weights dc_bind_expert_biases(dc_binder *b, const dc_tap *tap, const char *block);
 
+/* bind_delta.c: a delta net's matmul into the key's place of its cache, or the value's; its scan.
+ */
+dc_weights dc_bind_delta_inputs(dc_binder *b, const dc_tap *tap, const char *block, int k,
+                                bool is_right);
+void dc_bind_scan(dc_binder *b, dc_tap *tap, const char *block);
+
 #endif

@@ -134,6 +134,38 @@ int dc_build_activation(dc_builder *b, const char *name, int up, int gate)
     return latest(b);
 }
 
+int dc_build_gate(dc_builder *b, const char *name, int x, int gate)
+{
+    int gated = dc_build_activation(b, name, x, gate);
+    at(b, gated)->activation.kind = DC_LOGISTIC;
+    return gated;
+}
+
+/* Ranks share it by key head, each with its whole group of values. */
+static dc_tap *by_key_head(const dc_builder *b, dc_tap *tap, int dim, dc_shard_rule shard)
+{
+    int n = b->config->delta.n_heads;
+    tap->heads = (dc_heads){ n, n, dim };
+    return reshape(tap, 1, n * dim, shard);
+}
+
+int dc_build_delta_net(dc_builder *b, int x)
+{
+    dc_scan_shape shape = b->config->delta;
+    int width = shape.group * shape.value_dim, place = shape.key_dim + shape.group + width / 2;
+    int left = latest(b) + 1, right = left + 1, gate = right + 1;
+    by_key_head(b, add(b, "delta_left", DC_OP_MATMUL, x, -1), place, DC_SHARD_KV_HEADS);
+    by_key_head(b, add(b, "delta_right", DC_OP_MATMUL, x, -1), place, DC_SHARD_KV_HEADS);
+    by_key_head(b, add(b, "delta_gate", DC_OP_MATMUL, x, -1), width, DC_SHARD_HEADS);
+    int cache = dc_build_cache(b, "delta_cache", left, right);
+    dc_tap *scan = by_key_head(b, add(b, "delta", DC_OP_SCAN, -1, -1), width, DC_SHARD_HEADS);
+    scan->past = cache;
+    scan->scan.shape = shape;
+    int norm = finish_norm(b, add(b, "delta_norm", DC_OP_NORM, latest(b), -1), shape.value_dim);
+    at(b, norm)->norm.adds_one = false;
+    return dc_build_activation(b, "delta_gated", norm, gate);
+}
+
 int dc_build_add(dc_builder *b, const char *name, int x, int y)
 {
     dc_tap *tap = add(b, name, DC_OP_ADD, x, y);

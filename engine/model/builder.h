@@ -24,7 +24,12 @@ int dc_build_regroup(dc_builder *b, const char *name, int x, int shared, int dim
 int dc_build_cache(dc_builder *b, const char *name, int k, int v);
 int dc_build_attention(dc_builder *b, const char *name, int q, int cache, int window);
 int dc_build_activation(dc_builder *b, const char *name, int up, int gate); /* `gate` may be -1 */
-int dc_build_add(dc_builder *b, const char *name, int x, int y);            /* and so may `y` */
+int dc_build_gate(dc_builder *b, const char *name, int x, int gate);        /* x * logistic(gate) */
+
+/* A gated delta net, up to its output projection. This one adds several nodes. */
+int dc_build_delta_net(dc_builder *b, int x);
+
+int dc_build_add(dc_builder *b, const char *name, int x, int y); /* and so may `y` */
 
 /* A mixture of experts: the choice, its weights, a linear layer of each chosen expert, and the
  * weighted sum. A gated sum has one term, whose weight is the logistic function of `gate`. */

@@ -154,6 +154,34 @@ static void read_windows(dc_config *c, dc_keys *keys)
     }
 }
 
+static void read_delta_nets(dc_config *c, dc_keys *keys)
+{
+    static const char *const kinds[] = { "full_attention", "linear_attention", NULL };
+    dc_scan_shape *s = &c->delta;
+    s->n_heads = dc_keys_int(keys, "linear_num_key_heads", 1, MAX_HEADS, 0);
+    int n_values = dc_keys_int(keys, "linear_num_value_heads", s->n_heads, MAX_HEADS, 0);
+    s->group = n_values / s->n_heads;
+    s->key_dim = dc_keys_int(keys, "linear_key_head_dim", 1, DC_MAX_HEAD_DIM, 0);
+    s->value_dim = dc_keys_int(keys, "linear_value_head_dim", 1, DC_MAX_HEAD_DIM, 0);
+    s->n_taps = dc_keys_int(keys, "linear_conv_kernel_dim", 1, 64, 0);
+    if (n_values % s->n_heads)
+        dc_keys_fail(keys, "linear_num_key_heads", "must divide the %d value heads", n_values);
+    if (s->group * s->value_dim % 2)
+        dc_keys_refuse(keys, "linear_value_head_dim", "is odd, which is not supported");
+    if (c->activation != DC_SILU)
+        dc_keys_refuse(keys, "hidden_act", "is not supported in a delta net unless it is silu");
+    const char *key;
+    const json_t *types = dc_keys_get(keys, "layer_types", &key);
+    int period = dc_keys_int(keys, "full_attention_interval", 1, MAX_LAYERS, 0);
+    for (int i = 0; i < c->n_layers; i++) {
+        int kind = types ? dc_name_index(kinds, json_string_value(json_array_get(types, i)))
+                         : (i + 1) % period != 0;
+        if (kind < 0)
+            dc_keys_fail(keys, key, "must say full_attention or linear_attention for each layer");
+        c->layers[i].is_recurrent = kind > 0;
+    }
+}
+
 static void read_groups(dc_config *c, dc_keys *keys)
 {
     c->routed_scale = (float)dc_keys_positive(keys, "routed_scaling_factor", 0);
@@ -241,7 +269,7 @@ dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint 
     read_layers(out, &keys);
     read_limits(out, &keys);
     out->layers = dc_alloc(out->n_layers, sizeof *out->layers);
-    read_windows(out, &keys);
+    (out->family->is_hybrid ? read_delta_nets : read_windows)(out, &keys);
     if (out->family->experts) read_experts(out, &keys);
     if (!out->family->position_table) dc_config_read_rope(out, &keys);
     limit_context(out, &keys, notes);

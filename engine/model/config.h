@@ -7,8 +7,9 @@
 #include "graph/graph.h"
 
 typedef struct {
-    int window;  /* or 0 */
-    bool slides; /* even without a window, which matters to its RoPE */
+    int window;        /* or 0 */
+    bool slides;       /* even without a window, which matters to its RoPE */
+    bool is_recurrent; /* a gated delta net, in place of attention */
     bool is_sparse;
 } dc_layer;
 
@@ -39,6 +40,7 @@ typedef struct {
     int n_groups, n_kept_groups; /* of experts */
     float routed_scale;          /* of logistic weights; 0 for a softmax */
     dc_latent latent;
+    dc_scan_shape delta;
     dc_layer *layers;
     dc_ints eos;
 } dc_config;

@@ -141,6 +141,8 @@ static const struct {
     { "scoring_func", "\"sigmoid\"" },
     { "topk_method", "\"noaux_tc\"" },
     { "moe_layer_freq", "1" },
+    { "attn_output_gate", "true" },
+    { "mamba_ssm_dtype", "\"float32\"" },
     { "no_bias", "true" },
     { "use_cache_quantization", "false" },
 };

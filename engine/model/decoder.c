@@ -5,8 +5,11 @@
 static int attention(dc_builder *b, int x)
 {
     const dc_config *c = b->config;
-    int kv_width = c->n_kv_heads * c->head_dim;
-    int q = dc_build_linear(b, "q", x, c->n_heads * c->head_dim, DC_SHARD_HEADS, c->qkv_bias);
+    int width = c->n_heads * c->head_dim, kv_width = c->n_kv_heads * c->head_dim;
+    bool is_gated = c->family->is_hybrid;
+    int q = dc_build_linear(b, is_gated ? "query" : "q", x, width, DC_SHARD_HEADS, c->qkv_bias);
+    int gate =
+        is_gated ? dc_build_linear(b, "attn_gate", x, width, DC_SHARD_HEADS, c->qkv_bias) : -1;
     int k = dc_build_linear(b, "k", x, kv_width, DC_SHARD_KV_HEADS, c->qkv_bias);
     int v = dc_build_linear(b, "v", x, kv_width, DC_SHARD_KV_HEADS, c->qkv_bias);
     if (c->family->qk_norm) {
@@ -20,7 +23,9 @@ static int attention(dc_builder *b, int x)
         k = dc_build_rope(b, "k_rope", k, rope);
     }
     int cache = dc_build_cache(b, "kv_cache", k, v);
-    return dc_build_attention(b, "attn", q, cache, c->layers[b->layer].window);
+    int attn = dc_build_attention(b, is_gated ? "attn_ungated" : "attn", q, cache,
+                                  c->layers[b->layer].window);
+    return is_gated ? dc_build_gate(b, "attn", attn, gate) : attn;
 }
 
 /* The models' own code gives these norms their default epsilon, whatever config.json says. */
@@ -57,7 +62,9 @@ static int attention_block(dc_builder *b, int input)
 {
     const dc_config *c = b->config;
     int x = dc_build_norm(b, "attn_norm", input);
-    int attn = c->latent.kv_rank ? latent_attention(b, x) : attention(b, x);
+    int attn = c->layers[b->layer].is_recurrent ? dc_build_delta_net(b, x)
+               : c->latent.kv_rank              ? latent_attention(b, x)
+                                                : attention(b, x);
     return dc_build_linear(b, "attn_out", attn, c->hidden, DC_SHARD_SUMMED, c->out_bias);
 }
 

@@ -112,6 +112,30 @@ static const dc_module deepseek_modules[] = {
     { NULL },
 };
 
+static const dc_module hybrid_modules[] = {
+    { "embed",       "embed_tokens" },
+    { "attn_norm",   "layers.%d.input_layernorm" },
+    { "query",       "layers.%d.self_attn.q_proj", .by_head = true },
+    { "attn_gate",   "layers.%d.self_attn.q_proj", .by_head = true },
+    { "k",           "layers.%d.self_attn.k_proj" },
+    { "v",           "layers.%d.self_attn.v_proj" },
+    { "q_norm",      "layers.%d.self_attn.q_norm" },
+    { "k_norm",      "layers.%d.self_attn.k_norm" },
+    { "attn_out",    "layers.%d.self_attn.o_proj" },
+    { "delta_left",  "layers.%d.linear_attn" },
+    { "delta_right", "layers.%d.linear_attn" },
+    { "delta_gate",  "layers.%d.linear_attn.in_proj_z" },
+    { "delta",       "layers.%d.linear_attn" },
+    { "delta_norm",  "layers.%d.linear_attn.norm" },
+    { "mlp_norm",    "layers.%d.post_attention_layernorm" },
+    { "gate",        "layers.%d.mlp.gate_proj" },
+    { "up",          "layers.%d.mlp.up_proj" },
+    { "mlp_out",     "layers.%d.mlp.down_proj" },
+    { "final_norm",  "norm" },
+    { "logits",      "lm_head" },
+    { NULL },
+};
+
 static const dc_module qwen_modules[] = {
     { "embed",      "wte" },
     { "attn_norm",  "h.%d.ln_1" },
@@ -141,6 +165,9 @@ static const dc_expert_names qwen_vl_experts = {
 static const dc_expert_names oss_experts = {
     { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" }, .among_chosen = true,
     .is_interleaved = true, .has_biases = true, .router = ".router",
+};
+static const dc_expert_names hybrid_experts = {
+    { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" }, .among_chosen = true,
 };
 static const dc_expert_names deepseek_experts = {
     { "layers.%d.mlp" }, { "gate_proj", "up_proj", "down_proj" }, .is_shared_ungated = true,
@@ -343,11 +370,44 @@ const dc_family dc_families[] = {
         "kimi_k2", "DeepseekV3ForCausalLM", deepseek_defaults, dc_build_decoder, "model.",
         deepseek_modules, .experts = &deepseek_experts, .is_traced_in_part = true,
     },
+    {
+        "qwen3_5_text", "Qwen3_5ForCausalLM",
+        JSON({"vocab_size": 248320, "max_position_embeddings": 32768, "num_attention_heads": 16,
+              "head_dim": 256, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000,
+              "partial_rotary_factor": 0.25, "attention_bias": false, "layer_types": null,
+              "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
+              "linear_value_head_dim": 128, "linear_num_key_heads": 16,
+              "linear_num_value_heads": 32, "mlp_only_layers": null, "mtp_num_hidden_layers": null,
+              "mtp_use_dedicated_embeddings": null, "tie_word_embeddings": false,
+              "eos_token_id": null, "hidden_size": 4096, "intermediate_size": 12288,
+              "num_hidden_layers": 32, "num_key_value_heads": 4}),
+        dc_build_decoder, "model.", hybrid_modules,
+        .norms_add_one = true, .qk_norm = true, .has_mrope = true, .is_hybrid = true,
+        .is_traced_in_part = true,
+    },
+    {
+        "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM",
+        JSON({"vocab_size": 248320, "max_position_embeddings": 32768, "num_attention_heads": 16,
+              "head_dim": 256, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 10000,
+              "partial_rotary_factor": 0.25, "attention_bias": false, "layer_types": null,
+              "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
+              "linear_value_head_dim": 128, "linear_num_key_heads": 16,
+              "linear_num_value_heads": 32, "mlp_only_layers": null, "mtp_num_hidden_layers": null,
+              "mtp_use_dedicated_embeddings": null, "tie_word_embeddings": false,
+              "eos_token_id": null, "hidden_size": 2048, "num_hidden_layers": 40,
+              "num_key_value_heads": 2, "num_experts": 256, "num_experts_per_tok": 8,
+              "moe_intermediate_size": 512, "shared_expert_intermediate_size": 512}),
+        dc_build_decoder, "model.", hybrid_modules, .experts = &hybrid_experts,
+        .norms_add_one = true, .qk_norm = true, .has_mrope = true, .is_hybrid = true,
+        .is_traced_in_part = true,
+    },
 };
 
 const dc_wrapper dc_wrappers[] = {
     { "qwen3_vl",     "qwen3_vl_text" },
     { "qwen3_vl_moe", "qwen3_vl_moe_text" },
+    { "qwen3_5",      "qwen3_5_text" },
+    { "qwen3_5_moe",  "qwen3_5_moe_text" },
     { "gemma3",       "gemma3_text", .tied = true },
     { "kimi_k25",     "kimi_k2" },
     { "llava",        "llama" },

@@ -63,6 +63,7 @@ typedef struct {
     bool norms_add_one;      /* to their weights */
     bool scales_embeddings;  /* by the root of their width */
     bool has_sinks;
+    bool is_hybrid; /* some layers are delta nets, and attention's result has a gate */
     bool qk_norm;
     bool post_norms; /* a block's result is normalised before it joins the stream */
 

@@ -13,6 +13,8 @@ static void keep_cached(dc_scheduler *s, dc_sequence *sequence, int n_positions)
 static void drop_pages(dc_scheduler *s, dc_sequence *sequence)
 {
     keep_cached(s, sequence, 0);
+    if (sequence->n_scanned) DC_PUSH(s->free_states, sequence->state);
+    sequence->n_scanned = 0;
 }
 
 /* What a sequence's next page is cached after. Each table of RoPE makes other keys of the same
@@ -66,9 +68,13 @@ static bool admit(dc_scheduler *s, int index, int *n_prefill_rows)
     }
     while (n_pages-- > 0)
         DC_PUSH(sequence->pages, dc_kv_pool_take(s->pool));
+    if (is_new)
+        sequence->state = s->free_states.n ? s->free_states.at[--s->free_states.n] : s->n_states++;
     if (n_rows > 1) *n_prefill_rows += n_rows;
     DC_PUSH(s->step, (dc_slice){ sequence, sequence->n_cached, n_rows,
-                                 .inherits = is_new && sequence->n_cached > 0 });
+                                 .inherits = is_new && sequence->n_cached > 0,
+                                 .n_scanned = sequence->n_scanned });
+    sequence->n_scanned = sequence->n_cached + n_rows;
     return true;
 }
 
@@ -126,6 +132,7 @@ void dc_scheduler_sweep(dc_scheduler *s)
 void dc_scheduler_release(dc_scheduler *s)
 {
     dc_kv_pool_free(s->pool);
+    free(s->free_states.at);
     free(s->queue.at);
     free(s->step.at);
 }

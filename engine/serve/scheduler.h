@@ -20,6 +20,10 @@ typedef struct {
     bool inherits;  /* the positions before `first` have just come from the prefix cache */
     int n_drafts;   /* the last so many rows are of guessed tokens */
     int n_rejected; /* after the step: the last so many of those are void */
+
+    /* A recurrent state never takes in a draft, and is not cached. So it may lag behind `first`,
+     * and then catches up from the inputs that the pages hold. */
+    int n_scanned;
 } dc_slice;
 
 static inline int dc_slice_end(const dc_slice *slice)
@@ -32,8 +36,10 @@ typedef struct {
     int prefill_chunk; /* 0 for whole prompts */
     bool prefix_cache;
     dc_kv_pool *pool;
-    int max_drafts;     /* of a decoding sequence */
-    dc_sequences queue; /* in order of arrival; the first `max_batch` run */
+    int max_drafts;      /* of a decoding sequence */
+    dc_ints free_states; /* slots that were given back, */
+    int n_states;        /* of so many that were ever lent: at most `max_batch` */
+    dc_sequences queue;  /* in order of arrival; the first `max_batch` run */
     DC_LIST(dc_slice) step;
     int n_preemptions, n_stalls;      /* for want of pages */
     int (*key_of_previous)(int page); /* a hook for a planted fault, or NULL */

@@ -34,6 +34,8 @@ typedef struct {
     dc_ints pages;
     int n_drafts;     /* within a step: so many of the last `tokens` are guesses */
     bool has_drafted; /* in any step */
+    int state;        /* while it has pages: its slot for a recurrent state, */
+    int n_scanned;    /* which has taken in so many positions */
     int rope_table;   /* see dc_rope_table_for */
     dc_text text;     /* of the output, if there are stop strings */
 } dc_sequence;

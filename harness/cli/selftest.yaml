@@ -209,3 +209,19 @@
     prompts: [What is deep learning?]
     generate: {max_tokens: 12}
     vary: {speculate: [0, 3]}
+
+- fault: stale-state
+  found: {tensor: delta, class: bug}
+  scenario:
+    model: builtin:tiny-hybrid
+    prompts: [What is deep learning?]
+    generate: {max_tokens: 4}
+    vary: {history: [cold, {after: [Hello there]}], tp: [1, 2]}
+
+- fault: draft-in-state
+  found: {tensor: delta, class: bug}
+  scenario:
+    model: builtin:tiny-hybrid
+    prompts: [What is deep learning?]
+    generate: {max_tokens: 12}
+    vary: {speculate: [0, 3]}

@@ -1,5 +1,6 @@
 /* The cases of the KV cache and of attention. */
 #include "kernels/check/trial.h"
+#include "kernels/scan_oracle.h"
 
 /* A cache that holds one sequence, in scattered pages, with NaNs wherever nothing was written.
  * Its `rows` are spread over the sequence, the last position first. */
@@ -85,5 +86,52 @@ void dc_try_attention(dc_trial *t, const int *shape)
                          softcap,
                          sinks ? sinks + i % n_heads : NULL };
         dc_oracle_attention(t->exact + i * head_dim, &head);
+    }
+}
+
+/* length, heads, group, key_dim, value_dim, taps. The first call has rows 1 and 2 of a sequence,
+ * and keeps no state of the second. The next has all rows from 3 on, and one copy as padding. */
+void dc_try_scan(dc_trial *t, const int *shape)
+{
+    int length = shape[0];
+    dc_scan_shape s = { shape[1] + 1, shape[2], shape[3], shape[4], shape[5] };
+    size_t width = (size_t)s.group * s.value_dim, dim = s.key_dim + s.group + width / 2,
+           all = shape[1] * width,
+           n_weights = s.n_heads * (2 * (size_t)s.key_dim + width) * s.n_taps,
+           n_rates = (size_t)s.n_heads * s.group;
+    filled_cache cache = fill_cache(t, length, length, shape[1], (int)dim);
+    dc_scan_head head = { .stride = shape[1] * dim, .shape = s, .dtype = t->dtype };
+    head.convolution = dc_trial_values(t, n_weights, 1);
+    head.log_rates = dc_trial_values(t, n_rates, 3);
+    head.step_biases = dc_trial_values(t, n_rates, 3);
+    int *positions = dc_trial_host(t, length, sizeof *positions);
+    for (int row = 0; row < length; row++)
+        positions[row] = row + 1;
+    const dc_scan_sequence calls[] = { { 0, 2, 0, 1, 0, true, 2, 0 },
+                                       { 2, length - 3, 1, 1, 2, false, length, 0 } };
+    dc_scan_args args = { dc_trial_output(t, length * all),
+                          cache.kv,
+                          cache.paging,
+                          .n_sequences = 1,
+                          .rows = length,
+                          .shape = s,
+                          .first_head = 1 };
+    args.paging.positions = UPLOAD(positions, length);
+    args.sequences = UPLOAD(calls, 2);
+    args.states = dc_trial_dirty(t, 2 * all * s.key_dim * sizeof(float));
+    args.convolution = UPLOAD(head.convolution, n_weights);
+    args.log_rates = UPLOAD(head.log_rates, n_rates);
+    args.step_biases = UPLOAD(head.step_biases, n_rates);
+    for (int call = 0; call < 2 && !t->device->failed; call++, args.sequences++)
+        t->device->ops->scan(t->device, &args);
+    dc_exact *exact = dc_trial_host(t, length * width, sizeof *exact);
+    for (size_t h = 0; h < (size_t)shape[1]; h++) {
+        head.left = cache.keys + h * dim;
+        head.right = cache.values + h * dim;
+        head.head = (int)h + 1;
+        dc_oracle_scan(exact, &head, 1, length);
+        for (size_t i = 0; i < length * width; i++)
+            t->exact[i / width * all + h * width + i % width] =
+                exact[i / width + 1 < (size_t)length ? i : i - width];
     }
 }

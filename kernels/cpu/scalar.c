@@ -2,6 +2,7 @@
  * give these bits. A matrix is stored column after column. */
 #include "kernels/cpu/internal.h"
 #include "kernels/routing.h"
+#include "kernels/scan.h"
 
 static size_t scalar_load_matrix(dc_device *device, dc_matrix *out, const dc_weights *weights)
 {
@@ -223,6 +224,21 @@ static void scalar_attention(dc_device *device, const dc_attention_args *a)
     for (int row = 0; row < a->rows; row++)
         for (int head = 0; head < a->n_heads; head++)
             attend(a, row, head);
+}
+
+static void scalar_scan(dc_device *device, const dc_scan_args *a)
+{
+    for (size_t i = 0; i < dc_scan_n_lanes(a); i++) {
+        dc_scan_lane lane = dc_scan_lane_of(a, (int)i);
+        for (int position = lane.sequence.start; position < lane.end; position++) {
+            float q[DC_MAX_HEAD_DIM], k[DC_MAX_HEAD_DIM];
+            dc_scan_unit_vector(q, &lane, position, DC_SCAN_Q);
+            dc_scan_unit_vector(k, &lane, position, DC_SCAN_K);
+            dc_scan_step step = dc_scan_step_at(&lane, position);
+            for (int j = 0; j < a->shape.value_dim; j++)
+                dc_scan_column(a, &step, q, k, dc_scan_convolved(&lane, position, DC_SCAN_V, j), j);
+        }
+    }
 }
 
 static void scalar_activate(dc_device *device, const dc_activate_args *a)

@@ -14,6 +14,7 @@ DC_EMBED(dc_image_matmul, DC_IMAGES "/matmul.fatbin");
 DC_EMBED(dc_image_mma, DC_IMAGES "/mma.fatbin");
 DC_EMBED(dc_image_prefill, DC_IMAGES "/prefill.fatbin");
 DC_EMBED(dc_image_rows, DC_IMAGES "/rows.fatbin");
+DC_EMBED(dc_image_scan, DC_IMAGES "/scan.fatbin");
 DC_EMBED(dc_image_wgmma, DC_IMAGES "/wgmma-sm_90a.cubin");
 
 enum { OLDEST_CAPABILITY = 8 };
@@ -182,11 +183,11 @@ static void load_kernels(dc_gpu *gpu)
     static const char *const names[] = { DC_EACH_PLAIN_KERNEL(PLAIN_NAME)
                                              DC_EACH_TYPED_KERNEL(TYPED_NAMES) "wgmma_fp16_kernel",
                                          "wgmma_bf16_kernel" };
-    const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_attention_mma,
-                                               dc_image_elements,  dc_image_experts,
-                                               dc_image_gemv,      dc_image_matmul,
-                                               dc_image_mma,       dc_image_prefill,
-                                               dc_image_rows,      dc_image_wgmma };
+    const char *const images[DC_N_MODULES] = {
+        dc_image_attention, dc_image_attention_mma, dc_image_elements, dc_image_experts,
+        dc_image_gemv,      dc_image_matmul,        dc_image_mma,      dc_image_prefill,
+        dc_image_rows,      dc_image_scan,          dc_image_wgmma
+    };
     bool has_wgmma = dc_cuda_has_wgmma(&gpu->device);
     int n_modules = DC_N_MODULES - !has_wgmma;
     for (int i = 0; i < n_modules; i++)

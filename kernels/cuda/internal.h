@@ -40,7 +40,7 @@ typedef enum {
     DC_N_KERNELS
 } dc_kernel;
 
-enum { DC_N_MODULES = 10 }; /* the last only on a Hopper */
+enum { DC_N_MODULES = 11 }; /* the last only on a Hopper */
 
 typedef struct dc_cublas dc_cublas;
 

@@ -129,7 +129,7 @@ typedef struct {
 #define DC_EACH_PLAIN_KERNEL(X) \
     X(embed) X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
     X(fingerprint) X(transpose) X(narrow) X(widen) \
-    X(regroup) X(score_experts) X(score_groups) \
+    X(scan) X(regroup) X(score_experts) X(score_groups) \
     X(select_experts) X(weigh_experts) X(add_bias) X(first_use) X(combine) X(group_rows) \
     X(pack_x) X(mma_small_fp16) X(mma_small_bf16) X(mma_large_fp16) X(mma_large_bf16) \
     X(attention_mma_fp16) X(attention_mma_bf16)

@@ -1,5 +1,6 @@
 /* The op table: each op's kernel and grid. Nothing here waits for the GPU. */
 #include "kernels/cuda/internal.h"
+#include "kernels/scan.h"
 
 #include <string.h>
 
@@ -285,6 +286,12 @@ static void cuda_norm(dc_device *device, const dc_norm_args *a)
     LAUNCH(device, a, &product, DC_KERNEL_norm, { a->rows, 1, 1 },
            DC_MIN(DC_ROUND_UP(a->width / 8 + 1, DC_WARP_LANES), DC_NORM_THREADS),
            DC_MIN(a->width, DC_NORM_CHUNK) * (int)sizeof(float));
+}
+
+static void cuda_scan(dc_device *device, const dc_scan_args *a)
+{
+    LAUNCH(device, a, NULL, DC_KERNEL_scan, { dc_scan_n_lanes(a), 1, 1 },
+           DC_ROUND_UP(DC_MAX(a->shape.key_dim, a->shape.value_dim), DC_WARP_LANES));
 }
 
 static void cuda_top(dc_device *device, const dc_top_args *a)

@@ -74,6 +74,17 @@ DEEPSEEK |= {"v_head_dim": 11, "n_routed_experts": 15, "n_group": 5, "topk_group
 DEEPSEEK |= {"num_experts_per_tok": 4, "moe_intermediate_size": 19, "rms_norm_eps": 0.01}
 KIMI = DEEPSEEK | {"n_group": 1, "topk_group": 1, "routed_scaling_factor": 2.827}
 PLAINEST = {"q_lora_rank": None, "rope_interleave": False, "norm_topk_prob": False}
+HYBRID = LLAMA | {"head_dim": 24, "num_hidden_layers": 3, "full_attention_interval": 2}
+HYBRID |= {"linear_num_key_heads": 3, "linear_num_value_heads": 6}
+HYBRID |= {"linear_key_head_dim": 10, "linear_value_head_dim": 7}
+HYBRID_MOE = {
+    key: value for key, value in (QWEN_MOE | HYBRID).items() if key != "intermediate_size"
+}
+HYBRID_MOE |= {
+    "linear_num_value_heads": 9,
+    "linear_value_head_dim": 14,
+    "linear_conv_kernel_dim": 3,
+}
 FUSED = {"save_original_format": False}
 
 TINY = {
@@ -158,6 +169,8 @@ TINY = {
         {},
     ),
     "deepseek-plain-fused": ("deepseek_v3", DEEPSEEK | PLAINEST | {"n_shared_experts": 2}, FUSED),
+    "qwen3.5": ("qwen3_5_text", HYBRID | {"attention_bias": True}, {}),
+    "qwen3.5-moe-fused": ("qwen3_5_moe_text", HYBRID_MOE, FUSED),
     "phi3": ("phi3", PHI3 | {"sliding_window": 47}, {}),
     "phi3-longrope": (
         "phi3",
@@ -220,6 +233,7 @@ MULTIMODAL = {
     "qwen3_vl": (LLAMA | {"head_dim": 18, "rope_parameters": MROPE}, QWEN_VISION),
     "qwen3_vl_moe": (QWEN3_MOE | {"rope_parameters": MROPE}, QWEN_VISION),
     "gemma3": (GEMMA3, VISION),
+    "qwen3_5_moe": (HYBRID_MOE, QWEN_VISION),
     "llava": (LLAMA, VISION),
     "mistral3": (LLAMA | {"model_type": "mistral", "sliding_window": None}, VISION),
 }

@@ -22,6 +22,8 @@ def randomise(model):
         for name, weights in model.named_parameters():
             is_scale = weights.dim() == 1 and not name.endswith("bias")
             weights.normal_(1 if is_scale else 0, 0.3 if weights.dim() == 1 else 0.15)
+            if name.endswith("A_log"):  # so that a state lasts for many positions
+                weights.normal_(-3, 1.5)
         for name, buffer in model.named_buffers():
             if name.endswith("e_score_correction_bias"):
                 buffer.normal_(0, 0.1)

@@ -30,6 +30,7 @@ struct dc_faults {
     dc_faulty_device devices[DC_MAX_RANKS];
     int n_devices;
     DC_LIST(dc_resume) resumes;
+    int n_used_states;     /* slots that some earlier step has written */
     dc_ints drafted_slots; /* of the first draft that each sequence had rejected in the last step */
 };
 

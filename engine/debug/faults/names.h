@@ -27,6 +27,8 @@ typedef enum {
     DC_NEIGHBOUR_STOP,
     DC_LONG_NEIGHBOUR,
     DC_KEPT_DRAFT,
+    DC_STALE_STATE,
+    DC_DRAFT_IN_STATE,
     DC_N_FAULTS,
 } dc_fault;
 
