@@ -53,9 +53,52 @@ START_TEST(rounding_is_never_called_a_bug)
 }
 END_TEST
 
+START_TEST(traces_in_two_dtypes_differ_by_rounding)
+{
+    write_file("s.yaml", FORMAT("model: %s\n" TWO_PROMPTS AGAIN, builtins[_i]));
+    EXITS(detcheck("trace s.yaml --out a --set engine.dtype=fp32"), 0);
+    EXITS(detcheck("trace s.yaml --out b --set engine.numerics=tuned --set engine.tp=2"), 0);
+    command c = detcheck(FORMAT("diff a b --model %s --out out", builtins[_i]));
+    EXITS(c, 1);
+    ck_assert_msg(dc_streq(string_at(item(c.result, "findings", 0), "class"), "reordering"), "%s",
+                  c.out);
+}
+END_TEST
+
+/* A bound that admits everything would pass the tests above. */
+static const struct {
+    const char *model, *key, *value, *tap;
+} mistakes[] = {
+    { "tiny-phi", "max_position_embeddings", "2100", "layers.0.q_rope" },
+    { "tiny-gemma", "attn_logit_softcapping", "8.1", "layers.0.attn" },
+    { "tiny-gemma", "final_logit_softcapping", "30.3", "logits" },
+    { "tiny-oss", "swiglu_limit", "2.51", "layers.0.expert_act" },
+    { "tiny-oss", "swiglu_alpha", "1.71", "layers.0.expert_act" },
+    { "tiny-deepseek", "routed_scaling_factor", "2.51", "layers.1.router_weights" },
+    { "tiny-deepseek", "topk_group", "3", "layers.1.router_experts" },
+};
+
+START_TEST(a_slightly_wrong_parameter_is_a_bug_at_its_op)
+{
+    const char *model = FORMAT("builtin:%s", mistakes[_i].model);
+    save_builtin(model, "m", 1);
+    edit_json("m/config.json", mistakes[_i].key, mistakes[_i].value);
+    write_file("s.yaml", "model: m\nprompts: [{random: {length: 30}}]\ngenerate: {max_tokens: "
+                         "2}\nengine: {dtype: fp32}\n" AGAIN);
+    EXITS(detcheck(FORMAT("trace s.yaml --out a --set model=%s", model)), 0);
+    EXITS(detcheck("trace s.yaml --out b"), 0);
+    command c = detcheck(FORMAT("diff a b --model %s --out out", model));
+    EXITS(c, 1);
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "class"), "bug");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "tensor"), mistakes[_i].tap);
+}
+END_TEST
+
 void families_suite(TCase *tests)
 {
     ADD_TABLE(random_schedules_change_no_bit, builtins);
     ADD_TABLE(one_to_eight_ranks_change_no_bit, builtins);
+    ADD_TABLE(traces_in_two_dtypes_differ_by_rounding, builtins);
+    ADD_TABLE(a_slightly_wrong_parameter_is_a_bug_at_its_op, mistakes);
     ADD_LOOP(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins));
 }

@@ -132,18 +132,30 @@ START_TEST(the_back_ends_agree_given_the_same_plans)
 }
 END_TEST
 
-static const char *const families[] = { "tiny-phi", "tiny-gemma", "tiny-oss", "tiny-deepseek",
-                                        "tiny-hybrid" };
+static const struct {
+    const char *model, *setting, *evidence;
+} families[] = {
+    { "phi", "cuda_graphs=true", "graphs.padded_rows" },
+    { "gemma", "cuda_graphs=true", "graphs.padded_rows" },
+    { "oss", "cuda_graphs=true", "graphs.padded_rows" },
+    { "deepseek", "cuda_graphs=true", "graphs.padded_rows" },
+    { "hybrid", "cuda_graphs=true", "graphs.padded_rows" },
+    { "hybrid", "speculate=2 --set prompts=[abcdefghijklmnopqrstuvwxyz]", "drafts.tokens" },
+};
 
-/* With a prompt that is long for tiny-phi. */
+/* The second prompt is a long one for tiny-phi. */
 START_TEST(the_back_ends_agree_on_each_family)
 {
-    command c = run_scenario("prompts: [Hi, {text: Hello, generate: {max_tokens: 64, stop: [a, e, "
-                             "i, o, u]}}, You]\ngenerate: {max_tokens: 3}\n"
-                             "engine: {matmul: own, batch: 3, tp: 3, collectives: local}\n"
-                             "each: {numerics: [invariant, tuned]}\nvary: {backend: [cpu, cuda]}\n",
-                             FORMAT("--set model=builtin:%s", families[_i]));
+    command c = run_scenario(
+        "prompts: [Hi, {text: Hello, generate: {max_tokens: 64, stop: [a, e, i, o, u]}}, You]\n"
+        "generate: {max_tokens: 4}\n"
+        "engine: {matmul: own, batch: 3, tp: 3, collectives: local}\n"
+        "each: {numerics: [invariant, tuned]}\nvary: {backend: [cpu, cuda]}\n",
+        FORMAT("--set model=builtin:tiny-%s --set engine.%s", families[_i].model,
+               families[_i].setting));
     EXITS(c, 0);
+    ck_assert_int_gt(
+        int_at(item(c.result, "runs", 3), FORMAT("observed.%s", families[_i].evidence)), 0);
     ck_assert_int_eq(count(c.result, "notes"), 0);
 }
 END_TEST

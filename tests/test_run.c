@@ -17,10 +17,11 @@ static const char *run_ids(const json_t *result)
 }
 
 static const char *const shipped[] = {
-    "batch-size",   "tensor-parallel",       "rl-mismatch",
-    "invariance",   "invariance-moe",        "invariance-neox",
-    "moe-repeat",   "restart-autotune",      "tuning-import",
-    "tensor-cores", "tensor-core-attention", "latent-attention"
+    "batch-size",       "tensor-parallel",       "rl-mismatch",
+    "invariance",       "invariance-moe",        "invariance-neox",
+    "moe-repeat",       "restart-autotune",      "tuning-import",
+    "tensor-cores",     "tensor-core-attention", "latent-attention",
+    "invariance-hybrid"
 };
 
 START_TEST(a_shipped_scenario_gives_what_it_expects)

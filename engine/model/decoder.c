@@ -65,7 +65,8 @@ static int attention_block(dc_builder *b, int input)
     int attn = c->layers[b->layer].is_recurrent ? dc_build_delta_net(b, x)
                : c->latent.kv_rank              ? latent_attention(b, x)
                                                 : attention(b, x);
-    return dc_build_linear(b, "attn_out", attn, c->hidden, DC_SHARD_SUMMED, c->out_bias);
+    return dc_build_linear(b, "attn_out", attn, c->hidden, DC_SHARD_SUMMED,
+                           c->out_bias && !c->layers[b->layer].is_recurrent);
 }
 
 static int expand(dc_builder *b, int x, int width)

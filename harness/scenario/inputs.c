@@ -54,9 +54,9 @@ static dc_status load_model(dc_inputs *s, const dc_node *name, const char *folde
 dc_status dc_inputs_take_foreign_traces(dc_inputs *s, dc_error *err)
 {
     const dc_model *model = s->model;
-    if (dc_checkpoint_is_builtin(model->checkpoint) ||
-        !(model->config.family->is_traced_in_part || model->config.is_multimodal))
-        return DC_OK;
+    const dc_config *c = &model->config;
+    bool is_traced_in_part = c->family->is_traced_in_part || c->is_multimodal || c->logit_cap != 0;
+    if (!is_traced_in_part || dc_checkpoint_is_builtin(model->checkpoint)) return DC_OK;
     dc_error_set(err, "other engines' traces of %s have too few of the built-in engine's taps",
                  model->config.family->model_type);
     s->refused_model = dc_strdup(model->checkpoint->source);

@@ -1,4 +1,4 @@
-/* The cases of the KV cache and of attention. */
+/* The cases of the KV cache, and of the ops that read it. */
 #include "kernels/check/trial.h"
 #include "kernels/scan_oracle.h"
 

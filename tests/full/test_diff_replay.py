@@ -37,7 +37,8 @@ def test_another_dtype_is_rounding(bench, family, sizes):
 SMALL = LLAMA | {"head_dim": 32, "sliding_window": 20}
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 32}
 BY_FAMILY = {
-    "gemma2": (SMALL | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0}, False),
+    "gemma2": (SMALL | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": None}, False),
+    "gemma2 with capped logits": (SMALL, True),
     "gemma3_text": (SMALL | {"sliding_window_pattern": 2}, False),
     "qwen3_moe": (SMALL | EXPERTS, False),
     "phi3": (SMALL, True),
@@ -48,7 +49,7 @@ BY_FAMILY = {
 @pytest.mark.parametrize("family", BY_FAMILY)
 def test_the_engine_judges_the_families_that_are_traced_in_full(bench, family):
     sizes, is_replayed = BY_FAMILY[family]
-    bench.trace("a", bench.build(family, sizes, torch.float32))
+    bench.trace("a", bench.build(family.split()[0], sizes, torch.float32))
     model = bench.load(torch.bfloat16)
     bench.trace("b", model)
     finding = bench.passes(*MODEL)
