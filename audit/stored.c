@@ -143,6 +143,7 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
                           .read_past = read_past,
                           .context = &r,
                           .stats = &stats };
+    if (tap->op == DC_OP_SCAN) check.call.weights = s->dtype; /* only our engine has this tap */
     for (int position = first; position < end && !stats.violations[tap->op].n_elements;) {
         for (check.n_rows = 0; position < end && check.n_rows < ROWS_AT_ONCE; position++)
             load_row(&r, &check, position);

@@ -98,6 +98,7 @@ static bool read_graph(dc_recording *r, const char *text, size_t size)
         if (op >= 0) tap.op = op;
         if (dc_json_at(item, "roles")) tap.roles = dc_json_int(item, "roles");
         if (dc_json_at(item, "layer")) tap.layer = DC_MIN(dc_json_int(item, "layer"), MAX_LAYERS);
+        if (dc_json_bool(item, "fp32")) tap.dtype = DC_FP32;
         tap.width = dc_json_int(item, "width");
         is_valid &=
             tap.width > 0 && tap.width < MAX_WIDTH && dc_graph_find(&r->graph, tap.name) < 0;

@@ -18,9 +18,9 @@ void dc_stream_begin(FILE *file, const dc_graph *graph, dc_dtype dtype, int n_ra
 {
     json_t *taps = json_array();
     for (const dc_tap *t = graph->taps.at; t < graph->taps.at + graph->taps.n; t++)
-        json_array_append_new(taps,
-                              json_pack("{ss ss si si}", "name", t->name, "op", dc_op_names[t->op],
-                                        "width", t->width, "roles", (int)t->roles));
+        json_array_append_new(taps, json_pack("{ss ss si si sb}", "name", t->name, "op",
+                                              dc_op_names[t->op], "width", t->width, "roles",
+                                              (int)t->roles, "fp32", t->dtype == DC_FP32));
     json_t *json =
         json_pack("{ss si so}", "dtype", dc_formats[dtype].name, "ranks", n_ranks, "taps", taps);
     char *text = json_dumps(json, JSON_COMPACT);
