@@ -13,8 +13,10 @@ static void take_position(const dc_scan_lane *lane, int position)
     dc_scan_unit_vector(q, lane, position, DC_SCAN_Q);
     dc_scan_unit_vector(k, lane, position, DC_SCAN_K);
     const dc_scan_step step = dc_scan_step_at(lane, position);
-    if (!step.from) memset(step.to, 0, n * width * sizeof *step.to);
-    if (step.from && step.from != step.to) memcpy(step.to, step.from, n * width * sizeof *step.to);
+    if (position == lane->sequence.start && lane->sequence.is_blank)
+        memset(step.to, 0, n * width * sizeof *step.to);
+    else if (position == lane->sequence.keep)
+        memcpy(step.to, step.from, n * width * sizeof *step.to);
     float *restrict state = step.to;
     for (size_t d = 0; d < n; d++)
         for (size_t j = 0; j < width; j++)
