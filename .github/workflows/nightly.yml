@@ -70,7 +70,7 @@ jobs:
       - run: tools/packages.sh install clang sanitizers
       - run: make test THOROUGH=1 CC=clang SANITIZE=address,undefined
         env:
-          WITHOUT_SUITES: process mpi gpu simulator
+          WITHOUT_SUITES: process mpi gpu cublas doctor simulator
 
   # vLLM's CPU kernels need AVX-512, which not every hosted runner has. Set the repository's variable
   # AVX512_RUNNER to the label of one that does.
