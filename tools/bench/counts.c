@@ -101,6 +101,8 @@ static dc_status count_steps(const dc_model *model, dc_tensor_cores family, bool
                                                 .batch = MAX_SEQUENCES,
                                                 .tp = 1,
                                                 .cuda_graphs = !is_plain,
+                                                .tensor_core_attention =
+                                                    family != DC_NO_TENSOR_CORES,
                                                 .unfused = is_plain },
                                   .n_pages = MAX_SEQUENCES,
                                   .n_positions = DC_PAGE };
@@ -122,7 +124,7 @@ static dc_status count_steps(const dc_model *model, dc_tensor_cores family, bool
 }
 
 /* The kernel runs for real, on one KV head and its group. A query needs each page up to its own. */
-static dc_status count_page_reads(int rows, dc_error *err)
+static dc_status count_page_reads(int rows, dc_tensor_cores family, dc_error *err)
 {
     dc_device *gpu;
     DC_TRY(dc_cuda_open(&gpu, 0, err));
@@ -144,11 +146,13 @@ static dc_status count_page_reads(int rows, dc_error *err)
     }
     DC_RUN(gpu, attention, .out = out, .q = q, .kv = kv, .paging = { table, table + rows, table },
            .rows = rows, .n_heads = GROUP, .group = GROUP, .scale = 1,
-           .segment = DC_MAX_KEY_SEGMENT, .n_sequences = 1);
+           .segment = family ? DC_MAX_MMA_KEY_SEGMENT : DC_MAX_KEY_SEGMENT, .tensor_cores = family,
+           .n_sequences = 1, .max_keys = rows);
     dc_status st = dc_device_wait(gpu, err);
     for (int i = 0; i < 2 && st == DC_OK; i++) {
-        printf("A prefill of %d tokens reads a page of %s once for %.1f queries.\n", rows,
-               i ? "V" : "K", (double)(n_needed * page_size) / (double)n_bytes[i]);
+        printf("A prefill of %d tokens on %s cores reads a page of %s once for %.1f queries.\n",
+               rows, family ? "tensor" : "CUDA", i ? "V" : "K",
+               (double)(n_needed * page_size) / (double)n_bytes[i]);
         is_within_limits &= n_bytes[i] && n_bytes[i] * QUERIES_PER_READ <= n_needed * page_size;
     }
     void *owned[] = { table, kv.keys, kv.values, q, out };
@@ -162,7 +166,8 @@ static dc_status count_page_reads(int rows, dc_error *err)
 static dc_status count_all(dc_model *model, dc_error *err)
 {
     DC_TRY(find_simulator(err));
-    DC_TRY(count_page_reads(512, err));
+    DC_TRY(count_page_reads(512, DC_NO_TENSOR_CORES, err));
+    DC_TRY(count_page_reads(512, DC_AMPERE, err));
     enlarge(model);
     sim.only_count_from(sizeof(uint16_t) * VOCAB * HIDDEN);
     puts("\nA decode step with the recorder on (SIMULATED):\n\n"
