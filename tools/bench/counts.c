@@ -128,6 +128,7 @@ static dc_status count_page_reads(int rows, dc_tensor_cores family, dc_error *er
 {
     dc_device *gpu;
     DC_TRY(dc_cuda_open(&gpu, 0, err));
+    gpu->clears = true; /* NaNs would send tensor cores through the rows one by one */
     int *ints = dc_alloc(2 * (size_t)rows, sizeof *ints); /* 0, 1, 2 ..., and then zeros */
     size_t n_needed = 0, n_bytes[2] = { 0 }, page_size = sizeof(uint16_t) * DC_PAGE * HEAD_DIM,
            q_size = sizeof(float) * rows * GROUP * HEAD_DIM;
