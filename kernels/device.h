@@ -67,7 +67,6 @@ struct dc_device {
     bool is_forked;                /* see dc_device_fork */
     bool is_unfused;               /* it gives each op its own kernel, even if it could fuse them */
     bool uses_graphs;              /* a GPU launches what is queued as one CUDA graph */
-    bool avoids_wgmma;             /* a Hopper takes the matmuls of other GPUs, to be compared */
     long n_fused_ops;              /* that ran in the kernel of another */
     long n_graph_launches;
     bool failed;

@@ -312,7 +312,7 @@ const dc_case dc_cases[] = {
     { "mma", "small tiles", try_matmul, { 35, 67, 263, 0, 32, 1 }, MMA },
     { "mma", "one large tile", try_matmul, { 97, 65, 17 }, MMA | QUICK },
     { "mma", "large tiles", try_matmul, { 129, 65, 259, 0, 48, 1 }, MMA },
-    { "mma", "large tiles, 2 K-splits in place", try_matmul, { 97, 65, 40, 2 }, MMA | QUICK },
+    { "mma", "large tiles, 2 K-splits in place", try_matmul, { 97, 65, 40, 2 }, MMA },
     { "mma", "4 K-splits", try_matmul, { 3, 50, 301, 1, 0, 1 }, MMA },
     { "mma", "2 K-splits in place", try_matmul, { 6, 40, 70, 1 }, MMA },
     { "mma", "2 K-splits in place, within a block", try_matmul, { 33, 20, 70, 1 }, MMA },

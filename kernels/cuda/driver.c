@@ -15,7 +15,6 @@ DC_EMBED(dc_image_mma, DC_IMAGES "/mma.fatbin");
 DC_EMBED(dc_image_prefill, DC_IMAGES "/prefill.fatbin");
 DC_EMBED(dc_image_rows, DC_IMAGES "/rows.fatbin");
 DC_EMBED(dc_image_scan, DC_IMAGES "/scan.fatbin");
-DC_EMBED(dc_image_wgmma, DC_IMAGES "/wgmma-sm_90a.cubin");
 
 enum { OLDEST_CAPABILITY = 8 };
 
@@ -165,7 +164,7 @@ static void gpu_close(dc_device *device)
 
 bool dc_cuda_has_wgmma(const dc_device *device)
 {
-    return dc_streq(device->kernels, "sm_90") && !device->is_simulated && !device->avoids_wgmma;
+    return dc_streq(device->kernels, "sm_90") && !device->is_simulated;
 }
 
 /* A block gets more than 48 KiB of shared memory only if its kernel has asked. */
@@ -181,20 +180,17 @@ static void load_kernels(dc_gpu *gpu)
 #define PLAIN_NAME(name) #name "_kernel",
 #define TYPED_NAMES(name) #name "_fp32_kernel", #name "_fp16_kernel", #name "_bf16_kernel",
     static const char *const names[] = { DC_EACH_PLAIN_KERNEL(PLAIN_NAME)
-                                             DC_EACH_TYPED_KERNEL(TYPED_NAMES) "wgmma_fp16_kernel",
-                                         "wgmma_bf16_kernel" };
-    const char *const images[DC_N_MODULES] = {
-        dc_image_attention, dc_image_attention_mma, dc_image_elements, dc_image_experts,
-        dc_image_gemv,      dc_image_matmul,        dc_image_mma,      dc_image_prefill,
-        dc_image_rows,      dc_image_scan,          dc_image_wgmma
-    };
-    bool has_wgmma = dc_cuda_has_wgmma(&gpu->device);
-    int n_modules = DC_N_MODULES - !has_wgmma;
-    for (int i = 0; i < n_modules; i++)
+                                             DC_EACH_TYPED_KERNEL(TYPED_NAMES) };
+    const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_attention_mma,
+                                               dc_image_elements,  dc_image_experts,
+                                               dc_image_gemv,      dc_image_matmul,
+                                               dc_image_mma,       dc_image_prefill,
+                                               dc_image_rows,      dc_image_scan };
+    for (int i = 0; i < DC_N_MODULES; i++)
         if (!DC_CU(gpu, cuModuleLoadData, &gpu->modules[i], images[i])) return;
-    for (int k = 0; k < (has_wgmma ? DC_N_KERNELS : DC_KERNEL_wgmma_fp16); k++) {
+    for (int k = 0; k < DC_N_KERNELS; k++) {
         CUresult result = CUDA_ERROR_NOT_FOUND;
-        for (int i = 0; i < n_modules && result == CUDA_ERROR_NOT_FOUND; i++)
+        for (int i = 0; i < DC_N_MODULES && result == CUDA_ERROR_NOT_FOUND; i++)
             result = dc_cu.cuModuleGetFunction(&gpu->kernels[k], gpu->modules[i], names[k]);
         dc_gpu_check(gpu, result, names[k]);
     }
@@ -203,7 +199,6 @@ static void load_kernels(dc_gpu *gpu)
     allow_shared(gpu, DC_KERNEL_mma_small_fp16, DC_KERNEL_mma_large_bf16, DC_MMA_LARGE_RING);
     allow_shared(gpu, DC_KERNEL_attention_mma_fp16, DC_KERNEL_attention_mma_bf16,
                  DC_MMA_ATTENTION_SIZE(DC_MAX_HEAD_DIM));
-    if (has_wgmma) allow_shared(gpu, DC_KERNEL_wgmma_fp16, DC_KERNEL_wgmma_bf16, DC_WGMMA_RING);
 }
 
 static int attribute(dc_gpu *gpu, CUdevice_attribute which)
@@ -230,13 +225,13 @@ static dc_status start(dc_gpu *gpu, int ordinal, dc_error *err)
     dc_gpu_check(gpu, dc_cu.cuDeviceTotalMem(&memory, gpu->handle), "cuDeviceTotalMem");
     int major = attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
     device->families = families_of(major);
-    gpu->n_multiprocessors = attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     snprintf(device->kernels, sizeof device->kernels, "sm_%d%d", major,
              attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
     snprintf(device->details, sizeof device->details,
              "%d SMs, %zu MiB, driver for CUDA %d.%d, kernels from CUDA %d.%d",
-             gpu->n_multiprocessors, memory >> 20, dc_cu.version / 1000, dc_cu.version % 1000 / 10,
-             CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
+             attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), memory >> 20,
+             dc_cu.version / 1000, dc_cu.version % 1000 / 10, CUDA_VERSION / 1000,
+             CUDA_VERSION % 1000 / 10);
     if (!device->failed && major < OLDEST_CAPABILITY) {
         dc_error_set(err, "%s is %s, and detcheck's kernels need sm_%d0 or later", device->name,
                      device->kernels, OLDEST_CAPABILITY);

@@ -19,8 +19,7 @@
     X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) \
     X(cuFuncSetAttribute) X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphInstantiateWithFlags) \
-    X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch) X(cuGraphExecDestroy) X(cuGraphDestroy) \
-    X(cuTensorMapEncodeTiled)
+    X(cuGraphExecKernelNodeSetParams) X(cuGraphLaunch) X(cuGraphExecDestroy) X(cuGraphDestroy)
 /* clang-format on */
 
 typedef struct {
@@ -35,12 +34,10 @@ extern dc_driver dc_cu; /* filled in by dc_cuda_count */
 #define DC_PLAIN_ID(name) DC_KERNEL_##name,
 #define DC_TYPED_ID(name) DC_KERNEL_##name, DC_KERNEL_##name##_fp16, DC_KERNEL_##name##_bf16,
 typedef enum {
-    DC_EACH_PLAIN_KERNEL(DC_PLAIN_ID) DC_EACH_TYPED_KERNEL(DC_TYPED_ID) DC_KERNEL_wgmma_fp16,
-    DC_KERNEL_wgmma_bf16,
-    DC_N_KERNELS
+    DC_EACH_PLAIN_KERNEL(DC_PLAIN_ID) DC_EACH_TYPED_KERNEL(DC_TYPED_ID) DC_N_KERNELS
 } dc_kernel;
 
-enum { DC_N_MODULES = 11 }; /* the last only on a Hopper */
+enum { DC_N_MODULES = 10 };
 
 typedef struct dc_cublas dc_cublas;
 
@@ -51,7 +48,6 @@ struct dc_gpu {
     CUdevice handle;
     CUcontext context;
     CUstream stream;
-    int n_multiprocessors;
     CUmodule modules[DC_N_MODULES];
     CUfunction kernels[DC_N_KERNELS];
     dc_queue queue;

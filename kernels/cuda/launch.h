@@ -36,11 +36,6 @@ enum {
     DC_MMA_CHUNK = 8,             /* 16-bit elements that move together */
     DC_MMA_SMALL_RING = 48 << 10, /* bytes of shared memory */
     DC_MMA_LARGE_RING = 96 << 10, /* compute capability 8.6 and 8.9 allow 99 KiB */
-
-    DC_WGMMA_BOX = 64, /* elements of a row that the copy engine moves; k in a slab */
-    DC_WGMMA_THREADS = 384,
-    DC_WGMMA_RING = 225 << 10, /* seven slabs, and room to align them */
-    DC_WGMMA_CLUSTER = 2,      /* blocks */
 };
 
 /* What a kernel does with its result besides storing it, in place of a second kernel that would
@@ -79,17 +74,6 @@ typedef struct {
     int x_rows, x_chunks;
     const int *order; /* as in dc_grouped_args, or NULL */
 } dc_mma_args;
-
-/* A CUtensorMap: how the copy engine finds a matrix and cuts it into boxes. */
-typedef struct {
-    __attribute__((aligned(64))) uint64_t words[16];
-} dc_tensor_map;
-
-/* A matmul in large tiles on a Hopper. Its segments are whole slabs, and are added in fp32. */
-typedef struct {
-    dc_tensor_map x, w; /* in boxes of DC_LARGE_TILE rows, and of DC_WGMMA_BOX */
-    dc_matmul_args matmul;
-} dc_wgmma_args;
 
 /* With `parts`, a block computes one segment of some queries of one row, and the last of them to
  * finish merges all. */

@@ -2,8 +2,6 @@
 #include "kernels/cuda/internal.h"
 #include "kernels/scan.h"
 
-#include <string.h>
-
 enum { STAGING_SIZE = 64 << 20, SCRATCH_ALIGNMENT = 256, ENOUGH_BLOCKS = 256 };
 enum { TILED_ROWS = 4 }; /* a sequence, on average */
 
@@ -146,42 +144,6 @@ static void launch_gemm(dc_device *device, const dc_matmul_args *a)
                DC_SMALL_TILE_THREADS);
 }
 
-/* `height` rows of `width` 16-bit elements, `pitch` elements apart. */
-static void map_tensor(dc_device *device, dc_tensor_map *out, const void *data, int width,
-                       int height, size_t pitch, int box_height)
-{
-    CUtensorMap map = { 0 };
-    CUresult result = dc_cu.cuTensorMapEncodeTiled(
-        &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, (void *)data, (cuuint64_t[]){ width, height },
-        (cuuint64_t[]){ pitch * sizeof(uint16_t) }, (cuuint32_t[]){ DC_WGMMA_BOX, box_height },
-        (cuuint32_t[]){ 1, 1 }, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    dc_gpu_check((dc_gpu *)device, result, "cuTensorMapEncodeTiled");
-    memcpy(out, &map, sizeof *out);
-}
-
-static bool suits_wgmma(const dc_device *device, const dc_matmul_args *a)
-{
-    return dc_cuda_has_wgmma(device) && a->w.k > 0 && a->partial == DC_FP32 &&
-           (a->segment % DC_WGMMA_BOX == 0 || a->segment >= a->w.k);
-}
-
-static void launch_wgmma(dc_device *device, const dc_mma_args *mma, const dc_product *product)
-{
-    const dc_matmul_args *a = &mma->matmul;
-    dc_wgmma_args args = { .matmul = *a };
-    map_tensor(device, &args.x, mma->x, a->w.k, a->rows, (size_t)mma->x_chunks * DC_MMA_CHUNK,
-               DC_LARGE_TILE);
-    map_tensor(device, &args.w, (const uint16_t *)a->w.data + a->first, a->n, a->w.k, a->w.stride,
-               DC_WGMMA_BOX);
-    dc_grid tiles = large_tiles(a);
-    size_t n_clusters = DC_MIN(DC_CEIL_DIV(tiles.x, DC_WGMMA_CLUSTER) * tiles.y,
-                               (size_t)((dc_gpu *)device)->n_multiprocessors / DC_WGMMA_CLUSTER);
-    LAUNCH(device, &args, product,
-           a->w.dtype == DC_FP16 ? DC_KERNEL_wgmma_fp16 : DC_KERNEL_wgmma_bf16,
-           { n_clusters * DC_WGMMA_CLUSTER, 1, 1 }, DC_WGMMA_THREADS, DC_WGMMA_RING);
-}
-
 /* Tensor cores sum in a way of their own, so they take a single row too. Where few rows make too
  * few tiles to keep the memory busy, each segment gets blocks of its own. A narrow copy of x serves
  * as it is if its rows are whole chunks. */
@@ -212,9 +174,7 @@ static void launch_mma(dc_device *device, const dc_matmul_args *a)
     }
     LAUNCH_FLAT(device, &mma, NULL, DC_KERNEL_pack_x, n_chunks);
     dc_product product = product_of(a, !is_large && !a->experts);
-    if (is_large && suits_wgmma(device, a))
-        launch_wgmma(device, &mma, &product);
-    else if (is_large)
+    if (is_large)
         LAUNCH(device, &mma, &product,
                is_fp16 ? DC_KERNEL_mma_large_fp16 : DC_KERNEL_mma_large_bf16, tiles,
                DC_LARGE_TILE_THREADS, DC_MMA_LARGE_RING);

@@ -6,7 +6,6 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "engine/placement.h"
-#include "kernels/cuda/cuda.h"
 
 #include <stdio.h>
 
@@ -26,15 +25,13 @@ typedef struct {
     float *x, *out;
     dc_buffer narrow_x;
     int rows;
-    bool has_wgmma;
 } bench;
 
-typedef enum { CUDA_CORES, MMA_SYNC, WGMMA, VENDOR, COPY, N_CONTESTANTS } contestant;
+typedef enum { CUDA_CORES, MMA_SYNC, VENDOR, COPY, N_CONTESTANTS } contestant;
 
 static bool takes_part(const bench *b, contestant who)
 {
     if (who == VENDOR) return *b->device->vendor;
-    if (who == WGMMA) return b->has_wgmma && b->rows > MAX_DECODE_ROWS;
     return who != MMA_SYNC || dc_device_family(b->device);
 }
 
@@ -43,8 +40,7 @@ static void queue(bench *b, contestant who)
 {
     const dc_matrix *w = &b->weights[b->n_queued++ % b->n_copies];
     dc_numerics numerics = { .dtype = w->dtype };
-    if (who == MMA_SYNC || who == WGMMA) numerics.tensor_cores = dc_device_family(b->device);
-    b->device->avoids_wgmma = who == MMA_SYNC;
+    if (who == MMA_SYNC) numerics.tensor_cores = dc_device_family(b->device);
     dc_plan plan = dc_plan_matmul(numerics, b->rows, w->k);
     size_t half = (size_t)w->n * w->k * dc_dtype_size(w->dtype) / 2;
     if (who == COPY)
@@ -99,7 +95,7 @@ static void introduce(dc_device *d)
 
 static void print_race(const bench *b, layer l, const double *seconds)
 {
-    static const char *const names[] = { "CUDA cores", "mma.sync", "wgmma", "vendor" };
+    static const char *const names[] = { "CUDA cores", "mma.sync", "vendor" };
     double bytes = 2.0 * l.n * l.k, flops = 2.0 * l.n * l.k * b->rows;
     for (contestant who = 0; who < COPY; who++) {
         double s = seconds[who];
@@ -128,8 +124,6 @@ static dc_status measure_layer(dc_device *device, layer l, int max_rows, dc_erro
             dc_matrix_load(device, &(dc_weights){ values, DC_FP32, l.n, l.k, l.k, 1 }, DC_BF16);
     free(values);
     dc_device_narrow(device, &b.narrow_x, b.x, (size_t)max_rows * l.k, DC_BF16);
-    device->avoids_wgmma = false;
-    b.has_wgmma = dc_cuda_has_wgmma(device);
 
     dc_status st = DC_OK;
     for (b.rows = 1; b.rows <= max_rows && st == DC_OK; b.rows *= b.rows == 4 ? 8 : 4) {

@@ -458,15 +458,6 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     return CUDA_SUCCESS;
 }
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
-                                void *address, const cuuint64_t *sizes, const cuuint64_t *strides,
-                                const cuuint32_t *box, const cuuint32_t *steps,
-                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
-                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill)
-{
-    return gpusim_fail(CUDA_ERROR_NOT_SUPPORTED, "the copy engine is not simulated");
-}
-
 CUresult launch_check(const CUDA_KERNEL_NODE_PARAMS *p, size_t *param_size)
 {
     kernel *k = p->func->kernel;

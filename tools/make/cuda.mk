@@ -33,7 +33,7 @@ CUDA_FLAGS := -DDC_HAVE_CUDA $(if $(CUBLAS_H),-DDC_HAVE_CUBLAS) $(if $(NCCL_H),-
 # All SASS is compiled from one PTX, the very one that the simulator runs.
 ARCHS := $(filter sm_80 sm_89 sm_90 sm_100,$(shell $(NVCC) --list-gpu-code))
 NVCC_FLAGS := -std=c++17 -I. -O3 -arch=compute_80 $(if $(WERROR),-Werror all-warnings)
-KERNELS := $(filter-out wgmma,$(notdir $(basename $(wildcard kernels/cuda/device/*.cu))))
+KERNELS := $(notdir $(basename $(wildcard kernels/cuda/device/*.cu)))
 DEVICE_HEADERS := $(wildcard kernels/cuda/device/*.cuh) kernels/cuda/launch.h kernels/ops.h \
 	kernels/arith.h kernels/dtype.h kernels/routing.h kernels/tensor_cores.h
 
@@ -51,8 +51,7 @@ $(IMAGES)/%.fatbin: $(IMAGES)/%.ptx
 $(IMAGES)/%-sm_90a.cubin: kernels/cuda/device/%.cu $(DEVICE_HEADERS) $(NVCC)
 	@echo "  NVCC  $< (sm_90a)"
 	@mkdir -p $(@D)
-	@$(NVCC) $(subst compute_80,sm_90a,$(NVCC_FLAGS)) -fmad=false -Xptxas -v -cubin -o $@ $< \
-		2>$(@:.cubin=.log) || { cat $(@:.cubin=.log) >&2; exit 1; }
+	@$(NVCC) $(subst compute_80,sm_90a,$(NVCC_FLAGS)) -cubin -o $@ $<
 $(IMAGES)/probe.ptx $(IMAGES)/probe-sm_90a.cubin: kernels/mma_tile.h
 $(BUILD)/obj/kernels/cuda/probe.o: $(IMAGES)/probe.fatbin $(IMAGES)/probe-sm_90a.cubin
 
@@ -66,7 +65,7 @@ $(IMAGES)/planted.ptx: tests/planted.cu $(DEVICE_HEADERS) $(NVCC)
 	@mkdir -p $(@D)
 	@$(NVCC) $(NVCC_FLAGS) -ptx -o $@ $<
 
-$(BUILD)/obj/kernels/cuda/driver.o: $(KERNELS:%=$(IMAGES)/%.fatbin) $(IMAGES)/wgmma-sm_90a.cubin
+$(BUILD)/obj/kernels/cuda/driver.o: $(KERNELS:%=$(IMAGES)/%.fatbin)
 $(BUILD)/obj/kernels/cuda/cublas.o tidy/kernels/cuda/cublas.c: $(IMAGES)/cublas_tiles.inc
 $(BUILD)/obj/tests/test_simulator.o: $(IMAGES)/planted.ptx
 
@@ -100,15 +99,13 @@ HAS_SASS_TOOLS := $(and $(shell command -v cuobjdump),$(shell command -v nvdisas
 $(IMAGES)/sass.checked: $(IMAGES)/gemv.fatbin $(IMAGES)/matmul.fatbin $(IMAGES)/mma.fatbin tools/check-sass.sh
 	@tools/check-sass.sh $(filter %.fatbin,$^) && touch $@
 
-# Every opcode must be in the simulator's table, no kernel may spill on any architecture, and ptxas
-# must not have made each wgmma wait for the last.
-PTXAS_LOGS := $(patsubst %,$(IMAGES)/%.log,$(KERNELS) wgmma-sm_90a)
-check-kernels: gpusim $(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.fatbin) $(IMAGES)/wgmma-sm_90a.cubin \
-		$(if $(HAS_SASS_TOOLS),$(IMAGES)/sass.checked)
+# Every opcode must be in the simulator's table, and no kernel may spill on any architecture.
+PTXAS_LOGS := $(patsubst %,$(IMAGES)/%.log,$(KERNELS))
+check-kernels: gpusim $(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.fatbin) $(if $(HAS_SASS_TOOLS),$(IMAGES)/sass.checked)
 	@$(if $(HAS_SASS_TOOLS),,echo "Skipping the check of the SASS: it needs cuobjdump and nvdisasm.")
 	@$(SIM)/check-ptx $(KERNELS:%=$(IMAGES)/%.ptx)
 	@for log in $(PTXAS_LOGS); do grep -q ' 0 bytes spill' $$log || exit 1; done
-	@! grep -B1 -E '[1-9][0-9]* bytes (spill|stack)|Performance Loss' $(PTXAS_LOGS)
+	@! grep -B1 -E '[1-9][0-9]* bytes (spill|stack)' $(PTXAS_LOGS)
 
 bench-counts: check-kernels $(BUILD)/bench-counts
 	@LD_LIBRARY_PATH=$(SIM) GPUSIM_CAPABILITY=80 $(BUILD)/bench-counts
