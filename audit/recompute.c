@@ -164,9 +164,10 @@ static void rotate(dc_exact *out, const dc_call *call, const dc_operands *row, c
     const dc_rope *rope = &call->tap->rope;
     int length = r->generate ? r->n_prompt + DC_MAX(r->generate->max_tokens, r->forced.n)
                              : row->position + 1;
-    int table = dc_rope_table_for(rope, length), width = call->tap->width;
+    int table = r->rope_table ? *r->rope_table : dc_rope_table_for(rope, length),
+        width = call->tap->width;
     rotate_by(out, call, row, table);
-    if (r->generate || table + 1 == dc_rope_n_tables(rope)) return;
+    if (r->rope_table || r->generate || table + 1 == dc_rope_n_tables(rope)) return;
     double from_short = distance(out, result, width);
     rotate_by(out, call, row, 1);
     if (from_short < distance(out, result, width)) rotate_by(out, call, row, 0);

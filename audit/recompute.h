@@ -30,6 +30,7 @@ typedef struct {
     /* Appends the tokens' bytes. Without it, no stop string is judged. */
     void (*spell)(dc_text *out, const void *tokenizer, const int *tokens, int n);
     const void *tokenizer;
+    const int *rope_table; /* the one of LongRoPE's to judge by, whatever the length; or NULL */
 } dc_request_facts;
 
 typedef struct {

@@ -126,7 +126,7 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
     reader r = { s,
                  s->graph->taps.at,
                  index,
-                 { &s->tokens, s->n_prompt, s->generate, s->forced },
+                 { &s->tokens, s->n_prompt, s->generate, s->forced, .rope_table = s->rope_table },
                  .row_size = tap->width };
     for (int i = 0; i < DC_MAX_INPUTS && tap->inputs[i] >= 0; i++)
         r.row_size += r.taps[tap->inputs[i]].width;

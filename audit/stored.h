@@ -25,6 +25,8 @@ typedef struct {
 
     double kv_scale;    /* of all that is in fp8 */
     const int *formats; /* by tap, in which each is stored; or NULL if none is in fp8 */
+
+    const int *rope_table; /* as in dc_request_facts */
 } dc_stored_rows;
 
 /* Adds to `stats`. It stops after the first tap that fails, whose violation is then its earliest

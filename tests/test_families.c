@@ -94,11 +94,42 @@ START_TEST(a_slightly_wrong_parameter_is_a_bug_at_its_op)
 }
 END_TEST
 
+/* Makes the trace another engine's, whose settings are not known. */
+static void disown(const char *path)
+{
+    const char *edit = FORMAT("LC_ALL=C sed -i 's/\"detcheck /\"stranger /' %s", path);
+    ck_assert_int_eq(system(edit), 0); /* NOLINT */
+}
+
+/* Only a request that may come to have over 64 tokens takes the long table. */
+START_TEST(traces_with_two_longrope_tables_do_not_differ_by_rounding)
+{
+    write_file("s.yaml", "model: builtin:tiny-phi\nprompts: [{random: {length: 20}}]\n" AGAIN);
+    EXITS(detcheck("trace s.yaml --out short --set generate.max_tokens=3"), 0);
+    EXITS(detcheck("trace s.yaml --out long --set generate.max_tokens=45"), 0);
+    EXITS(detcheck("trace s.yaml --out wide --set generate.max_tokens=45 --set engine.dtype=fp32"),
+          0);
+    if (_i) {
+        disown("short/0000.safetensors");
+        disown("long/0000.safetensors");
+    }
+    command c = detcheck("diff short long --model builtin:tiny-phi --out out");
+    const json_t *finding = item(c.result, "findings", 0);
+    ck_assert_str_eq(string_at(finding, "class"), "unknown");
+    ck_assert_str_eq(string_at(finding, "tensor"), "layers.0.q_rope");
+    ck_assert(json_is_false(dc_json_at(finding, "only_rounding")));
+    CONTAINS(c.out, "do not keep to one LongRoPE table");
+    c = detcheck("diff wide long --model builtin:tiny-phi --out out");
+    ck_assert_str_eq(string_at(item(c.result, "findings", 0), "class"), "reordering");
+}
+END_TEST
+
 void families_suite(TCase *tests)
 {
     ADD_TABLE(random_schedules_change_no_bit, builtins);
     ADD_TABLE(one_to_eight_ranks_change_no_bit, builtins);
     ADD_TABLE(traces_in_two_dtypes_differ_by_rounding, builtins);
     ADD_TABLE(a_slightly_wrong_parameter_is_a_bug_at_its_op, mistakes);
+    ADD_LOOP(traces_with_two_longrope_tables_do_not_differ_by_rounding, 2);
     ADD_LOOP(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins));
 }

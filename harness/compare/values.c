@@ -256,6 +256,44 @@ static bool find_other_attention(examination *e)
     return false;
 }
 
+/* The first position that a side did not turn by that table of LongRoPE's, or -1. */
+static int first_off_table(const examination *e, int tap, int table)
+{
+    int first = -1;
+    for (int side = 0; side < 2; side++) {
+        dc_stored_rows rows = e->audits[side].rows;
+        rows.rope_table = &table;
+        int n = (int)fmin(e->location.n_positions, rows.graph->taps.at[tap].rope.original_context);
+        dc_violation v = dc_audit_stored_tap(&rows, tap, n, 1).violations[DC_OP_ROPE];
+        if (v.n_elements && (first < 0 || v.at.position < first)) first = v.at.position;
+    }
+    return first;
+}
+
+/* Each side may be right by its own table, and then they compute two functions. All layers have the
+ * same table, so the first tap that was judged tells. */
+static bool find_other_rope_table(examination *e)
+{
+    const dc_model *model = e->pair->terms->model;
+    for (int tap = 0; model && tap < model->graph.taps.n; tap++) {
+        const dc_tap *t = &model->graph.taps.at[tap];
+        if (t->op != DC_OP_ROPE || dc_rope_n_tables(&t->rope) == 1 || !e->audits[0].judged[tap] ||
+            !e->audits[1].judged[tap])
+            continue;
+        int off_short = first_off_table(e, tap, 0), off_long = first_off_table(e, tap, 1);
+        if (off_short < 0 || off_long < 0) return false;
+        dc_site site = { tap, DC_MAX(off_short, off_long) };
+        place_beyond_rounding(e, e->a, dc_site_in(e->a, &model->graph, site));
+        e->finding->facts.is_accounted_for = DC_NO;
+        dc_finding_lacks(e->finding,
+                         "the traces do not keep to one LongRoPE table; engines choose it by "
+                         "whether a request, its batch or their own context passes %g tokens",
+                         t->rope.original_context);
+        return true;
+    }
+    return false;
+}
+
 static void add_lower_positions(examination *e)
 {
     json_t *places = e->location.n_lower ? json_array() : NULL;
@@ -344,7 +382,8 @@ static void conclude(examination *e, int parting)
         dc_finding_set_aside(f);
     }
     f->facts.jumps = l->jump.tap >= 0;
-    if (convict(e) || convict_by_replay(e) || find_other_attention(e)) return;
+    if (convict(e) || convict_by_replay(e) || find_other_attention(e) || find_other_rope_table(e))
+        return;
     if (!f->facts.jumps) {
         add_lower_positions(e);
         account(e, parting);
