@@ -124,6 +124,15 @@ START_TEST(traces_with_two_longrope_tables_do_not_differ_by_rounding)
 }
 END_TEST
 
+/* One rank breaks ties as it should. */
+START_TEST(a_planted_fault_keeps_the_groups_of_experts)
+{
+    expect_identical(run_scenario("model: builtin:tiny-deepseek\n" TWO_PROMPTS
+                                  "engine: {faults: [rank-ties]}\naudit: true\n" AGAIN,
+                                  ""));
+}
+END_TEST
+
 void families_suite(TCase *tests)
 {
     ADD_TABLE(random_schedules_change_no_bit, builtins);
@@ -131,5 +140,6 @@ void families_suite(TCase *tests)
     ADD_TABLE(traces_in_two_dtypes_differ_by_rounding, builtins);
     ADD_TABLE(a_slightly_wrong_parameter_is_a_bug_at_its_op, mistakes);
     ADD_LOOP(traces_with_two_longrope_tables_do_not_differ_by_rounding, 2);
+    ADD(a_planted_fault_keeps_the_groups_of_experts);
     ADD_LOOP(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins));
 }

@@ -44,17 +44,26 @@ void dc_faulty_select_experts(dc_device *device, const dc_select_experts_args *a
     int n = args->n_experts, start = rank->index * n / f->pass->sharding.n_ranks;
     float *logits = dc_fetch(device, args->logits, sizeof(float) * args->rows * n),
           scanned[DC_MAX_EXPERTS];
+    float *groups =
+        args->groups ? dc_fetch(device, args->groups, sizeof(float) * args->rows * args->n_groups)
+                     : NULL;
+    dc_select_experts_args host = *args;
+    host.groups = groups;
     float *out = dc_alloc((size_t)args->rows * args->n_slots, sizeof *out);
     for (size_t row = 0; row < (size_t)args->rows; row++) {
         float *chosen = out + row * args->n_slots;
-        for (int i = 0; i < n; i++)
-            scanned[i] = logits[row * n + (start + i) % n];
+        for (int i = 0; i < n; i++) {
+            int expert = (start + i) % n;
+            scanned[i] =
+                dc_is_in_kept_group(&host, row, expert) ? logits[row * n + expert] : -INFINITY;
+        }
         dc_select_experts_row(&(dc_select_experts_args){ chosen, scanned, 1, n, args->n_slots }, 0);
         for (int slot = 0; slot < args->n_slots; slot++)
             chosen[slot] = (float)((start + (int)chosen[slot]) % n);
     }
     dc_device_upload(device, args->out, out, sizeof *out * args->rows * args->n_slots);
     free(out);
+    free(groups);
     free(logits);
 }
 
@@ -84,7 +93,7 @@ void dc_faulty_weigh_experts(dc_device *device, const dc_weigh_experts_args *arg
             experts[slot] = slot < n_slots ? out[row * n_slots + slot] : (float)n;
         dc_weigh_experts_row(&(dc_weigh_experts_args){ weights, staged, experts, 1, (int)n + 1,
                                                        (int)n_slots + 1, args->among_chosen,
-                                                       args->dtype },
+                                                       args->dtype, args->scale },
                              0);
         for (size_t slot = 0; slot < n_slots; slot++)
             out[row * n_slots + slot] = weights[slot];
