@@ -133,6 +133,16 @@ START_TEST(a_planted_fault_keeps_the_groups_of_experts)
 }
 END_TEST
 
+START_TEST(an_unknown_key_about_a_layers_output_is_noted)
+{
+    save_builtin("builtin:tiny-hybrid", "m", 1);
+    edit_json("m/config.json", "output_gate_type", "\"sigmoid\"");
+    edit_json("m/config.json", "output_attentions", "true");
+    command c = run_scenario("model: m\nprompts: [{ids: [1]}]\n" AGAIN, "");
+    CONTAINS(c.out, "does not use: output_gate_type\n");
+}
+END_TEST
+
 void families_suite(TCase *tests)
 {
     ADD_TABLE(random_schedules_change_no_bit, builtins);
@@ -141,5 +151,6 @@ void families_suite(TCase *tests)
     ADD_TABLE(a_slightly_wrong_parameter_is_a_bug_at_its_op, mistakes);
     ADD_LOOP(traces_with_two_longrope_tables_do_not_differ_by_rounding, 2);
     ADD(a_planted_fault_keeps_the_groups_of_experts);
+    ADD(an_unknown_key_about_a_layers_output_is_noted);
     ADD_LOOP(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins));
 }

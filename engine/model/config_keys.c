@@ -150,16 +150,9 @@ static const struct {
 /* Keys for training, for other heads or for loading. */
 static bool is_inert(const char *key)
 {
-    static const char *const parts[] = { "drop",
-                                         "summary_",
-                                         "_token_id",
-                                         "output_",
-                                         "_name_or_path",
-                                         "transformers",
-                                         "_attn_implementation",
-                                         "label",
-                                         "_loss_",
-                                         "_noise" };
+    static const char *const parts[] = { "drop",          "summary_",     "_token_id",
+                                         "_name_or_path", "transformers", "_attn_implementation",
+                                         "label",         "_loss_",       "_noise" };
     static const char *const names[] = { "initializer_range",
                                          "use_cache",
                                          "pretraining_tp",
@@ -170,6 +163,11 @@ static bool is_inert(const char *key)
                                          "is_llama_config",
                                          "is_decoder",
                                          "return_dict",
+                                         "output_attentions",
+                                         "output_hidden_states",
+                                         "output_router_logits",
+                                         "output_scores",
+                                         "output_past",
                                          NULL };
     for (int i = 0; i < DC_COUNT(parts); i++)
         if (strstr(key, parts[i])) return true;
