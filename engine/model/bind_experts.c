@@ -19,15 +19,25 @@ static dc_weights share_of(const dc_binder *b, dc_weights both, int first, int n
     return own;
 }
 
+/* Either tensor may be square, but not both: gate and up together are twice as wide as the input of
+ * down. So the other one tells. */
+static bool is_transposed_in(const dc_binder *b, const char *block)
+{
+    const dc_expert_names *names = b->family->experts;
+    const dc_config *c = &b->model->config;
+    if (!names->may_be_transposed) return names->is_interleaved;
+    bool asks_down = c->expert_width != c->hidden;
+    const dc_stored_tensor *t =
+        dc_binder_find(b, block, asks_down ? "experts.down_proj" : "experts.gate_up_proj");
+    return t && t->n_dims == 3 && t->shape[asks_down ? 2 : 1] == c->hidden;
+}
+
 /* All experts in one tensor. Each has `period` columns, and the tap wants `n` from `first` on. */
 static dc_weights bind_fused(dc_binder *b, const dc_tap *tap, const char *block, const char *name,
                              int k, int period, int first)
 {
     int n = dc_tap_part_width(tap), n_experts = tap->matmul.n_experts;
-    const dc_stored_tensor *t = dc_binder_find(b, block, name);
-    const dc_expert_names *names = b->family->experts;
-    bool is_transposed =
-        names->is_interleaved || (names->may_be_transposed && t && t->shape[1] != period);
+    bool is_transposed = is_transposed_in(b, block);
     dc_weights all = dc_bind_shape(
         b, block, name,
         (int64_t[]){ n_experts, is_transposed ? k : period, is_transposed ? period : k }, 3);

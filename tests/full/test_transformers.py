@@ -263,6 +263,26 @@ def test_text_model_of_a_multimodal_checkpoint(name, is_original, detcheck, tmp_
     assert "the vision weights" in note
 
 
+@pytest.mark.parametrize("width", [36, 72])
+def test_transposed_experts_of_which_one_matrix_is_square(width, detcheck, tmp_path):
+    text, vision = MULTIMODAL["qwen3_vl_moe"]
+    text = text | {"vocab_size": tiny.VOCAB, "moe_intermediate_size": width}
+    config = transformers.AutoConfig.for_model(
+        "qwen3_vl_moe", text_config=text, vision_config=dict(vision)
+    )
+    torch.manual_seed(1)
+    model = transformers.AutoModelForImageTextToText.from_config(
+        config, attn_implementation="eager", experts_implementation="eager"
+    )
+    tensors = {
+        name: tensor.transpose(1, 2).contiguous() if ".experts." in name else tensor
+        for name, tensor in tiny.randomise(model).state_dict().items()
+    }
+    config.save_pretrained(tmp_path / "model")
+    safetensors.torch.save_file(tensors, tmp_path / "model/model.safetensors")
+    check(detcheck, tmp_path / "model", model.eval())
+
+
 def test_kimi(detcheck, tmp_path):
     """K2 is DeepSeek-V3 by another name, and K2.5 wraps it."""
     twin = tiny.save(tmp_path / "twin", "deepseek_v3", KIMI)
