@@ -139,10 +139,17 @@ def test_ranks_of_the_first_qwen(detcheck, tmp_path):
                 print(base64.b64encode(bytes(map(byte_of.get, token))).decode(), rank, file=file)
 
     assert_agreement(tokenizer, detcheck, tmp_path, save_ranks)
-    (tmp_path / "model/qwen.tiktoken").write_text("YQ== 0\nYg== 2\n")
-    refused = detcheck({"model": str(tmp_path / "model"), "prompts": ["a"]})
-    assert refused.status == 2
-    assert "qwen.tiktoken:2: expected a new token in base64, and the rank 1" in refused.err
+    second_line = "qwen.tiktoken:2: expected a new token in base64, and the rank 1"
+    for text, error in {
+        "YQ== 0\nYg== 2\n": second_line,
+        "YQ== 0\n\0Yg== 1\n": second_line,
+        "YQ==\n": "qwen.tiktoken:1: expected a new token in base64, and the rank 0",
+        f"YQ== 0\n{'YWFh' * 1_000_000} 1\n": "token 1 is too long",
+    }.items():
+        (tmp_path / "model/qwen.tiktoken").write_text(text)
+        refused = detcheck({"model": str(tmp_path / "model"), "prompts": ["a"]})
+        assert refused.status == 2
+        assert error in refused.err
 
 
 @pytest.mark.parametrize(

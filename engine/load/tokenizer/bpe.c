@@ -38,19 +38,22 @@ static dc_status add_merge(dc_bpe *bpe, const json_t *entry, dc_error *err)
 }
 
 /* tiktoken lists no merges: any two tokens that spell a third may merge, and its id is their rank.
- */
-static void derive_merges(dc_bpe *bpe)
+ * The work grows with the square of a token's length. */
+static dc_status derive_merges(dc_bpe *bpe, dc_error *err)
 {
+    enum { LONGEST_TOKEN = 4096 };
     const char *token;
     const json_t *id;
     json_object_foreach (bpe->vocab, token, id) {
         int rank = (int)json_integer_value(id);
+        if (strlen(token) > LONGEST_TOKEN) return dc_fail(err, "token %d is too long", rank);
         for (size_t size = strlen(token), cut = 1; cut < size; cut++) {
             int left = id_of(bpe, token, cut),
                 right = left < 0 ? -1 : id_of(bpe, token + cut, size - cut);
             if (right >= 0) DC_PUSH(bpe->merges, (dc_merge){ left, right, rank, rank });
         }
     }
+    return DC_OK;
 }
 
 dc_status dc_bpe_read(dc_bpe *out, const json_t *spec, dc_error *err)
@@ -71,7 +74,7 @@ dc_status dc_bpe_read(dc_bpe *out, const json_t *spec, dc_error *err)
     out->unknown = *unknown ? id_of(out, unknown, strlen(unknown)) : -1;
     for (size_t i = 0; i < json_array_size(merges); i++)
         DC_TRY(add_merge(out, json_array_get(merges, i), err));
-    if (dc_json_bool(spec, DC_MERGES_BY_ID)) derive_merges(out);
+    if (dc_json_bool(spec, DC_MERGES_BY_ID)) DC_TRY(derive_merges(out, err));
     if (out->merges.n) qsort(out->merges.at, out->merges.n, sizeof(dc_merge), by_pair);
     return DC_OK;
 }

@@ -25,14 +25,16 @@ static const char *read_token(dc_text *out, const char *at)
 }
 
 /* The special tokens are numbered on from the ranks, so those must count up from 0. */
-static dc_status read_ranks(json_t *vocab, const char *text, const char *path, dc_error *err)
+static dc_status read_ranks(json_t *vocab, const char *text, size_t size, const char *path,
+                            dc_error *err)
 {
-    for (const char *at = text; *at; at += strspn(at, "\r\n")) {
+    for (const char *at = text; at < text + size; at += strspn(at, "\r\n")) {
         dc_text token = { 0 };
+        const char *gap = read_token(&token, at);
         char *end;
-        long rank = strtol(read_token(&token, at), &end, 10), n = (long)json_object_size(vocab);
-        bool is_valid =
-            token.size && rank == n && strchr("\r\n", *end) && !json_object_get(vocab, token.bytes);
+        long rank = strtol(gap, &end, 10), n = (long)json_object_size(vocab);
+        bool is_valid = token.size && *gap == ' ' && end > gap && rank == n &&
+                        strchr("\r\n", *end) && !json_object_get(vocab, token.bytes);
         if (is_valid) json_object_set_new(vocab, token.bytes, json_integer(rank));
         free(token.bytes);
         if (!is_valid)
@@ -64,7 +66,8 @@ dc_status dc_tiktoken_read_qwen(json_t **out, const char *path, dc_error *err)
     dc_text text = { 0 };
     json_t *vocab = json_object();
     dc_status st = dc_file_read(&text, path, MAX_FILE_SIZE, err);
-    if (st == DC_OK) st = read_ranks(vocab, text.size ? text.bytes : "?", path, err);
+    if (st == DC_OK)
+        st = read_ranks(vocab, text.size ? text.bytes : "?", DC_MAX(text.size, 1), path, err);
     free(text.bytes);
     json_t *splitter = json_pack("{ss s[{ss s{ss} ss} {ss sb}]}", "type", "Sequence",
                                  "pretokenizers", "type", "Split", "pattern", "Regex", words,
