@@ -21,7 +21,7 @@ DC_INLINE void find_pages(workspace &w, const dc_attention_args &a, int kv_head,
     if (threadIdx.x == page_start) w.pages[threadIdx.x / DC_PAGE] = page;
     size_t first = dc_kv_page_at(&a.kv, page, kv_head) * dc_dtype_size(T);
     for (int at = threadIdx.x % DC_PAGE * LINE_SIZE;
-         at < DC_PAGE * a.kv.head_dim * dc_dtype_size(T); at += DC_PAGE * LINE_SIZE) {
+         at < dc_dtype_size(T) * DC_PAGE * a.kv.head_dim; at += DC_PAGE * LINE_SIZE) {
         prefetch((const char *)a.kv.keys + first + at);
         prefetch((const char *)a.kv.values + first + at);
     }

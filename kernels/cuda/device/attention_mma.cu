@@ -49,7 +49,7 @@ template <dc_dtype T> struct tile {
         query q = query_at(threadIdx.x / 2);
         const float *from = a.q + index_of(q) * a.kv.head_dim;
         auto *to = (uint2 *)(dynamic_shared + (shared_q - shared_values) +
-                             threadIdx.x / 2 * DC_MMA_QUERY_PITCH(dim));
+                             (unsigned)(threadIdx.x / 2 * DC_MMA_QUERY_PITCH(dim)));
 #pragma unroll 8
         for (int d = threadIdx.x % 2 * 4; d < dim; d += 8) {
             float4 x =

@@ -18,7 +18,7 @@ template <dc_dtype T, int ROWS> struct strip {
         uint32_t w[SLAB][WARP];
         float4 x[ROWS][2][SLAB / 4];
     };
-    static_assert(STAGES * sizeof(slab) == DC_GEMV_RING(ROWS));
+    static_assert((int)sizeof(slab) * STAGES == DC_GEMV_RING(ROWS));
 
     const dc_matmul_args &m;
     slab *ring;

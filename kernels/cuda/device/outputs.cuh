@@ -29,7 +29,7 @@ DC_INLINE void write_pairs(const dc_matmul_args &m, const dc_epilogue &epilogue,
 #pragma unroll
         for (int j = 0; j < N; j++) {
             x[j] = { dc_round(x[j].x, T), dc_round(x[j].y, T) };
-            __stwb((float2 *)(out + 8 * j), x[j]);
+            __stwb((float2 *)out + (size_t)j * 4, x[j]);
         }
         if (epilogue.sums) {
 #pragma unroll
