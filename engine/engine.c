@@ -83,8 +83,7 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
     e->scheduler = (dc_scheduler){ s->batch, s->prefill_chunk, s->prefix_cache,
                                    dc_kv_pool_new(options->n_pages), s->speculate };
     e->model = model;
-    for (int i = 0; i < model->graph.taps.n; i++)
-        e->has_scans |= model->graph.taps.at[i].op == DC_OP_SCAN;
+    e->has_scans = dc_graph_ops(&model->graph) >> DC_OP_SCAN & 1;
     e->n_positions = options->n_positions;
     e->tokenizer = options->tokenizer;
     e->logits = dc_alloc(model->config.vocab, sizeof(float));

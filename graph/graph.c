@@ -52,3 +52,11 @@ int dc_graph_find_role(const dc_graph *graph, unsigned role)
         if (graph->taps.at[i].roles & role) return i;
     return -1;
 }
+
+unsigned dc_graph_ops(const dc_graph *graph)
+{
+    unsigned ops = 0;
+    for (int i = 0; i < graph->taps.n; i++)
+        ops |= 1U << graph->taps.at[i].op;
+    return ops;
+}

@@ -180,6 +180,8 @@ void dc_graph_release(dc_graph *graph);
 int dc_graph_find(const dc_graph *graph, const char *name); /* in constant time */
 int dc_graph_find_role(const dc_graph *graph, unsigned role);
 
+unsigned dc_graph_ops(const dc_graph *graph); /* bit 1 << op for each op that it has */
+
 static inline int dc_tap_part_width(const dc_tap *tap)
 {
     return tap->width / tap->n_parts;

@@ -6,7 +6,6 @@ const char *const dc_op_names[] = { "matmul", "attention", "norm",     "allreduc
                                     "embed",  "rope",      "kv_write", "activation", "add",
                                     "router", "scores",    "sample",   "logprob",    "append",
                                     "stop",   "opaque",    "regroup",  "scan",       NULL };
-const char *const dc_pinnable_names[] = { "matmul", "attention", "norm", "allreduce", "moe", NULL };
 
 enum { INVARIANT_SEGMENT = 256 };
 

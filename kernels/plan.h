@@ -7,14 +7,14 @@
 #include "base/text.h"
 #include "kernels/ops.h"
 
+/* Recordings hold these numbers, so a new op goes last. */
 typedef enum {
     DC_OP_MATMUL,
     DC_OP_ATTENTION,
     DC_OP_NORM,
     DC_OP_ALLREDUCE,
     DC_OP_MOE,
-    DC_N_PINNABLE_OPS,
-    DC_OP_EMBED = DC_N_PINNABLE_OPS,
+    DC_OP_EMBED,
     DC_OP_ROPE,
     DC_OP_KV_WRITE,
     DC_OP_ACTIVATION,
@@ -31,8 +31,20 @@ typedef enum {
     DC_N_OPS,
 } dc_op;
 
-extern const char *const dc_op_names[];       /* by dc_op; NULL ends both */
-extern const char *const dc_pinnable_names[]; /* the first DC_N_PINNABLE_OPS of those */
+extern const char *const dc_op_names[]; /* by dc_op; NULL ends it */
+
+/* The ops that have tuned plans, as bits 1 << op. A result lists the common ones as pinned whatever
+ * the model, and the others only if the model has them. */
+enum {
+    DC_COMMON_PINS = 1 << DC_OP_MATMUL | 1 << DC_OP_ATTENTION | 1 << DC_OP_NORM |
+                     1 << DC_OP_ALLREDUCE | 1 << DC_OP_MOE,
+    DC_PINNABLE_OPS = DC_COMMON_PINS,
+};
+
+static inline bool dc_op_is_pinnable(int op)
+{
+    return op >= 0 && DC_PINNABLE_OPS >> op & 1;
+}
 
 typedef struct {
     unsigned tuned_ops; /* bit 1 << op for each op that is tuned; 0 is `invariant` */

@@ -121,7 +121,7 @@ START_TEST(what_the_first_pins_leave_is_tried_with_all_ops_pinned)
     const json_t *f = diagnose(TUNED "vary: {batch: [1, 4]}\n");
     idle_pins = 0;
     ck_assert_int_eq(count_jobs((job_kind){ ~0U, 1, WHOLE }), 2);
-    ck_assert_int_eq(count(f, "accounted.pinned"), DC_N_PINNABLE_OPS);
+    ck_assert_int_eq(count(f, "accounted.pinned"), __builtin_popcount(DC_COMMON_PINS));
     ck_assert(is_null_at(f, "fix"));
 }
 END_TEST

@@ -55,7 +55,7 @@ int dc_first_op_with_other_plans(const dc_track *a, const dc_track *b); /* or -1
 
 /* By op that can be pinned: how many tokens are generated until its plans first differ. It lowers
  * what `n_tokens` holds, where 0 is never. Tokens that have parted do not end the search. */
-void dc_plans_survey(int n_tokens[DC_N_PINNABLE_OPS], const dc_track *a, const dc_track *b);
+void dc_plans_survey(int n_tokens[DC_N_OPS], const dc_track *a, const dc_track *b);
 
 /* modules.c */
 

@@ -71,15 +71,15 @@ static unsigned differing_ops(const plan_pair *pair)
     return 1U << op_of(pair) | (unsigned)in_reduction << DC_OP_ALLREDUCE;
 }
 
-void dc_plans_survey(int n_tokens[DC_N_PINNABLE_OPS], const dc_track *a, const dc_track *b)
+void dc_plans_survey(int n_tokens[DC_N_OPS], const dc_track *a, const dc_track *b)
 {
     for (dc_site at = { 0 }; at.tap < a->graph->taps.n; at.tap++) {
-        if (a->graph->taps.at[at.tap].op >= DC_N_PINNABLE_OPS) continue;
+        if (!dc_op_is_pinnable(a->graph->taps.at[at.tap].op)) continue;
         for (at.position = 0; at.position < DC_MIN(a->tokens.n, b->tokens.n); at.position++) {
             plan_pair pair = compare_plans(a, b, at);
             unsigned ops = differing_ops(&pair);
             int n = DC_MAX(at.position + 2 - DC_MIN(a->n_prompt, b->n_prompt), 1);
-            for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
+            for (int op = 0; op < DC_N_OPS; op++)
                 if (ops >> op & 1 && (!n_tokens[op] || n < n_tokens[op])) n_tokens[op] = n;
         }
     }
@@ -131,7 +131,7 @@ void dc_plans_examine(dc_finding *f, const dc_pair *pair, dc_site site)
      * a vendor's need not be. */
     bool is_hidden = dc_plan_is_hidden(&p.plans[0]) ||
                      (tap->op == DC_OP_ATTENTION && (a->has_vendor_ranks || b->has_vendor_ranks));
-    if (f->place.op < DC_N_PINNABLE_OPS) f->pins = json_pack("[[s]]", dc_op_names[f->place.op]);
+    if (dc_op_is_pinnable(f->place.op)) f->pins = json_pack("[[s]]", dc_op_names[f->place.op]);
     f->facts.is_located = true;
     f->facts.is_in_sampler = tap->roles & DC_ROLE_SAMPLER;
     f->facts.same_sampler = dc_pair_same_sampler(pair, tap->op);

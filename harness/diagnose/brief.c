@@ -40,7 +40,7 @@ static int tokens_by_plans(const dc_case *c)
     for (int i = 0; c->held_out && i < c->n_runs; i++)
         if (!begins_alike(&c->runs[i], c->prompts.count + 1)) return 0;
     int n = 0;
-    for (int op = 0; op < DC_N_PINNABLE_OPS; op++) {
+    for (int op = 0; op < DC_N_OPS; op++) {
         int own = added_ops(c) >> op & 1 ? 0 : c->finding->tokens_to_other_plans[op];
         if (own && (!n || own < n)) n = own;
     }

@@ -185,7 +185,7 @@ static void avoid_bug(const dc_case *c)
 {
     int op = c->finding->place.op;
     dc_pins pins = { 0 };
-    if (c->finding->violation_pass < 0 || op >= DC_N_PINNABLE_OPS ||
+    if (c->finding->violation_pass < 0 || !dc_op_is_pinnable(op) ||
         !dc_is_tuned(dc_engine_numerics(&c->runs[c->n_runs - 1].engine), op))
         return;
     dc_pins_add(&pins, dc_op_names[op]);

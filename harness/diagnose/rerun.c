@@ -180,9 +180,9 @@ static unsigned first_pins(const dc_finding *f, const dc_run *against, const dc_
         run->outcome.tuning)
         return ALL_OPS;
     unsigned ops = 0;
-    for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
+    for (int op = 0; op < DC_N_OPS; op++)
         ops |= (unsigned)(f->tokens_to_other_plans[op] || op == f->place.op) << op;
-    return ops ? ops : ALL_OPS;
+    return ops & DC_PINNABLE_OPS ? ops & DC_PINNABLE_OPS : ALL_OPS;
 }
 
 dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
@@ -213,7 +213,8 @@ dc_finding *dc_rerun_to_account(dc_runner *r, dc_finding *f)
     if (left) return dc_rerun_replace(r, f, left);
     unsigned tuned = dc_engine_numerics(&against->settings.engine).tuned_ops |
                      dc_engine_numerics(&run->settings.engine).tuned_ops;
-    dc_settings pinned = { .engine.pin = pins & tuned };
+    unsigned own = r->inputs->model ? dc_graph_ops(&r->inputs->model->graph) : 0;
+    dc_settings pinned = { .engine.pin = pins & tuned & (DC_COMMON_PINS | own) };
     f->facts.is_accounted_for = DC_YES;
     dc_finding_add(f, "accounted",
                    json_pack("{so sb so*}", "pinned", dc_settings_get(&pinned, "pin"), "widened",

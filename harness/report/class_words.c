@@ -104,13 +104,14 @@ static void say_what_pins_leave(dc_lines *lines, const json_t *account)
     const json_t *pins = dc_json_at(account, "pinned");
     size_t n = json_array_size(pins);
     dc_text names = { 0 };
-    for (size_t i = 0; i < n; i++)
-        dc_text_printf(&names, "%s%s",
-                       i == 0      ? ""
-                       : i + 1 < n ? ", "
-                                   : " and ",
-                       dc_words_item(pins, i));
-    char *when = n ? dc_format("with %s pinned", n == DC_N_PINNABLE_OPS ? "every op" : names.bytes)
+    unsigned unpinned = DC_COMMON_PINS;
+    for (size_t i = 0; i < n; i++) {
+        const char *name = dc_words_item(pins, i);
+        int op = dc_name_index(dc_op_names, name);
+        dc_text_printf(&names, "%s%s", i == 0 ? "" : i + 1 < n ? ", " : " and ", name);
+        if (op >= 0) unpinned &= ~(1U << op);
+    }
+    char *when = n ? dc_format("with %s pinned", unpinned ? names.bytes : "every op")
                    : dc_strdup("when both round alike");
     DC_SAY(lines, "", "%s nothing is left of it%s", when,
            dc_json_bool(account, "widened") ? ", and in fp32 every op is within its bound too"

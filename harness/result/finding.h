@@ -53,7 +53,7 @@ typedef struct {
     int n_restarts;     /* the runs that gave those */
     dc_ints others;     /* the indices of other runs with the same symptom, on the same axis */
     json_t *pins;       /* lists of names that may remove it, the narrowest first; or NULL */
-    int tokens_to_other_plans[DC_N_PINNABLE_OPS]; /* of a reordering; see dc_plans_survey */
+    int tokens_to_other_plans[DC_N_OPS]; /* of a reordering; see dc_plans_survey */
     json_t *details;
     dc_text op_dump;   /* the op's tensors, as a safetensors file; */
     bool dumps_script; /* or as a Python script that runs the op */

@@ -86,11 +86,14 @@ static json_t *fusion_to_json(const void *field)
 static dc_status read_pin(void *field, const dc_node *value, dc_error *err)
 {
     unsigned *pin = field;
+    const char *names[DC_N_OPS + 1] = { NULL };
+    for (int op = 0, n = 0; op < DC_N_OPS; op++)
+        if (dc_op_is_pinnable(op)) names[n++] = dc_op_names[op];
     *pin = 0;
     for (int i = 0; i < dc_node_count(value); i++) {
-        int op = 0;
-        DC_TRY(dc_node_choice(&op, dc_node_at(value, i), "pin", dc_pinnable_names, err));
-        *pin |= 1U << op;
+        int choice = 0;
+        DC_TRY(dc_node_choice(&choice, dc_node_at(value, i), "pin", names, err));
+        *pin |= 1U << dc_name_index(dc_op_names, names[choice]);
     }
     return DC_OK;
 }
@@ -98,9 +101,9 @@ static dc_status read_pin(void *field, const dc_node *value, dc_error *err)
 static json_t *pin_to_json(const void *field)
 {
     json_t *ops = json_array();
-    for (int op = 0; dc_pinnable_names[op]; op++)
-        if (*(const unsigned *)field >> op & 1)
-            json_array_append_new(ops, json_string(dc_pinnable_names[op]));
+    for (int op = 0; op < DC_N_OPS; op++)
+        if (dc_op_is_pinnable(op) && *(const unsigned *)field >> op & 1)
+            json_array_append_new(ops, json_string(dc_op_names[op]));
     return ops;
 }
 

@@ -77,11 +77,10 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
     const dc_device *device = placement->devices.at[0];
     json_t *tuned_ops = json_array();
     dc_numerics used = dc_engine_numerics(settings);
-    if (!o->has_experts) used.tuned_ops &= ~(1U << DC_OP_MOE);
-    if (comm->n_ranks == 1) used.tuned_ops &= ~(1U << DC_OP_ALLREDUCE);
-    for (int op = 0; op < DC_N_PINNABLE_OPS; op++)
+    used.tuned_ops &= DC_PINNABLE_OPS & (o->ops | (unsigned)(comm->n_ranks > 1) << DC_OP_ALLREDUCE);
+    for (int op = 0; op < DC_N_OPS; op++)
         if (dc_is_tuned(used, op)) json_array_append_new(tuned_ops, json_string(dc_op_names[op]));
-    if (placement->vendor_matmul && !o->has_experts && !dc_engine_tuning(engine) &&
+    if (placement->vendor_matmul && !(o->ops >> DC_OP_MOE & 1) && !dc_engine_tuning(engine) &&
         !used.tensor_core_attention)
         used.tensor_cores = DC_NO_TENSOR_CORES; /* the vendor has every matmul */
     return json_pack(
