@@ -16,6 +16,11 @@ void *dc_alloc(size_t count, size_t size)
     return or_exit(calloc(count ? count : 1, size));
 }
 
+void *dc_alloc_lines(size_t size)
+{
+    return or_exit(aligned_alloc(64, size / 64 * 64 + 64));
+}
+
 void *dc_resize(void *old, size_t count, size_t size)
 {
     return or_exit(reallocarray(old, count ? count : 1, size));

@@ -9,6 +9,7 @@
 #define DC_NONNULL __attribute__((returns_nonnull))
 
 DC_NONNULL void *dc_alloc(size_t count, size_t size); /* zeroed */
+DC_NONNULL void *dc_alloc_lines(size_t size);         /* of the cache; not zeroed */
 DC_NONNULL void *dc_resize(void *old, size_t count, size_t size);
 DC_NONNULL void *dc_memdup(const void *bytes, size_t count, size_t size);
 DC_NONNULL char *dc_strndup(const char *bytes, size_t n_bytes); /* keeps inner NULs, adds one */

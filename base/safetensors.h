@@ -17,7 +17,8 @@ typedef struct {
     int64_t shape[DC_MAX_DIMS];
     const void *bytes; /* need not be aligned */
     size_t size;
-    const char *file; /* for messages; borrowed from the tensor's owner */
+    const char *file;     /* for messages; borrowed from the tensor's owner */
+    const int *row_order; /* or NULL. Row i is then the stored row row_order[i]; borrowed too */
 } dc_stored_tensor;
 
 typedef struct {

@@ -121,12 +121,22 @@ void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, boo
     }
 }
 
+size_t dc_matrix_fill(dc_device *device, dc_matrix *out, const dc_weights *weights)
+{
+    dc_packed plan;
+    out->is_packed = dc_packer_plan(&plan, weights);
+    if (!out->is_packed) return device->ops->load_matrix(device, out, weights);
+    out->data = dc_device_alloc(device, plan.size);
+    if (is_ready(device)) device->backend->pack(device, out->data, &plan, weights);
+    return plan.size;
+}
+
 dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype dtype)
 {
     dc_matrix matrix = { .n = weights->n, .k = weights->k, .dtype = dtype };
     if (device->failed) return matrix;
     if (device->matrix_cache) return dc_matrix_cache_borrow(device, weights, dtype);
-    device->ops->load_matrix(device, &matrix, weights);
+    dc_matrix_fill(device, &matrix, weights);
     return matrix;
 }
 

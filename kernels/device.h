@@ -6,8 +6,8 @@
 #define DC_DEVICE_H
 
 #include "base/status.h"
+#include "kernels/packer.h"
 #include "kernels/plan.h"
-#include "kernels/weights.h"
 
 typedef struct dc_device dc_device;
 typedef struct dc_matrix_cache dc_matrix_cache;
@@ -32,6 +32,8 @@ typedef struct {
     void (*wait)(dc_device *device);
     void (*join)(dc_device *device); /* NULL if it runs all ops in order anyway */
     void (*close)(dc_device *device);
+    /* Fills its memory at `to` with the packed matrix of that plan. */
+    void (*pack)(dc_device *device, void *to, const dc_packed *plan, const dc_weights *weights);
 
     /* Whether it makes one kernel of several ops. Only then does it have `narrow`. */
     bool fuses;
@@ -120,6 +122,8 @@ void *dc_buffer_reserve(dc_device *device, dc_buffer *buffer, size_t size);
 void dc_device_matmul(dc_device *device, dc_matmul_args args, dc_plan *plan, bool by_vendor);
 
 dc_matrix dc_matrix_load(dc_device *device, const dc_weights *weights, dc_dtype dtype);
+size_t dc_matrix_fill(dc_device *device, dc_matrix *out,
+                      const dc_weights *weights); /* as load_matrix */
 void dc_matrix_release(dc_device *device, dc_matrix *matrix);
 
 #endif

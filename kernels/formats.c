@@ -1,5 +1,7 @@
 #include "kernels/formats.h"
 
+#include "base/text.h"
+
 #include <math.h>
 #include <string.h>
 #include <strings.h>
@@ -53,9 +55,41 @@ static float decode_e5m2(const void *element)
       "F8_E4M3", 1, 0x1p-4, 0x1p-10, decode_e4m3)                                            \
     X("fp8_e5m2", "float8_e5m2", "e5m2 float8_e5m2fnuz", "F8_E5M2", 1, 0x1p-3, 0x1p-17, decode_e5m2)
 
-#define ROW(...) { __VA_ARGS__ },
+#define ROW(...) { __VA_ARGS__, .block = 1 },
 #define NAME(name, ...) name,
-const dc_number_format dc_formats[DC_N_FORMATS] = { EACH_DTYPE(ROW) EACH_FP8(ROW) };
+#define GGUF(title, values, bytes, decoder, group_size, ...)                                \
+    {                                                                                       \
+        title, .stored_name = (title), .size = (bytes), .block = (values),                  \
+               .decode_column = (decoder), .coding = { __VA_ARGS__ }, .group = (group_size) \
+    }
+#define IN_PARTS(title, decoder, group_size, ...)                                           \
+    {                                                                                       \
+        title, .decode_column = (decoder), .coding = { __VA_ARGS__ }, .group = (group_size) \
+    }
+#define FP4 4, DC_FP4_LEVELS, .log_block = DC_LOG_WHOLE_COLUMN
+
+/* clang-format off */
+const dc_number_format dc_formats[DC_N_WEIGHT_FORMATS] = {
+    EACH_DTYPE(ROW)
+    EACH_FP8(ROW)
+    [DC_Q8_0] = GGUF("Q8_0", 32, 34, dc_decode_q8_0, 32, 8, .zero = 128),
+    [DC_Q4_0] = GGUF("Q4_0", 32, 18, dc_decode_q4_0, 32, 4, .zero = 8),
+    [DC_Q5_0] = GGUF("Q5_0", 32, 22, dc_decode_q5_0, 32, 5, .zero = 16),
+    [DC_Q4_K] = GGUF("Q4_K", 256, 144, dc_decode_q4_k, 32, 4, .log_block = 3, .has_mins = true),
+    [DC_Q5_K] = GGUF("Q5_K", 256, 176, dc_decode_q5_k, 32, 5, .log_block = 3, .has_mins = true),
+    [DC_Q6_K] = GGUF("Q6_K", 256, 210, dc_decode_q6_k, 16, 6, .zero = 32, .log_block = 4),
+    [DC_GGUF_MXFP4] = GGUF("MXFP4", 32, 17, dc_decode_gguf_mxfp4, 32, FP4),
+    [DC_SCALED_FP8] = IN_PARTS("fp8", dc_decode_scaled_fp8, 0, 8, DC_FP8_LEVELS),
+    [DC_AWQ] = IN_PARTS("AWQ", dc_decode_awq, 0, 4),
+    [DC_GPTQ] = IN_PARTS("GPTQ", dc_decode_gptq, 0, 4),
+    [DC_GPTQ_V2] = IN_PARTS("GPTQ v2", dc_decode_gptq_v2, 0, 4),
+    [DC_PACKED_INT4] = IN_PARTS("packed int4", dc_decode_packed_int4, 0, 4, .zero = 8),
+    [DC_MXFP4] = IN_PARTS("MXFP4 with separate scales", dc_decode_mxfp4, 32, FP4),
+    [DC_MODELOPT_NVFP4] = IN_PARTS("NVFP4 of ModelOpt", dc_decode_nvfp4, 16, FP4),
+    [DC_NVFP4] = IN_PARTS("NVFP4", dc_decode_nvfp4, 16, FP4, .divides = true),
+};
+/* clang-format on */
+
 const char *const dc_dtype_names[] = { EACH_DTYPE(NAME) NULL };
 
 static bool is_among(const char *name, const char *words)
@@ -82,8 +116,8 @@ int dc_format_by_name(const char *name)
 
 int dc_format_by_stored_name(const char *name)
 {
-    for (int format = 0; format < DC_N_FORMATS; format++)
-        if (strcmp(name, dc_formats[format].stored_name) == 0) return format;
+    for (int format = 0; format < DC_N_WEIGHT_FORMATS; format++)
+        if (dc_streq(name, dc_formats[format].stored_name)) return format;
     return -1;
 }
 

@@ -64,8 +64,9 @@ void dc_matrix_cache_lend(dc_matrix_cache *c, dc_device *device, dc_matrix_count
 
 static void describe(dc_text *out, const dc_weights *w)
 {
-    dc_text_printf(out, "(%p %d %d %d %zu %zu %d %d", w->bytes, w->dtype, w->n, w->k, w->n_stride,
-                   w->k_stride, w->part_width, w->first);
+    dc_text_printf(out, "(%p %d %d %d %zu %zu %d %d %d %p", w->bytes, w->dtype, w->n, w->k,
+                   w->n_stride, w->k_stride, w->part_width, w->first, w->first_k,
+                   (const void *)w->order);
     for (int i = 0; w->parts && i * w->part_width < w->first + w->n; i++)
         describe(out, &w->parts[i]);
     dc_text_puts(out, ")");
@@ -97,7 +98,7 @@ static void load(dc_matrix_cache *c, entry *e, const dc_weights *weights, dc_dty
 {
     dc_matrix_release(c->loader, &e->matrix);
     e->matrix = (dc_matrix){ .n = weights->n, .k = weights->k, .dtype = dtype };
-    if (!c->loader->failed) e->size = c->loader->ops->load_matrix(c->loader, &e->matrix, weights);
+    if (!c->loader->failed) e->size = dc_matrix_fill(c->loader, &e->matrix, weights);
     e->fingerprint = fingerprint_of(c, e);
     c->counts->n_loaded++;
 }

@@ -11,7 +11,7 @@
 #ifndef DC_OPS_H
 #define DC_OPS_H
 
-#include "kernels/arith.h"
+#include "kernels/codes.h"
 #include "kernels/tensor_cores.h"
 
 enum {
@@ -28,13 +28,16 @@ enum {
     DC_TOP_LANES = 256,
 };
 
-/* n columns of k weights, laid out as the back end that loaded them likes. */
+/* n columns of k weights, laid out as the back end that loaded them likes. Quantised ones stay
+ * packed, as packed.h says. Each such weight counts as its value rounded to `dtype`, so every op
+ * has the order and the bits that it has on the dequantised matrix. */
 typedef struct {
     void *data;
     void *host; /* the back end's own notes, if it has any */
     size_t stride;
     int n, k;
     dc_dtype dtype;
+    bool is_packed;
 } dc_matrix;
 
 /* out[r] = column tokens[r] of `table`, times `scale` unless that is 0, plus column positions[r] of
@@ -268,6 +271,33 @@ typedef struct {
     dc_dtype dtype;
 } dc_add_args;
 
+/* How activations are rounded to fp8 or fp4, in steps of a scale. */
+typedef struct {
+    dc_levels levels;
+    int group;   /* columns that share a scale, or 0 for all */
+    float scale; /* a fixed one; in fp4, what each group's is multiplied by to be rounded to fp8 */
+    bool is_power_of_two;
+} dc_rounding;
+
+/* The scale that takes each group's largest size to the top level, by dc_scale_for. */
+typedef struct {
+    float *out;     /* [rows, groups] */
+    const float *x; /* [rows, width] */
+    int rows;
+    size_t width;
+    dc_rounding rounding;
+} dc_find_scales_args;
+
+/* out = scale times the level nearest to x / scale. A matmul then sums these like any others. */
+typedef struct {
+    float *out;
+    const float *x;      /* [rows, width], which are the columns from `first` on */
+    const float *scales; /* [rows, n_scales], or NULL for the fixed one */
+    int rows, width, first, n_scales;
+    dc_rounding rounding;
+    dc_dtype dtype;
+} dc_quantize_args;
+
 /* Each head of `out` is the row of `shared`, then that head of x, then zeros, as far as it goes. */
 typedef struct {
     float *out;          /* [rows, n_heads, out_dim] */
@@ -408,6 +438,8 @@ typedef struct {
     X(scan)           \
     X(activate)       \
     X(add)            \
+    X(find_scales)    \
+    X(quantize)       \
     X(regroup)        \
     X(score_experts)  \
     X(score_groups)   \

@@ -34,10 +34,11 @@ dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, con
 {
     const dc_stored_tensor *t = dc_binder_find(b, module, part);
     if (b->status != DC_OK) return (dc_weights){ 0 };
+    int format = t ? dc_format_by_stored_name(t->type) : -1;
     if (!t)
         b->status = dc_fail(b->err, "%s: the checkpoint lacks the tensor '%s.%s'",
                             b->checkpoint->source, module, part);
-    else if (dc_dtype_by_stored_name(t->type) < 0)
+    else if (dc_dtype_by_stored_name(t->type) < 0 && !(format >= DC_N_FORMATS && n_dims > 1))
         b->status =
             dc_fail(b->err, "%s: tensor '%s' is %s; only F32, F16 and BF16 weights are supported",
                     t->file, t->name, t->type);
@@ -48,8 +49,14 @@ dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, con
     b->used[t - b->checkpoint->tensors.at] = true;
     int k = n_dims > 1 ? (int)shape[n_dims - 1] : 1,
         n = (int)(n_dims > 2 ? shape[0] * shape[1] : shape[0]);
-    return (dc_weights){ t->bytes,     dc_dtype_by_stored_name(t->type), n, k, .n_stride = k,
-                         .k_stride = 1 };
+    dc_weights w = { t->bytes, format, n, k, .n_stride = k, .k_stride = 1 };
+    if (format >= DC_N_FORMATS) {
+        dc_quantised *q = dc_binder_keep(b, 1, sizeof *q);
+        *q = (dc_quantised){ format, k, dc_formats[format].group, { t->bytes } };
+        w = dc_weights_quantised(q, n);
+    }
+    w.order = t->row_order;
+    return w;
 }
 
 dc_weights dc_bind(dc_binder *b, const char *module, const char *part, int n, int k,
@@ -60,8 +67,13 @@ dc_weights dc_bind(dc_binder *b, const char *module, const char *part, int n, in
     return transposed ? dc_weights_transpose(w) : w;
 }
 
+void *dc_binder_keep(dc_binder *b, int n, size_t size)
+{
+    DC_PUSH(b->model->parts, dc_alloc(n, size));
+    return b->model->parts.at[b->model->parts.n - 1];
+}
+
 dc_weights *dc_binder_parts(dc_binder *b, int n)
 {
-    DC_PUSH(b->model->parts, dc_alloc(n, sizeof(dc_weights)));
-    return b->model->parts.at[b->model->parts.n - 1];
+    return dc_binder_keep(b, n, sizeof(dc_weights));
 }

@@ -24,7 +24,8 @@ dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, con
 dc_weights dc_bind(dc_binder *b, const char *module, const char *part, int n, int k,
                    bool transposed);
 
-dc_weights *dc_binder_parts(dc_binder *b, int n); /* to be joined; the model owns them */
+void *dc_binder_keep(dc_binder *b, int n, size_t size); /* memory that the model owns */
+dc_weights *dc_binder_parts(dc_binder *b, int n);       /* the same, to be joined */
 
 /* bind_experts.c: for a routed matmul, the matrices of all experts, or their biases in turn. */
 dc_weights dc_bind_experts(dc_binder *b, const dc_tap *tap, const char *block, int k);

@@ -10,8 +10,8 @@ typedef struct {
     dc_checkpoint *checkpoint;
     dc_config config;
     dc_graph graph;
-    DC_LIST(dc_weights *) parts; /* that joined weights borrow */
-    dc_strings notes;            /* for the user */
+    DC_LIST(void *) parts; /* that joined and quantised weights borrow */
+    dc_strings notes;      /* for the user */
 } dc_model;
 
 /* `source` is a folder or a builtin's name. */

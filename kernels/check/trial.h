@@ -37,6 +37,12 @@ void dc_try_kv(dc_trial *t, const int *shape);
 void dc_try_attention(dc_trial *t, const int *shape);
 void dc_try_scan(dc_trial *t, const int *shape);
 
+/* The cases of quantised.c. */
+void dc_try_packed_matmul(dc_trial *t, const int *shape);
+void dc_try_packed_embed(dc_trial *t, const int *shape);
+void dc_try_find_scales(dc_trial *t, const int *shape);
+void dc_try_quantize(dc_trial *t, const int *shape);
+
 /* The cases of experts.c. */
 void dc_try_routing(dc_trial *t, const int *shape);
 void dc_try_expert_matmul(dc_trial *t, const int *shape);

@@ -48,6 +48,14 @@ static void cpu_transfer(dc_device *device, void *to, const void *from, size_t s
     memcpy(to, from, size);
 }
 
+static void cpu_pack(dc_device *device, void *to, const dc_packed *plan, const dc_weights *weights)
+{
+    dc_packer packer = { to, weights };
+    dc_packer_begin(&packer, plan);
+    dc_cpu_share(device, dc_packer_fill, &packer, DC_CEIL_DIV(weights->n, DC_PANEL),
+                 (size_t)DC_PANEL * weights->k);
+}
+
 static void cpu_wait(dc_device *device)
 {
     /* An op is done when it returns, or at the join. */
@@ -120,6 +128,7 @@ dc_status dc_cpu_open(dc_device **out, dc_isa isa, int n_threads, dc_error *err)
                                         .duplicate = cpu_transfer,
                                         .wait = cpu_wait,
                                         .join = dc_cpu_run_deferred,
+                                        .pack = cpu_pack,
                                         .close = cpu_close,
                                         .open_vendor = dc_openblas_open,
                                         .vendor_matmul = dc_openblas_matmul };

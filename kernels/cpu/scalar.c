@@ -1,6 +1,7 @@
 /* The reference: each op of ops.h as the plainest loop that has its order. Every other kernel must
  * give these bits. A matrix is stored column after column. */
 #include "kernels/cpu/internal.h"
+#include "kernels/quantize.h"
 #include "kernels/routing.h"
 #include "kernels/scan.h"
 
@@ -16,6 +17,7 @@ static size_t scalar_load_matrix(dc_device *device, dc_matrix *out, const dc_wei
 
 static float weight_at(const dc_matrix *w, int column, int k)
 {
+    if (w->is_packed) return dc_packed_weight(w, column, k);
     return dc_load(w->data, column * w->stride + k, w->dtype);
 }
 
@@ -251,6 +253,19 @@ static void scalar_add(dc_device *device, const dc_add_args *a)
 {
     for (size_t i = 0; i < a->n; i++)
         a->out[i] = dc_round(a->a[i] + a->b[i], a->dtype);
+}
+
+static void scalar_find_scales(dc_device *device, const dc_find_scales_args *a)
+{
+    for (size_t i = 0; i < (size_t)a->rows * dc_n_scales(&a->rounding, (int)a->width); i++)
+        dc_find_scale(a, i);
+}
+
+static void scalar_quantize(dc_device *device, const dc_quantize_args *a)
+{
+    for (int row = 0; row < a->rows; row++)
+        for (int column = 0; column < a->width; column++)
+            dc_quantize_element(a, row, column);
 }
 
 static void scalar_regroup(dc_device *device, const dc_regroup_args *a)

@@ -187,6 +187,16 @@ static void turn(dc_gpu *gpu, void *columns, const dc_matrix *w)
           DC_FLAT_THREADS, 1, 1, 0, gpu->stream, (void *[]){ &args }, NULL);
 }
 
+/* Packed weights are copied at each call, so that they stay packed. */
+static const char *unpacked_columns(dc_gpu *gpu, dc_matmul_args a)
+{
+    dc_gpu_unpack(gpu, &a);
+    void *columns = dc_buffer_reserve(&gpu->device, &gpu->cublas->passing_copy,
+                                      a.w.stride * a.w.k * dc_dtype_size(a.w.dtype));
+    turn(gpu, columns, &a.w);
+    return columns;
+}
+
 /* A copy is kept while there is room. Otherwise it is made at each call, which gives the same bits
  * more slowly, and the library's name in the result says so. */
 static const char *columns_of(dc_gpu *gpu, const dc_matrix *w)
@@ -215,10 +225,11 @@ void dc_cublas_matmul(dc_device *device, const dc_matmul_args *a, dc_vendor_plan
     dc_gpu *gpu = (dc_gpu *)device;
     dc_dtype dtype = a->w.dtype;
     size_t size = dc_dtype_size(dtype), n_in = (size_t)a->rows * a->w.k,
-           n_out = (size_t)a->rows * a->n, offset = (size_t)a->first * a->w.k * size;
+           n_out = (size_t)a->rows * a->n,
+           offset = a->w.is_packed ? 0 : (size_t)a->first * a->w.k * size;
     size_t x_size = DC_ROUND_UP(n_in * size, FULL_ALIGNMENT),
            bias_size = DC_ROUND_UP(a->n * size, FULL_ALIGNMENT);
-    const char *w = columns_of(gpu, &a->w);
+    const char *w = a->w.is_packed ? unpacked_columns(gpu, *a) : columns_of(gpu, &a->w);
     char *x = dc_buffer_reserve(device, &gpu->scratch, x_size + bias_size + n_out * size);
     if (device->failed) return;
     char *bias = a->bias ? x + x_size : NULL, *out = x + x_size + bias_size;

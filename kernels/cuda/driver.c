@@ -12,6 +12,7 @@ DC_EMBED(dc_image_experts, DC_IMAGES "/experts.fatbin");
 DC_EMBED(dc_image_gemv, DC_IMAGES "/gemv.fatbin");
 DC_EMBED(dc_image_matmul, DC_IMAGES "/matmul.fatbin");
 DC_EMBED(dc_image_mma, DC_IMAGES "/mma.fatbin");
+DC_EMBED(dc_image_packed, DC_IMAGES "/packed.fatbin");
 DC_EMBED(dc_image_prefill, DC_IMAGES "/prefill.fatbin");
 DC_EMBED(dc_image_rows, DC_IMAGES "/rows.fatbin");
 DC_EMBED(dc_image_scan, DC_IMAGES "/scan.fatbin");
@@ -149,6 +150,7 @@ static void gpu_close(dc_device *device)
 {
     dc_gpu *gpu = (dc_gpu *)device;
     dc_device_release(device, gpu->scratch.memory);
+    dc_device_release(device, gpu->unpacked.memory);
     dc_device_release(device, gpu->arrivals.memory);
     if (gpu->context) {
         dc_cu.cuCtxSetCurrent(gpu->context);
@@ -181,11 +183,11 @@ static void load_kernels(dc_gpu *gpu)
 #define TYPED_NAMES(name) #name "_fp32_kernel", #name "_fp16_kernel", #name "_bf16_kernel",
     static const char *const names[] = { DC_EACH_PLAIN_KERNEL(PLAIN_NAME)
                                              DC_EACH_TYPED_KERNEL(TYPED_NAMES) };
-    const char *const images[DC_N_MODULES] = { dc_image_attention, dc_image_attention_mma,
-                                               dc_image_elements,  dc_image_experts,
-                                               dc_image_gemv,      dc_image_matmul,
-                                               dc_image_mma,       dc_image_prefill,
-                                               dc_image_rows,      dc_image_scan };
+    const char *const images[DC_N_MODULES] = {
+        dc_image_attention, dc_image_attention_mma, dc_image_elements, dc_image_experts,
+        dc_image_gemv,      dc_image_matmul,        dc_image_mma,      dc_image_packed,
+        dc_image_prefill,   dc_image_rows,          dc_image_scan
+    };
     for (int i = 0; i < DC_N_MODULES; i++)
         if (!DC_CU(gpu, cuModuleLoadData, &gpu->modules[i], images[i])) return;
     for (int k = 0; k < DC_N_KERNELS; k++) {
@@ -255,6 +257,7 @@ dc_status dc_cuda_open(dc_device **out, int ordinal, dc_error *err)
                                         .duplicate = gpu_duplicate,
                                         .wait = gpu_wait,
                                         .join = gpu_join,
+                                        .pack = dc_gpu_pack,
                                         .narrow = dc_gpu_narrow_result,
                                         .fuses = true,
                                         .close = gpu_close,

@@ -37,7 +37,7 @@ typedef enum {
     DC_EACH_PLAIN_KERNEL(DC_PLAIN_ID) DC_EACH_TYPED_KERNEL(DC_TYPED_ID) DC_N_KERNELS
 } dc_kernel;
 
-enum { DC_N_MODULES = 10 };
+enum { DC_N_MODULES = 11 };
 
 typedef struct dc_cublas dc_cublas;
 
@@ -55,6 +55,7 @@ struct dc_gpu {
     dc_buffer scratch; /* for the length of one op */
     size_t
         scratch_used; /* by the earlier ops of this fork, which may share a launch with the next */
+    dc_buffer unpacked; /* weights, for the length of one matmul */
     dc_buffer arrivals; /* see dc_split */
     dc_cublas *cublas;
     dc_comm *comm; /* if set, waits go through it, since a collective may never finish */
@@ -73,6 +74,11 @@ bool dc_gpu_check(dc_gpu *gpu, CUresult result, const char *what);
 void dc_gpu_narrow(dc_gpu *gpu, void *narrow, const float *wide, size_t n, dc_dtype dtype);
 void dc_gpu_narrow_result(dc_device *device, void *to, const float *x, size_t n, dc_dtype dtype);
 void dc_gpu_widen(dc_gpu *gpu, dc_cast_args args);
+
+void dc_gpu_pack(dc_device *device, void *to, const dc_packed *plan, const dc_weights *weights);
+
+/* Queues a plain copy of the packed columns that a matmul reads, and points it to that. */
+void dc_gpu_unpack(dc_gpu *gpu, dc_matmul_args *args);
 
 dc_status dc_cublas_open(dc_device *device, dc_error *err);
 void dc_cublas_matmul(dc_device *device, const dc_matmul_args *args, dc_vendor_plan *plan);

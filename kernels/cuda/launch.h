@@ -1,7 +1,7 @@
 /* launch.h: what the host and the kernels must agree on beyond ops.h: block shapes, and the
  * arguments of the kernels that are not an op of their own. Compiled as C and as CUDA.
  *
- * A matrix is [k][stride] on the GPU, with `stride` a multiple of DC_PANEL and zeros in the
+ * A plain matrix is [k][stride] on the GPU, with `stride` a multiple of DC_PANEL and zeros in the
  * padding. So neighbouring threads load neighbouring columns, 16 bytes each, and each keeps its own
  * chains; and cuBLAS can read it as a column-major n by k. */
 #ifndef DC_CUDA_LAUNCH_H
@@ -26,6 +26,8 @@ enum {
     DC_GEMV_STAGES = 4,
     DC_GEMV_ROWS = 4, /* in one block of the wider GEMV */
     DC_GEMV_MAX_ROWS = 32,
+    DC_PACKED_SEGMENTS = 16, /* at most, that a block takes at a time */
+    DC_PACKED_MAX_ROWS = 16,
 
     DC_SMALL_TILE_ROWS = 32,
     DC_SMALL_TILE_COLUMNS = 64,
@@ -99,6 +101,12 @@ typedef struct {
     int first, n, n_padded;
 } dc_transpose_args;
 
+/* All of `to`, from the columns of a packed matrix from `first` on. */
+typedef struct {
+    dc_matrix to, from;
+    int first;
+} dc_unpack_args;
+
 /* Between activations and the packed arrays of `dtype` that libraries take. */
 typedef struct {
     float *wide;
@@ -112,9 +120,10 @@ typedef struct {
 /* clang-format off */
 #define DC_EACH_PLAIN_KERNEL(X) \
     X(embed) X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
-    X(fingerprint) X(transpose) X(narrow) X(widen) \
+    X(fingerprint) X(transpose) X(narrow) X(widen) X(unpack) X(packed_gemv_1) X(packed_gemv_4) \
     X(scan) X(regroup) X(score_experts) X(score_groups) \
     X(select_experts) X(weigh_experts) X(add_bias) X(first_use) X(combine) X(group_rows) \
+    X(find_scales) X(quantize) \
     X(pack_x) X(mma_small_fp16) X(mma_small_bf16) X(mma_large_fp16) X(mma_large_bf16) \
     X(attention_mma_fp16) X(attention_mma_bf16)
 #define DC_EACH_TYPED_KERNEL(X) \

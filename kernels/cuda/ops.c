@@ -1,5 +1,6 @@
 /* The op table: each op's kernel and grid. Nothing here waits for the GPU. */
 #include "kernels/cuda/internal.h"
+#include "kernels/quantize.h"
 #include "kernels/scan.h"
 
 enum { STAGING_SIZE = 64 << 20, SCRATCH_ALIGNMENT = 256, ENOUGH_BLOCKS = 256 };
@@ -48,6 +49,27 @@ static size_t cuda_load_matrix(dc_device *device, dc_matrix *out, const dc_weigh
     return out->stride * column_size;
 }
 
+void dc_gpu_pack(dc_device *device, void *to, const dc_packed *plan, const dc_weights *weights)
+{
+    dc_packer packer = { dc_resize(NULL, plan->size, 1), weights };
+    dc_packer_begin(&packer, plan);
+    dc_packer_fill(&packer, 0, DC_CEIL_DIV(weights->n, DC_PANEL));
+    dc_device_upload(device, to, packer.to, plan->size);
+    free(packer.to);
+}
+
+void dc_gpu_unpack(dc_gpu *gpu, dc_matmul_args *a)
+{
+    int n = dc_expert_first_column(a, a->experts ? a->n_experts : 1) - a->first;
+    dc_unpack_args args = { { .stride = n, n, a->w.k, a->w.dtype }, a->w, a->first };
+    args.to.data = dc_buffer_reserve(&gpu->device, &gpu->unpacked,
+                                     args.to.stride * a->w.k * dc_dtype_size(a->w.dtype));
+    LAUNCH_FLAT(gpu, &args, NULL, DC_KERNEL_unpack,
+                args.to.stride * DC_CEIL_DIV(a->w.k, DC_PACKED_RUN));
+    a->w = args.to;
+    a->first = 0;
+}
+
 static dc_product product_of(const dc_matmul_args *a, bool shares_launch)
 {
     return (dc_product){ a->out, (size_t)a->rows * a->n, a->n, .is_matmul = true,
@@ -88,6 +110,17 @@ static void launch_gemv(dc_device *device, const dc_matmul_args *a)
            { DC_CEIL_DIV(a->rows, block_rows),
              DC_CEIL_DIV(a->n * dc_dtype_size(a->w.dtype), DC_GEMV_STRIP), 1 },
            n_warps * DC_WARP_LANES, n_warps * DC_GEMV_RING(block_rows));
+}
+
+static void launch_packed_gemv(dc_device *device, const dc_matmul_args *a)
+{
+    int block_rows = a->rows == 1 || a->experts ? 1 : DC_GEMV_ROWS,
+        n_segments =
+            DC_MAX(DC_MIN(DC_CEIL_DIV(a->w.k, a->segment), DC_PACKED_SEGMENTS), block_rows);
+    dc_product product = product_of(a, true);
+    LAUNCH(device, a, &product, block_rows == 1 ? DC_KERNEL_packed_gemv_1 : DC_KERNEL_packed_gemv_4,
+           { DC_CEIL_DIV(a->rows, block_rows), DC_CEIL_DIV(a->n, DC_PANEL), 1 },
+           DC_ROUND_UP(n_segments * DC_PANEL, DC_WARP_LANES));
 }
 
 /* The most small tiles that the rows can fill. */
@@ -184,7 +217,7 @@ static void launch_mma(dc_device *device, const dc_matmul_args *a)
                DC_SMALL_TILE_THREADS, DC_MMA_SMALL_RING);
 }
 
-static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
+static void launch_plain(dc_device *device, const dc_matmul_args *a)
 {
     if (a->tensor_cores)
         launch_mma(device, a);
@@ -194,6 +227,18 @@ static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
         launch_grouped(device, a);
     else
         launch_gemm(device, a);
+}
+
+static void cuda_matmul(dc_device *device, const dc_matmul_args *a)
+{
+    if (a->w.is_packed && !a->tensor_cores &&
+        a->rows <= (a->experts ? 4 * a->n_experts : DC_PACKED_MAX_ROWS)) {
+        launch_packed_gemv(device, a);
+        return;
+    }
+    dc_matmul_args plain = *a;
+    if (a->w.is_packed) dc_gpu_unpack((dc_gpu *)device, &plain);
+    launch_plain(device, &plain);
 }
 
 static dc_split_attention_args split_attention(dc_device *device, const dc_attention_args *a,
@@ -284,6 +329,8 @@ FLAT_OP_WITH_EPILOGUE(rope, (size_t)a->rows * a->n_heads * a->head_dim, true)
 FLAT_OP_WITH_EPILOGUE(kv_read, (size_t)a->rows * 2 * a->kv.n_heads * a->kv.head_dim, false)
 FLAT_OP_WITH_EPILOGUE(activate, a->n, false)
 FLAT_OP_WITH_EPILOGUE(add, a->n, false)
+FLAT_OP_WITH_EPILOGUE(quantize, (size_t)a->rows * a->width, false)
+FLAT_OP(find_scales, (size_t)a->rows * dc_n_scales(&a->rounding, (int)a->width) * DC_WARP_LANES)
 FLAT_OP(kv_write, (size_t)a->rows * a->kv.n_heads * a->kv.head_dim)
 FLAT_OP(copy, (size_t)a->rows * a->width)
 FLAT_OP(ring_sum, a->n)

@@ -16,8 +16,8 @@ enum {
     BLOCK_ROWS = 16 * TILE_ROWS, /* of x stay in the L2 cache while the weights pass by */
 };
 
-/* The dtypes, and one more: bf16 with x in pairs too. */
-enum { PAIRED = DC_BF16 + 1 };
+/* The dtypes, and two more: bf16 with x in pairs too; and packed weights that stay so. */
+enum { PAIRED = DC_BF16 + 1, PACKED };
 
 typedef float tile[TILE_ROWS][TILE_COLUMNS];
 
@@ -131,13 +131,15 @@ typedef struct {
     size_t n_tile_columns;
 } matmul_job;
 
-DC_INLINE void run_tile(const matmul_job *job, int row, int rows, int column, int n)
+/* The tile's weights are those of `w` from column `first` on. */
+DC_INLINE void run_tile(const matmul_job *job, const dc_matrix *w, int first, int row, int rows,
+                        int column, int n)
 {
     const dc_matmul_args *a = &job->args;
-    size_t panel_size = a->w.stride * dc_dtype_size(a->w.dtype);
+    size_t panel_size = w->stride * dc_dtype_size(w->dtype);
     chain_input in = { .x = job->x + row * job->x_stride,
                        .x_stride = job->x_stride,
-                       .w = (const char *)a->w.data + (a->first + column) / DC_PANEL * panel_size,
+                       .w = (const char *)w->data + first / DC_PANEL * panel_size,
                        .panel_size = panel_size };
     _Alignas(64) tile total, sums;
     for (int r = 0; r < rows; r++)
@@ -145,7 +147,9 @@ DC_INLINE void run_tile(const matmul_job *job, int row, int rows, int column, in
             vec_store(&total[r][j], vec_splat(0.0f));
     for (; in.begin < a->w.k; in.begin = in.end) {
         in.end = DC_MIN(in.begin + a->segment, a->w.k);
-        run_segment(sums, &in, rows, DC_CEIL_DIV(n, DC_PANEL), job->format);
+        if (job->format == PACKED) SIMD(packed_chains)
+        (sums[0], w, first, DC_CEIL_DIV(n, DC_PANEL), in.x, in.begin, in.end);
+        else run_segment(sums, &in, rows, DC_CEIL_DIV(n, DC_PANEL), job->format);
         for (int r = 0; r < rows; r++)
             add_segment(total[r], sums[r], n, a->partial);
     }
@@ -158,17 +162,24 @@ static void run_blocks(const void *context, size_t begin, size_t end)
 {
     const matmul_job *job = context;
     const dc_matmul_args *a = &job->args;
+    void *room =
+        a->w.is_packed && job->format != PACKED ? SIMD(room_to_unpack)(&a->w, TILE_PANELS) : NULL;
     for (size_t block = begin; block < end; block++) {
-        int column = (int)(block % job->n_tile_columns) * TILE_COLUMNS;
-        int first_row = (int)(block / job->n_tile_columns) * BLOCK_ROWS;
+        int column = (int)(block % job->n_tile_columns) * TILE_COLUMNS,
+            n = DC_MIN(TILE_COLUMNS, a->n - column);
+        int first_row = (int)(block / job->n_tile_columns) * BLOCK_ROWS,
+            first = room ? 0 : a->first + column;
+        dc_matrix w =
+            room ? SIMD(unpack)(room, &a->w, a->first + column, DC_CEIL_DIV(n, DC_PANEL)) : a->w;
         for (int row = first_row; row < DC_MIN(first_row + BLOCK_ROWS, a->rows); row += TILE_ROWS) {
             int rows = DC_MIN(TILE_ROWS, a->rows - row);
-            if (column + TILE_COLUMNS <= a->n)
-                run_tile(job, row, rows, column, TILE_COLUMNS);
+            if (n == TILE_COLUMNS)
+                run_tile(job, &w, first, row, rows, column, TILE_COLUMNS);
             else
-                run_tile(job, row, rows, column, a->n - column);
+                run_tile(job, &w, first, row, rows, column, n);
         }
     }
+    free(room);
 }
 
 #ifdef __AVX512BF16__
@@ -223,7 +234,9 @@ static const float *pairs_of(dc_device *device, const dc_matmul_args *a, size_t 
 static void pair_if_exact(dc_device *device, matmul_job *job)
 {
     const dc_matmul_args *a = &job->args;
-    if (a->w.dtype != DC_BF16 || ((matrix_notes *)a->w.host)->has_tiny) return;
+    if (job->format != DC_BF16) return;
+    if (a->w.is_packed ? dc_packed_of(&a->w)->has_tiny : ((matrix_notes *)a->w.host)->has_tiny)
+        return;
     size_t stride = DC_CEIL_DIV(a->w.k, 2);
     const float *pairs = pairs_of(device, a, stride);
     if (pairs) *job = (matmul_job){ *a, pairs, stride, PAIRED, job->n_tile_columns };
@@ -237,6 +250,7 @@ static void multiply(dc_device *device, const dc_matmul_args *a)
         return;
     }
     matmul_job job = { *a, a->x, a->w.k, a->w.dtype, DC_CEIL_DIV(a->n, TILE_COLUMNS) };
+    if (a->w.is_packed && a->rows == 1 && is_all_runs(&a->w)) job.format = PACKED;
 #ifdef __AVX512BF16__
     pair_if_exact(device, &job);
 #endif

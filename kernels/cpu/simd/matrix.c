@@ -73,12 +73,11 @@ static void embed_rows(const void *context, size_t begin, size_t end)
     for (size_t r = begin; r < end; r++) {
         float *out = a->out + r * table->k;
         for (int i = 0; i < table->k; i++)
-            out[i] = dc_load(table->data, panel_index(table, a->tokens[r], i), table->dtype);
+            out[i] = weight_at(table, a->tokens[r], i);
         for (int i = 0; a->scale != 0 && i < table->k; i++)
             out[i] *= a->scale;
         for (int i = 0; learned->data && i < table->k; i++)
-            out[i] +=
-                dc_load(learned->data, panel_index(learned, a->positions[r], i), learned->dtype);
+            out[i] += weight_at(learned, a->positions[r], i);
         round_all(out, table->k, table->dtype);
     }
 }

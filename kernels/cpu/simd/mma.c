@@ -5,9 +5,6 @@
  * other block makes its chain a NaN, which stays, and the reference then does that chain again. */
 #include "kernels/cpu/simd/simd.h"
 
-typedef float floats __attribute__((vector_size(REGISTER_SIZE)));
-typedef uint32_t words __attribute__((vector_size(REGISTER_SIZE)));
-
 enum {
     N_REGISTERS = DC_PANEL * sizeof(float) / REGISTER_SIZE, /* across a panel */
     STEP = DC_MAX_MMA_BLOCK,
@@ -168,6 +165,8 @@ DC_INLINE void load_step(factors *out, const dc_matrix *w, int column, int first
 /* Some rows of a panel, and a segment of k. */
 typedef struct {
     int row, rows, column, begin, end;
+    dc_matrix w; /* a plain one, */
+    int first;   /* and the panel's place in it */
 } piece;
 
 static void run_chains(values *chains, const mma_job *job, piece p)
@@ -179,9 +178,9 @@ static void run_chains(values *chains, const mma_job *job, piece p)
         factors w[STEP];
         const factors *x = job->x + (size_t)(k / STEP) * a->rows + p.row;
         if (a->w.dtype == DC_FP16)
-            load_step(w, &a->w, a->first + p.column, k, DC_FP16);
+            load_step(w, &p.w, p.first, k, DC_FP16);
         else
-            load_step(w, &a->w, a->first + p.column, k, DC_BF16);
+            load_step(w, &p.w, p.first, k, DC_BF16);
         add_step_on(chains, x, w, p.rows, a->tensor_cores);
     }
 }
@@ -193,8 +192,7 @@ static float redo_chain(const dc_matmul_args *a, piece p, int row, int column)
     for (int k = p.begin; k < p.end && !dc_is_nan(chain); k += STEP) {
         int n = DC_MIN(STEP, p.end - k);
         for (int i = 0; i < n; i++)
-            w[i] = dc_load(a->w.data, panel_index(&a->w, a->first + p.column + column, k + i),
-                           a->w.dtype);
+            w[i] = weight_at(&p.w, p.first + column, k + i);
         chain = dc_mma(chain, x + k, w, n, a->w.dtype, a->tensor_cores);
     }
     return chain;
@@ -224,11 +222,16 @@ static void run_tile(const mma_job *job, piece p)
 static void run_tiles(const void *context, size_t begin, size_t end)
 {
     const mma_job *job = context;
+    const dc_matmul_args *a = job->args;
+    void *room = a->w.is_packed ? SIMD(room_to_unpack)(&a->w, 1) : NULL;
     for (size_t tile = begin; tile < end; tile++) {
-        int row = (int)(tile / job->n_panels) * TILE_ROWS;
-        run_tile(job, (piece){ row, DC_MIN(TILE_ROWS, job->args->rows - row),
-                               (int)(tile % job->n_panels) * DC_PANEL });
+        int row = (int)(tile / job->n_panels) * TILE_ROWS,
+            column = (int)(tile % job->n_panels) * DC_PANEL, first = a->first + column;
+        run_tile(job, (piece){ row, DC_MIN(TILE_ROWS, a->rows - row), column,
+                               .w = room ? SIMD(unpack)(room, &a->w, first, 1) : a->w,
+                               .first = room ? 0 : first });
     }
+    free(room);
 }
 
 static void take_rows_apart(const void *context, size_t begin, size_t end)

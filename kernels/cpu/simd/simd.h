@@ -19,14 +19,33 @@ void SIMD(mma)(dc_device *device, const dc_matmul_args *a); /* on tensor cores, 
 void SIMD(mma_step)(float *sums, const float *x, const float (*w)[DC_PANEL], dc_dtype dtype,
                     dc_tensor_cores family);
 
-/* A matrix is a row of panels, `stride` elements apart, each with DC_PANEL columns and padded with
- * zeros. A panel is [k][column], so one load serves sixteen outputs. In bf16 it is [k / 2][column]
- * of 32-bit pairs, with the even k in the high half. */
+/* packed.c. `column` starts a panel. The first gives each column's chain over [begin, end) of one
+ * row, for a matrix that is_all_runs; `out` is aligned, and has room for four panels. The last
+ * gives those panels as a plain matrix, in room that the second has made and the caller frees. */
+void SIMD(packed_chains)(float *out, const dc_matrix *w, int column, int n_panels, const float *x,
+                         int begin, int end);
+void *SIMD(room_to_unpack)(const dc_matrix *w, int n_panels);
+dc_matrix SIMD(unpack)(void *room, const dc_matrix *w, int column, int n_panels);
+
+DC_INLINE bool is_all_runs(const dc_matrix *w)
+{
+    return dc_packed_of(w)->has_runs && w->k % DC_PACKED_RUN == 0;
+}
+
+/* A plain matrix is a row of panels, `stride` elements apart, each with DC_PANEL columns and padded
+ * with zeros. A panel is [k][column], so one load serves sixteen outputs. In bf16 it is [k /
+ * 2][column] of 32-bit pairs, with the even k in the high half. */
 DC_INLINE size_t panel_index(const dc_matrix *w, int column, int k)
 {
     size_t panel = (size_t)(column / DC_PANEL) * w->stride, lane = column % DC_PANEL;
     if (w->dtype != DC_BF16) return panel + (size_t)k * DC_PANEL + lane;
     return panel + (size_t)(k / 2) * 2 * DC_PANEL + 2 * lane + (k % 2 == 0);
+}
+
+DC_INLINE float weight_at(const dc_matrix *w, int column, int k)
+{
+    return w->is_packed ? dc_packed_weight(w, column, k)
+                        : dc_load(w->data, panel_index(w, column, k), w->dtype);
 }
 
 typedef struct {

@@ -9,7 +9,9 @@
  *   vec_max, as dc_max;
  *   vec_bf16_half, the bf16 in the high or the low half of each lane;
  *   vec_through_fp16, which rounds to fp16 and back;
- *   ints, one register of REGISTER_SIZE bytes that C's operators work on, and ints_max. */
+ *   ints, words and floats, each one register of REGISTER_SIZE bytes that C's operators work on;
+ *   ints_max, floats_fma and floats_min, which need not handle NaNs;
+ *   halves, of as many lanes, with floats_to_fp16 and floats_from_fp16. */
 #ifndef DC_VEC_H
 #define DC_VEC_H
 

@@ -8,6 +8,9 @@
 
 enum { VEC_REGISTERS = 8, REGISTER_SIZE = 32 };
 typedef int32_t ints __attribute__((vector_size(REGISTER_SIZE)));
+typedef uint32_t words __attribute__((vector_size(REGISTER_SIZE)));
+typedef float floats __attribute__((vector_size(REGISTER_SIZE)));
+typedef uint16_t halves __attribute__((vector_size(REGISTER_SIZE / 2)));
 typedef struct {
     __m256 low, high;
 } vec;
@@ -44,9 +47,9 @@ DC_INLINE vec vec_max(vec a, vec b)
 
 DC_INLINE vec vec_load_fp16(const void *from)
 {
-    const __m128i *halves = from;
-    return (vec){ _mm256_cvtph_ps(_mm_loadu_si128(halves)),
-                  _mm256_cvtph_ps(_mm_loadu_si128(halves + 1)) };
+    const __m128i *eights = from;
+    return (vec){ _mm256_cvtph_ps(_mm_loadu_si128(eights)),
+                  _mm256_cvtph_ps(_mm_loadu_si128(eights + 1)) };
 }
 
 DC_INLINE __m256 eight_bf16(__m256i pairs, bool high)
@@ -57,9 +60,9 @@ DC_INLINE __m256 eight_bf16(__m256i pairs, bool high)
 
 DC_INLINE vec vec_load_bf16(const void *from)
 {
-    const __m128i *halves = from;
-    return (vec){ eight_bf16(_mm256_cvtepu16_epi32(_mm_loadu_si128(halves)), false),
-                  eight_bf16(_mm256_cvtepu16_epi32(_mm_loadu_si128(halves + 1)), false) };
+    const __m128i *eights = from;
+    return (vec){ eight_bf16(_mm256_cvtepu16_epi32(_mm_loadu_si128(eights)), false),
+                  eight_bf16(_mm256_cvtepu16_epi32(_mm_loadu_si128(eights + 1)), false) };
 }
 
 DC_INLINE vec vec_bf16_half(vec pairs, bool high)
@@ -76,6 +79,26 @@ DC_INLINE vec vec_through_fp16(vec x)
 DC_INLINE ints ints_max(ints a, ints b)
 {
     return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+DC_INLINE floats floats_fma(floats a, floats b, floats c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+DC_INLINE floats floats_min(floats a, floats b)
+{
+    return _mm256_min_ps(a, b);
+}
+
+DC_INLINE halves floats_to_fp16(floats x)
+{
+    return (halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+DC_INLINE floats floats_from_fp16(halves x)
+{
+    return _mm256_cvtph_ps((__m128i)x);
 }
 
 #endif

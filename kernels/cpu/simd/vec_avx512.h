@@ -8,6 +8,9 @@
 
 enum { VEC_REGISTERS = 32, REGISTER_SIZE = 64 };
 typedef int32_t ints __attribute__((vector_size(REGISTER_SIZE)));
+typedef uint32_t words __attribute__((vector_size(REGISTER_SIZE)));
+typedef float floats __attribute__((vector_size(REGISTER_SIZE)));
+typedef uint16_t halves __attribute__((vector_size(REGISTER_SIZE / 2)));
 typedef __m512 vec;
 
 DC_INLINE vec vec_splat(float x)
@@ -59,6 +62,26 @@ DC_INLINE vec vec_through_fp16(vec x)
 DC_INLINE ints ints_max(ints a, ints b)
 {
     return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+DC_INLINE floats floats_fma(floats a, floats b, floats c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+DC_INLINE floats floats_min(floats a, floats b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+DC_INLINE halves floats_to_fp16(floats x)
+{
+    return (halves)_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
+}
+
+DC_INLINE floats floats_from_fp16(halves x)
+{
+    return _mm512_cvtph_ps((__m256i)x);
 }
 
 #endif

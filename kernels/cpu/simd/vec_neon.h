@@ -8,6 +8,9 @@
 
 enum { VEC_REGISTERS = 8, REGISTER_SIZE = 16 };
 typedef int32_t ints __attribute__((vector_size(REGISTER_SIZE)));
+typedef uint32_t words __attribute__((vector_size(REGISTER_SIZE)));
+typedef float floats __attribute__((vector_size(REGISTER_SIZE)));
+typedef uint16_t halves __attribute__((vector_size(REGISTER_SIZE / 2)));
 typedef struct {
     float32x4_t q[4];
 } vec;
@@ -71,6 +74,26 @@ DC_INLINE vec vec_through_fp16(vec x)
 DC_INLINE ints ints_max(ints a, ints b)
 {
     return vmaxq_s32(a, b);
+}
+
+DC_INLINE floats floats_fma(floats a, floats b, floats c)
+{
+    return vfmaq_f32(c, a, b);
+}
+
+DC_INLINE floats floats_min(floats a, floats b)
+{
+    return vminq_f32(a, b);
+}
+
+DC_INLINE halves floats_to_fp16(floats x)
+{
+    return (halves)vcvt_f16_f32(x);
+}
+
+DC_INLINE floats floats_from_fp16(halves x)
+{
+    return vcvt_f32_f16((float16x4_t)x);
 }
 
 #endif

@@ -1,8 +1,11 @@
 /* The ops that give each element a thread. Launch <<<enough blocks, DC_FLAT_THREADS>>>. */
 #include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/packed.h"
+#include "kernels/quantize.h"
 
 DC_INLINE float weight_at(const dc_matrix &w, int column, size_t k)
 {
+    if (w.is_packed) return dc_packed_weight(&w, column, k);
     return dc_load(w.data, k * w.stride + column, w.dtype);
 }
 
@@ -38,6 +41,23 @@ KERNEL(activate, call<dc_activate_args>, DC_FLAT_THREADS)
 KERNEL(add, call<dc_add_args>, DC_FLAT_THREADS)
 {
     write_elements(a, a.n, [&](size_t i) { return dc_round(a.a[i] + a.b[i], a.dtype); });
+}
+
+/* This one has a warp to each element. */
+KERNEL(find_scales, dc_find_scales_args, DC_FLAT_THREADS)
+{
+    size_t i = flat_index() / WARP;
+    if (i >= (size_t)a.rows * dc_n_scales(&a.rounding, a.width)) return;
+    float peak = warp_max(dc_find_peak(&a, i, lane_id(), WARP));
+    if (lane_id() == 0) a.out[i] = dc_scale_for(peak, &a.rounding);
+}
+
+KERNEL(quantize, call<dc_quantize_args>, DC_FLAT_THREADS)
+{
+    write_elements(a, (size_t)a.rows * a.width, [&](size_t i) {
+        return dc_quantized(a.x[i], dc_quantize_scale(&a, i / a.width, i % a.width),
+                            a.rounding.levels, a.dtype);
+    });
 }
 
 KERNEL(copy, dc_copy_args, DC_FLAT_THREADS)
