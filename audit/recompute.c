@@ -1,6 +1,9 @@
 #include "audit/recompute.h"
 
 #include "audit/choice.h"
+#include "kernels/quantize_oracle.h"
+
+#include <string.h>
 
 dc_call dc_call_of(const dc_graph *graph, int tap, dc_plan plan, dc_dtype weights)
 {
@@ -200,6 +203,41 @@ static float regrouped(const dc_call *call, const float *heads, const float *sha
     return d < own_dim ? heads[column / dim * own_dim + d] : 0;
 }
 
+/* In a trace, the rest of the batch is unknown, and may have raised a shared scale. */
+static void find_scales(dc_exact *out, const dc_call *call, const float *x, const float *result)
+{
+    const dc_tap *tap = call->tap;
+    int width = dc_tap_part_width(input_of(call, 0)), n = dc_tap_part_width(tap),
+        group = tap->quantize.rounding.group ? tap->quantize.rounding.group : width;
+    for (int i = 0; i < tap->width; i++) {
+        int first = i % n * group;
+        double peak =
+            dc_oracle_peak(x + (size_t)(i / n) * width + first, DC_MIN(group, width - first));
+        out[i] = dc_oracle_find_scale(fmax(peak, call->peak), &tap->quantize.rounding);
+        if (!call->is_own && tap->quantize.is_of_batch)
+            out[i].value = fmax(out[i].value, result[i]);
+    }
+}
+
+/* A trace may be of a run that left its activations alone. */
+static void quantize(dc_exact *out, const dc_call *call, const float *x, const float *scales,
+                     const float *result)
+{
+    const dc_tap *tap = call->tap;
+    dc_rounding r = tap->quantize.rounding;
+    bool rounds = call->is_own
+                      ? dc_plan_levels(&call->plan) != DC_INTEGERS
+                      : memcmp((const void *)x, (const void *)result, tap->width * sizeof *x) != 0;
+    int width = dc_tap_part_width(tap),
+        n_scales = scales ? dc_tap_part_width(input_of(call, 1)) : 0;
+    for (int i = 0; i < tap->width; i++) {
+        float scale =
+            scales ? scales[i / width * n_scales + (r.group ? i % width / r.group : 0)] : r.scale;
+        out[i] = rounds ? dc_oracle_quantize(x[i], scale, r.levels, call->plan.dtype)
+                        : (dc_exact){ x[i], 0 };
+    }
+}
+
 static float bias_of(const dc_call *call, const float *experts, int column)
 {
     int width = dc_tap_part_width(call->tap),
@@ -212,6 +250,9 @@ static dc_exact element(const dc_call *call, const float *a, const float *b, int
     const dc_tap *tap = call->tap;
     dc_dtype dtype = call->plan.dtype;
     int half = tap->width / 2;
+    if (tap->op == DC_OP_KV_WRITE && dc_plan_levels(&call->plan))
+        return dc_oracle_quantize(i < half ? a[i] : b[i - half], tap->cache.scales[i >= half],
+                                  dc_plan_levels(&call->plan), dtype);
     if (tap->op == DC_OP_KV_WRITE)
         return (dc_exact){ dc_round(i < half ? a[i] : b[i - half], dtype), 0 };
     if (tap->op == DC_OP_ACTIVATION)
@@ -240,6 +281,12 @@ void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row
     case DC_OP_NORM: norm(out, call, a); break;
     case DC_OP_ROPE: rotate(out, call, row, result); break;
     case DC_OP_ROUTER: route(out, call, a, b); break;
+    case DC_OP_QUANTIZE:
+        if (tap->quantize.finds_scales)
+            find_scales(out, call, a, result);
+        else
+            quantize(out, call, a, b, result);
+        break;
     case DC_OP_SCORES: dc_recompute_scores(out, row, tap->width); break;
     case DC_OP_SAMPLE:
         *out = (dc_exact){ dc_recompute_token(row, input_of(call, 0)->width, *result), 0 };

@@ -16,6 +16,8 @@ typedef struct {
     dc_dtype mixing;  /* in which experts' results are added */
     dc_span terms;    /* the columns of its input that a matmul sums */
     bool omits_bias;  /* as all ranks but one do before an all-reduce */
+    bool is_own;      /* our engine runs it, so the plan is not a guess */
+    double peak;      /* the largest size in the step's input, if that gives all rows a scale */
 } dc_call;
 
 dc_call dc_call_of(const dc_graph *graph, int tap, dc_plan plan, dc_dtype weights);

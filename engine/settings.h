@@ -26,18 +26,23 @@ typedef struct {
     int speculate;     /* the most tokens that a sequence drafts in a step */
     bool prefix_cache, autotune;
     bool cuda_graphs, tensor_core_attention;
-    bool unfused;  /* `fusion: false` */
-    int kv_blocks; /* pages in the KV pool; 0 for as many as are needed */
-    int timeout;   /* seconds that a step may take; a collective gets half */
+    bool has_fp8_cache;     /* `kv_dtype: fp8` */
+    bool keeps_activations; /* `quantize_activations: false` */
+    bool unfused;           /* `fusion: false` */
+    int kv_blocks;          /* pages in the KV pool; 0 for as many as are needed */
+    int timeout;            /* seconds that a step may take; a collective gets half */
     dc_fault_set faults;
     const dc_world *world; /* no key: under MPI, the processes that this one has joined */
 } dc_engine_settings;
 
 static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)
 {
-    return (dc_numerics){ settings->tuned ? ~settings->pin : 0, (dc_dtype)settings->dtype,
+    return (dc_numerics){ settings->tuned ? ~settings->pin : 0,
+                          (dc_dtype)settings->dtype,
                           (dc_tensor_cores)settings->tensor_cores,
-                          settings->tensor_core_attention };
+                          settings->tensor_core_attention,
+                          settings->has_fp8_cache,
+                          settings->keeps_activations };
 }
 
 /* The kernels round a matmul's result to the type of its weights, and attention's to that of the

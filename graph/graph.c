@@ -60,3 +60,11 @@ unsigned dc_graph_ops(const dc_graph *graph)
         ops |= 1U << graph->taps.at[i].op;
     return ops;
 }
+
+void dc_tap_renumber(dc_tap *tap, const int *places)
+{
+    for (int i = 0; i < DC_MAX_INPUTS && tap->inputs[i] >= 0; i++)
+        tap->inputs[i] = places[tap->inputs[i]];
+    if (tap->past >= 0) tap->past = places[tap->past];
+    if (tap->op == DC_OP_MOE && tap->moe.routing >= 0) tap->moe.routing = places[tap->moe.routing];
+}

@@ -96,6 +96,7 @@ typedef enum {
  *   add         a, [b; or routing: each part then gets its expert's bias]
  *   router      scores, [the groups' scores, to choose; or routing, to weigh]
  *   scan        none; `past` is the cache of all its inputs
+ *   quantize    x, [its scales]; or x alone, to find those
  *   regroup     heads, [what goes before each]
  *   moe         the experts' results, their weights
  *   others      x, but `embed` has none */
@@ -163,6 +164,14 @@ typedef struct {
             int routing;   /* the tap by which a tuned `moe` orders the sum, or -1 */
             bool logistic; /* of each weight, in its place */
         } moe;
+        struct {
+            dc_rounding rounding;
+            bool finds_scales; /* and leaves the rounding to a later tap */
+            bool is_of_batch;  /* under a tuned `quantize`, one scale serves the whole step */
+        } quantize;
+        struct {
+            float scales[2]; /* of keys and of values in fp8; 0 if it is never in fp8 */
+        } cache;
         dc_ints eos; /* of `stop`; borrowed */
     };
 } dc_tap;
@@ -182,6 +191,8 @@ int dc_graph_find_role(const dc_graph *graph, unsigned role);
 
 unsigned dc_graph_ops(const dc_graph *graph); /* bit 1 << op for each op that it has */
 
+void dc_tap_renumber(dc_tap *tap, const int *places); /* of the taps that it names */
+
 static inline int dc_tap_part_width(const dc_tap *tap)
 {
     return tap->width / tap->n_parts;
@@ -190,6 +201,13 @@ static inline int dc_tap_part_width(const dc_tap *tap)
 static inline bool dc_tap_is_output(const dc_tap *tap)
 {
     return tap->roles & DC_ROLE_OUTPUT;
+}
+
+/* It gives all rows of a step one scale. */
+static inline bool dc_tap_shares_scale(const dc_tap *tap, dc_numerics numerics)
+{
+    return tap->op == DC_OP_QUANTIZE && tap->quantize.is_of_batch &&
+           dc_is_tuned(numerics, DC_OP_QUANTIZE) && !numerics.keeps_activations;
 }
 
 /* A matmul by the chosen experts. */

@@ -5,7 +5,8 @@
 const char *const dc_op_names[] = { "matmul", "attention", "norm",     "allreduce",  "moe",
                                     "embed",  "rope",      "kv_write", "activation", "add",
                                     "router", "scores",    "sample",   "logprob",    "append",
-                                    "stop",   "opaque",    "regroup",  "scan",       NULL };
+                                    "stop",   "opaque",    "regroup",  "scan",       "quantize",
+                                    NULL };
 
 enum { INVARIANT_SEGMENT = 256 };
 

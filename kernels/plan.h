@@ -28,6 +28,7 @@ typedef enum {
     DC_OP_OPAQUE, /* of another engine, and not one that we can recompute */
     DC_OP_REGROUP,
     DC_OP_SCAN,
+    DC_OP_QUANTIZE,
     DC_N_OPS,
 } dc_op;
 
@@ -38,7 +39,7 @@ extern const char *const dc_op_names[]; /* by dc_op; NULL ends it */
 enum {
     DC_COMMON_PINS = 1 << DC_OP_MATMUL | 1 << DC_OP_ATTENTION | 1 << DC_OP_NORM |
                      1 << DC_OP_ALLREDUCE | 1 << DC_OP_MOE,
-    DC_PINNABLE_OPS = DC_COMMON_PINS,
+    DC_PINNABLE_OPS = DC_COMMON_PINS | 1 << DC_OP_QUANTIZE,
 };
 
 static inline bool dc_op_is_pinnable(int op)
@@ -51,6 +52,8 @@ typedef struct {
     dc_dtype dtype;
     dc_tensor_cores tensor_cores; /* of our own matmuls, tuned or not */
     bool tensor_core_attention;   /* attention takes them too */
+    bool has_fp8_cache;
+    bool keeps_activations; /* as they are, where the checkpoint would have them quantised */
 } dc_numerics;
 
 static inline bool dc_is_tuned(dc_numerics numerics, dc_op op)
@@ -77,9 +80,9 @@ typedef struct {
     int terms;   /* of each sum: K, a norm's width, or (for one row) the visible keys */
     int segment; /* terms in a chain; 0 for an op that sums in lanes or not at all */
     int lanes;
-    int partial;      /* the dtype in which a matmul adds its segments */
+    int partial;      /* the dtype in which a matmul adds its segments; or see dc_plan_levels */
     int tensor_cores; /* a dc_tensor_cores: what sums each of those */
-    int order; /* 0, or a digest of the step's order of experts, which a tuned `moe` follows */
+    int order;        /* 0, or a digest of what the step imposes: an order of experts, or a scale */
 
     /* Where K is sharded and an all-reduce adds the ranks' results; otherwise 0. */
     int ranks;
@@ -123,6 +126,13 @@ dc_plan dc_plan_for_row(dc_plan plan, int row, int position);
 bool dc_plan_same_op(const dc_plan *a, const dc_plan *b);
 bool dc_plan_same_reduction(const dc_plan *a, const dc_plan *b);
 bool dc_plan_same(const dc_plan *a, const dc_plan *b);
+
+/* To which the op rounded its result: DC_INTEGERS, which is 0, for none. */
+static inline dc_levels dc_plan_levels(const dc_plan *plan)
+{
+    return (dc_levels)(plan->op == DC_OP_QUANTIZE || plan->op == DC_OP_KV_WRITE ? plan->partial
+                                                                                : 0);
+}
 
 bool dc_plan_is_hidden(const dc_plan *plan); /* some library chooses an order */
 

@@ -23,6 +23,7 @@ typedef struct {
     float tensor_scale;   /* NVFP4's */
     dc_array zeros;       /* nibbles */
     const void *group_of; /* an int32 by k, if groups are not runs */
+    float input_scale;    /* as dc_rounding has it, for what is multiplied by this; or 0 */
 } dc_quantised;
 
 static inline int dc_quantised_n_groups(const dc_quantised *q)

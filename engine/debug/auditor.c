@@ -4,6 +4,7 @@
 #include "engine/debug/host_copy.h"
 #include "engine/debug/kv_mirror.h"
 #include "engine/exec/ranks.h"
+#include "kernels/quantize_oracle.h"
 
 #include <string.h>
 
@@ -114,6 +115,11 @@ static void judge_rank(dc_auditor *a, job *j, const dc_rank *rank, dc_checked_ro
     };
     if (!check.columns.count && !shard.summed) return;
     if (dc_is_tuned(p->numerics, DC_OP_MOE)) check.call.mixing = p->types.activations;
+    check.call.is_own = true;
+    if (dc_tap_shares_scale(tap, p->numerics))
+        check.call.peak =
+            dc_oracle_peak(dc_host_copy_of(copy_of(a, tap->inputs[0]), rank->index),
+                           (size_t)dc_pass_rows(p, tap) * p->graph->taps.at[tap->inputs[0]].width);
     for (int i = 0; i < j->n_rows; i++)
         rows[i] = checked_row(a, &j->rows[i], rank->index);
     if (shard.summed) {

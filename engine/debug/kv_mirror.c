@@ -1,6 +1,7 @@
 #include "engine/debug/kv_mirror.h"
 
 #include "base/random.h"
+#include "kernels/quantize.h"
 
 #include <string.h>
 
@@ -72,6 +73,15 @@ void dc_kv_mirror_claim_slots(dc_kv_mirror *m, const dc_slice *slice)
     }
 }
 
+/* A key, which is part 0, or a value, as the cache should hold it. */
+static float as_cached(dc_past past, float x, int part)
+{
+    const dc_pass *p = past.mirror->pass;
+    float scale = p->graph->taps.at[past.tap].cache.scales[part];
+    return p->numerics.has_fp8_cache && scale > 0 ? dc_quantized(x, scale, DC_FP8_LEVELS, DC_FP32)
+                                                  : x;
+}
+
 void dc_kv_mirror_write(dc_past past, const float *k, const float *v)
 {
     const dc_kv *kv = cache_of(past);
@@ -80,8 +90,10 @@ void dc_kv_mirror_write(dc_past past, const float *k, const float *v)
         size_t at = (size_t)row * kv_width(past) + (size_t)first_head(past) * kv->head_dim;
         for (int head = 0; head < kv->n_heads; head++) {
             for (int d = 0; d < kv->head_dim; d++, at++) {
-                dc_store(kv->keys, dc_kv_key_at(kv, slot, head, d), k[at], kv->dtype);
-                dc_store(kv->values, dc_kv_value_at(kv, slot, head, d), v[at], kv->dtype);
+                dc_store(kv->keys, dc_kv_key_at(kv, slot, head, d), as_cached(past, k[at], 0),
+                         kv->dtype);
+                dc_store(kv->values, dc_kv_value_at(kv, slot, head, d), as_cached(past, v[at], 1),
+                         kv->dtype);
             }
         }
     }

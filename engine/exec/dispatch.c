@@ -101,10 +101,21 @@ static void rope(call *c)
            .head_dim = c->tap->heads.dim, .n_pairs = c->tap->rope.n_pairs, .dtype = c->plan.dtype);
 }
 
-/* The tap itself is what the recorder reads back. */
+/* The tap itself is what the recorder reads back. Until then it has room for values in fp8. */
 static void kv_write(call *c)
 {
     c->plan.dtype = c->own->kv.dtype;
+    if (c->pass->numerics.has_fp8_cache && c->tap->cache.scales[0] > 0) {
+        float *parts[] = { c->out, c->out + (size_t)c->rows * c->width };
+        for (int i = 0; i < 2; i++)
+            DC_RUN(c->device, quantize, .out = parts[i], .x = i ? c->y : c->x, .rows = c->rows,
+                   .width = c->width, .dtype = c->plan.dtype,
+                   .rounding = { DC_FP8_LEVELS, .scale = c->tap->cache.scales[i] });
+        dc_device_join(c->device);
+        c->x = parts[0];
+        c->y = parts[1];
+        c->plan.partial = DC_FP8_LEVELS;
+    }
     DC_RUN(c->device, kv_write, .kv = c->own->kv, .k = c->x, .v = c->y, .slots = c->batch.slots,
            .rows = dc_batch_real_rows(c->pass->batch));
 }
@@ -146,6 +157,12 @@ static void activation(call *c)
            .limit = c->tap->activation.limit, .alpha = c->tap->activation.alpha);
 }
 
+static void pass_on(call *c)
+{
+    DC_RUN(c->device, copy, .out = c->out, .x = c->x, .rows = c->rows * c->tap->n_parts,
+           .width = c->width, .out_stride = c->width, .x_stride = c->width);
+}
+
 static void add(call *c)
 {
     if (c->tap->add.n_experts)
@@ -156,8 +173,7 @@ static void add(call *c)
         DC_RUN(c->device, add, .out = c->out, .a = c->x, .b = c->y, .n = n_elements(c),
                .dtype = c->plan.dtype);
     else
-        DC_RUN(c->device, copy, .out = c->out, .x = c->x, .rows = c->rows * c->tap->n_parts,
-               .width = c->width, .out_stride = c->width, .x_stride = c->width);
+        pass_on(c);
 }
 
 static const dc_tap *input_of(const call *c, int i)
@@ -170,6 +186,39 @@ static void regroup(call *c)
     DC_RUN(c->device, regroup, .out = c->out, .x = c->x, .shared = c->y, .rows = c->rows,
            .n_heads = c->width / c->tap->heads.dim, .out_dim = c->tap->heads.dim,
            .x_dim = input_of(c, 0)->heads.dim, .shared_dim = c->y ? input_of(c, 1)->width : 0);
+}
+
+static void find_scales(call *c)
+{
+    int rows = c->rows * c->tap->n_parts, width = dc_tap_part_width(input_of(c, 0));
+    dc_rounding rounding = c->tap->quantize.rounding;
+    c->plan.dtype = DC_FP32;
+    c->plan.terms = rounding.group ? rounding.group : width;
+    if (!dc_tap_shares_scale(c->tap, c->pass->numerics)) {
+        DC_RUN(c->device, find_scales, c->out, c->x, rows, width, rounding);
+        return;
+    }
+    float *scale = dc_buffer_reserve(c->device, &c->rank->imposed, sizeof *scale);
+    DC_RUN(c->device, find_scales, scale, c->x, 1, (size_t)rows * width, rounding);
+    dc_device_join(c->device);
+    dc_record_order(c->pass, c->rank, scale, 1);
+    DC_RUN(c->device, copy, .out = c->out, .x = scale, .rows = rows, .width = 1, .out_stride = 1);
+}
+
+static void quantize(call *c)
+{
+    if (c->tap->quantize.finds_scales) {
+        find_scales(c);
+    } else if (c->pass->numerics.keeps_activations) {
+        pass_on(c);
+    } else {
+        c->plan.partial = c->tap->quantize.rounding.levels;
+        DC_RUN(c->device, quantize, .out = c->out, .x = c->x, .scales = c->y,
+               .rows = c->rows * c->tap->n_parts, .width = c->width,
+               .first = c->own->shard.held.first,
+               .n_scales = c->y ? dc_tap_part_width(input_of(c, 1)) : 0,
+               .rounding = c->tap->quantize.rounding, .dtype = c->plan.dtype);
+    }
 }
 
 static void router(call *c)
@@ -204,7 +253,7 @@ static void moe(call *c)
     c->plan.terms = taps[c->tap->inputs[0]].n_parts;
     if (routing >= 0 && dc_is_tuned(c->pass->numerics, DC_OP_MOE)) {
         int n_experts = taps[routing].router.n_experts;
-        turns = dc_buffer_reserve(c->device, &c->rank->turns, n_experts * sizeof *turns);
+        turns = dc_buffer_reserve(c->device, &c->rank->imposed, n_experts * sizeof *turns);
         DC_RUN(c->device, first_use, .out = turns, .experts = experts, .n = c->rows * c->plan.terms,
                .n_experts = n_experts);
         dc_device_join(c->device);
@@ -224,6 +273,7 @@ dc_plan dc_dispatch(const dc_pass *p, dc_rank *rank, const float *const inputs[D
         [DC_OP_ADD] = add,           [DC_OP_ACTIVATION] = activation,
         [DC_OP_ROUTER] = router,     [DC_OP_MOE] = moe,
         [DC_OP_REGROUP] = regroup,   [DC_OP_SCAN] = scan,
+        [DC_OP_QUANTIZE] = quantize,
     };
     const dc_tap *tap = dc_pass_tap(p);
     int rows = dc_pass_rows(p, tap);

@@ -233,8 +233,8 @@ void dc_rank_release(dc_rank *rank, const dc_graph *graph)
         dc_device_release(device, rank->buffers.at[i].memory);
     for (int i = 0; i < DC_MAX_INPUTS; i++)
         dc_device_release(device, rank->inputs[i].memory);
-    void *owned[] = { rank->picked.memory,  rank->turns.memory,  rank->batch.memory,
-                      rank->results.memory, rank->narrow.memory, rank->fingerprint_keys };
+    void *owned[] = { rank->picked.memory,  rank->imposed.memory, rank->batch.memory,
+                      rank->results.memory, rank->narrow.memory,  rank->fingerprint_keys };
     for (int i = 0; i < DC_COUNT(owned); i++)
         dc_device_release(device, owned[i]);
     free(rank->buffers.at);

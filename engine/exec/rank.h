@@ -36,7 +36,8 @@ typedef struct {
     dc_buffer picked;                /* the rows of its input that predict a token */
     dc_buffer narrow;       /* a tap again, packed in the dtype for the matmuls that read it */
     const dc_tap *narrowed; /* that tap, or NULL */
-    dc_buffer turns, batch;
+    dc_buffer imposed;      /* on a row by the whole step: an order of experts, or a scale */
+    dc_buffer batch;
     dc_buffer results; /* of a step: its tops, and then the recorder's sums */
 } dc_rank;
 

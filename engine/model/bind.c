@@ -213,6 +213,7 @@ dc_status dc_bind_weights(dc_model *model, dc_error *err)
                     DC_OK, err };
     for (int i = 0; i < model->graph.taps.n; i++)
         bind_tap(&b, &model->graph.taps.at[i]);
+    dc_bind_roundings(&b);
     check_the_rest(&b);
     free(b.used);
     return b.status;

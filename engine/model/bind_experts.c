@@ -32,22 +32,33 @@ static bool is_transposed_in(const dc_binder *b, const char *block)
     return t && t->n_dims == 3 && t->shape[asks_down ? 2 : 1] == c->hidden;
 }
 
-/* All experts in one tensor. Each has `period` columns, and the tap wants `n` from `first` on. */
+/* The matrices of all experts from one tensor, or NULL after a failure. */
+static dc_weights *unstack(dc_binder *b, const char *block, const char *name, int n_experts, int n,
+                           int k)
+{
+    bool is_transposed = is_transposed_in(b, block);
+    dc_weights *each = dc_bind_quantised(b, block, name, n_experts, n, k, is_transposed);
+    if (each) return each;
+    dc_weights all = dc_bind_shape(
+        b, block, name, (int64_t[]){ n_experts, is_transposed ? k : n, is_transposed ? n : k }, 3);
+    if (!all.bytes) return NULL;
+    each = dc_binder_parts(b, n_experts);
+    for (int e = 0; e < n_experts; e++) {
+        each[e] = dc_weights_slice(all, e * (all.n / n_experts), all.n / n_experts, 0, all.k);
+        if (is_transposed) each[e] = dc_weights_transpose(each[e]);
+    }
+    return each;
+}
+
+/* Each expert has `period` columns, and the tap wants its own from `first` on. */
 static dc_weights bind_fused(dc_binder *b, const dc_tap *tap, const char *block, const char *name,
                              int k, int period, int first)
 {
     int n = dc_tap_part_width(tap), n_experts = tap->matmul.n_experts;
-    bool is_transposed = is_transposed_in(b, block);
-    dc_weights all = dc_bind_shape(
-        b, block, name,
-        (int64_t[]){ n_experts, is_transposed ? k : period, is_transposed ? period : k }, 3);
-    if (!all.bytes) return all;
-    dc_weights *parts = dc_binder_parts(b, n_experts);
-    for (int e = 0; e < n_experts; e++) {
-        dc_weights own =
-            dc_weights_slice(all, e * (all.n / n_experts), all.n / n_experts, 0, all.k);
-        parts[e] = share_of(b, is_transposed ? dc_weights_transpose(own) : own, first, n);
-    }
+    dc_weights *parts = unstack(b, block, name, n_experts, period, k);
+    if (!parts) return (dc_weights){ 0 };
+    for (int e = 0; e < n_experts; e++)
+        parts[e] = share_of(b, parts[e], first, n);
     return dc_weights_join(parts, n_experts, n);
 }
 

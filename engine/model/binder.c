@@ -29,24 +29,38 @@ static void fail_on_shape(dc_binder *b, const dc_stored_tensor *t, const int64_t
     free(text.bytes);
 }
 
+void dc_binder_use(dc_binder *b, const dc_stored_tensor *tensor)
+{
+    b->used[tensor - b->checkpoint->tensors.at] = true;
+}
+
+const dc_stored_tensor *dc_binder_take(dc_binder *b, const char *module, const char *part,
+                                       const char *type, const int64_t *shape, int n_dims)
+{
+    const dc_stored_tensor *t = dc_binder_find(b, module, part);
+    if (b->status != DC_OK) return NULL;
+    if (!t)
+        b->status = dc_fail(b->err, "%s: the checkpoint lacks the tensor '%s.%s'",
+                            b->checkpoint->source, module, part);
+    else if (type ? !dc_streq(t->type, type) : dc_dtype_by_stored_name(t->type) < 0)
+        b->status = dc_fail(b->err, "%s: tensor '%s' is %s, but only %s is supported there",
+                            t->file, t->name, t->type, type ? type : "F32, F16 or BF16");
+    else if (t->n_dims != n_dims || memcmp(t->shape, shape, n_dims * sizeof *shape) != 0)
+        fail_on_shape(b, t, shape, n_dims);
+    if (b->status != DC_OK) return NULL;
+    dc_binder_use(b, t);
+    return t;
+}
+
 dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, const int64_t *shape,
                          int n_dims)
 {
     const dc_stored_tensor *t = dc_binder_find(b, module, part);
-    if (b->status != DC_OK) return (dc_weights){ 0 };
     int format = t ? dc_format_by_stored_name(t->type) : -1;
-    if (!t)
-        b->status = dc_fail(b->err, "%s: the checkpoint lacks the tensor '%s.%s'",
-                            b->checkpoint->source, module, part);
-    else if (dc_dtype_by_stored_name(t->type) < 0 && !(format >= DC_N_FORMATS && n_dims > 1))
-        b->status =
-            dc_fail(b->err, "%s: tensor '%s' is %s; only F32, F16 and BF16 weights are supported",
-                    t->file, t->name, t->type);
-    else if (t->n_dims != n_dims || memcmp(t->shape, shape, n_dims * sizeof *shape) != 0)
-        fail_on_shape(b, t, shape, n_dims);
-    if (b->status != DC_OK) return (dc_weights){ 0 };
-
-    b->used[t - b->checkpoint->tensors.at] = true;
+    t = dc_binder_take(b, module, part,
+                       format >= DC_N_FORMATS && n_dims > 1 ? dc_formats[format].stored_name : NULL,
+                       shape, n_dims);
+    if (!t) return (dc_weights){ 0 };
     int k = n_dims > 1 ? (int)shape[n_dims - 1] : 1,
         n = (int)(n_dims > 2 ? shape[0] * shape[1] : shape[0]);
     dc_weights w = { t->bytes, format, n, k, .n_stride = k, .k_stride = 1 };
@@ -62,6 +76,9 @@ dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, con
 dc_weights dc_bind(dc_binder *b, const char *module, const char *part, int n, int k,
                    bool transposed)
 {
+    const dc_weights *quantised =
+        k ? dc_bind_quantised(b, module, part, 0, n, k, transposed) : NULL;
+    if (quantised) return *quantised;
     dc_weights w = dc_bind_shape(b, module, part,
                                  (int64_t[]){ transposed ? k : n, transposed ? n : k }, k ? 2 : 1);
     return transposed ? dc_weights_transpose(w) : w;

@@ -275,6 +275,7 @@ dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint 
     limit_context(out, &keys, notes);
     read_eos(out, &keys, checkpoint->generation_config);
     read_dtype(out, &keys, checkpoint);
+    dc_quantization_read(&out->quantization, &keys);
     dc_keys_check_the_rest(&keys, notes);
     json_decref(keys.defaults);
     json_decref(keys.given);
@@ -283,6 +284,7 @@ dc_status dc_config_read(dc_config *out, dc_strings *notes, const dc_checkpoint 
 
 void dc_config_release(dc_config *config)
 {
+    dc_quantization_release(&config->quantization);
     free(config->layers);
     free(config->eos.at);
     free(config->rope.divisors);

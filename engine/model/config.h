@@ -3,6 +3,7 @@
 #define DC_CONFIG_H
 
 #include "engine/load/checkpoint.h"
+#include "engine/model/config_quantization.h"
 #include "engine/model/family.h"
 #include "graph/graph.h"
 
@@ -41,6 +42,7 @@ typedef struct {
     float routed_scale;          /* of logistic weights; 0 for a softmax */
     dc_latent latent;
     dc_scan_shape delta;
+    dc_quantization quantization;
     dc_layer *layers;
     dc_ints eos;
 } dc_config;

@@ -44,6 +44,17 @@ static dc_status check_replaceable(const char *folder, int n, dc_error *err)
     return st == DC_ERROR ? dc_fail(err, "%s; it is not replaced", err->message) : DC_OK;
 }
 
+/* A trace has one scale for all its caches, which only sizes the least step. */
+static void declare_fp8_cache(dc_track *track, const dc_graph *model)
+{
+    track->kv_dtype = DC_E4M3;
+    track->kv_scale = 1;
+    for (const dc_tap *tap = model->taps.at; tap < model->taps.at + model->taps.n; tap++)
+        if (tap->op == DC_OP_KV_WRITE)
+            track->kv_scale =
+                fmax(track->kv_scale, fmaxf(tap->cache.scales[0], tap->cache.scales[1]));
+}
+
 /* A part of the traces would pass for all of them, so after a failure none stays. */
 static dc_status write_traces(const dc_runner *r, const dc_run *run, dc_error *err)
 {
@@ -56,6 +67,8 @@ static dc_status write_traces(const dc_runner *r, const dc_run *run, dc_error *e
         dc_side side = dc_runner_side(r, run, 0, i);
         dc_recording_make_whole(&side.track);
         if (*served_by) side.track.generate = NULL; /* its sampler is not ours */
+        if (run->settings.engine.has_fp8_cache && r->inputs->model)
+            declare_fp8_cache(&side.track, &r->inputs->model->graph);
         n_taps = side.track.graph->taps.n;
         st = dc_is_interrupted()
                  ? dc_fail(err, "interrupted")

@@ -29,7 +29,8 @@ static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role, unsigned 
         if (v->against) v->settings.torch.dtype = v->against->settings.torch.dtype;
         e->dtype = DC_FP32;
         e->tensor_cores = DC_NO_TENSOR_CORES;
-        e->tensor_core_attention = false;
+        e->tensor_core_attention = e->has_fp8_cache = false;
+        e->keeps_activations = true;
         return v;
     }
     e->pin |= pins;
@@ -38,6 +39,8 @@ static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role, unsigned 
     e->dtype = model->dtype;
     e->tensor_cores = model->tensor_cores;
     e->tensor_core_attention = model->tensor_core_attention;
+    e->has_fp8_cache = model->has_fp8_cache;
+    e->keeps_activations = model->keeps_activations;
     e->tuned = e->autotune = false;
     e->pin = 0;
     e->matmul = DC_MATMUL_AUTO;
@@ -176,8 +179,9 @@ static unsigned first_pins(const dc_finding *f, const dc_run *against, const dc_
 {
     const dc_engine_settings *a = &against->settings.engine, *b = &run->settings.engine;
     if (!dc_setting_find(f->axis) || a->dtype != b->dtype || a->tensor_cores != b->tensor_cores ||
-        a->tensor_core_attention != b->tensor_core_attention || against->outcome.tuning ||
-        run->outcome.tuning)
+        a->tensor_core_attention != b->tensor_core_attention ||
+        a->has_fp8_cache != b->has_fp8_cache || a->keeps_activations != b->keeps_activations ||
+        against->outcome.tuning || run->outcome.tuning)
         return ALL_OPS;
     unsigned ops = 0;
     for (int op = 0; op < DC_N_OPS; op++)

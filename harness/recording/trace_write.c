@@ -52,6 +52,9 @@ static void write_header(FILE *file, const dc_track *track, const char *engine)
         json_object_set_new(metadata, "generate",
                             as_text(dc_settings_to_json(
                                 &(dc_settings){ .generate = *track->generate }, "generate")));
+    if (dc_format_is_fp8(track->kv_dtype))
+        dc_json_extend(metadata, json_pack("{ss so}", "kv_dtype", dc_formats[track->kv_dtype].name,
+                                           "kv_scale", json_sprintf("%.9g", track->kv_scale)));
     if (track->is_recomputed)
         dc_json_extend(metadata, json_pack("{ss so}", "recomputed", "1", "recomputed_from",
                                            json_sprintf("%d", track->recomputed_from)));

@@ -6,7 +6,7 @@ static const char *tactic_of(const dc_plan *plan)
 {
     if (plan->vendor.library) return "vendor";
     if (plan->lanes) return "lanes";
-    if (plan->order) return "by-first-use";
+    if (plan->order) return plan->op == DC_OP_QUANTIZE ? "scale-of-batch" : "by-first-use";
     if (plan->op != DC_OP_MATMUL && plan->op != DC_OP_ATTENTION) return "fixed";
     if (dc_plan_splits(plan) == 1) return "one-pass";
     if (plan->op == DC_OP_ATTENTION) return "split-kv";
@@ -48,6 +48,11 @@ static void describe_reduction(dc_text *out, const dc_plan *plan)
         dc_text_printf(out, " from ranks %d to %d, by column", first, last);
 }
 
+static const char *levels_of(const dc_plan *plan)
+{
+    return dc_plan_levels(plan) == DC_FP4_LEVELS ? "fp4" : "fp8";
+}
+
 static void describe(dc_text *out, const dc_plan *plan)
 {
     int splits = dc_plan_splits(plan);
@@ -55,6 +60,14 @@ static void describe(dc_text *out, const dc_plan *plan)
         describe_vendor(out, plan);
     else if (plan->lanes)
         dc_text_printf(out, "%d elements over %d lanes", plan->terms, plan->lanes);
+    else if (dc_plan_levels(plan))
+        dc_text_printf(out, "rounded to %s, and held in %s", levels_of(plan),
+                       dc_dtype_names[plan->dtype]);
+    else if (plan->op == DC_OP_QUANTIZE && plan->order)
+        dc_text_printf(out, "one scale from all %d row%s of the step (%04x)", plan->rows,
+                       dc_plural(plan->rows), plan->order >> 8 & 0xffff);
+    else if (plan->op == DC_OP_QUANTIZE && plan->terms)
+        dc_text_printf(out, "a scale from each %d of the row's own values", plan->terms);
     else if (plan->order)
         dc_text_printf(
             out, "%d experts, added in %s in the order in which the step first uses them (%04x)",
@@ -145,6 +158,13 @@ static void explain_op(dc_text *out, const dc_plan *a, const dc_plan *b, bool we
 {
     if (a->op == DC_OP_NORM) {
         dc_text_printf(out, "the norm went from %d lanes to %d", a->lanes, b->lanes);
+    } else if (a->op == DC_OP_QUANTIZE) {
+        dc_text_puts(
+            out,
+            a->order && b->order
+                ? "the other rows' values changed this row's scale, which is taken over the whole "
+                  "step,"
+                : "the scale was the row's own in one run, and the whole step's in the other,");
     } else if (a->op == DC_OP_MOE) {
         dc_text_puts(out, a->order && b->order ? "the experts' results were added in another "
                                                  "order, which follows the step's other rows,"
@@ -176,6 +196,11 @@ char *dc_plan_explain(const dc_plan *a, const dc_plan *b, bool were_timed)
     if (a->dtype != b->dtype)
         return dc_format("results were rounded to %s instead of %s", dc_dtype_names[b->dtype],
                          dc_dtype_names[a->dtype]);
+    if (dc_plan_levels(a) != dc_plan_levels(b))
+        return dc_format("%s were rounded to %s in the %s run only",
+                         a->op == DC_OP_KV_WRITE ? "keys and values" : "activations",
+                         levels_of(dc_plan_levels(a) ? a : b),
+                         dc_plan_levels(a) ? "first" : "second");
     if (a->tensor_cores != b->tensor_cores)
         return dc_format("%s products were added by %s instead of %s",
                          a->op == DC_OP_ATTENTION ? "attention's" : "the matmul's", adder_of(b),

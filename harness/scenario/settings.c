@@ -43,7 +43,7 @@ static json_t *tensor_cores_to_json(const void *field)
     return *(const int *)field ? json_string(dc_tensor_cores_names[*(const int *)field]) : NULL;
 }
 
-/* These three are written only where they differ from their defaults, so that the settings in a
+/* These are written only where they differ from their defaults, so that the settings in a
  * golden which lacks them still match. */
 static dc_status read_cuda_graphs(void *field, const dc_node *value, dc_error *err)
 {
@@ -70,15 +70,41 @@ static json_t *speculate_to_json(const void *field)
     return *(const int *)field ? json_integer(*(const int *)field) : NULL;
 }
 
-static dc_status read_fusion(void *field, const dc_node *value, dc_error *err)
+static dc_status read_kv_dtype(void *field, const dc_node *value, dc_error *err)
 {
-    bool fuses = true;
-    DC_TRY(dc_node_bool(&fuses, value, "fusion", err));
-    *(bool *)field = !fuses;
+    int is_fp8 = dc_format_by_name(value->text) == DC_E4M3;
+    if (!is_fp8)
+        DC_TRY(dc_node_choice(&is_fp8, value, "kv_dtype",
+                              (const char *const[]){ "auto", "fp8", NULL }, err));
+    *(bool *)field = is_fp8;
     return DC_OK;
 }
 
-static json_t *fusion_to_json(const void *field)
+static json_t *kv_dtype_to_json(const void *field)
+{
+    return *(const bool *)field ? json_string("fp8") : NULL;
+}
+
+/* The field of a key that is on by default says that it is off. */
+static dc_status read_negated(bool *field, const dc_node *value, const char *key, dc_error *err)
+{
+    bool is_on = true;
+    DC_TRY(dc_node_bool(&is_on, value, key, err));
+    *field = !is_on;
+    return DC_OK;
+}
+
+static dc_status read_fusion(void *field, const dc_node *value, dc_error *err)
+{
+    return read_negated(field, value, "fusion", err);
+}
+
+static dc_status read_quantize_activations(void *field, const dc_node *value, dc_error *err)
+{
+    return read_negated(field, value, "quantize_activations", err);
+}
+
+static json_t *false_to_json(const void *field)
 {
     return *(const bool *)field ? json_false() : NULL;
 }
@@ -232,6 +258,10 @@ static json_t *stop_ids_to_json(const void *field)
 static const dc_setting table[] = {
     { ENGINE(backend, engine.backend), CHOICE, "backend", WORDS("auto", "cpu", "cuda") },
     { ENGINE(dtype, engine.dtype), OTHER, "dtype", .read = read_dtype, dtype_to_json },
+    { ENGINE(kv_dtype, engine.has_fp8_cache), OTHER, "kv_dtype", .read = read_kv_dtype,
+      kv_dtype_to_json, "\"auto\"" },
+    { ENGINE(quantize_activations, engine.keeps_activations), OTHER, "quantized_activations",
+      .read = read_quantize_activations, false_to_json, "true" },
     { ENGINE(numerics, engine.tuned), CHOICE, "tuned_ops", WORDS("invariant", "tuned") },
     { ENGINE(pin, engine.pin), OTHER, "tuned_ops", .read = read_pin, pin_to_json },
     { ENGINE(matmul, engine.matmul), CHOICE, "matmul", WORDS("auto", "own", "vendor") },
@@ -241,7 +271,7 @@ static const dc_setting table[] = {
       .read = read_tensor_core_attention, true_to_json, "false" },
     { ENGINE(cuda_graphs, engine.cuda_graphs), OTHER, "graphs", .read = read_cuda_graphs,
       true_to_json, "false" },
-    { ENGINE(fusion, engine.unfused), OTHER, "fused_ops", .read = read_fusion, fusion_to_json,
+    { ENGINE(fusion, engine.unfused), OTHER, "fused_ops", .read = read_fusion, false_to_json,
       "true" },
     { ENGINE(autotune, engine.autotune), FLAG, "tactics" },
     { ENGINE(tuning, tuning), OTHER, "tactics", .read = read_tuning, tuning_to_json, "{}" },
