@@ -40,6 +40,7 @@
     X(sampler)        \
     X(serving)        \
     X(families)       \
+    X(quantised)      \
     X(speculation)    \
     X(tuning)         \
     X(shards)         \

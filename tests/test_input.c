@@ -26,7 +26,7 @@ static const struct {
     { SHORT "engine: {dtype: int8}\n", "",
       "s.yaml:4: dtype must be fp32, fp16 or bf16, not 'int8'" },
     { SHORT "engine: {pin: [softmax]}\n", "",
-      "pin must be matmul, attention, norm, allreduce or moe" },
+      "pin must be matmul, attention, norm, allreduce, moe" },
     { SHORT "engine: tuned\n", "", "s.yaml:4: engine must be a mapping" },
     { SHORT "prompts: [Again]\n", "", "s.yaml:4: the key 'prompts' is given twice" },
     { SHORT "vary: {batch: [1, 2}\n", "", "s.yaml:4: not valid YAML" },

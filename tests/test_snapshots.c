@@ -39,6 +39,7 @@ static const snapshot_case cases[] = {
     { SCENARIO("restart-autotune") },
     { SCENARIO("rl-mismatch") },
     { "schedules", { RUN("scenarios/schedules.yaml") " --set vary.schedules=20" } },
+    { SCENARIO("shared-scale") },
     { SCENARIO("speculation") },
     { SCENARIO("tensor-cores") },
     { SCENARIO("tensor-core-attention") },

@@ -1,6 +1,7 @@
 #include "engine/load/builtin.h"
 
 #include "base/random.h"
+#include "kernels/quantize.h"
 
 #include <string.h>
 
@@ -262,17 +263,81 @@ static void make_hybrid(generator *g)
     add_tensor(g, "model.layers.2.self_attn.o_proj.weight", HIDDEN, HIDDEN, LINEAR);
 }
 
+static uint8_t *add_bytes(generator *g, char *name, const char *type, int n, int k)
+{
+    dc_checkpoint *c = g->checkpoint;
+    uint8_t *bytes = dc_alloc(n, k);
+    DC_PUSH(c->tensors,
+            (dc_stored_tensor){ name, type, 2, { n, k }, bytes, (size_t)n * k, c->source });
+    DC_PUSH(c->generated, name);
+    DC_PUSH(c->generated, bytes);
+    return bytes;
+}
+
+/* Of a level that is near x. */
+static uint8_t code_for(float x, dc_levels levels)
+{
+    float size = fabsf(dc_nearest_level(x, levels));
+    uint32_t code = size < DC_LEAST_NORMAL_LEVEL(levels)
+                        ? size > 0
+                        : (dc_bits(size) - DC_LEVEL_BIAS(levels)) >> DC_LEVEL_SHIFT(levels);
+    return (uint8_t)(code | (x < 0 ? levels == DC_FP4_LEVELS ? 8 : 128 : 0));
+}
+
+/* Turns each projection into fp8 with a scale for each column, or into ModelOpt's NVFP4. */
+static void quantise(generator *g, dc_levels levels)
+{
+    dc_checkpoint *c = g->checkpoint;
+    for (int i = c->tensors.n - 1; i >= 0; i--) {
+        dc_stored_tensor t = c->tensors.at[i];
+        if (!dc_ends_with(t.name, "_proj.weight")) continue;
+        c->tensors.at[i] = c->tensors.at[--c->tensors.n];
+        char *module = dc_strndup(t.name, strlen(t.name) - strlen(".weight"));
+        const float *values = t.bytes;
+        int n = (int)t.shape[0], k = (int)t.shape[1];
+        if (levels == DC_FP8_LEVELS) {
+            uint8_t *codes = add_bytes(g, dc_strdup(t.name), "F8_E4M3", n, k);
+            for (int j = 0; j < n * k; j++)
+                codes[j] = code_for(values[j] * 1600, levels);
+            add_part(g, module, "weight_scale", n, 1, (spread){ 6e-4f, 1e-4f });
+        } else {
+            uint8_t *codes = add_bytes(g, dc_strdup(t.name), "U8", n, k / 2),
+                    *scales = add_bytes(g, dc_format("%s_scale", t.name), "F8_E4M3", n, k / 16);
+            for (int j = 0; j < n * k; j++)
+                codes[j / 2] |= code_for(values[j] * 24, levels) << j % 2 * 4;
+            for (int j = 0; j < n * k / 16; j++)
+                scales[j] = code_for((float)dc_random_int(&g->random, 200, 448), DC_FP8_LEVELS);
+            add_part(g, module, "weight_scale_2", 1, 0, (spread){ 1.3e-4f, 1e-5f });
+            add_part(g, module, "input_scale", 1, 0, (spread){ 0.01f, 0 });
+        }
+        free(module);
+    }
+}
+
+static void make_fp8(generator *g)
+{
+    make_moe(g);
+    quantise(g, DC_FP8_LEVELS);
+}
+
+static void make_fp4(generator *g)
+{
+    make_qwen(g);
+    quantise(g, DC_FP4_LEVELS);
+}
+
 /* A builtin's place in these lists is its seed. */
 static const char *const names[] = {
     DC_BUILTIN_PREFIX "tiny-llama",  DC_BUILTIN_PREFIX "tiny-moe",
     DC_BUILTIN_PREFIX "tiny-neox",   DC_BUILTIN_PREFIX "tiny-qwen",
     DC_BUILTIN_PREFIX "tiny-phi",    DC_BUILTIN_PREFIX "tiny-gemma",
     DC_BUILTIN_PREFIX "tiny-oss",    DC_BUILTIN_PREFIX "tiny-deepseek",
-    DC_BUILTIN_PREFIX "tiny-hybrid", NULL
+    DC_BUILTIN_PREFIX "tiny-hybrid", DC_BUILTIN_PREFIX "tiny-fp8",
+    DC_BUILTIN_PREFIX "tiny-fp4",    NULL
 };
-static void (*const makers[])(generator *) = { make_llama, make_moe,      make_neox,
-                                               make_qwen,  make_phi,      make_gemma,
-                                               make_oss,   make_deepseek, make_hybrid };
+static void (*const makers[])(generator *) = { make_llama,  make_moe,   make_neox, make_qwen,
+                                               make_phi,    make_gemma, make_oss,  make_deepseek,
+                                               make_hybrid, make_fp8,   make_fp4 };
 /* clang-format off */
 static const char *const configs[] = {
     JSON({"model_type": "llama", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
@@ -320,6 +385,17 @@ static const char *const configs[] = {
           "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
           "linear_num_key_heads": 3, "linear_num_value_heads": 6, "linear_key_head_dim": 16,
           "linear_value_head_dim": 12, "max_position_embeddings": 2048}),
+    JSON({"model_type": "qwen2_moe", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 272, "num_hidden_layers": 3, "num_attention_heads": 8,
+          "num_key_value_heads": 4, "max_position_embeddings": 2048, "num_experts": 8,
+          "num_experts_per_tok": 3, "moe_intermediate_size": 56, "norm_topk_prob": true,
+          "shared_expert_intermediate_size": 96, "mlp_only_layers": [1], "eos_token_id": null,
+          "quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic"}}),
+    JSON({"model_type": "qwen3", "dtype": "bfloat16", "vocab_size": 256, "hidden_size": 128,
+          "intermediate_size": 272, "num_hidden_layers": 2, "num_attention_heads": 8,
+          "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 2048,
+          "eos_token_id": null,
+          "quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"}}),
 };
 /* clang-format on */
 

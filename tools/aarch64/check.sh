@@ -11,7 +11,7 @@ detcheck() { qemu-aarch64 -cpu cortex-a72 "$build/detcheck-under-qemu" "$@"; }
 detcheck doctor >"$build/doctor.txt" 2>&1 &
 doctor=$!
 status=0
-for name in invariance invariance-moe invariance-neox invariance-hybrid tensor-cores tensor-core-attention; do
+for name in invariance invariance-moe invariance-neox invariance-hybrid invariance-fp4 tensor-cores tensor-core-attention; do
     detcheck run "scenarios/$name.yaml" --out "$build/reports/$name" --set engine.isa=neon \
         --set engine.threads=1 --set engine.batch=2 --set engine.tp=3 --set vary=null \
         >"$build/$name.txt" 2>&1 || status=1
