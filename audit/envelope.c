@@ -62,12 +62,13 @@ static double spread_of(terms t, int n, double unit)
 }
 
 /* Partial sums, of splits or of ranks, may be rounded too, and so may the bias and the result. */
-dc_exact dc_envelope_product(const dc_envelope *e, dc_factors f, int n_terms)
+dc_exact dc_envelope_product(const dc_envelope *e, dc_factors f, const float *doubts, int n_terms)
 {
     terms t = terms_of(f.x, f.weights, n_terms);
-    double partials = fabs(t.sum) + sqrt(t.squares) + fabs((double)f.bias);
+    double partials = fabs(t.sum) + sqrt(t.squares) + fabs((double)f.bias),
+           in_doubt = doubts ? terms_of(doubts, f.weights, n_terms).sizes : 0;
     return (dc_exact){ t.sum + f.bias, spread_of(t, n_terms, e->unit) + 4 * e->unit * partials +
-                                           e->floor * n_terms };
+                                           e->floor * n_terms + in_doubt };
 }
 
 /* What rounding both to fp8 does to the product of a query and a key: the worst case, or else 4.5

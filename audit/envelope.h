@@ -35,7 +35,10 @@ dc_call dc_envelope_call(const dc_graph *graph, int tap);
  * needs its `result`. */
 void dc_envelope_widen(dc_exact *exact, const dc_envelope *e, const dc_call *call,
                        const dc_operands *row, const float *result);
-dc_exact dc_envelope_product(const dc_envelope *e, dc_factors factors, int n_terms);
+
+/* `doubts` is NULL, or has how far each of the engine's inputs may be from that of `factors`. */
+dc_exact dc_envelope_product(const dc_envelope *e, dc_factors factors, const float *doubts,
+                             int n_terms);
 void dc_envelope_attention(dc_exact *out, const dc_envelope *e, const dc_head *head);
 dc_exact dc_envelope_stored(const dc_envelope *e, dc_exact result); /* the last step for each op */
 

@@ -64,8 +64,9 @@ static void judge_products(progress *p)
         EACH_ROW (row, c) {
             if (!p->is_sound[row - c->rows]) continue;
             dc_factors f = dc_factors_of(c->weights, &c->call, &row->operands, column);
+            const float *doubts = row->doubts ? row->doubts + (f.x - *row->operands.inputs) : NULL;
             judge(p, row, column,
-                  c->envelope ? dc_envelope_product(c->envelope, f, c->call.terms.count)
+                  c->envelope ? dc_envelope_product(c->envelope, f, doubts, c->call.terms.count)
                               : dc_oracle_dot(f.x, f.weights, f.bias, &c->call.plan));
         }
     }

@@ -22,6 +22,8 @@ typedef struct {
     /* Of `token`, as they were reported. n_ties is 0 where they are not known. */
     float margin;
     int n_ties;
+
+    const float *doubts; /* of a matmul's input, for an envelope: see input_quantiser.h; or NULL */
 } dc_checked_row;
 
 typedef struct {

@@ -2,11 +2,12 @@
 
 #include "audit/choice.h"
 #include "audit/frequencies.h"
+#include "audit/input_quantiser.h"
 #include "audit/op_check.h"
 
 #include <string.h>
 
-enum { ROWS_AT_ONCE = 64 };
+enum { ROWS_AT_ONCE = 64, N_VOTES = 9 };
 
 /* One tap, read a stretch of rows at a time. */
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
     dc_checked_row rows[ROWS_AT_ONCE];
     float *memory; /* for each of those, its result and its inputs */
     size_t row_size;
+    dc_input_quantiser quantiser; /* with one, a row also has its input quantised, and the doubts */
 } reader;
 
 static bool read_row(float *out, const reader *r, int tap, int position)
@@ -79,6 +81,35 @@ static int next_token(const reader *r, int position)
     return appended >= 0 ? appended : chosen;
 }
 
+static double miss(const dc_op_check *check, const dc_checked_row *row, int column)
+{
+    dc_factors f = dc_factors_of(check->weights, &check->call, &row->operands, column);
+    return fabs(row->result[column] -
+                dc_envelope_product(check->envelope, f, NULL, check->call.terms.count).value);
+}
+
+/* An engine may quantise the input or not, as llama.cpp does by the number of rows. The whole row
+ * is judged by the one that more of a few columns are nearer to. */
+static void choose_input(dc_checked_row *row, float *room, const reader *r,
+                         const dc_op_check *check)
+{
+    if (!dc_operands_are_sound(&check->call, &row->operands)) return;
+    const dc_tap *tap = check->call.tap;
+    int width = r->taps[tap->inputs[0]].width, n_nearer = 0;
+    for (int first = 0; first < width; first += tap->weight.k)
+        dc_quantise_input(room + first, room + width + first, &r->quantiser,
+                          row->operands.inputs[0] + first, tap->weight.k);
+    dc_checked_row quantised = *row;
+    quantised.operands.inputs[0] = room;
+    quantised.doubts = room + width;
+    for (int i = 0; i < N_VOTES; i++) {
+        int column = (int)((long)i * tap->width / N_VOTES);
+        double with = miss(check, &quantised, column), without = miss(check, row, column);
+        n_nearer += (with < without) - (without < with);
+    }
+    if (n_nearer > 0) *row = quantised;
+}
+
 /* A row whose inputs are not held still counts as computed. */
 static void load_row(reader *r, dc_op_check *check, int position)
 {
@@ -96,6 +127,7 @@ static void load_row(reader *r, dc_op_check *check, int position)
         at += r->taps[tap->inputs[i]].width;
     }
     if (tap->op == DC_OP_LOGPROB) row.operands.next_token = next_token(r, position);
+    if (r->quantiser.apply) choose_input(&row, at, r, check);
     r->rows[check->n_rows++] = row;
 }
 
@@ -127,9 +159,11 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
                  s->graph->taps.at,
                  index,
                  { &s->tokens, s->n_prompt, s->generate, s->forced, .rope_table = s->rope_table },
-                 .row_size = tap->width };
+                 .row_size = tap->width,
+                 .quantiser = dc_input_quantiser_of(s->graph, index) };
     for (int i = 0; i < DC_MAX_INPUTS && tap->inputs[i] >= 0; i++)
         r.row_size += r.taps[tap->inputs[i]].width;
+    if (r.quantiser.apply) r.row_size += 2 * (size_t)r.taps[tap->inputs[0]].width;
     r.memory = dc_alloc(DC_MIN(end - first, ROWS_AT_ONCE) * r.row_size, sizeof(float));
     dc_audit_stats stats = { 0 };
     dc_envelope envelope = envelope_of(s, index);
@@ -187,6 +221,16 @@ static int count_outputs(const dc_stored_rows *s)
     return n;
 }
 
+/* A wrong block of packed weights spoils a single column, which a sample would mostly miss. It does
+ * so in every row, so one row in full finds it. */
+static dc_violation judge_every_column(const dc_stored_rows *s, int tap)
+{
+    dc_audit_stats last = { 0 };
+    for (int end = s->tokens.n; end > 0 && !last.n_computed[DC_WORK_MATMUL]; end--)
+        last = judge_tap(s, tap, end - 1, end, 1);
+    return last.violations[DC_OP_MATMUL];
+}
+
 void dc_audit_stored(dc_audit_stats *stats, bool *judged, const dc_stored_rows *s, double coverage)
 {
     int n = s->tokens.n;
@@ -195,7 +239,11 @@ void dc_audit_stored(dc_audit_stats *stats, bool *judged, const dc_stored_rows *
     for (int tap = 0; tap < s->graph->taps.n; tap++) {
         dc_op op = s->graph->taps.at[tap].op;
         dc_work work = dc_work_of(op);
-        dc_audit_stats own = judge_tap(s, tap, 0, n, coverage > 0 ? coverage : shares[work]);
+        double share = coverage > 0 ? coverage : shares[work];
+        dc_audit_stats own = judge_tap(s, tap, 0, n, share);
+        if (share < 1 && dc_quantised_weights_of(&s->graph->taps.at[tap]) && own.n_judged[work] &&
+            !own.violations[op].n_elements)
+            own.violations[op] = judge_every_column(s, tap);
         stats->n_computed[work] += own.n_computed[work];
         stats->n_judged[work] += own.n_judged[work];
         stats->worst = fmax(stats->worst, own.worst);

@@ -66,6 +66,8 @@ static const rule rules[] = {
     { "Qcur", "q", ROTATED, false },
     { "Kcur", "k", ROTATED, false },
     { "Vcur", "v", HEADS, false },
+    { "Qcur_normed", "q_norm", ROTATED, false },
+    { "Kcur_normed", "k_norm", ROTATED, false },
     { "Qcur", "q_rope", ROTATED, true },
     { "Kcur", "k_rope", ROTATED, true },
     { "kqv_out", "attn", FLAT, false },
@@ -85,7 +87,9 @@ static const rule rules[] = {
     { "result_output", "logits", FLAT, false },
 };
 
-static const char *const architectures[] = { "llama", "gpt2" };
+/* The rules are for these. Any other architecture gives the same names other meanings, and only the
+ * last two rules hold for it. */
+static const char *const architectures[] = { "llama", "gpt2", "qwen2", "qwen3" };
 
 typedef struct {
     const rule *rule; /* NULL if the node is no tap */
@@ -122,12 +126,12 @@ static const char *const precision_names[] = { "fp32", "fp16", "bf16" };
 
 typedef struct {
     precision ops, attention;
+    bool has_int8_inputs; /* as quantised weights meet */
 } rounding;
 
-/* Quantised weights meet 8-bit activations, to which bf16 is the nearest that a trace can name. */
 static void coarsen(precision *worst, enum ggml_type type)
 {
-    precision p = type == GGML_TYPE_F32 ? FP32 : type == GGML_TYPE_F16 ? FP16 : BF16;
+    precision p = type == GGML_TYPE_BF16 ? BF16 : type == GGML_TYPE_F16 ? FP16 : FP32;
     if (p > *worst) *worst = p;
 }
 
@@ -135,11 +139,14 @@ static void coarsen(precision *worst, enum ggml_type type)
  * operand, be that a weight or the KV cache. GELU is a table from f16 to f16. */
 static void note_rounding(rounding *seen, const struct ggml_tensor *node)
 {
-    if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID)
+    if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) {
         coarsen(strstr(node->src[0]->name, "cache_") ? &seen->attention : &seen->ops,
                 node->src[0]->type);
+        seen->has_int8_inputs |= ggml_is_quantized(node->src[0]->type);
+    }
     if (node->op == GGML_OP_FLASH_ATTN_EXT) coarsen(&seen->attention, node->src[1]->type);
-    if (node->op == GGML_OP_UNARY && ggml_get_unary_op(node) == GGML_UNARY_OP_GELU)
+    if ((node->op == GGML_OP_UNARY && ggml_get_unary_op(node) == GGML_UNARY_OP_GELU) ||
+        (node->op == GGML_OP_GLU && ggml_get_glu_op(node) == GGML_GLU_OP_GEGLU))
         coarsen(&seen->ops, GGML_TYPE_F16);
 }
 
@@ -149,6 +156,7 @@ typedef struct {
     detcheck_trace trace;
     const char *pattern;
     bool has_match;
+    bool knows_layers;
     bool pairs_neighbours; /* RoPE does, where transformers pairs the two halves of a head */
     rounding rounding;
     int n_fed, n_in_pass; /* n_fed includes the pass in progress */
@@ -207,6 +215,7 @@ static bool on_node(struct ggml_tensor *node, bool is_asking, void *context)
     recorder *r = context;
     if (is_asking) note_rounding(&r->rounding, node);
     site at = site_of(node);
+    if (at.rule && !r->knows_layers && at.rule < rules + COUNT(rules) - 2) at.rule = NULL;
     bool is_wanted = at.rule && wants(r, at.layer, at.rule->tap) && !ggml_is_empty(node);
     if (is_asking) return is_wanted;
     if (!is_wanted) return true; /* false would end the pass */
@@ -362,6 +371,7 @@ static void save(recorder *r, const settings *s, int index)
     detcheck_trace_metadata(&r->trace, "dtype", precision_names[r->rounding.ops]);
     if (r->rounding.attention > r->rounding.ops)
         detcheck_trace_metadata(&r->trace, "kv_dtype", precision_names[r->rounding.attention]);
+    if (r->rounding.has_int8_inputs) detcheck_trace_metadata(&r->trace, "matmul_inputs", "int8");
 
     if (snprintf(text, sizeof text, "%s/%04d.safetensors", s->out, index) >= (int)sizeof text)
         die("the path %s is too long", s->out);
@@ -386,12 +396,18 @@ static struct llama_model *load_model(const char *path)
     params.devices = no_gpus;
     struct llama_model *model = llama_model_load_from_file(path, params);
     if (!model) die("cannot load %s", path);
+    return model;
+}
 
+static bool knows_layers(const struct llama_model *model)
+{
     char name[64] = "";
     llama_model_meta_val_str(model, "general.architecture", name, sizeof name);
     for (int i = 0; i < COUNT(architectures); i++)
-        if (strcmp(name, architectures[i]) == 0) return model;
-    die("%s has the architecture '%s'; only llama and gpt2 can be traced", path, name);
+        if (strcmp(name, architectures[i]) == 0) return true;
+    fprintf(stderr, "trace-llama-cpp: of a %s, only final_norm, logits and token are recorded\n",
+            name);
+    return false;
 }
 
 /* How many tokens the longest sequence feeds. The last that it generates is not fed. */
@@ -480,6 +496,7 @@ int main(int argc, char **argv)
 
     recorder r = { .trace = DETCHECK_TRACE_INIT,
                    .pattern = s.taps,
+                   .knows_layers = knows_layers(model),
                    .pairs_neighbours = llama_model_rope_type(model) == LLAMA_ROPE_TYPE_NORM };
     struct llama_context *context = new_context(model, &s, &r);
     prepare_folder(s.out, s.overwrite);

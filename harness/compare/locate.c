@@ -186,6 +186,7 @@ static void compare_taps(sweep *w, int own, int other)
 
 static dc_dtype narrowest_dtype(const dc_track *t)
 {
+    if (t->has_int8_inputs) return DC_BF16;
     return DC_MAX((int)t->dtype, dc_format_is_fp8(t->kv_dtype) ? -1 : t->kv_dtype);
 }
 

@@ -178,6 +178,9 @@ static dc_status read_types(dc_track *track, const json_t *metadata, dc_error *e
     track->kv_dtype = dc_format_by_name(dc_json_string(metadata, "kv_dtype"));
     if (track->kv_dtype < 0 && dc_json_at(metadata, "kv_dtype"))
         return dc_fail(err, "its kv_dtype must be fp32, fp16, bf16, fp8_e4m3 or fp8_e5m2");
+    track->has_int8_inputs = dc_streq(dc_json_string(metadata, "matmul_inputs"), "int8");
+    if (!track->has_int8_inputs && dc_json_at(metadata, "matmul_inputs"))
+        return dc_fail(err, "its matmul_inputs must be int8");
     char *rest;
     track->kv_scale = strtod(
         dc_json_at(metadata, "kv_scale") ? dc_json_string(metadata, "kv_scale") : "1", &rest);

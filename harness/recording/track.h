@@ -46,6 +46,7 @@ struct dc_track {
     dc_dtype dtype;        /* that the engine computed in */
     int kv_dtype;          /* any format, or -1 */
     double kv_scale;       /* what values in fp8 are multiplied by */
+    bool has_int8_inputs;  /* its matmuls quantise theirs, which is about as noisy as bf16 */
     int head_dim;          /* of attention, or 0 if that is not stated */
     const char *buffers;   /* a JSON object, as a trace's metadata has it; or NULL */
     const json_t *about;   /* what a stream says of each tap, or NULL */
