@@ -1,6 +1,8 @@
 #include "engine/load/checkpoint.h"
 
 #include "engine/load/builtin.h"
+#include "engine/load/gguf/file.h"
+#include "engine/load/gguf/gguf.h"
 
 #include <string.h>
 
@@ -94,7 +96,10 @@ dc_status dc_checkpoint_open(dc_checkpoint **out, const char *source, dc_error *
 {
     dc_checkpoint *c = dc_alloc(1, sizeof *c);
     c->source = dc_strdup(source);
-    dc_status st = dc_checkpoint_is_builtin(c) ? dc_builtin_generate(c, err) : read_folder(c, err);
+    c->config_name = "config.json";
+    dc_status st = dc_checkpoint_is_builtin(c) ? dc_builtin_generate(c, err)
+                   : dc_gguf_is_at(source)     ? dc_gguf_read_checkpoint(c, err)
+                                               : read_folder(c, err);
     if (st == DC_OK) st = sort_tensors(c, err);
     if (st != DC_OK) dc_checkpoint_free(c);
     *out = st == DC_OK ? c : NULL;
@@ -116,6 +121,19 @@ void dc_checkpoint_free(dc_checkpoint *c)
     free(c->config_path);
     free(c->source);
     free(c);
+}
+
+/* A link to a GGUF file keeps its name, by which the other files of a split model are found. */
+char *dc_checkpoint_absolute(const char *source)
+{
+    if (dc_starts_with(source, DC_BUILTIN_PREFIX)) return dc_strdup(source);
+    if (!dc_gguf_is_at(source)) return dc_path_absolute(source);
+    const char *slash = strrchr(source, '/');
+    char *folder = dc_path_folder(source), *absolute = dc_path_absolute(folder),
+         *path = dc_format("%s/%s", absolute, slash ? slash + 1 : source);
+    free(absolute);
+    free(folder);
+    return path;
 }
 
 bool dc_checkpoint_is_builtin(const dc_checkpoint *c)

@@ -1,5 +1,6 @@
 /* checkpoint.h: a model's files: its configuration and its named tensors, read from a folder in
- * Hugging Face's layout or generated for a `builtin:` name. It knows nothing of what they mean. */
+ * Hugging Face's layout, translated into that from a GGUF file, or generated for a `builtin:` name.
+ */
 #ifndef DC_CHECKPOINT_H
 #define DC_CHECKPOINT_H
 
@@ -10,18 +11,24 @@
 #define DC_BUILTIN_PREFIX "builtin:"
 
 typedef struct {
-    char *source;      /* the folder, or the builtin's name */
-    char *config_path; /* for messages */
-    json_t *config;    /* its numbers are all reals, since some configs hold 31-digit integers */
+    char *source;            /* the folder, the first GGUF file, or the builtin's name */
+    char *config_path;       /* for messages */
+    const char *config_name; /* the same, after a tensor's file: "config.json" */
+    json_t *config; /* its numbers are all reals, since some configs hold 31-digit integers */
     json_t *generation_config;         /* or NULL */
     DC_LIST(dc_stored_tensor) tensors; /* sorted by name */
+    bool has_outputs_first; /* in every matrix, even where transformers stores one [in, out] */
 
+    bool is_gguf;
     DC_LIST(dc_safetensors) files;
-    DC_LIST(void *) generated; /* a builtin's names and bytes */
+    DC_LIST(void *) generated; /* the names and bytes that no file has */
 } dc_checkpoint;
 
 dc_status dc_checkpoint_open(dc_checkpoint **out, const char *source, dc_error *err);
 void dc_checkpoint_free(dc_checkpoint *checkpoint); /* accepts NULL */
+
+/* The same source, as it is named from any folder. The caller frees it. */
+char *dc_checkpoint_absolute(const char *source);
 
 bool dc_checkpoint_is_builtin(const dc_checkpoint *checkpoint);
 const dc_stored_tensor *dc_checkpoint_find(const dc_checkpoint *checkpoint, const char *name);

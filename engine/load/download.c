@@ -11,7 +11,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-enum { MAX_REDIRECTS = 5, MAX_TRIES = 4, MAX_WAIT_S = 60 };
+enum { MAX_REDIRECTS = 5, MAX_TRIES = 4, MAX_WAIT_S = 60, MAX_TEXT_SIZE = 1 << 25 };
 
 typedef struct {
     CURL *curl;
@@ -131,6 +131,30 @@ dc_status dc_download_head(dc_remote_file *out, const char *url, const char *tok
     }
     *out = reply.file;
     free(next);
+    return st;
+}
+
+static size_t add_to_text(char *bytes, size_t size, size_t count, void *text)
+{
+    dc_text_add(text, bytes, size * count);
+    return ((dc_text *)text)->size <= MAX_TEXT_SIZE ? size * count : 0;
+}
+
+dc_status dc_download_text(dc_text *out, dc_remote_file *remote, const char *url, const char *token,
+                           dc_error *err)
+{
+    request r;
+    head_reply reply = { 0 };
+    request_start(&r, url, token);
+    curl_easy_setopt(r.curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(r.curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
+    curl_easy_setopt(r.curl, CURLOPT_TIMEOUT, timeout_from("HF_HUB_ETAG_TIMEOUT"));
+    curl_easy_setopt(r.curl, CURLOPT_HEADERFUNCTION, read_header);
+    curl_easy_setopt(r.curl, CURLOPT_HEADERDATA, &reply);
+    curl_easy_setopt(r.curl, CURLOPT_WRITEFUNCTION, add_to_text);
+    curl_easy_setopt(r.curl, CURLOPT_WRITEDATA, out);
+    dc_status st = request_finish(&r, err);
+    *remote = reply.file;
     return st;
 }
 

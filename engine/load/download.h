@@ -3,7 +3,7 @@
 #define DC_DOWNLOAD_H
 
 #include "base/progress.h"
-#include "base/status.h"
+#include "base/text.h"
 
 #include <stdbool.h>
 
@@ -17,6 +17,10 @@ typedef struct {
 
 /* Fails only if no server answers. `token` may be NULL, and goes to no other host. */
 dc_status dc_download_head(dc_remote_file *out, const char *url, const char *token, dc_error *err);
+
+/* Appends a small document. Like the above, it fails only if no server answers. */
+dc_status dc_download_text(dc_text *out, dc_remote_file *remote, const char *url, const char *token,
+                           dc_error *err);
 
 /* Continues PATH.incomplete, and renames it to `path` once its content matches the etag. */
 dc_status dc_download_file(const char *path, const char *url, const char *token,

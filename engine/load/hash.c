@@ -56,9 +56,11 @@ static void hash_group(const stage *s)
 {
     dc_digest *digest = s->digest;
     for (const dc_stored_tensor *t = s->first; t < s->middle; t++) {
-        add_string(digest, t->name);
-        add_string(digest, t->type);
-        dc_digest_add(digest, t->shape, t->n_dims * sizeof *t->shape);
+        if (t->name) {
+            add_string(digest, t->name);
+            add_string(digest, t->type);
+            dc_digest_add(digest, t->shape, t->n_dims * sizeof *t->shape);
+        }
         dc_digest_add(digest, t->bytes, t->size);
     }
 }
@@ -89,9 +91,10 @@ static size_t size_of(const dc_stored_tensor *first, const dc_stored_tensor *end
 }
 
 /* SHA-256 is one chain, which no second core can shorten. The others do the reading. */
-static void add_tensors(dc_digest *digest, const dc_checkpoint *c, const dc_progress *progress)
+static void add_tensors(dc_digest *digest, const dc_stored_tensor *first, int n,
+                        const dc_progress *progress)
 {
-    const dc_stored_tensor *first = c->tensors.at, *end = first + c->tensors.n;
+    const dc_stored_tensor *end = first + n;
     size_t total = size_of(first, end), n_done = 0;
     int n_threads = total < GROUP_SIZE ? 1 : DC_MIN(dc_cpu_capacity(), MAX_THREADS);
     dc_pool *pool;
@@ -110,6 +113,20 @@ static void add_tensors(dc_digest *digest, const dc_checkpoint *c, const dc_prog
     dc_pool_free(pool);
 }
 
+/* In stretches, which pass for tensors without a name. */
+static void add_files(dc_digest *digest, const dc_checkpoint *c, const dc_progress *progress)
+{
+    DC_LIST(dc_stored_tensor) stretches = { 0 };
+    for (int i = 0; i < c->files.n; i++) {
+        const dc_mapping *file = &c->files.at[i].mapping;
+        for (size_t at = 0; at < file->size; at += GROUP_SIZE)
+            DC_PUSH(stretches, (dc_stored_tensor){ .bytes = file->bytes + at,
+                                                   .size = DC_MIN(file->size - at, GROUP_SIZE) });
+    }
+    add_tensors(digest, stretches.at, stretches.n, progress);
+    free(stretches.at);
+}
+
 static dc_digest *begin(const dc_checkpoint *c)
 {
     dc_digest *digest = dc_digest_sha256();
@@ -123,8 +140,11 @@ dc_hash dc_checkpoint_hash(const dc_checkpoint *c, const dc_progress *progress)
     char *entry = is_large ? dc_hash_cache_entry(c, dc_digest_finish(begin(c))) : NULL;
     dc_hash hash;
     if (!entry || !dc_hash_cache_read(&hash, entry)) {
-        dc_digest *digest = begin(c);
-        add_tensors(digest, c, progress);
+        dc_digest *digest = c->is_gguf ? dc_digest_sha256() : begin(c);
+        if (c->is_gguf)
+            add_files(digest, c, progress);
+        else
+            add_tensors(digest, c->tensors.at, c->tensors.n, progress);
         dc_checkpoint_drop_pages(c);
         hash = dc_digest_finish(digest);
         dc_error err;

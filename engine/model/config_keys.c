@@ -16,6 +16,7 @@ static const char *find_key(const char *text, const char *key)
 /* jansson keeps no positions, so the key is looked for in the text. 0 if it is not there. */
 static int line_of(const dc_keys *keys, const char *key)
 {
+    if (!dc_ends_with(keys->path, ".json")) return 0;
     dc_text text = { 0 };
     dc_error ignored;
     const char *all = dc_file_read(&text, keys->path, 1 << 26, &ignored) ? NULL : text.bytes;

@@ -79,6 +79,18 @@ static void read_divisors(float *out, int n, dc_keys *keys, const char *key)
     if (!is_valid) dc_keys_fail(keys, key, "must be a list of %d numbers, each at least 0.1", n);
 }
 
+/* `factors` is our own key, for a checkpoint that has one for each pair. */
+static void read_linear(dc_rope *rope, source *s)
+{
+    if (!dc_json_at(s->inner.given, "factors")) {
+        rope->factor = read_factor(s, 0);
+        return;
+    }
+    dc_keys_accept(&s->inner, "{\"factors\": null}");
+    rope->divisors = dc_alloc(rope->n_pairs, sizeof *rope->divisors);
+    read_divisors(rope->divisors, rope->n_pairs, &s->inner, "factors");
+}
+
 static void read_longrope(dc_rope *rope, source *s)
 {
     dc_keys *keys = &s->inner;
@@ -139,7 +151,7 @@ static dc_rope read_table(dc_config *c, dc_keys *keys, const char *name, json_t 
     rope.theta = dc_keys_positive(&s.inner, "rope_theta", theta);
     if (rope.theta < 1) dc_keys_fail(&s.inner, "rope_theta", "must be at least 1");
     rope.n_pairs = read_n_pairs(&s);
-    if (rope.scaling == DC_ROPE_LINEAR) rope.factor = read_factor(&s, 0);
+    if (rope.scaling == DC_ROPE_LINEAR) read_linear(&rope, &s);
     if (rope.scaling == DC_ROPE_LLAMA3) read_llama3(&rope, &s);
     if (rope.scaling == DC_ROPE_YARN) read_yarn(&rope, &s);
     if (rope.scaling == DC_ROPE_LONG) read_longrope(&rope, &s);

@@ -1,6 +1,7 @@
 #include "engine/model/model.h"
 
 #include "base/file.h"
+#include "engine/load/gguf/vocabulary.h"
 #include "engine/model/bind.h"
 #include "engine/model/builder.h"
 
@@ -40,6 +41,12 @@ dc_status dc_model_tokenizer(dc_tokenizer **out, const dc_model *model, dc_error
     if (dc_checkpoint_is_builtin(model->checkpoint)) {
         *out = dc_tokenizer_of_bytes();
         return DC_OK;
+    }
+    if (model->checkpoint->is_gguf) {
+        json_t *spec;
+        *out = NULL;
+        DC_TRY(dc_gguf_tokenizer(&spec, model->checkpoint->files.at, err));
+        return dc_tokenizer_new(out, spec, model->checkpoint->source, err);
     }
     char *path = dc_format("%s/tokenizer.json", model->checkpoint->source),
          *ranks = dc_format("%s/" DC_QWEN_RANKS, model->checkpoint->source);

@@ -14,7 +14,7 @@ typedef struct {
     dc_strings notes;      /* for the user */
 } dc_model;
 
-/* `source` is a folder or a builtin's name. */
+/* `source` is a folder, a GGUF file or a builtin's name. */
 dc_status dc_model_open(dc_model **out, const char *source, dc_error *err);
 void dc_model_free(dc_model *model); /* accepts NULL */
 

@@ -46,7 +46,7 @@ dc_status dc_scorer_open(dc_scorer *s, dc_error *err)
     json_object_set_new(dc_json_at(s->result, "model"), "scored_by",
                         json_string(s->kind == DC_ENGINE_SCORER ? "engine" : "transformers"));
     if (s->kind == DC_ENGINE_SCORER) return open_engine(s, err);
-    if (st == DC_OK && dc_checkpoint_is_builtin(s->inputs.model->checkpoint))
+    if (st == DC_OK && !dc_path_is_folder(s->inputs.model->checkpoint->source))
         return dc_fail(err, "transformers cannot load %s", s->model);
     return DC_OK;
 }

@@ -1,5 +1,6 @@
 #include "base/embed.h"
 #include "base/file.h"
+#include "engine/load/checkpoint.h"
 #include "harness/cli/cli.h"
 #include "harness/cli/starter.h"
 
@@ -14,7 +15,8 @@ static const char usage[] =
     "\n"
     "Prints a commented scenario to start from: detcheck init > scenario.yaml\n"
     "\n"
-    "  --model M  for detcheck's own engine: a folder, a hub id or a builtin (the default)\n"
+    "  --model M  for detcheck's own engine: a folder, a GGUF file, a hub id or a builtin\n"
+    "             (the default)\n"
     "  --url U    for a server, such as http://127.0.0.1:8000. If it is up, it is asked what it "
     "is\n"
     "  --schema   print the JSON Schema of scenarios instead, for an editor\n";
@@ -63,7 +65,7 @@ int dc_command_init(int argc, char **argv)
         return fputs(dc_scenario_schema, stdout) < 0 ? DC_EXIT_ERROR : DC_EXIT_PASSED;
     if (option == 'u') return print_for_server(optarg);
     if (option != 'm') return print_for_engine("builtin:tiny-llama");
-    char *model = dc_path_absolute(optarg); /* since the scenario may be saved anywhere */
+    char *model = dc_checkpoint_absolute(optarg); /* since the scenario may be saved anywhere */
     int status = print_for_engine(model);
     free(model);
     return status;

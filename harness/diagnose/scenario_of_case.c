@@ -200,8 +200,8 @@ static json_t *model_json(const dc_case *c)
 {
     const char *name = c->runner->scenario->model->text;
     char *path = dc_path_resolve(c->runner->scenario->folder, name),
-         *absolute = dc_path_absolute(path);
-    json_t *json = dc_json_from_string(dc_path_is_folder(path) ? absolute : name);
+         *absolute = dc_checkpoint_absolute(path);
+    json_t *json = dc_json_from_string(dc_path_exists(path) ? absolute : name);
     free(absolute);
     free(path);
     return json;

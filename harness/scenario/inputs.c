@@ -2,6 +2,7 @@
 
 #include "base/capacity.h"
 #include "base/file.h"
+#include "engine/load/gguf/file.h"
 #include "engine/load/hash.h"
 #include "engine/load/hub.h"
 #include "kernels/cuda/cuda.h"
@@ -13,15 +14,25 @@ static dc_status find_model(char **source, dc_inputs *s, const char *name, const
 {
     *source =
         dc_starts_with(name, DC_BUILTIN_PREFIX) ? dc_strdup(name) : dc_path_resolve(folder, name);
-    if (dc_starts_with(name, DC_BUILTIN_PREFIX) || dc_path_is_folder(*source)) return DC_OK;
+    if (dc_starts_with(name, DC_BUILTIN_PREFIX) || dc_path_is_folder(*source) ||
+        dc_gguf_is_at(*source))
+        return DC_OK;
     if (dc_path_exists(*source))
-        return dc_fail(err, "%s is a file; give the folder that holds config.json", *source);
+        return dc_fail(err, "%s is a file; give the folder that holds config.json, or a GGUF file",
+                       *source);
+    bool is_gguf = dc_ends_with(name, ".gguf");
     if (!dc_hub_is_id(name))
-        return dc_fail(
-            err, "there is no folder %s, and '%s' is neither a hub id (org/name) nor a builtin",
-            *source, name);
+        return is_gguf ? dc_fail(err,
+                                 "there is no file %s; one on the hub is named as "
+                                 "org/name/file.gguf",
+                                 *source)
+                       : dc_fail(err,
+                                 "there is no folder %s, and '%s' is neither a hub id "
+                                 "(org/name) nor a builtin",
+                                 *source, name);
     free(*source);
-    return dc_hub_fetch(source, &s->notes, name, progress, err);
+    if (dc_hub_fetch(source, &s->notes, name, progress, err) == DC_OK) return DC_OK;
+    return is_gguf ? dc_fail(err, "%s is no file here, and %s", name, err->message) : DC_ERROR;
 }
 
 static void offer_torch(const char *model, dc_error *err)
@@ -43,7 +54,8 @@ static dc_status load_model(dc_inputs *s, const dc_node *name, const char *folde
     dc_status st = find_model(&source, s, name->text, folder, progress, err);
     bool blames_a_file = st == DC_OK && !dc_starts_with(source, DC_BUILTIN_PREFIX);
     if (st == DC_OK) st = dc_model_open(&s->model, source, err);
-    if (st != DC_OK && blames_a_file) s->refused_model = dc_strdup(source);
+    if (st != DC_OK && blames_a_file && !dc_gguf_is_at(source))
+        s->refused_model = dc_strdup(source);
     free(source);
     if (st != DC_OK) return blames_a_file ? st : dc_node_fail(err, name, "%s", err->message);
     for (int i = 0; i < s->model->notes.n; i++)
@@ -56,7 +68,7 @@ dc_status dc_inputs_take_foreign_traces(dc_inputs *s, dc_error *err)
     const dc_model *model = s->model;
     const dc_config *c = &model->config;
     bool is_traced_in_part = c->family->is_traced_in_part || c->is_multimodal || c->logit_cap != 0;
-    if (!is_traced_in_part || dc_checkpoint_is_builtin(model->checkpoint)) return DC_OK;
+    if (!is_traced_in_part || !dc_path_is_folder(model->checkpoint->source)) return DC_OK;
     dc_error_set(err, "other engines' traces of %s have too few of the built-in engine's taps",
                  model->config.family->model_type);
     s->refused_model = dc_strdup(model->checkpoint->source);
@@ -87,11 +99,10 @@ static dc_status load_prompts(dc_inputs *s, dc_scenario *scenario, dc_error *err
     const dc_model *model = scenario->target == DC_TARGET_ENGINE ? s->model : NULL;
     if (model && !s->borrows_model && dc_model_tokenizer(&s->tokenizer, s->model, &why) == DC_ERROR)
         DC_PUSH(s->notes, dc_format("outputs have no text: %s", why.message));
-    bool has_folder = model && !dc_checkpoint_is_builtin(model->checkpoint);
     dc_prompt_context context = { model ? &model->config : NULL,
                                   s->tokenizer,
                                   why.message,
-                                  has_folder ? model->checkpoint->source : NULL,
+                                  model ? model->checkpoint : NULL,
                                   scenario->folder,
                                   &scenario->document,
                                   &s->notes };
@@ -257,7 +268,7 @@ dc_status dc_inputs_load(dc_inputs *out, dc_scenario *scenario, const dc_progres
         scenario->model ? load_model(out, scenario->model, scenario->folder, progress, err) : DC_OK;
     if (out->model && scenario->target == DC_TARGET_COMMAND)
         st = dc_inputs_take_foreign_traces(out, err);
-    if (st == DC_UNSUPPORTED && scenario->target == DC_TARGET_ENGINE)
+    if (st == DC_UNSUPPORTED && out->refused_model && scenario->target == DC_TARGET_ENGINE)
         offer_torch(scenario->model->text, err);
     if (st != DC_OK) {
         if (!out->refused_model || scenario->target != DC_TARGET_COMMAND) return DC_ERROR;

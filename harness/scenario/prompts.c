@@ -161,7 +161,7 @@ static dc_status read_messages(reader *r, const dc_node *node, options o, dc_err
     json_t *chat = json_pack("{s[]}", "messages");
     dc_text text = { 0 };
     dc_status st = read_chat(chat, r, node, o.entry, err);
-    if (st == DC_OK && c->config && !r->chat) st = dc_chat_start(&r->chat, c->model_folder, err);
+    if (st == DC_OK && c->config && !r->chat) st = dc_chat_start(&r->chat, c->checkpoint, err);
     if (st == DC_OK && c->config) st = dc_chat_render(&text, r->unused, r->chat, chat, err);
     json_t *given = json_object_size(chat) > 1 ? chat : dc_json_at(chat, "messages");
     st = st != DC_OK ? dc_node_fail(err, node, "%s", err->message)

@@ -23,8 +23,8 @@ typedef struct {
     const dc_config *config;       /* NULL for a server or a command */
     const dc_tokenizer *tokenizer; /* or NULL */
     const char *why_no_tokenizer;
-    const char *model_folder; /* NULL for a builtin */
-    const char *folder;       /* that files are relative to */
+    const dc_checkpoint *checkpoint; /* with `config` */
+    const char *folder;              /* that files are relative to */
     dc_document *document;
     dc_strings *notes;
 } dc_prompt_context;

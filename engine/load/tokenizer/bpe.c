@@ -37,20 +37,20 @@ static dc_status add_merge(dc_bpe *bpe, const json_t *entry, dc_error *err)
     return DC_OK;
 }
 
-/* tiktoken lists no merges: any two tokens that spell a third may merge, and its id is their rank.
- * The work grows with the square of a token's length. */
-static dc_status derive_merges(dc_bpe *bpe, dc_error *err)
+/* `ranks` may be NULL. The work grows with the square of a token's length. */
+static dc_status derive_merges(dc_bpe *bpe, const json_t *ranks, dc_error *err)
 {
     enum { LONGEST_TOKEN = 4096 };
     const char *token;
     const json_t *id;
     json_object_foreach (bpe->vocab, token, id) {
-        int rank = (int)json_integer_value(id);
-        if (strlen(token) > LONGEST_TOKEN) return dc_fail(err, "token %d is too long", rank);
+        int merged = (int)json_integer_value(id),
+            rank = ranks ? (int)json_integer_value(json_array_get(ranks, merged)) : merged;
+        if (strlen(token) > LONGEST_TOKEN) return dc_fail(err, "token %d is too long", merged);
         for (size_t size = strlen(token), cut = 1; cut < size; cut++) {
             int left = id_of(bpe, token, cut),
                 right = left < 0 ? -1 : id_of(bpe, token + cut, size - cut);
-            if (right >= 0) DC_PUSH(bpe->merges, (dc_merge){ left, right, rank, rank });
+            if (right >= 0) DC_PUSH(bpe->merges, (dc_merge){ left, right, rank, merged });
         }
     }
     return DC_OK;
@@ -74,7 +74,8 @@ dc_status dc_bpe_read(dc_bpe *out, const json_t *spec, dc_error *err)
     out->unknown = *unknown ? id_of(out, unknown, strlen(unknown)) : -1;
     for (size_t i = 0; i < json_array_size(merges); i++)
         DC_TRY(add_merge(out, json_array_get(merges, i), err));
-    if (dc_json_bool(spec, DC_MERGES_BY_ID)) DC_TRY(derive_merges(out, err));
+    if (dc_json_bool(spec, DC_MERGES_BY_ID))
+        DC_TRY(derive_merges(out, dc_json_at(spec, DC_RANKS_BY_ID), err));
     if (out->merges.n) qsort(out->merges.at, out->merges.n, sizeof(dc_merge), by_pair);
     return DC_OK;
 }

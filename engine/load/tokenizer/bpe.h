@@ -5,7 +5,11 @@
 #include "base/json.h"
 #include "engine/load/tokenizer/tokenizer.h"
 
-#define DC_MERGES_BY_ID "merges_by_id" /* our own key in a spec, for the ranks of tiktoken */
+/* Our own keys in a spec, for tiktoken and SentencePiece, which list no merges. With the first, any
+ * two tokens that spell a third may merge. Their rank is its id, or what the second lists for that.
+ */
+#define DC_MERGES_BY_ID "merges_by_id"
+#define DC_RANKS_BY_ID "ranks_by_id"
 
 typedef struct {
     int left, right, rank, merged;

@@ -3,8 +3,8 @@
 #include "base/embed.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "engine/load/gguf/vocabulary.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -25,13 +25,24 @@ static json_t *read_answer(dc_chat *chat)
     return answer;
 }
 
+/* A failure shows when the answer does not come. */
+static void send_line(const dc_chat *chat, const json_t *json)
+{
+    char *dumped = json_dumps(json, JSON_COMPACT), *line = dc_format("%s\n", dumped);
+    ssize_t n = 0;
+    for (size_t at = 0, size = strlen(line); at < size && n >= 0; at += n)
+        n = send(fileno(chat->socket), line + at, size - at, MSG_NOSIGNAL);
+    free(line);
+    free(dumped);
+}
+
 /* It runs in the root, because Python would import modules from the working directory. */
-static dc_chat *start_with(char *python, char *folder)
+static dc_chat *start_with(char *python)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return NULL;
     dc_chat *chat = dc_alloc(1, sizeof *chat);
-    dc_program program = { .argv = (char *[]){ python, "-c", (char *)dc_chat_script, folder, NULL },
+    dc_program program = { .argv = (char *[]){ python, "-c", (char *)dc_chat_script, NULL },
                            .folder = "/",
                            .n_fds = 3,
                            .fds = { ends[1], ends[1], DC_DEV_NULL } };
@@ -45,23 +56,36 @@ static dc_chat *start_with(char *python, char *folder)
     return NULL;
 }
 
-dc_status dc_chat_start(dc_chat **out, const char *folder, dc_error *err)
+/* A path need not be UTF-8, so it goes as a list of its bytes. */
+static json_t *describe_source(const dc_checkpoint *c)
+{
+    if (dc_checkpoint_is_builtin(c)) return json_object();
+    if (c->is_gguf) return json_pack("{so}", "config", dc_gguf_chat_config(c->files.at));
+    char *folder = dc_path_absolute(c->source);
+    json_t *bytes = json_array();
+    for (const char *at = folder; *at; at++)
+        json_array_append_new(bytes, json_integer((unsigned char)*at));
+    free(folder);
+    return json_pack("{so}", "folder", bytes);
+}
+
+dc_status dc_chat_start(dc_chat **out, const dc_checkpoint *checkpoint, dc_error *err)
 {
     const char *chosen = getenv("DETCHECK_PYTHON");
-    char *absolute = folder ? realpath(folder, NULL) : dc_strdup("");
-    *out = NULL;
-    if (!absolute) return dc_fail(err, "%s: %s", folder, strerror(errno));
     char *here = dc_path_absolute("."); /* the link itself stays, since a venv is known by it */
     char *python = chosen && strchr(chosen, '/') ? dc_path_resolve(here, chosen)
                                                  : dc_strdup(chosen ? chosen : "python3");
-    *out = start_with(python, absolute);
+    *out = start_with(python);
     free(python);
     free(here);
-    if (!*out && !chosen) *out = start_with("/usr/bin/python3", absolute);
-    free(absolute);
-    return *out ? DC_OK
-                : dc_fail(err, "chat templates need Python 3.10 with Jinja2: install "
-                               "python3-jinja2, or set DETCHECK_PYTHON");
+    if (!*out && !chosen) *out = start_with("/usr/bin/python3");
+    if (!*out)
+        return dc_fail(err, "chat templates need Python 3.10 with Jinja2: install "
+                            "python3-jinja2, or set DETCHECK_PYTHON");
+    json_t *source = describe_source(checkpoint);
+    send_line(*out, source);
+    json_decref(source);
+    return DC_OK;
 }
 
 void dc_chat_stop(dc_chat *chat)
@@ -75,12 +99,7 @@ void dc_chat_stop(dc_chat *chat)
 dc_status dc_chat_render(dc_text *out, json_t *unused, dc_chat *chat, const json_t *request,
                          dc_error *err)
 {
-    char *dumped = json_dumps(request, JSON_COMPACT), *line = dc_format("%s\n", dumped);
-    ssize_t n = 0;
-    for (size_t at = 0, size = strlen(line); at < size && n >= 0; at += n)
-        n = send(fileno(chat->socket), line + at, size - at, MSG_NOSIGNAL);
-    free(line);
-    free(dumped);
+    send_line(chat, request);
     json_t *answer = read_answer(chat), *text = dc_json_at(answer, "text");
     dc_status st =
         text ? DC_OK

@@ -2,13 +2,13 @@
 #ifndef DC_CHAT_H
 #define DC_CHAT_H
 
-#include "base/json.h"
+#include "engine/load/checkpoint.h"
 
 typedef struct dc_chat dc_chat;
 
-/* `folder` is NULL for a builtin. It takes the first Python that has Jinja2: DETCHECK_PYTHON alone
- * if that is set, and else python3 from PATH or the system's. */
-dc_status dc_chat_start(dc_chat **out, const char *folder, dc_error *err);
+/* It takes the first Python that has Jinja2: DETCHECK_PYTHON alone if that is set, and else python3
+ * from PATH or the system's. */
+dc_status dc_chat_start(dc_chat **out, const dc_checkpoint *checkpoint, dc_error *err);
 void dc_chat_stop(dc_chat *chat); /* accepts NULL */
 
 /* Appends the prompt that asks for the assistant's next turn. It has its special tokens already.

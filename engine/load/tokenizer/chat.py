@@ -1,12 +1,14 @@
 """Renders chat templates for detcheck, with the environment that transformers gives them.
 
-It runs as `python3 -c SOURCE FOLDER`, says that it is ready, and then answers each request's
-line with a line that has either "text" or "error". An empty FOLDER is a builtin model.
+It runs as `python3 -c SOURCE` and says that it is ready. The first line that it reads has the
+checkpoint's "folder", or its tokenizer's "config", or neither for a builtin model. It answers each
+further line, a request, with a line that has either "text" or "error".
 """
 
 import datetime
 import functools
 import json
+import os
 import pathlib
 import resource
 import signal
@@ -44,17 +46,22 @@ def to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-def read_template(folder: pathlib.Path, has_tools: bool) -> tuple[str, dict[str, str]]:
+def read_config(folder: pathlib.Path, has_tools: bool) -> dict[str, Any]:
+    """A template in a file of its own goes before those of tokenizer_config.json."""
+    config_file = folder / "tokenizer_config.json"
+    config: dict[str, Any] = json.loads(config_file.read_bytes()) if config_file.exists() else {}
+    for name in ["chat_template.jinja"] + has_tools * ["additional_chat_templates/tool_use.jinja"]:
+        if (folder / name).exists():
+            config["chat_template"] = (folder / name).read_text("utf-8")
+    return config
+
+
+def read_template(config: dict[str, Any], has_tools: bool) -> tuple[str, dict[str, str]]:
     """The template's source, and the special tokens that it may name."""
-    config_file, own_file = folder / "tokenizer_config.json", folder / "chat_template.jinja"
-    config = json.loads(config_file.read_bytes()) if config_file.exists() else {}
-    source = own_file.read_text("utf-8") if own_file.exists() else config.get("chat_template")
+    source = config.get("chat_template")
     if isinstance(source, list):
         named = {entry["name"]: entry["template"] for entry in source}
         source = named.get("tool_use" if has_tools and "tool_use" in named else "default")
-    for_tools = folder / "additional_chat_templates" / "tool_use.jinja"
-    if has_tools and for_tools.exists():
-        source = for_tools.read_text("utf-8")
     if not source:
         refuse("the checkpoint has no chat template")
     tokens = {
@@ -66,26 +73,32 @@ def read_template(folder: pathlib.Path, has_tools: bool) -> tuple[str, dict[str,
 
 
 @functools.cache
-def load(folder: str, has_tools: bool) -> tuple[jinja2.Template, set[str]]:
-    """Also the names that the template has in it."""
-    source, tokens = read_template(pathlib.Path(folder), has_tools) if folder else (BUILTIN, {})
+def load(first_line: bytes, has_tools: bool) -> tuple[jinja2.Template, set[str], str]:
+    """Also the names that the template has in it, and what its text must start with."""
+    where = json.loads(first_line)
+    config = where.get("config", {"chat_template": BUILTIN})
+    if "folder" in where:
+        config = read_config(pathlib.Path(os.fsdecode(bytes(where["folder"]))), has_tools)
+    source, tokens = read_template(config, has_tools)
     environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[Generation, jinja2.ext.loopcontrols]
     )
     environment.filters["tojson"] = to_json
     environment.globals.update(tokens, raise_exception=refuse, strftime_now=TODAY.strftime)
     names = {node.name for node in environment.parse(source).find_all(jinja2.nodes.Name)}
-    return environment.from_string(source), names
+    start = tokens.get("bos_token", "") if config.get("starts_with_bos") else ""
+    return environment.from_string(source), names, start
 
 
-def render(request: dict[str, Any]) -> dict[str, Any]:
+def render(first_line: bytes, request: dict[str, Any]) -> dict[str, Any]:
     given = request.pop("chat_template_kwargs", {}) | request
-    template, names = load(sys.argv[1], bool(given.get("tools")))
+    template, names, start = load(first_line, bool(given.get("tools")))
     text = template.render(
         {"add_generation_prompt": True, "tools": None, "documents": None} | given
     )
     if len(text) > MAX_TEXT:
         refuse("its text is too long")
+    text = start + text.removeprefix(start)
     return {"text": text, "unused": sorted(given.keys() - names - {"messages"})}
 
 
@@ -95,10 +108,11 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, hard_limit))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)  # which ends even a loop inside the interpreter
     print("{}", flush=True)
+    first_line = sys.stdin.buffer.readline()
     for line in sys.stdin.buffer:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_FOR_ONE)
         try:
-            answer = render(json.loads(line))
+            answer = render(first_line, json.loads(line))
         except Exception as error:  # a template can raise anything
             answer = {"error": str(error) or type(error).__name__}
         print(json.dumps(answer), flush=True)

@@ -135,16 +135,27 @@ dc_tokenizer *dc_tokenizer_of_bytes(void)
     return dc_alloc(1, sizeof(dc_tokenizer));
 }
 
-dc_status dc_tokenizer_load(dc_tokenizer **out, const char *path, dc_error *err)
+dc_status dc_tokenizer_new(dc_tokenizer **out, json_t *spec, const char *path, dc_error *err)
 {
     dc_tokenizer *t = dc_alloc(1, sizeof *t);
+    t->spec = spec;
     t->space_marker = "";
-    dc_status st = dc_ends_with(path, DC_QWEN_RANKS) ? dc_tiktoken_read_qwen(&t->spec, path, err)
-                                                     : dc_json_load(&t->spec, path, 0, err);
-    if (st == DC_OK && read_pipeline(t, err) != DC_OK)
-        st = dc_fail(err, "%s: %s", path, err->message);
+    dc_status st =
+        read_pipeline(t, err) == DC_OK ? DC_OK : dc_fail(err, "%s: %s", path, err->message);
+    json_object_del(dc_json_at(spec, "model"), "merges"); /* half of its memory */
     if (st != DC_OK) dc_tokenizer_free(t);
     *out = st == DC_OK ? t : NULL;
+    return st;
+}
+
+dc_status dc_tokenizer_load(dc_tokenizer **out, const char *path, dc_error *err)
+{
+    json_t *spec;
+    *out = NULL;
+    dc_status st = dc_ends_with(path, DC_QWEN_RANKS) ? dc_tiktoken_read_qwen(&spec, path, err)
+                                                     : dc_json_load(&spec, path, 0, err);
+    if (st == DC_OK) return dc_tokenizer_new(out, spec, path, err);
+    json_decref(spec);
     return st;
 }
 

@@ -3,13 +3,15 @@
 #ifndef DC_TOKENIZER_H
 #define DC_TOKENIZER_H
 
-#include "base/text.h"
+#include "base/json.h"
 
 typedef struct dc_tokenizer dc_tokenizer;
 
 #define DC_QWEN_RANKS "qwen.tiktoken" /* what the first Qwen has in place of a tokenizer.json */
 
 dc_status dc_tokenizer_load(dc_tokenizer **out, const char *path, dc_error *err);
+/* `spec`, which this takes over, is what a tokenizer.json holds. `path` is for messages. */
+dc_status dc_tokenizer_new(dc_tokenizer **out, json_t *spec, const char *path, dc_error *err);
 dc_tokenizer *dc_tokenizer_of_bytes(void);       /* token b is the byte b */
 void dc_tokenizer_free(dc_tokenizer *tokenizer); /* accepts NULL */
 

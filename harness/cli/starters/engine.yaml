@@ -2,7 +2,7 @@
 # For completion in an editor, save `detcheck init --schema` and name it here, as in
 #   yaml-language-server: $schema=scenario.schema.json
 
-model: VALUE # a checkpoint folder, a hub id (org/name) or a builtin
+model: VALUE # a checkpoint folder, a GGUF file, a hub id (org/name) or a builtin
 
 engine:
   numerics: tuned # chooses kernels as production engines do; `invariant` gives the same bits always

@@ -25,8 +25,7 @@ dc_status dc_member_program_hash(dc_hash *out, dc_error *err)
 json_t *dc_member_order(const dc_job *job, const dc_hash *program, const dc_hash *model)
 {
     dc_job sent = *job; /* for a process that may start in another folder */
-    sent.model = dc_starts_with(job->model, DC_BUILTIN_PREFIX) ? dc_strdup(job->model)
-                                                               : dc_path_absolute(job->model);
+    sent.model = dc_checkpoint_absolute(job->model);
     json_t *order = json_pack("{ss ss so}", "program", program->hex, "model", model->hex, "job",
                               dc_job_to_json(&sent));
     free(sent.model);
