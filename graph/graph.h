@@ -66,7 +66,7 @@ typedef struct {
     double low_factor, high_factor;
     bool has_whole_ramp; /* YaRN's blend starts and ends at a pair */
 
-    float *divisors; /* LongRoPE's, [table][pair]; the configuration owns them */
+    float *divisors; /* [table][pair]: LongRoPE's, or in place of a linear `factor`; borrowed */
 } dc_rope;
 
 /* LongRoPE has a short table, 0, and a long one, 1. Keys of both cannot share a cache, so a request

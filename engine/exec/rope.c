@@ -29,8 +29,7 @@ static float frequency_of(const dc_rope *rope, int table, int pair)
     float period = (float)dc_precise_pow(rope->theta, exponent), plain = 1.0f / period;
     if (rope->scaling == DC_ROPE_PLAIN) return plain;
     if (rope->scaling == DC_ROPE_YARN) return yarn_frequency(rope, pair, period);
-    if (rope->scaling == DC_ROPE_LONG)
-        return 1.0f / (rope->divisors[table * rope->n_pairs + pair] * period);
+    if (rope->divisors) return 1.0f / (rope->divisors[table * rope->n_pairs + pair] * period);
     float slowed = plain / (float)rope->factor;
     if (rope->scaling == DC_ROPE_LINEAR) return slowed;
 

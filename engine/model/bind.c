@@ -51,7 +51,9 @@ static void bind_linear(dc_binder *b, dc_tap *tap, const char *module, int k)
     for (const dc_tap *other = tap + 1; shares_module(b, tap, other); other++)
         n_after += other->width;
     int n = n_before + tap->width + n_after;
-    tap->weight = dc_bind(b, module, "weight", n, k, b->family->transposed && tap->layer >= 0);
+    bool is_transposed =
+        b->family->transposed && tap->layer >= 0 && !b->checkpoint->has_outputs_first;
+    tap->weight = dc_bind(b, module, "weight", n, k, is_transposed);
     if (tap->matmul.has_bias) tap->bias = dc_bind(b, module, "bias", n, 0, false);
     if (n == tap->width) return;
     int n_runs = row_of(b, tap)->by_head ? tap->heads.n_query : 1;
@@ -193,8 +195,8 @@ static void check_the_rest(dc_binder *b)
             n_for_drafts++;
         else
             b->status =
-                dc_fail(b->err, "%s: tensor '%s' has no place in the %s that config.json describes",
-                        t->file, t->name, c->family->architecture);
+                dc_fail(b->err, "%s: tensor '%s' has no place in the %s that %s describes", t->file,
+                        t->name, c->family->architecture, b->checkpoint->config_name);
     }
     if (n_for_images)
         DC_PUSH(b->model->notes,

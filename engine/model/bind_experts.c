@@ -66,7 +66,8 @@ dc_weights dc_bind_experts(dc_binder *b, const dc_tap *tap, const char *block, i
 {
     int part = part_of_expert(tap);
     int n = dc_tap_part_width(tap), n_experts = tap->matmul.n_experts;
-    if (b->family->experts->is_interleaved || dc_binder_find(b, block, "experts.down_proj"))
+    if (b->family->experts->is_interleaved ? !dc_binder_find(b, block, "experts.0.down_proj.weight")
+                                           : dc_binder_find(b, block, "experts.down_proj") != NULL)
         return part == 2 ? bind_fused(b, tap, block, "experts.down_proj", k, n, 0)
                          : bind_fused(b, tap, block, "experts.gate_up_proj", k, 2 * n, part * n);
     dc_weights *parts = dc_binder_parts(b, n_experts);

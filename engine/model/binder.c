@@ -22,7 +22,7 @@ static void fail_on_shape(dc_binder *b, const dc_stored_tensor *t, const int64_t
     dc_text text = { 0 };
     for (int d = 0; d < t->n_dims; d++)
         dc_text_printf(&text, "%s%lld", d ? ", " : "", (long long)t->shape[d]);
-    dc_text_puts(&text, "], but config.json implies [");
+    dc_text_printf(&text, "], but %s implies [", b->checkpoint->config_name);
     for (int d = 0; d < n_dims; d++)
         dc_text_printf(&text, "%s%lld", d ? ", " : "", (long long)shape[d]);
     b->status = dc_fail(b->err, "%s: tensor '%s' has the shape [%s]", t->file, t->name, text.bytes);
