@@ -15,6 +15,7 @@
     X(tensor_cores)   \
     X(text)           \
     X(checkpoint)     \
+    X(gguf)           \
     X(hash)           \
     X(layers)         \
     X(graph)          \

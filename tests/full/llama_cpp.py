@@ -28,6 +28,14 @@ def install():
     return PREFIX
 
 
+def run(program, *arguments):
+    """Runs one of its programs, and returns what that printed."""
+    command = [install() / "bin" / program, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done.stdout
+
+
 @functools.cache
 def tracer():
     """Compiles probes/llama_cpp.c, and returns the program."""

@@ -3,15 +3,18 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import llama_cpp
 import pytest
 import tiny
 from conftest import BUILD
+from gguf_file import write_gguf
 
 COMMIT = "c0ffee" + "0" * 34
 SCENARIO = {"model": "org/tiny", "prompts": [{"ids": [1, 2]}], "generate": {"max_tokens": 2}}
@@ -29,17 +32,21 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_HEAD(self):
-        hub, name = self.server.hub, self.path.rsplit("/", 1)[1]
+        hub, name = self.server.hub, re.sub(r"^/cdn/|.*/resolve/[^/]*/", "", self.path)
         at_cdn = self.path.startswith("/cdn/")
         hub.log.append((self.command, self.path, dict(self.headers)))
         if hub.refusal:
             return self.answer(*hub.refusal)
         if self.path.startswith("/org/renamed/"):
             return self.answer(307, {"Location": self.path.replace("renamed", "tiny")})
+        if self.path == "/api/models/org/tiny/revision/main":
+            listing = json.dumps({"siblings": [{"rfilename": name} for name in hub.files]})
+            self.answer(200, {"Content-Length": len(listing)})
+            return self.wfile.write(listing.encode())
         if name not in hub.files:
             return self.answer(404, {"X-Error-Code": "EntryNotFound"})
         data = hub.files[name]
-        if name.endswith(".safetensors") and not at_cdn:
+        if name.endswith((".safetensors", ".gguf")) and not at_cdn:
             etag = hashlib.sha256(data).hexdigest()
             linked = {"X-Linked-Etag": f'"{etag}"', "X-Linked-Size": len(data), "ETag": '"cdn"'}
             location = {"Location": f"{hub.cdn}/cdn/{name}", "X-Repo-Commit": COMMIT}
@@ -183,3 +190,64 @@ def test_a_refusal_is_explained(status, code, message, hub, detcheck):
     assert done.status == 2
     assert message in done.err
     assert "sesame" not in done.err
+
+
+@pytest.fixture(scope="module")
+def gguf_files(tmp_path_factory):
+    """One model as a single file and in three, among files that must not be taken for it."""
+    folder = tmp_path_factory.mktemp("gguf")
+    whole = write_gguf(tiny.save(folder / "source", "llama", tiny.LLAMA), folder / "m-f16.gguf")
+    (folder / "F32").mkdir()
+    llama_cpp.run("llama-gguf-split", "--split-max-tensors", "8", whole, folder / "F32/m-F32")
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.gguf")}
+    assert len(files) == 4
+    return files | dict.fromkeys(
+        ["mmproj-f16.gguf", "m-bf16.gguf", "a-Q8_0.gguf", "b.Q8_0.gguf"], b""
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [
+        ("org/tiny/m-f16.gguf", "m-f16"),
+        ("org/tiny:F16", "m-f16"),
+        ("org/tiny/F32/m-F32-00001-of-00003.gguf@main", "F32/"),
+        ("org/tiny:f32@main", "F32/"),
+    ],
+)
+def test_a_gguf_model_is_fetched_by_path_or_by_tag(name, prefix, gguf_files, hub, detcheck):
+    hub.files, scenario = gguf_files, SCENARIO | {"model": name}
+    done = detcheck(scenario, env=hub.env)
+    assert done.requests
+    wanted = {path: gguf_files[path] for path in sorted(gguf_files) if path.startswith(prefix)}
+    snapshot = hub.cache / "snapshots" / COMMIT
+    fetched = {str(p.relative_to(snapshot)): p.read_bytes() for p in snapshot.rglob("*.gguf")}
+    assert fetched == wanted
+    assert done.result["model"]["sha256"] == hashlib.sha256(b"".join(wanted.values())).hexdigest()
+
+    hub.log.clear()
+    assert detcheck(scenario, env=hub.env | {"HF_HUB_OFFLINE": "1"}).requests
+    assert hub.log == []
+    hub.refusal = (503, {})
+    assert "is the cached commit c0ffee" in detcheck(scenario, env=hub.env).result["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal", "message"),
+    [
+        ("org/tiny", None, "org/tiny has no config.json; of a repository of GGUF files, name one"),
+        ("org/tiny:Q4_0", None, "has no GGUF file for Q4_0; it has m-f16.gguf, F32/m-F32-00001-of"),
+        ("org/tiny:Q8_0", None, "name one as org/tiny/FILE: a-Q8_0.gguf, b.Q8_0.gguf"),
+        ("org/tiny/x.gguf", None, "org/tiny/x.gguf is no file here, and org/tiny has no x.gguf"),
+        ("org/tiny/../x.gguf", None, "there is no file"),
+        ("org/x.gguf", None, "there is no file"),
+        ("org/tiny:F16", (401, {}), "the hub has no model org/tiny"),
+        ("org/tiny:F16", (503, {}), "cannot reach"),
+        ("org/tiny:F16", (200, {}), "does not list files like a Hugging Face hub"),
+    ],
+)
+def test_a_gguf_model_that_is_not_there(name, refusal, message, gguf_files, hub, detcheck):
+    hub.files, hub.refusal = gguf_files, refusal
+    done = detcheck(SCENARIO | {"model": name}, env=hub.env)
+    assert done.status == 2
+    assert message in done.err

@@ -1,5 +1,6 @@
 /* A checkpoint's files. */
 #include "engine/engine.h"
+#include "engine/load/gguf/vocabulary.h"
 #include "tools/fuzz/fuzz.h"
 
 void fuzz_safetensors(const char *bytes, size_t size)
@@ -51,12 +52,10 @@ void fuzz_config(const char *bytes, size_t size)
     }
 }
 
-void fuzz_tokenizer(const char *bytes, size_t size)
+/* Frees the tokenizer. */
+static void try_out(dc_tokenizer *tokenizer)
 {
     static const char text[] = "<s>aab  a's 12\n\tb\0 e\xcc\x81 深度 ";
-    dc_tokenizer *tokenizer;
-    save("tokenizer.json", bytes, size);
-    if (dc_tokenizer_load(&tokenizer, "tokenizer.json", &ignored) != DC_OK) return;
     dc_encoding encoding;
     dc_text decoded = { 0 };
     if (dc_tokenizer_encode(&encoding, tokenizer, text, sizeof text - 1, true, &ignored) == DC_OK)
@@ -65,4 +64,23 @@ void fuzz_tokenizer(const char *bytes, size_t size)
     free(decoded.bytes);
     free(encoding.ids.at);
     dc_tokenizer_free(tokenizer);
+}
+
+void fuzz_tokenizer(const char *bytes, size_t size)
+{
+    dc_tokenizer *tokenizer;
+    save("tokenizer.json", bytes, size);
+    if (dc_tokenizer_load(&tokenizer, "tokenizer.json", &ignored) == DC_OK) try_out(tokenizer);
+}
+
+void fuzz_gguf(const char *bytes, size_t size)
+{
+    dc_model *model;
+    dc_tokenizer *tokenizer;
+    save("m.gguf", bytes, size);
+    if (dc_model_open(&model, "m.gguf", &ignored) != DC_OK) return;
+    if (dc_model_tokenizer(&tokenizer, model, &ignored) == DC_OK) try_out(tokenizer);
+    json_decref(dc_gguf_chat_config(model->checkpoint->files.at));
+    take_a_step(model);
+    dc_model_free(model);
 }

@@ -13,6 +13,7 @@
     X(scenario)        \
     X(prompts)         \
     X(safetensors)     \
+    X(gguf)            \
     X(trace) X(config) X(tokenizer) X(golden) X(tuning) X(result) X(reply) X(rollouts)
 #define DECLARE_TARGET(name) void fuzz_##name(const char *bytes, size_t size);
 EACH_TARGET(DECLARE_TARGET)

@@ -21,6 +21,7 @@ case $target in
 scenario) cp "$root"/scenarios/*.yaml "$root"/harness/cli/starters/*.yaml corpus && lines_of scenarios.txt ;;
 prompts) lines_of prompts.txt && cp "$seeds/prompts.txt" corpus ;;
 safetensors | trace) cp trace-1.safetensors corpus ;;
+gguf) cp "$seeds"/*.gguf corpus ;;
 config) FUZZ_TARGET=config "$build/fuzz/run-fuzzer" "$formats/result-1.json" 2>log ;;
 tokenizer) lines_of tokenizers.jsonl ;;
 golden) cp golden-1.json corpus ;;

@@ -1,7 +1,7 @@
 # What tests the tests: fuzzing, ThreadSanitizer, coverage and mutants. Each has a build of its own.
 
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS := scenario prompts safetensors trace config tokenizer golden tuning result reply rollouts
+FUZZ_TARGETS := scenario prompts safetensors gguf trace config tokenizer golden tuning result reply rollouts
 MIN_COVERAGE := 85
 
 .PHONY: fuzz fuzzer test-threads coverage mutants
