@@ -6,6 +6,7 @@
 #                 QUICK=1 leaves out the slow ones
 # make test-engines  install real servers, and check them in a network namespace
 # make test-aarch64  cross-build, and hold the NEON kernels to the goldens under qemu-user
+# make test-slurm  as root: run the manual's job scripts on Slurm, in network namespaces
 # make nightly    run every shipped scenario against its golden, into reports/nightly
 # make install    under PREFIX (/usr/local) and DESTDIR; also uninstall, dist, deb and wheel
 # make bench      measure speed beside transformers; bench-probes does inside real servers
@@ -27,7 +28,7 @@ JOBS := -j$(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,$(JOBS))
 VENV ?= build/venv
 
-.PHONY: all demo test test-full engines test-engines test-aarch64 nightly bench bench-probes bundle test-bundle lint format clean check-packages
+.PHONY: all demo test test-full engines test-engines test-slurm test-aarch64 nightly bench bench-probes bundle test-bundle lint format clean check-packages
 .DELETE_ON_ERROR:
 all: $(BUILD)/detcheck
 
@@ -69,6 +70,11 @@ test-engines: engines
 
 bench-probes: engines
 	$(ONLY_LOOPBACK) $(VENV)/bin/python tools/bench/probes.py $(BUILD)/detcheck $(ENGINES)
+
+test-slurm:
+	@tools/packages.sh install build mpi slurm
+	+@$(SUBMAKE) all
+	DETCHECK_BUILD=$(BUILD) tests/slurm/cluster.sh /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/slurm
 
 nightly:
 	@tools/packages.sh install build test

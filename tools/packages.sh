@@ -55,6 +55,13 @@ find_missing() {
             need qemu-user command -v qemu-aarch64
             need pkg-config command -v pkg-config
             ;;
+        slurm)
+            for daemon in slurmctld slurmd; do need $daemon test -x /usr/sbin/$daemon; done
+            need munge test -x /usr/sbin/munged
+            need slurm-client command -v sbatch
+            need procps command -v ps
+            need python3-pytest /usr/bin/python3 -c 'import pytest'
+            ;;
         namespaces) need iproute2 command -v ip ;;
         browser) need chromium command -v chromium ;;
         clang) need clang command -v clang ;;
@@ -111,5 +118,6 @@ sudo=""
 [ "$(id -u)" = 0 ] || sudo=sudo
 echo "Installing with ${sudo:+sudo }apt-get:$missing"
 $sudo apt-get update -qq
+# SYSTEMD_OFFLINE keeps a package from starting its service.
 # shellcheck disable=SC2086 # a list of words
-$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+$sudo env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 apt-get install -y -qq --no-install-recommends $missing

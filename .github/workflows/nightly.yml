@@ -72,6 +72,15 @@ jobs:
         env:
           WITHOUT_SUITES: process mpi gpu cublas doctor simulator
 
+  slurm:
+    runs-on: ubuntu-24.04
+    container: {image: "debian:12", options: --privileged} # for the nodes' namespaces
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: apt-get update -qq && apt-get install -y -qq make
+      - run: make test-slurm
+
   # vLLM's CPU kernels need AVX-512, which not every hosted runner has. Set the repository's variable
   # AVX512_RUNNER to the label of one that does.
   engines:
