@@ -67,7 +67,7 @@ printf '%s\n' CgroupPlugin=cgroup/v1 CgroupAutomount=no >"$CLUSTER/cgroup.conf"
 printf '%s\n' '127.0.0.1 localhost' '192.0.2.9 login' '192.0.2.1 node1' '192.0.2.2 node2' >"$CLUSTER/hosts"
 
 # No daemon can reach this machine's own services or cgroups.
-own_folders='for folder in /run /dev/shm /sys/fs/cgroup; do mount -t tmpfs none $folder; done'
+own_folders=$(printf 'mount -t tmpfs none %s\n' /run /dev/shm /sys/fs/cgroup)
 sh -ec "$own_folders"
 mount --bind "$CLUSTER/hosts" /etc/hosts
 hostname login

@@ -127,3 +127,17 @@ def test_a_cancelled_job_leaves_a_result_and_no_rank():
     shell(f"scancel {job}")
     wait_until(lambda: not programs())
     assert result_in("reports/ranks")["exit_status"] == 2
+
+
+def test_srun_on_several_nodes_is_refused_and_does_not_hang():
+    Path("scenario.yaml").write_text(SHORT + ON_MPI + "vary: {repeats: 2}\n")
+    refused = shell("srun --nodes=2 detcheck run scenario.yaml --out out", status=2)
+    assert "start detcheck once, with sbatch or salloc" in refused.stderr
+
+
+def test_a_host_outside_the_job_is_not_dropped_in_silence():
+    Path("scenario.yaml").write_text(SHORT + ON_MPI + "vary: {repeats: 2}\n")
+    sets = "--set engine.tp=2 --set 'engine.hosts=[node1, node2]'"
+    done = shell(f"salloc --nodelist=node1 --ntasks=2 detcheck run scenario.yaml {sets} --out out")
+    assert result_in("out")["runs"][0]["observed"]["hosts"] == ["node1", "node1"]
+    assert "on only 1 of the 2 hosts" in done.stdout

@@ -32,6 +32,13 @@ typedef struct {
     bool is_complete;
 } run;
 
+/* mpirun reaches a job's other nodes by an srun of its own, which would wait for ours to end. */
+static bool is_under_srun(void)
+{
+    const char *n_nodes = getenv("SLURM_STEP_NUM_NODES");
+    return n_nodes && strtol(n_nodes, NULL, 10) > 1 && !getenv("SLURM_OVERLAP");
+}
+
 dc_status dc_mpirun_new(dc_mpirun **out, const dc_scenario *scenario, const dc_inputs *inputs,
                         const char *folder, dc_error *err)
 {
@@ -39,6 +46,10 @@ dc_status dc_mpirun_new(dc_mpirun **out, const dc_scenario *scenario, const dc_i
     *out = NULL;
     if (dc_world_check_build(err) != DC_OK)
         return dc_fail(err, "collectives is mpi, but %s", err->message);
+    if (is_under_srun())
+        return dc_fail(err,
+                       "collectives is mpi, so start detcheck once, with sbatch or salloc. Under "
+                       "srun, mpirun would wait for the processors that srun holds");
     DC_TRY(dc_member_program_hash(&hash, err));
     *out = dc_alloc(1, sizeof **out);
     **out = (dc_mpirun){ inputs,
@@ -113,11 +124,11 @@ static dc_status follow(run *r, int timeout, dc_error *err)
 }
 
 /* mpirun sets its messages between rules of dashes. The first since its start has the cause, but
- * for one that says only that something failed. The caller frees it. */
-static char *first_complaint(const dc_logfile *log)
+ * for one that says only that something failed. */
+char *dc_mpirun_complaint(const char *log_path)
 {
     dc_text all = { 0 }, words = { 0 };
-    dc_file_read(&all, log->path, 1 << 28, &(dc_error){ "" });
+    dc_file_read(&all, log_path, 1 << 28, &(dc_error){ "" });
     char *text = dc_text_take(&all), *rest = text;
     bool is_whole = false;
     for (char *line; (line = strsep(&rest, "\n"));) {
@@ -139,7 +150,7 @@ static char *first_complaint(const dc_logfile *log)
 static dc_status collect(dc_outcome *out, const run *r, const dc_mpirun *m, dc_error *err)
 {
     if (!r->is_complete || r->process.status) {
-        char *complaint = first_complaint(&m->log);
+        char *complaint = dc_mpirun_complaint(m->log.path);
         dc_process_explain_end(err, &r->process, "mpirun");
         dc_error_set(err, "%s%s; its log, %s, says%s%.400s", err->message,
                      r->process.status ? "" : " but passed no result on", m->log.path,
@@ -180,6 +191,36 @@ static dc_status start(run *r, dc_mpirun *m, const dc_launch *launch, const char
     return st == DC_OK ? DC_OK : dc_fail(err, "collectives is mpi, but %s", err->message);
 }
 
+/* Each is NAME or NAME:SLOTS. */
+static size_t count_distinct(const json_t *hosts)
+{
+    json_t *names = json_object();
+    size_t i;
+    const json_t *host;
+    json_array_foreach (hosts, i, host) {
+        const char *text = json_is_string(host) ? json_string_value(host) : "";
+        char *name = dc_strndup(text, strcspn(text, ":"));
+        json_object_set(names, name, json_true());
+        free(name);
+    }
+    size_t n = json_object_size(names);
+    json_decref(names);
+    return n;
+}
+
+/* mpirun says nothing when it drops a host that is not in the Slurm job. */
+static void note_unused_hosts(dc_outcome *out, const dc_cluster *cluster)
+{
+    json_t *named = dc_cluster_to_json(&cluster->hosts);
+    size_t n_named = count_distinct(named),
+           n_used = count_distinct(dc_json_at(out->observed, "hosts"));
+    if (n_used < n_named)
+        dc_json_add_line(out->notes,
+                         "in some run, the ranks were on only %zu of the %zu hosts in engine.hosts",
+                         n_used, n_named);
+    json_decref(named);
+}
+
 static void release(run *r)
 {
     int fds[] = { r->order, r->answer, r->streams[0], r->streams[1] };
@@ -203,6 +244,7 @@ dc_status dc_mpirun_run(dc_outcome *out, dc_mpirun *m, const dc_job *job, const 
     if (st == DC_OK) st = start(&r, m, &launch, line, err);
     if (st == DC_OK) st = follow(&r, job->settings.engine.timeout, err);
     if (st == DC_OK) st = collect(out, &r, m, err);
+    if (st == DC_OK) note_unused_hosts(out, &job->settings.cluster);
     if (st == DC_OK)
         json_object_set_new(out->observed, "mpirun", dc_json_from_string(line));
     else

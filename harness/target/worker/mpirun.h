@@ -18,4 +18,7 @@ void dc_mpirun_free(dc_mpirun *mpirun); /* accepts NULL */
 dc_status dc_mpirun_run(dc_outcome *out, dc_mpirun *mpirun, const dc_job *job,
                         const dc_watch *watch, dc_error *err);
 
+/* What the log says went wrong in the latest start, or "". The caller frees it. */
+DC_NONNULL char *dc_mpirun_complaint(const char *log_path);
+
 #endif
