@@ -95,6 +95,7 @@ bench:
 	@tools/venv.sh $(VENV) tests/full/requirements.txt tools/bench/peers.txt
 	+@$(SUBMAKE) all $(BUILD)/bench-engine $(BUILD)/bench-limits
 	$(VENV)/bin/python tools/bench/compare.py $(BUILD)
+	$(VENV)/bin/python tools/bench/families.py $(BUILD)
 	$(VENV)/bin/python tools/bench/costs.py $(BUILD)
 	$(VENV)/bin/python tools/bench/diagnosis.py $(BUILD)/detcheck
 	$(VENV)/bin/python tools/bench/pytorch.py $(BUILD)/detcheck

@@ -72,6 +72,14 @@ static void judge_products(progress *p)
     }
 }
 
+static bool is_head_judged(const progress *p, const dc_checked_row *row, int head)
+{
+    const dc_op_check *c = p->check;
+    uint64_t index =
+        offset_of(&row->id) + (uint64_t)row->id.position * c->call.tap->heads.n_query + head;
+    return p->is_sound[row - c->rows] && is_sampled(index, c->share);
+}
+
 /* Rows [first, end) are one request's. */
 static void judge_heads(progress *p, const dc_checked_row *first, const dc_checked_row *end)
 {
@@ -84,9 +92,7 @@ static void judge_heads(progress *p, const dc_checked_row *first, const dc_check
     for (int at = c->columns.first; at < c->columns.first + c->columns.count; at += heads.dim) {
         int head = at / heads.dim, kv_head = head / (heads.n_query / heads.n_kv);
         for (const dc_checked_row *row = first; is_known && row < end; row++) {
-            uint64_t index =
-                offset_of(&row->id) + (uint64_t)row->id.position * heads.n_query + head;
-            if (!p->is_sound[row - c->rows] || !is_sampled(index, c->share)) continue;
+            if (!is_head_judged(p, row, head)) continue;
             if (loaded != kv_head)
                 is_known = c->read_past(keys, values, c->context, row, kv_head, n_keys);
             if (!is_known) break;
@@ -105,11 +111,67 @@ static void judge_heads(progress *p, const dc_checked_row *first, const dc_check
     free(keys);
 }
 
+/* For the ops that only our engine records. A trace does not say by which plan, so it may be any.
+ */
+static dc_call call_with_any_plan(const dc_op_check *c)
+{
+    dc_call call = c->call;
+    if (!c->envelope) return call;
+    call.plan.dtype = call.plan.partial = call.weights;
+    call.plan.form = call.tap->op == DC_OP_SCAN ? DC_CHUNKED : DC_PLAIN_FORM;
+    return call;
+}
+
+static bool are_finite(const float *x, size_t n)
+{
+    while (n > 0 && dc_is_finite(x[n - 1]))
+        n--;
+    return n == 0;
+}
+
+static void judge_latent_head(progress *p, const dc_checked_row *first, const dc_checked_row *end,
+                              const float *latents, int head)
+{
+    dc_call call = call_with_any_plan(p->check);
+    dc_latent_shape s = call.tap->attention.latent;
+    float *weights = NULL;
+    dc_expansion *expansion = NULL;
+    for (const dc_checked_row *row = first; row < end; row++) {
+        if (!is_head_judged(p, row, head)) continue;
+        if (!expansion) {
+            weights = dc_tap_latent_weights(call.tap, head, call.weights);
+            expansion = dc_expansion_new(latents, end[-1].id.position + 1, weights, s);
+        }
+        dc_exact exact[DC_MAX_HEAD_DIM];
+        dc_oracle_latent_attention(
+            exact, expansion, row->operands.inputs[0] + (size_t)head * (s.rope_dim + s.own_dim),
+            row->id.position + 1, 1 / sqrt((double)call.tap->attention.scale_base), &call.plan);
+        for (int i = 0; i < s.value_dim; i++)
+            judge(p, row, head * s.value_dim + i, exact[i]);
+    }
+    dc_expansion_free(expansion);
+    free(weights);
+}
+
+/* The same rows, of latent attention. */
+static void judge_latent_heads(progress *p, const dc_checked_row *first, const dc_checked_row *end)
+{
+    const dc_op_check *c = p->check;
+    int dim = c->call.tap->heads.dim, n = end[-1].id.position + 1;
+    size_t size = (size_t)n * c->call.graph->taps.at[c->call.tap->past].heads.dim;
+    float *past = dc_alloc(2 * size, sizeof *past);
+    if (c->read_past(past, past + size, c->context, first, 0, n) && are_finite(past, size))
+        for (int at = c->columns.first; at < c->columns.first + c->columns.count; at += dim)
+            judge_latent_head(p, first, end, past, at / dim);
+    free(past);
+}
+
 /* The same rows. A head that is in the sample is judged in all of them, since one pass over the
  * past gives them all. */
 static void judge_scans(progress *p, const dc_checked_row *first, const dc_checked_row *end)
 {
     const dc_op_check *c = p->check;
+    dc_call call = call_with_any_plan(c);
     int dim = c->call.tap->heads.dim, start = first->id.position, n = end[-1].id.position + 1;
     size_t size = (size_t)n * c->call.graph->taps.at[c->call.tap->past].heads.dim;
     float *past = dc_alloc(2 * size, sizeof *past);
@@ -118,19 +180,14 @@ static void judge_scans(progress *p, const dc_checked_row *first, const dc_check
         uint64_t index =
             offset_of(&first->id) + (uint64_t)start * c->call.tap->heads.n_query + head;
         bool is_sound = is_sampled(index, c->share) &&
-                        c->read_past(past, past + size, c->context, first, head, n);
-        for (size_t i = 0; is_sound && i < 2 * size; i++)
-            is_sound = dc_is_finite(past[i]);
+                        c->read_past(past, past + size, c->context, first, head, n) &&
+                        are_finite(past, 2 * size);
         if (!is_sound) continue;
-        dc_exact *exact = dc_recompute_scan(&c->call, head, past, past + size, start, n);
-        for (const dc_checked_row *row = first; row < end; row++) {
-            for (int i = 0; i < dim; i++) {
-                dc_exact x = exact[(size_t)(row->id.position - start) * dim + i];
-                if (c->envelope)
-                    x.bound += c->envelope->unit * (fabs(x.value) + x.bound) + c->envelope->floor;
-                judge(p, row, head * dim + i, x);
-            }
-        }
+        dc_exact *exact =
+            dc_recompute_scan(&call, first->operands.request, head, past, past + size, start, n);
+        for (const dc_checked_row *row = first; row < end; row++)
+            for (int i = 0; i < dim; i++)
+                judge(p, row, head * dim + i, exact[(size_t)(row->id.position - start) * dim + i]);
         free(exact);
     }
     free(past);
@@ -141,7 +198,11 @@ static void judge_by_request(progress *p)
     const dc_checked_row *first = p->check->rows, *last = first + p->check->n_rows - 1;
     EACH_ROW (row, p->check) {
         if (row < last && row[1].operands.request == first->operands.request) continue;
-        (p->op == DC_OP_SCAN ? judge_scans : judge_heads)(p, first, row + 1);
+        if (p->op == DC_OP_SCAN)
+            judge_scans(p, first, row + 1);
+        else
+            (dc_tap_is_latent(p->check->call.tap) ? judge_latent_heads : judge_heads)(p, first,
+                                                                                      row + 1);
         first = row + 1;
     }
 }
@@ -224,11 +285,16 @@ int dc_op_check_all_reduce(const dc_op_check *c, const float *const *parts, int 
     return p.first_violation;
 }
 
-/* Each decode step goes over its whole past again, which is 2 * n_keys / n_rows long. */
-static double scan_work(const dc_tap *tap, double n_rows, double n_outputs, double n_keys)
+/* For a scan and for latent attention, each decode step goes over its whole past again, which is
+ * 2 * n_keys / n_rows long. */
+static double work_on_past(const dc_tap *tap, double n_rows, double n_outputs, double n_keys)
 {
-    return 6.0 * tap->width * tap->scan.shape.key_dim *
-           (n_rows + n_outputs * 2 * n_keys / fmax(n_rows, 1));
+    double n_positions = n_rows + n_outputs * 2 * n_keys / fmax(n_rows, 1);
+    if (tap->op == DC_OP_SCAN) return 6.0 * tap->width * tap->scan.shape.key_dim * n_positions;
+    double work = 4 * n_keys * tap->width;
+    if (!dc_tap_is_latent(tap)) return work;
+    return 2 * work +
+           2.0 * tap->weight.k * (n_keys * tap->heads.n_query + n_positions * tap->weight.n);
 }
 
 void dc_audit_shares(double *shares, const dc_graph *graph, double n_rows, double n_outputs,
@@ -239,11 +305,9 @@ void dc_audit_shares(double *shares, const dc_graph *graph, double n_rows, doubl
     double work[DC_N_WORKS] = { 0 };
     for (const dc_tap *tap = graph->taps.at; tap < graph->taps.at + graph->taps.n; tap++) {
         double n = (dc_tap_is_output(tap) ? n_outputs : n_rows) * tap->width;
-        work[dc_work_of(tap->op)] += tap->op == DC_OP_MATMUL      ? n * tap->weight.k
-                                     : tap->op == DC_OP_ATTENTION ? 4 * n_keys * tap->width
-                                     : tap->op == DC_OP_SCAN
-                                         ? scan_work(tap, n_rows, n_outputs, n_keys)
-                                         : n * cost_of_element;
+        work[dc_work_of(tap->op)] += tap->op == DC_OP_MATMUL ? n * tap->weight.k
+                                     : tap->past >= 0 ? work_on_past(tap, n_rows, n_outputs, n_keys)
+                                                      : n * cost_of_element;
     }
     for (int w = 0; w < DC_N_WORKS; w++)
         shares[w] = fmin(fmin(fmax(quick, work[w] / 64), ceiling) / work[w], 1);

@@ -195,12 +195,20 @@ static void route(dc_exact *out, const dc_call *call, const float *a, const floa
                                            call->plan.dtype, tap->router.scale });
 }
 
-static float regrouped(const dc_call *call, const float *heads, const float *shared, int column)
+static void mix(dc_exact *out, const dc_call *call, const dc_operands *row)
 {
-    int dim = call->tap->heads.dim, own_dim = input_of(call, 0)->heads.dim, d = column % dim;
-    if (shared && d < input_of(call, 1)->width) return shared[d];
-    if (shared) d -= input_of(call, 1)->width;
-    return d < own_dim ? heads[column / dim * own_dim + d] : 0;
+    const dc_tap *tap = call->tap;
+    int n = input_of(call, 0)->n_parts;
+    float weights[DC_MAX_EXPERTS];
+    for (int slot = 0; slot < n; slot++) {
+        int own = row->routing ? (int)row->routing[slot] - call->experts.first : 0;
+        bool is_added = !row->routing || (own >= 0 && own < call->experts.count);
+        weights[slot] = is_added ? row->inputs[1][slot] : 0;
+    }
+    for (int i = 0; i < tap->width; i++)
+        out[i] = tap->moe.logistic ? dc_oracle_gate(*weights, row->inputs[0][i], call->plan.dtype)
+                                   : dc_oracle_mix(weights, row->inputs[0] + i, tap->width, n,
+                                                   call->mixing, call->plan.dtype);
 }
 
 /* In a trace, the rest of the batch is unknown, and may have raised a shared scale. */
@@ -263,12 +271,10 @@ static dc_exact element(const dc_call *call, const float *a, const float *b, int
                                                         .limit = tap->activation.limit,
                                                         .alpha = tap->activation.alpha },
                                    i);
-    if (tap->op == DC_OP_REGROUP) return (dc_exact){ regrouped(call, a, b, i), 0 };
+    int n_first = input_of(call, 0)->width;
+    if (tap->op == DC_OP_CONCAT) return (dc_exact){ i < n_first ? a[i] : b[i - n_first], 0 };
     if (!b) return (dc_exact){ a[i], 0 };
-    if (tap->op == DC_OP_ADD)
-        return dc_oracle_add(a[i], tap->add.n_experts ? bias_of(call, b, i) : b[i], dtype);
-    if (tap->moe.logistic) return dc_oracle_gate(b[0], a[i], dtype);
-    return dc_oracle_mix(b, a + i, tap->width, input_of(call, 0)->n_parts, call->mixing, dtype);
+    return dc_oracle_add(a[i], tap->add.n_experts ? bias_of(call, b, i) : b[i], dtype);
 }
 
 void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row,
@@ -287,6 +293,7 @@ void dc_recompute_row(dc_exact *out, const dc_call *call, const dc_operands *row
         else
             quantize(out, call, a, b, result);
         break;
+    case DC_OP_MOE: mix(out, call, row); break;
     case DC_OP_SCORES: dc_recompute_scores(out, row, tap->width); break;
     case DC_OP_SAMPLE:
         *out = (dc_exact){ dc_recompute_token(row, input_of(call, 0)->width, *result), 0 };
@@ -367,8 +374,8 @@ dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const 
                       .tensor_cores = call->plan.tensor_cores };
 }
 
-dc_exact *dc_recompute_scan(const dc_call *call, int head, const float *left, const float *right,
-                            int first, int end)
+dc_exact *dc_recompute_scan(const dc_call *call, const dc_request_facts *request, int head,
+                            const float *left, const float *right, int first, int end)
 {
     const dc_tap *tap = call->tap;
     float *weights[] = { load_vector(&tap->weight, call->weights),
@@ -378,7 +385,8 @@ dc_exact *dc_recompute_scan(const dc_call *call, int head, const float *left, co
     dc_oracle_scan(exact,
                    &(dc_scan_head){ left, right, call->graph->taps.at[tap->past].heads.dim,
                                     weights[0], weights[1], weights[2], tap->scan.shape, head,
-                                    call->plan.dtype },
+                                    call->plan.dtype, call->plan.form == DC_CHUNKED,
+                                    request->is_decoding },
                    first, end);
     for (int i = 0; i < DC_COUNT(weights); i++)
         free(weights[i]);

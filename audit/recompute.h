@@ -5,6 +5,7 @@
 
 #include "graph/generate.h"
 #include "graph/shard.h"
+#include "kernels/latent_oracle.h"
 #include "kernels/scan_oracle.h"
 
 /* One op, as some engine ran it. */
@@ -18,6 +19,7 @@ typedef struct {
     bool omits_bias;  /* as all ranks but one do before an all-reduce */
     bool is_own;      /* our engine runs it, so the plan is not a guess */
     double peak;      /* the largest size in the step's input, if that gives all rows a scale */
+    dc_span experts;  /* whose results a `moe` adds, if its operands have `routing` */
 } dc_call;
 
 dc_call dc_call_of(const dc_graph *graph, int tap, dc_plan plan, dc_dtype weights);
@@ -33,6 +35,7 @@ typedef struct {
     void (*spell)(dc_text *out, const void *tokenizer, const int *tokens, int n);
     const void *tokenizer;
     const int *rope_table; /* the one of LongRoPE's to judge by, whatever the length; or NULL */
+    bool is_decoding;      /* its rows are known to be no prefill */
 } dc_request_facts;
 
 typedef struct {
@@ -40,6 +43,7 @@ typedef struct {
     int position;
     const float *inputs[DC_MAX_INPUTS]; /* as the tap lists them */
     int next_token;                     /* the one that `logprob` is of */
+    const float *routing;               /* where a rank adds only its own experts; or NULL */
 } dc_operands;
 
 /* False where an input is not finite, or names no expert or token: an earlier op is at fault. */
@@ -74,8 +78,8 @@ dc_head dc_head_of(const dc_call *call, const dc_operands *row, int head, const 
                    const float *values, float *sink);
 
 /* One head of a scan at positions [first, end), from its two places in the cache, laid out as
- * above. The caller frees it. */
-dc_exact *dc_recompute_scan(const dc_call *call, int head, const float *left, const float *right,
-                            int first, int end);
+ * above. The caller frees it. Unless its plan is DC_CHUNKED, no chunk may have built its state. */
+dc_exact *dc_recompute_scan(const dc_call *call, const dc_request_facts *request, int head,
+                            const float *left, const float *right, int first, int end);
 
 #endif

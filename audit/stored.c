@@ -39,7 +39,8 @@ static bool read_head(float *out, const reader *r, int tap, int column, int n)
     return position == n;
 }
 
-/* The keys and values as they were computed, or else as the cache held them. */
+/* The keys and values as they were computed, or else as the cache held them. Latents are taken
+ * only from there, since their bound leaves nothing for a cache that rounds them. */
 static bool read_past(float *keys, float *values, void *context, const dc_checked_row *row,
                       int kv_head, int n)
 {
@@ -47,7 +48,8 @@ static bool read_past(float *keys, float *values, void *context, const dc_checke
     int past = r->taps[r->tap].past;
     const dc_tap *cache = &r->taps[past];
     int column = kv_head * cache->heads.dim;
-    return (read_head(keys, r, cache->inputs[0], column, n) &&
+    return (!dc_tap_is_latent(&r->taps[r->tap]) &&
+            read_head(keys, r, cache->inputs[0], column, n) &&
             read_head(values, r, cache->inputs[1], column, n)) ||
            (read_head(keys, r, past, column, n) &&
             read_head(values, r, past, dc_tap_part_width(cache) + column, n));
@@ -177,7 +179,8 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
                           .read_past = read_past,
                           .context = &r,
                           .stats = &stats };
-    if (tap->op == DC_OP_SCAN) check.call.weights = s->dtype; /* only our engine has this tap */
+    /* Only our engine has these taps. */
+    if (tap->op == DC_OP_SCAN || dc_tap_is_latent(tap)) check.call.weights = s->dtype;
     for (int position = first; position < end && !stats.violations[tap->op].n_elements;) {
         for (check.n_rows = 0; position < end && check.n_rows < ROWS_AT_ONCE; position++)
             load_row(&r, &check, position);

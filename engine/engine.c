@@ -64,14 +64,21 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     return DC_OK;
 }
 
-static dc_status check_head_widths(const dc_graph *graph, dc_error *err)
+static dc_status check_attention(const dc_tap *tap, bool on_tensor_cores, dc_error *err)
 {
-    for (const dc_tap *tap = graph->taps.at; tap < graph->taps.at + graph->taps.n; tap++)
-        if (tap->op == DC_OP_ATTENTION && tap->heads.dim % DC_MMA_HEAD_UNIT)
-            return dc_fail(err,
-                           "tensor_core_attention needs heads whose width is a multiple of %d, and "
-                           "this model's are %d wide",
-                           DC_MMA_HEAD_UNIT, tap->heads.dim);
+    dc_latent_shape latent = tap->attention.latent;
+    if (latent.rank + latent.rope_dim > DC_MAX_LATENT_DIM)
+        return dc_fail(
+            err, "kv_lora_rank and qk_rope_head_dim add up to %d, and the engine's limit is %d",
+            latent.rank + latent.rope_dim, DC_MAX_LATENT_DIM);
+    if (on_tensor_cores && latent.rank)
+        return dc_fail(err,
+                       "tensor_core_attention has no kernel for this model's latent attention");
+    if (on_tensor_cores && tap->heads.dim % DC_MMA_HEAD_UNIT)
+        return dc_fail(err,
+                       "tensor_core_attention needs heads whose width is a multiple of %d, and "
+                       "this model's are %d wide",
+                       DC_MMA_HEAD_UNIT, tap->heads.dim);
     return DC_OK;
 }
 
@@ -97,7 +104,10 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
                          .recording = !options->unrecorded,
                          .observer = options->observer,
                          .plans = dc_alloc((size_t)model->graph.taps.n * s->tp, sizeof(dc_plan)) };
-    dc_status st = s->tensor_core_attention ? check_head_widths(&model->graph, err) : DC_OK;
+    dc_status st = DC_OK;
+    for (int i = 0; i < model->graph.taps.n && st == DC_OK; i++)
+        if (model->graph.taps.at[i].op == DC_OP_ATTENTION)
+            st = check_attention(&model->graph.taps.at[i], s->tensor_core_attention, err);
     if (st == DC_OK) st = start(e, options, err);
     if (st != DC_OK) dc_engine_free(e);
     *out = st == DC_OK ? e : NULL;
@@ -155,14 +165,17 @@ static void lay_out(dc_engine *e)
     b->tokens.n = b->positions.n = b->slots.n = b->first_page.n = b->pages.n = b->outputs.n = 0;
     b->n_sequences = n_slices;
     b->scans.n = b->angles.n = b->max_keys = b->n_padding = 0;
+    b->has_prefill = false;
     for (const dc_slice *slice = slices; slice < slices + n_slices; slice++) {
         const dc_sequence *s = slice->sequence;
+        b->has_prefill |= slice->scan.is_prefill;
         if (e->has_scans)
             DC_PUSH(b->scans,
                     (dc_scan_sequence){ b->tokens.n, slice->n_rows, .state = s->state,
-                                        .start = slice->n_scanned,
-                                        .is_blank = slice->n_scanned == 0, .keep = s->n_scanned,
-                                        .scratch = e->scheduler.max_batch + s->state });
+                                        .start = slice->scan.start,
+                                        .is_blank = slice->scan.start == 0, .keep = s->n_scanned,
+                                        .scratch = e->scheduler.max_batch + s->state,
+                                        .is_prefill = slice->scan.is_prefill });
         for (int position = slice->first; position < slice->first + slice->n_rows; position++) {
             if (position >= dc_sequence_frontier(s)) DC_PUSH(b->outputs, b->tokens.n);
             DC_PUSH(b->tokens, s->tokens.at[position]);

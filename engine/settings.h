@@ -25,7 +25,7 @@ typedef struct {
     int prefill_chunk; /* 0 for whole prompts */
     int speculate;     /* the most tokens that a sequence drafts in a step */
     bool prefix_cache, autotune;
-    bool cuda_graphs, tensor_core_attention;
+    bool cuda_graphs, tensor_core_attention, expert_parallel;
     bool has_fp8_cache;     /* `kv_dtype: fp8` */
     bool keeps_activations; /* `quantize_activations: false` */
     bool unfused;           /* `fusion: false` */
@@ -42,7 +42,8 @@ static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)
                           (dc_tensor_cores)settings->tensor_cores,
                           settings->tensor_core_attention,
                           settings->has_fp8_cache,
-                          settings->keeps_activations };
+                          settings->keeps_activations,
+                          settings->expert_parallel };
 }
 
 /* The kernels round a matmul's result to the type of its weights, and attention's to that of the

@@ -68,3 +68,15 @@ void dc_tap_renumber(dc_tap *tap, const int *places)
     if (tap->past >= 0) tap->past = places[tap->past];
     if (tap->op == DC_OP_MOE && tap->moe.routing >= 0) tap->moe.routing = places[tap->moe.routing];
 }
+
+float *dc_tap_latent_weights(const dc_tap *tap, int head, dc_dtype dtype)
+{
+    dc_latent_shape s = tap->attention.latent;
+    int n = s.own_dim + s.value_dim;
+    float *weights = dc_alloc((size_t)n * s.rank, sizeof *weights);
+    for (int d = 0; d < n; d++)
+        dc_weights_column(weights + (size_t)d * s.rank, DC_FP32, &tap->weight, head * n + d);
+    for (size_t i = 0; i < (size_t)n * s.rank; i++)
+        weights[i] = dc_round(weights[i], dtype);
+    return weights;
+}

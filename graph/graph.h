@@ -97,7 +97,7 @@ typedef enum {
  *   router      scores, [the groups' scores, to choose; or routing, to weigh]
  *   scan        none; `past` is the cache of all its inputs
  *   quantize    x, [its scales]; or x alone, to find those
- *   regroup     heads, [what goes before each]
+ *   concat      a, b
  *   moe         the experts' results, their weights
  *   others      x, but `embed` has none */
 typedef struct {
@@ -145,6 +145,8 @@ typedef struct {
             float scale_base; /* scores are divided by its square root */
             float softcap;    /* or 0 */
             bool has_sinks;   /* its weight, with one for each head */
+            /* If that has a rank, its weight has the columns of each head's key and value. */
+            dc_latent_shape latent;
         } attention;
         struct {
             dc_activation kind;
@@ -209,6 +211,14 @@ static inline bool dc_tap_shares_scale(const dc_tap *tap, dc_numerics numerics)
     return tap->op == DC_OP_QUANTIZE && tap->quantize.is_of_batch &&
            dc_is_tuned(numerics, DC_OP_QUANTIZE) && !numerics.keeps_activations;
 }
+
+static inline bool dc_tap_is_latent(const dc_tap *tap)
+{
+    return tap->op == DC_OP_ATTENTION && tap->attention.latent.rank;
+}
+
+/* One head's weights, [own_dim + value_dim][rank], rounded to `dtype`. The caller frees them. */
+float *dc_tap_latent_weights(const dc_tap *tap, int head, dc_dtype dtype);
 
 /* A matmul by the chosen experts. */
 static inline bool dc_tap_is_routed(const dc_tap *tap)

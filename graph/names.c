@@ -35,7 +35,6 @@ static const standard_name names[] = {
     { "delta_cache", IN_LAYER, DC_OP_KV_WRITE, DC_ROLE_CACHE, true },
     { "q", IN_LAYER, DC_OP_MATMUL },
     { "k", IN_LAYER, DC_OP_MATMUL },
-    { "k_own", IN_LAYER, DC_OP_MATMUL, .is_after_format_1 = true },
     { "v", IN_LAYER, DC_OP_MATMUL },
     { "q_norm", IN_LAYER, DC_OP_NORM },
     { "k_norm", IN_LAYER, DC_OP_NORM },
@@ -43,11 +42,9 @@ static const standard_name names[] = {
     { "k_rope", IN_LAYER, DC_OP_ROPE },
     { "query_rope", IN_LAYER, DC_OP_ROPE, .is_after_format_1 = true },
     { "k_shared_rope", IN_LAYER, DC_OP_ROPE, .is_after_format_1 = true },
-    { "k_joined", IN_LAYER, DC_OP_REGROUP, .is_after_format_1 = true },
-    { "v_padded", IN_LAYER, DC_OP_REGROUP, .is_after_format_1 = true },
-    { "padded_cache", IN_LAYER, DC_OP_KV_WRITE, DC_ROLE_CACHE, true },
+    { "latent", IN_LAYER, DC_OP_CONCAT, .is_after_format_1 = true },
+    { "latent_cache", IN_LAYER, DC_OP_KV_WRITE, DC_ROLE_CACHE, true },
     { "kv_cache", IN_LAYER, DC_OP_KV_WRITE, DC_ROLE_CACHE },
-    { "attn_padded", IN_LAYER, DC_OP_ATTENTION, .is_after_format_1 = true },
     { "attn_ungated", IN_LAYER, DC_OP_ATTENTION, .is_after_format_1 = true },
     { "delta", IN_LAYER, DC_OP_SCAN, .is_after_format_1 = true },
     { "delta_norm", IN_LAYER, DC_OP_NORM, .is_after_format_1 = true },
@@ -133,7 +130,7 @@ int dc_tap_layers_attended(const dc_tap *tap)
 {
     const standard_name *own = find(tap->layer, dc_tap_short_name(tap));
     if (tap->layer < 0) return own && own->section == BEFORE_LAYERS ? 0 : INT_MAX;
-    return tap->layer + (!own || own >= find(tap->layer, "attn_padded"));
+    return tap->layer + (!own || own >= find(tap->layer, "attn_ungated"));
 }
 
 /* Standard names have odd places, so that others fit in between. */

@@ -2,7 +2,9 @@
 
 dc_sharding dc_sharding_of(int n_ranks, dc_numerics numerics)
 {
-    return (dc_sharding){ n_ranks, n_ranks > 1 && dc_is_tuned(numerics, DC_OP_ALLREDUCE) };
+    return (dc_sharding){ n_ranks, n_ranks > 1 && dc_is_tuned(numerics, DC_OP_ALLREDUCE),
+                          n_ranks > 1 && numerics.expert_parallel &&
+                              dc_is_tuned(numerics, DC_OP_MOE) };
 }
 
 /* An even share of `n`, in whole units but for the last. Lower ranks take what is left over. */
@@ -33,14 +35,23 @@ dc_shard dc_shard_of(const dc_sharding *s, const dc_tap *tap, int rank)
 {
     if (tap->shard == DC_SHARD_KV_HEADS) return kv_shard(tap->heads, rank, s->n_ranks);
     int width = dc_tap_part_width(tap);
-    bool follows_sum = tap->shard == DC_SHARD_SUMMED || tap->shard == DC_SHARD_AS_SUMMED;
-    if (tap->shard == DC_SHARD_REPLICATED || (follows_sum && s->row_parallel)) {
+    bool follows_sum = tap->shard == DC_SHARD_SUMMED || tap->shard == DC_SHARD_AS_SUMMED,
+         sums_experts = s->expert_parallel && tap->op == DC_OP_MOE && tap->moe.routing >= 0;
+    if (s->expert_parallel && tap->roles & DC_ROLE_BY_SLOT) follows_sum = false;
+    if (tap->shard == DC_SHARD_REPLICATED || (follows_sum && s->row_parallel) || sums_experts) {
         dc_span owned = { 0, rank == 0 ? width : 0 };
-        return (dc_shard){ { 0, width }, owned, owned, true, tap->shard == DC_SHARD_SUMMED };
+        return (dc_shard){
+            { 0, width }, owned, owned, true, tap->shard == DC_SHARD_SUMMED || sums_experts
+        };
     }
     int unit = tap->shard == DC_SHARD_HEADS ? tap->heads.dim : DC_PANEL;
     dc_span columns = share_of(width, unit, rank, s->n_ranks);
     return (dc_shard){ columns, columns };
+}
+
+dc_span dc_shard_experts(const dc_sharding *s, int n_experts, int rank)
+{
+    return share_of(n_experts, 1, rank, s->n_ranks);
 }
 
 int dc_shard_owner(const dc_sharding *s, const dc_tap *tap, int column)

@@ -18,9 +18,12 @@ enum {
     DC_PAGE = 16,  /* positions in a page of the KV cache */
     DC_PANEL = 16, /* columns: a matmul may start at any multiple of this */
     DC_MAX_HEAD_DIM = 256,
+    DC_MAX_LATENT_DIM = 1024, /* of the one head that latent attention caches */
     DC_MAX_KEY_SEGMENT = 256,
     DC_MAX_MMA_KEY_SEGMENT = 64, /* on tensor cores */
     DC_MMA_HEAD_UNIT = 8,        /* of which their head_dim must be a multiple */
+    DC_SCAN_CHUNK = 64,          /* positions */
+    DC_MAX_SCAN_TAPS = 64,
     DC_MAX_RANKS = 64,
     DC_MAX_EXPERTS = 512,
     DC_WARP_LANES = 32, /* a norm's usual lanes, and those of attention's softmax */
@@ -165,7 +168,8 @@ typedef struct {
  *
  * On `tensor_cores`, p is rounded to the dtype, and each of the three sums is dc_mma from +0: that
  * of p as if each value were 1. Sums over keys begin at the segment's first position, and a key
- * that the row does not see has a p and a value of zero. */
+ * that the row does not see has a p and a value of zero. Without them, a head may be as wide as
+ * DC_MAX_LATENT_DIM, and q need not be exact in the dtype. */
 typedef struct {
     float *out;
     const float *q; /* [rows, n_heads, head_dim] */
@@ -179,11 +183,17 @@ typedef struct {
     const float *sinks;           /* [n_heads] or NULL */
     int segment;                  /* plan: a multiple of DC_PAGE, up to DC_MAX_KEY_SEGMENT */
     dc_tensor_cores tensor_cores; /* plan */
+    bool is_unrounded;            /* plan: the result stays in fp32 */
 
     /* These choose a kernel and its grid, and change no bit. */
     int n_sequences; /* that the rows belong to */
     int max_keys;    /* more than any row's position */
 } dc_attention_args;
+
+DC_INLINE dc_dtype dc_attention_dtype(const dc_attention_args *a)
+{
+    return a->is_unrounded ? DC_FP32 : a->kv.dtype;
+}
 
 DC_INLINE float dc_attention_score(const dc_attention_args *a, float chain)
 {
@@ -201,6 +211,44 @@ DC_INLINE int dc_first_visible_key(int position, int window)
 {
     return window && position >= window ? position + 1 - window : 0;
 }
+
+/* A linear layer for each head. A head of x is `n_rotary` elements and then k more; each of its n
+ * results is a chain over those k. The rotary ones are dropped, or copied in front of the results.
+ */
+typedef struct {
+    float *out;           /* [rows, n_heads, dc_projected_dim] */
+    const float *x;       /* [rows, n_heads, n_rotary + k] */
+    const float *weights; /* [n_heads, k, n] */
+    int rows, n_heads, k, n;
+    int n_rotary;
+    bool keeps_rotary;
+    dc_dtype dtype;
+} dc_project_heads_args;
+
+DC_INLINE int dc_projected_dim(const dc_project_heads_args *a)
+{
+    return (a->keeps_rotary ? a->n_rotary : 0) + a->n;
+}
+
+/* Latent attention caches one head: a rotary key that all heads share, and then a latent vector.
+ * A head's key is that rotary key and then a linear function of the latent; so is its value. */
+typedef struct {
+    int rope_dim, rank;     /* the two parts of the cached head */
+    int own_dim, value_dim; /* of a head's key without its rotary part, and of its value */
+} dc_latent_shape;
+
+/* Page i of `out` gets the keys and values of all positions of page pages[i] of `latents`. Each
+ * element is a chain over the latent. Values are padded with zeros to the size of the keys. */
+typedef struct {
+    dc_kv out;
+    int *out_pages; /* gets 0, 1, 2 ...: the page table by which to read `out` */
+    dc_kv latents;
+    const int *pages;
+    int n_pages;
+    const float *key_weights;   /* [head, own_dim, rank] */
+    const float *value_weights; /* [head, rank, value_dim] */
+    dc_latent_shape shape;
+} dc_expand_latents_args;
 
 /* A gated delta net's shape. A head is one query and key, with the `group` values that share them.
  * Its inputs at a position lie in a KV cache: the key's place has q, the group's a and the first
@@ -220,15 +268,28 @@ typedef struct {
     int is_blank; /* the slot counts as zeros */
     int keep;     /* positions from here on go into the slot `scratch`, and leave its own alone */
     int scratch;
+    int is_prefill; /* then it keeps all its positions */
 } dc_scan_sequence;
 
 /* The gated delta rule. All is in fp32 until the result. At each position, for each value head:
  *   q, k and v are SiLU of a chain over the taps, of weight * input, from the oldest position on;
  *   q and k are each multiplied by 1 / sqrt(their chain of squares + 1e-6);
- *   decay = exp(-exp(log_rate) * softplus(a + step_bias)), and beta is the logistic function of b;
+ *   g = -exp(log_rate) * softplus(a + step_bias), decay = exp(g), and beta = logistic(b);
  *   in each column j of the state S: S = S * decay; delta = (v[j] - chain over d of S * k) * beta;
  *   S = fma(k, delta, S); and the result is (chain over d of S * q) / sqrt(key_dim).
- * So a state is a function of the cache alone, whichever steps brought it there. */
+ * So a state is a function of the cache alone, whichever steps brought it there.
+ *
+ * With `in_chunks`, a prefill goes DC_SCAN_CHUNK positions at a time instead, from its `start`, and
+ * S changes only at the end of a chunk. This is the UT transform: a chunk's deltas solve one
+ * triangular system, here by substitution. With G[i] the running sum of g in the chunk,
+ * D[i, t] = exp(G[i] - G[t]), and x . y a chain over d:
+ *   recall(x, i, n) = (S . x) * exp(G[i]), which then goes on as a chain over t < n of
+ *                     ((x . k[t]) * D[i, t]) * delta[t];
+ *   delta[i] = (v[i] - recall(k[i], i, i)) * beta[i];
+ *   the result is recall(q[i], i, i + 1) / sqrt(key_dim);
+ *   and S * exp(G[last]) goes on as a chain over t of (k[t] * D[last, t]) * delta[t].
+ * The normalised q, and its (q . k[t]) * D[i, t], are rounded to the dtype, as the operands of a
+ * matmul are. The state never is. It depends on where all earlier chunks began and ended. */
 typedef struct {
     float *out; /* [rows, kv.n_heads, group, value_dim] */
     dc_kv kv;
@@ -241,6 +302,7 @@ typedef struct {
     const float *convolution, *log_rates, *step_biases;
     dc_scan_shape shape;
     int first_head; /* of those, that the cache has */
+    bool in_chunks; /* plan */
 } dc_scan_args;
 
 /* out = activate(gate) * up, or activate(up) without a gate. */
@@ -298,22 +360,6 @@ typedef struct {
     dc_dtype dtype;
 } dc_quantize_args;
 
-/* Each head of `out` is the row of `shared`, then that head of x, then zeros, as far as it goes. */
-typedef struct {
-    float *out;          /* [rows, n_heads, out_dim] */
-    const float *x;      /* [rows, n_heads, x_dim] */
-    const float *shared; /* [rows, shared_dim] */
-    int rows, n_heads;
-    int out_dim, x_dim, shared_dim;
-} dc_regroup_args;
-
-/* `head` counts those of all rows. */
-DC_INLINE float dc_regrouped(const dc_regroup_args *a, size_t head, int d)
-{
-    if (d < a->shared_dim) return a->shared[head / a->n_heads * a->shared_dim + d];
-    return d - a->shared_dim < a->x_dim ? a->x[head * a->x_dim + d - a->shared_dim] : 0.0f;
-}
-
 /* out = the logistic function of each logit, plus its expert's bias, in fp32. */
 typedef struct {
     float *out;
@@ -370,7 +416,7 @@ typedef struct {
 
 /* out[r] = the chain over the slots of weights[r][slot] * y[r][slot]. With `turns`, the slots go in
  * ascending order of turns[their expert] instead, and each product and sum is rounded to `dtype`.
- */
+ * A sum that `is_partial` leaves out the experts of other ranks. */
 typedef struct {
     float *out;
     const float *y, *weights;
@@ -378,6 +424,8 @@ typedef struct {
     int rows, n_slots, width;
     bool logistic; /* of each weight, in its place */
     dc_dtype dtype;
+    bool is_partial;
+    int first_expert, end_expert; /* of such a sum */
 } dc_combine_args;
 
 /* Row r of `out` = `width` elements of row pick[r] of `x`, or of row r without `pick`. */
@@ -435,12 +483,13 @@ typedef struct {
     X(kv_write)       \
     X(kv_read)        \
     X(attention)      \
+    X(project_heads)  \
+    X(expand_latents) \
     X(scan)           \
     X(activate)       \
     X(add)            \
     X(find_scales)    \
     X(quantize)       \
-    X(regroup)        \
     X(score_experts)  \
     X(score_groups)   \
     X(select_experts) \

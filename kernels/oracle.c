@@ -338,11 +338,17 @@ static dc_exact score_of(const dc_head *head, int key)
     dc_exact chain = head->tensor_cores
                          ? mma_chain_of(head->q, k, head->head_dim, head->dtype, head->tensor_cores)
                          : chain_of(head->q, k, head->head_dim);
+    if (head->chain_errors) chain.bound += head->chain_errors[key];
     double score = chain.value * head->scale, cap = head->softcap,
            bound = chain.bound * head->scale + 2 * U * fabs(score);
     if (cap)
         return (dc_exact){ cap * tanh(score / cap), bound + 7 * U * cap }; /* no slope exceeds 1 */
     return (dc_exact){ score, bound };
+}
+
+double dc_oracle_attention_roundings(int n_keys)
+{
+    return DC_MIN(n_keys, DC_MAX_KEY_SEGMENT) + 4 * ceil((double)n_keys / DC_PAGE) + 12;
 }
 
 /* An error e in a key's weight moves the output by e * |value - output|, at most by
@@ -356,7 +362,7 @@ void dc_oracle_attention(dc_exact *out, const dc_head *head)
 {
     int n = head->n_keys;
     double max = head->sink ? *head->sink : -INFINITY, sum = 0, weight_error = 0;
-    double n_roundings = DC_MIN(n, DC_MAX_KEY_SEGMENT) + 4 * ceil((double)n / DC_PAGE) + 12;
+    double n_roundings = dc_oracle_attention_roundings(n);
     double least_error = EXP_FLOOR, least_value = 0;
     if (head->tensor_cores) {
         n_roundings += dc_formats[head->dtype].unit / U + 3 * 8;
@@ -382,6 +388,8 @@ void dc_oracle_attention(dc_exact *out, const dc_head *head)
             out[d].value += p * value;
             out[d].bound += error * (fabs(value) + least_value);
         }
+        for (int d = 0; head->value_errors && d < head->head_dim; d++)
+            out[d].bound += (p + error) * head->value_errors[j * head->stride + d];
     }
     for (int d = 0; d < head->head_dim; d++) {
         double value = out[d].value / sum;

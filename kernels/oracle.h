@@ -59,8 +59,13 @@ typedef struct {
     dc_tensor_cores tensor_cores;
     double softcap;    /* or 0 */
     const float *sink; /* or NULL */
+
+    /* Or NULL. Where keys and values are themselves computed, the most by which that moves each
+     * key's product with q, and each value, laid out as those are. */
+    const double *chain_errors, *value_errors;
 } dc_head;
 
 void dc_oracle_attention(dc_exact *out, const dc_head *head); /* head_dim outputs */
+double dc_oracle_attention_roundings(int n_keys); /* the most that one weighted value meets */
 
 #endif

@@ -1,11 +1,13 @@
 #include "kernels/plan.h"
 
+#include "base/random.h"
+
 #include <string.h>
 
 const char *const dc_op_names[] = { "matmul", "attention", "norm",     "allreduce",  "moe",
                                     "embed",  "rope",      "kv_write", "activation", "add",
                                     "router", "scores",    "sample",   "logprob",    "append",
-                                    "stop",   "opaque",    "regroup",  "scan",       "quantize",
+                                    "stop",   "opaque",    "concat",   "scan",       "quantize",
                                     NULL };
 
 enum { INVARIANT_SEGMENT = 256 };
@@ -77,6 +79,47 @@ dc_plan dc_plan_attention(dc_numerics numerics, int rows, int n_sequences, int m
     return plan;
 }
 
+/* One form must serve an invariant prefill and decode, and only the absorbed one can decode at a
+ * bearable cost. */
+dc_plan dc_plan_latent_attention(dc_numerics numerics, int rows, int n_sequences, int max_keys,
+                                 bool has_prefill)
+{
+    dc_plan plan = dc_plan_attention(numerics, rows, n_sequences, max_keys);
+    bool is_tuned = dc_is_tuned(numerics, DC_OP_ATTENTION);
+    plan.form = is_tuned && has_prefill ? DC_EXPANDED : DC_ABSORBED;
+    plan.partial = is_tuned ? plan.dtype : DC_FP32;
+    return plan;
+}
+
+dc_plan dc_plan_scan(dc_numerics numerics, int rows)
+{
+    dc_plan plan = dc_plan_fixed(DC_OP_SCAN, numerics, rows);
+    plan.form = dc_is_tuned(numerics, DC_OP_SCAN) ? DC_CHUNKED : DC_PLAIN_FORM;
+    return plan;
+}
+
+int dc_scan_chunks_until(dc_scan_history h, int end)
+{
+    for (long begin = h.start; h.is_prefill && begin < end; begin += DC_SCAN_CHUNK) {
+        uint64_t digest =
+            dc_random_at(dc_random_at(h.chunks, begin), DC_MIN(begin + DC_SCAN_CHUNK, end));
+        h.chunks = (int)(digest >> 33) | 1;
+    }
+    return h.chunks;
+}
+
+dc_plan dc_plan_for_scan_row(dc_plan plan, dc_scan_history history, int position)
+{
+    if (plan.form != DC_CHUNKED) return plan;
+    int n_before = (position - history.start) % DC_SCAN_CHUNK;
+    plan.order = dc_scan_chunks_until(history, position - n_before);
+    if (history.is_prefill)
+        plan.terms = n_before + 1;
+    else
+        plan.form = DC_PLAIN_FORM;
+    return plan;
+}
+
 dc_plan dc_plan_for_row(dc_plan plan, int row, int position)
 {
     plan.row = row;
@@ -98,7 +141,7 @@ static bool same_place(const dc_plan *a, const dc_plan *b)
 
 bool dc_plan_same_op(const dc_plan *a, const dc_plan *b)
 {
-    return a->op == b->op && a->dtype == b->dtype && a->terms == b->terms &&
+    return a->op == b->op && a->dtype == b->dtype && a->form == b->form && a->terms == b->terms &&
            a->segment == b->segment && a->lanes == b->lanes && a->partial == b->partial &&
            a->tensor_cores == b->tensor_cores && a->order == b->order &&
            memcmp(&a->vendor, &b->vendor, sizeof a->vendor) == 0 &&

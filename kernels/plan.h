@@ -26,7 +26,7 @@ typedef enum {
     DC_OP_APPEND,
     DC_OP_STOP,
     DC_OP_OPAQUE, /* of another engine, and not one that we can recompute */
-    DC_OP_REGROUP,
+    DC_OP_CONCAT,
     DC_OP_SCAN,
     DC_OP_QUANTIZE,
     DC_N_OPS,
@@ -39,7 +39,7 @@ extern const char *const dc_op_names[]; /* by dc_op; NULL ends it */
 enum {
     DC_COMMON_PINS = 1 << DC_OP_MATMUL | 1 << DC_OP_ATTENTION | 1 << DC_OP_NORM |
                      1 << DC_OP_ALLREDUCE | 1 << DC_OP_MOE,
-    DC_PINNABLE_OPS = DC_COMMON_PINS | 1 << DC_OP_QUANTIZE,
+    DC_PINNABLE_OPS = DC_COMMON_PINS | 1 << DC_OP_SCAN | 1 << DC_OP_QUANTIZE,
 };
 
 static inline bool dc_op_is_pinnable(int op)
@@ -54,6 +54,7 @@ typedef struct {
     bool tensor_core_attention;   /* attention takes them too */
     bool has_fp8_cache;
     bool keeps_activations; /* as they are, where the checkpoint would have them quantised */
+    bool expert_parallel;   /* under a tuned `moe`, each rank sums its own experts */
 } dc_numerics;
 
 static inline bool dc_is_tuned(dc_numerics numerics, dc_op op)
@@ -63,6 +64,10 @@ static inline bool dc_is_tuned(dc_numerics numerics, dc_op op)
 
 typedef enum { DC_OWN, DC_CUBLAS, DC_OPENBLAS } dc_library;
 typedef enum { DC_REDUCE_RING, DC_REDUCE_NCCL, DC_REDUCE_MPI } dc_reduction;
+
+/* Algorithms that are equal in exact arithmetic: two of latent attention (latent.h), and one for a
+ * scan beside its recurrence. */
+typedef enum { DC_PLAIN_FORM, DC_ABSORBED, DC_EXPANDED, DC_CHUNKED } dc_form;
 
 /* What a library tells of its matmul. Its order of summation stays hidden. */
 typedef struct {
@@ -77,14 +82,19 @@ typedef struct {
 typedef struct {
     int op;      /* a dc_op */
     int dtype;   /* of the result */
-    int terms;   /* of each sum: K, a norm's width, or (for one row) the visible keys */
+    int form;    /* a dc_form */
+    int terms;   /* of each sum: K, a norm's width, or (for one row) its keys or its chunk's */
     int segment; /* terms in a chain; 0 for an op that sums in lanes or not at all */
     int lanes;
-    int partial;      /* the dtype in which a matmul adds its segments; or see dc_plan_levels */
-    int tensor_cores; /* a dc_tensor_cores: what sums each of those */
-    int order;        /* 0, or a digest of what the step imposes: an order of experts, or a scale */
+    /* The dtype in which a matmul adds its segments, or of the tensors within DC_ABSORBED; or see
+     * dc_plan_levels. */
+    int partial;
+    int tensor_cores; /* a dc_tensor_cores: what sums each segment */
+    /* 0, or a digest: of what the step imposes, an order of experts or a scale; or of the chunks
+     * that a row's scan state has taken in. */
+    int order;
 
-    /* Where K is sharded and an all-reduce adds the ranks' results; otherwise 0. */
+    /* Where ranks share out K or the experts, and an all-reduce adds their results; or 0. */
     int ranks;
     int reduction; /* a dc_reduction */
 
@@ -117,9 +127,25 @@ int dc_row_class(int rows);
 dc_plan dc_plan_matmul_by(dc_tactic tactic, dc_numerics numerics, int rows, int k);
 
 dc_plan dc_plan_attention(dc_numerics numerics, int rows, int n_sequences, int max_keys);
+dc_plan dc_plan_latent_attention(dc_numerics numerics, int rows, int n_sequences, int max_keys,
+                                 bool has_prefill);
+
+/* DC_CHUNKED here means only that a prefill is; dc_plan_for_scan_row says what a row had. */
+dc_plan dc_plan_scan(dc_numerics numerics, int rows);
 
 /* What a call's plan means for one of its rows. */
 dc_plan dc_plan_for_row(dc_plan plan, int row, int position);
+
+/* A scan's state is no tap, so a row's plan must also say how earlier steps built the state. This
+ * is one sequence in one step, as a tuned scan would take it. */
+typedef struct {
+    int start, is_prefill; /* as in dc_scan_sequence */
+    int chunks;            /* a digest of those before `start`, or 0 if there were none */
+} dc_scan_history;
+
+int dc_scan_chunks_until(dc_scan_history history,
+                         int end); /* the digest, once the state is there */
+dc_plan dc_plan_for_scan_row(dc_plan plan, dc_scan_history history, int position);
 
 /* Whether two rows' plans do the same arithmetic: in the op itself, in its all-reduce, and in both.
  * Where a library hides its order, that is taken to be so only if it was asked the same thing. */

@@ -106,23 +106,42 @@ DC_INLINE void dc_first_use_of(const dc_first_use_args *a, size_t expert)
     a->out[expert] = (float)i;
 }
 
+DC_INLINE bool dc_combines_slot(const dc_combine_args *a, size_t row, int slot)
+{
+    if (!a->is_partial) return true;
+    int expert = (int)a->experts[row * a->n_slots + slot];
+    return expert >= a->first_expert && expert < a->end_expert;
+}
+
+/* The slot that is added after the one whose turn was *done, which starts as -1. */
+DC_INLINE int dc_next_slot(const dc_combine_args *a, size_t row, int n_done, float *done)
+{
+    int slot = n_done;
+    float next = INFINITY;
+    for (int s = 0; a->turns && s < a->n_slots; s++) {
+        float own = a->turns[(int)a->experts[row * a->n_slots + s]];
+        if (own <= *done || own >= next) continue;
+        next = own;
+        slot = s;
+    }
+    *done = next;
+    return slot;
+}
+
+DC_INLINE float dc_slot_weight(const dc_combine_args *a, size_t row, int slot)
+{
+    float weight = a->weights[row * a->n_slots + slot];
+    return a->logistic ? dc_activate(weight, DC_LOGISTIC) : weight;
+}
+
 DC_INLINE void dc_combine_element(const dc_combine_args *a, size_t row, int column)
 {
-    const float *weights = a->weights + row * a->n_slots,
-                *y = a->y + row * a->n_slots * a->width + column;
+    const float *y = a->y + row * a->n_slots * a->width + column;
     float sum = 0.0f, done = -1.0f;
     for (int turn = 0; turn < a->n_slots; turn++) {
-        int slot = turn;
-        float next = INFINITY;
-        for (int s = 0; a->turns && s < a->n_slots; s++) {
-            float own = a->turns[(int)a->experts[row * a->n_slots + s]];
-            if (own <= done || own >= next) continue;
-            next = own;
-            slot = s;
-        }
-        done = next;
-        float w = a->logistic ? 1.0f / (1.0f + dc_exp(-weights[slot])) : weights[slot];
-        float term = y[(size_t)slot * a->width];
+        int slot = dc_next_slot(a, row, turn, &done);
+        if (!dc_combines_slot(a, row, slot)) continue;
+        float w = dc_slot_weight(a, row, slot), term = y[(size_t)slot * a->width];
         sum =
             a->turns ? dc_round(sum + dc_round(w * term, a->dtype), a->dtype) : fmaf(w, term, sum);
     }

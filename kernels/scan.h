@@ -40,42 +40,71 @@ DC_INLINE float dc_scan_input(const dc_scan_lane *l, int position, int side, int
                 : dc_load(kv->keys, dc_kv_key_at(kv, slot, l->head, d), kv->dtype);
 }
 
-DC_INLINE float dc_scan_convolved(const dc_scan_lane *l, int position, dc_scan_part part, int d)
+/* Where an element of q, k or v lies in the cache, and the weights of its taps. */
+typedef struct {
+    int side, d;
+    const float *weights;
+} dc_scan_channel;
+
+DC_INLINE dc_scan_channel dc_scan_channel_of(const dc_scan_lane *l, dc_scan_part part, int d)
 {
     dc_scan_shape s = l->args->shape;
     int head = l->args->first_head + l->head, side = part == DC_SCAN_K;
-    int channel = (side * s.n_heads + head) * s.key_dim + d;
+    int index = (side * s.n_heads + head) * s.key_dim + d;
     if (part == DC_SCAN_V) {
         int half = s.group * s.value_dim / 2, in_head = l->member * s.value_dim + d;
-        channel = 2 * (s.n_heads * s.key_dim + head * half) + in_head;
+        index = 2 * (s.n_heads * s.key_dim + head * half) + in_head;
         side = in_head >= half;
         d = s.key_dim + s.group + in_head - side * half;
     }
-    const float *weights = l->args->convolution + (size_t)channel * s.n_taps;
+    dc_scan_channel channel = { side, d, l->args->convolution + (size_t)index * s.n_taps };
+    return channel;
+}
+
+DC_INLINE float dc_scan_convolved(const dc_scan_lane *l, int position, dc_scan_part part, int d)
+{
+    dc_scan_channel c = dc_scan_channel_of(l, part, d);
+    int n_taps = l->args->shape.n_taps;
     float chain = 0.0f;
-    for (int tap = 0, at = position + 1 - s.n_taps; tap < s.n_taps; tap++, at++)
-        if (at >= 0) chain = fmaf(weights[tap], dc_scan_input(l, at, side, d), chain);
+    for (int tap = 0, at = position + 1 - n_taps; tap < n_taps; tap++, at++)
+        if (at >= 0) chain = fmaf(c.weights[tap], dc_scan_input(l, at, c.side, c.d), chain);
     return dc_activate(chain, DC_SILU);
 }
 
-DC_INLINE float dc_scan_inverse_length(const float *x, int n)
+DC_INLINE float dc_scan_dot(const float *x, const float *y, int n)
 {
     float chain = 0.0f;
     for (int d = 0; d < n; d++)
-        chain = fmaf(x[d], x[d], chain);
-    return 1.0f / sqrtf(chain + 1e-6f);
+        chain = fmaf(x[d], y[d], chain);
+    return chain;
 }
 
-/* What all columns share at one position. */
-typedef struct {
-    float decay, beta;
-    const float *from; /* the state before it, or NULL for zeros */
-    float *to;
-    float *out; /* or NULL, before the sequence's rows */
-    int n_outs; /* rows that get the result */
-    size_t out_stride;
-} dc_scan_step;
+DC_INLINE float dc_scan_inverse_length(float sum_of_squares)
+{
+    return 1.0f / sqrtf(sum_of_squares + 1e-6f);
+}
 
+DC_INLINE bool dc_scan_is_chunked(const dc_scan_lane *l)
+{
+    return l->args->in_chunks && l->sequence.is_prefill;
+}
+
+DC_INLINE float dc_scan_log_decay(const dc_scan_lane *l, int position)
+{
+    const dc_scan_args *a = l->args;
+    int own = (a->first_head + l->head) * a->shape.group + l->member;
+    float x = dc_scan_input(l, position, 0, a->shape.key_dim + l->member) + a->step_biases[own];
+    float softplus = x > 20.0f ? x : dc_log(1.0f + dc_exp(x));
+    return -dc_exp(a->log_rates[own]) * softplus;
+}
+
+DC_INLINE float dc_scan_beta(const dc_scan_lane *l, int position)
+{
+    return dc_activate(dc_scan_input(l, position, 1, l->args->shape.key_dim + l->member),
+                       DC_LOGISTIC);
+}
+
+/* The state that takes in `position`. */
 DC_INLINE float *dc_scan_state(const dc_scan_lane *l, int position)
 {
     const dc_scan_args *a = l->args;
@@ -84,65 +113,65 @@ DC_INLINE float *dc_scan_state(const dc_scan_lane *l, int position)
                            a->shape.key_dim * a->shape.value_dim;
 }
 
-DC_INLINE dc_scan_step dc_scan_step_at(const dc_scan_lane *l, int position)
+/* The state before `position`, or NULL for zeros. */
+DC_INLINE const float *dc_scan_state_before(const dc_scan_lane *l, int position)
 {
-    const dc_scan_args *a = l->args;
-    dc_scan_shape s = a->shape;
-    int own = (a->first_head + l->head) * s.group + l->member;
-    float x = dc_scan_input(l, position, 0, s.key_dim + l->member) + a->step_biases[own];
-    float softplus = x > 20.0f ? x : dc_log(1.0f + dc_exp(x));
-    size_t stride = (size_t)a->kv.n_heads * s.group * s.value_dim,
-           column = (size_t)(l->head * s.group + l->member) * s.value_dim;
-    dc_scan_step step = {
-        dc_exp(-dc_exp(a->log_rates[own]) * softplus),
-        dc_activate(dc_scan_input(l, position, 1, s.key_dim + l->member), DC_LOGISTIC),
-        position == l->sequence.start && l->sequence.is_blank ? NULL
-                                                              : dc_scan_state(l, position - 1),
-        dc_scan_state(l, position),
-        position < l->first ? NULL
-                            : a->out + (l->sequence.row + position - l->first) * stride + column,
-        position < l->first      ? 0
-        : position == l->end - 1 ? 1 + l->sequence.n_copies
-                                 : 1,
-        stride,
-    };
-    return step;
+    bool is_blank = position == l->sequence.start && l->sequence.is_blank;
+    return is_blank ? NULL : dc_scan_state(l, position - 1);
 }
 
-/* The normalised q and k, for a back end that has one thread to a lane. */
+/* The rows that get a position's result: none while a state catches up, and several for padding. */
+DC_INLINE int dc_scan_n_outputs(const dc_scan_lane *l, int position)
+{
+    return position < l->first ? 0 : position == l->end - 1 ? 1 + l->sequence.n_copies : 1;
+}
+
+DC_INLINE float *dc_scan_output(const dc_scan_lane *l, int position, int copy)
+{
+    const dc_scan_args *a = l->args;
+    size_t row = l->sequence.row + position - l->first + copy;
+    return a->out +
+           ((row * a->kv.n_heads + l->head) * a->shape.group + l->member) * a->shape.value_dim;
+}
+
+/* The normalised q and k, by one thread. */
 DC_INLINE void dc_scan_unit_vector(float *out, const dc_scan_lane *l, int position,
                                    dc_scan_part part)
 {
     int n = l->args->shape.key_dim;
     for (int d = 0; d < n; d++)
         out[d] = dc_scan_convolved(l, position, part, d);
-    float scale = dc_scan_inverse_length(out, n);
+    float scale = dc_scan_inverse_length(dc_scan_dot(out, out, n));
     for (int d = 0; d < n; d++)
         out[d] *= scale;
 }
 
-DC_INLINE void dc_scan_put(const dc_scan_args *a, const dc_scan_step *step, int j, float chain)
+DC_INLINE void dc_scan_put(const dc_scan_lane *l, int position, int j, float chain)
 {
-    for (int row = 0; row < step->n_outs; row++)
-        step->out[row * step->out_stride + j] =
-            dc_round(chain / sqrtf((float)a->shape.key_dim), a->kv.dtype);
+    for (int copy = 0; copy < dc_scan_n_outputs(l, position); copy++)
+        dc_scan_output(l, position, copy)[j] =
+            dc_round(chain / sqrtf((float)l->args->shape.key_dim), l->args->kv.dtype);
 }
 
-DC_INLINE void dc_scan_column(const dc_scan_args *a, const dc_scan_step *step, const float *q,
-                              const float *k, float v, int j)
+/* One step of the recurrence, in column j. */
+DC_INLINE void dc_scan_column(const dc_scan_lane *l, int position, const float *q, const float *k,
+                              int j)
 {
-    int n = a->shape.key_dim, width = a->shape.value_dim;
-    float known = 0.0f, result = 0.0f;
+    int n = l->args->shape.key_dim, width = l->args->shape.value_dim;
+    const float *from = dc_scan_state_before(l, position);
+    float *to = dc_scan_state(l, position);
+    float decay = dc_exp(dc_scan_log_decay(l, position)), known = 0.0f, result = 0.0f;
     for (int d = 0, at = j; d < n; d++, at += width) {
-        step->to[at] = (step->from ? step->from[at] : 0.0f) * step->decay;
-        known = fmaf(step->to[at], k[d], known);
+        to[at] = (from ? from[at] : 0.0f) * decay;
+        known = fmaf(to[at], k[d], known);
     }
-    float delta = (v - known) * step->beta;
+    float delta =
+        (dc_scan_convolved(l, position, DC_SCAN_V, j) - known) * dc_scan_beta(l, position);
     for (int d = 0, at = j; d < n; d++, at += width) {
-        step->to[at] = fmaf(k[d], delta, step->to[at]);
-        result = fmaf(step->to[at], q[d], result);
+        to[at] = fmaf(k[d], delta, to[at]);
+        result = fmaf(to[at], q[d], result);
     }
-    dc_scan_put(a, step, j, result);
+    dc_scan_put(l, position, j, result);
 }
 
 #endif

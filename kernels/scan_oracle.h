@@ -12,6 +12,8 @@ typedef struct {
     dc_scan_shape shape;
     int head;
     dc_dtype dtype;
+    bool may_be_chunked; /* then the bound holds wherever chunks began, and where none did */
+    bool is_decoding;    /* the rows that are asked for were in no chunk, whatever came before */
 } dc_scan_head;
 
 /* `out` is [positions from `first` to `end`][group * value_dim]. It starts from position 0, since a

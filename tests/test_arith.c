@@ -114,6 +114,21 @@ START_TEST(plans_are_the_same_exactly_when_the_sums_are)
         ck_assert_int_eq(dc_plan_same(&alone, &crowded), position == 15);
     }
 
+    /* A decoding row's sums are those of the chunks that built its state, too. */
+    dc_scan_history whole = { 0, true }, second = { 64, true, dc_scan_chunks_until(whole, 64) },
+                    uneven = { 60, true, dc_scan_chunks_until(whole, 60) };
+    const dc_scan_history prefills[] = { whole, second, uneven };
+    for (int i = 0; i < 2 * DC_COUNT(prefills); i++) {
+        dc_plan scan = dc_plan_scan(i % 2 ? tuned : invariant, 1);
+        dc_scan_history after_whole = { 70, false, dc_scan_chunks_until(whole, 70) },
+                        after = { 70, false, dc_scan_chunks_until(prefills[i / 2], 70) };
+        for (int position = 69; position <= 70; position++) {
+            alone = dc_plan_for_scan_row(scan, position < 70 ? whole : after_whole, position);
+            crowded = dc_plan_for_scan_row(scan, position < 70 ? prefills[i / 2] : after, position);
+            ck_assert_int_eq(dc_plan_same(&alone, &crowded), i != 5);
+        }
+    }
+
     /* A row's place in the message matters to a ring of three ranks, but not of two. */
     for (int ranks = 2; ranks <= 3; ranks++) {
         dc_plan first = { .ranks = ranks, .width = 8, .rows = 6, .row = 0 }, last = first;

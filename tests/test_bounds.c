@@ -232,12 +232,18 @@ static const struct {
     dc_op op;
     dc_dtype dtype;
     double share;
+    bool is_tuned;
 } closest[] = {
     { "tiny-llama", DC_OP_MATMUL, DC_FP32, 0.2 },
     { "tiny-llama", DC_OP_MATMUL, DC_FP16, 0.99 },
     { "tiny-llama", DC_OP_MATMUL, DC_BF16, 0.99 },
     { "tiny-llama", DC_OP_ATTENTION, DC_FP32, 0.097 },
     { "tiny-llama", DC_OP_ATTENTION, DC_BF16, 0.98 },
+    { "tiny-deepseek", DC_OP_ATTENTION, DC_FP32, 0.024 },
+    { "tiny-deepseek", DC_OP_ATTENTION, DC_BF16, 0.96 },
+    { "tiny-deepseek", DC_OP_ATTENTION, DC_BF16, 0.3, true },
+    { "tiny-hybrid", DC_OP_SCAN, DC_FP32, 0.034 },
+    { "tiny-hybrid", DC_OP_SCAN, DC_FP32, 0.047, true },
     { "tiny-llama", DC_OP_NORM, DC_FP32, 0.24 },
     { "tiny-neox", DC_OP_NORM, DC_FP32, 0.18 },
     { "tiny-llama", DC_OP_ROPE, DC_FP32, 0.63 },
@@ -255,10 +261,11 @@ static const live_request request = { 20, { 8, .temperature = 0.7, .repetition_p
 START_TEST(a_sound_engine_comes_so_close_to_each_bound)
 {
     dc_model *model = open_builtin(closest[_i].model);
-    live_run *run = serve(model, &(live_setup){ { .dtype = closest[_i].dtype },
-                                                { request },
-                                                .audits = true,
-                                                .spared_ops = ~(1U << closest[_i].op) });
+    live_run *run =
+        serve(model, &(live_setup){ { .dtype = closest[_i].dtype, .tuned = closest[_i].is_tuned },
+                                    { request },
+                                    .audits = true,
+                                    .spared_ops = ~(1U << closest[_i].op) });
     ck_assert_ptr_null(first_violation(&run->audit));
     expect_near(run->audit.worst, closest[_i].share, dc_op_names[closest[_i].op]);
     free_live_run(run);

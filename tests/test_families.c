@@ -1,6 +1,7 @@
 /* What must hold for the builtin of each family that has steps of its own. */
 #include "kernels/formats.h"
 #include "tests/sandbox.h"
+#include "tests/verdicts.h"
 
 static const char *const builtins[] = { "builtin:tiny-phi", "builtin:tiny-gemma",
                                         "builtin:tiny-oss", "builtin:tiny-deepseek",
@@ -53,6 +54,51 @@ START_TEST(rounding_is_never_called_a_bug)
 }
 END_TEST
 
+/* Each has all other causes pinned or out of play. */
+static const struct {
+    const char *model, *engine, *vary, *tensor, *op, *cause;
+} causes[] = {
+    { "hybrid", "pin: [matmul, attention]", "decode_vs_prefill: true", "layers.0.delta", "scan",
+      "from a recurrence over single positions, as in decoding, to chunks of positions" },
+    { "hybrid", "pin: [matmul, attention]", "prefill_chunk: [whole, 40]", "layers.0.delta", "scan",
+      "chunks began at other positions, so row 41 of its chunk became row 1" },
+    { "deepseek", "pin: [matmul, moe]", "decode_vs_prefill: true", "layers.0.attn", "attention",
+      "from absorbing its weights into the queries, as in decoding, to expanding its keys" },
+    { "deepseek", "pin: [matmul, attention, allreduce], expert_parallel: true", "tp: [1, 3]",
+      "layers.1.experts", "moe", "went from 1 part to 3; each rank adds its own experts' results" },
+    { "oss", "pin: [matmul, attention, allreduce], expert_parallel: true, tp: 8",
+      "prefill_chunk: [whole, 7]", "layers.0.experts", "moe", "in another order" },
+};
+
+START_TEST(each_cause_is_named_and_fixed_by_its_pin)
+{
+    command c = run_scenario(FORMAT("model: builtin:tiny-%s\n" TWO_PROMPTS
+                                    "engine: {numerics: tuned, matmul: own, %s}\nvary: {%s}\n",
+                                    causes[_i].model, causes[_i].engine, causes[_i].vary),
+                             "--set diagnose.fix=true");
+    EXITS(c, 1);
+    const json_t *finding = item(c.result, "findings", 0);
+    ck_assert_str_eq(string_at(finding, "class"), "reordering");
+    ck_assert_str_eq(string_at(finding, "tensor"), causes[_i].tensor);
+    ck_assert_str_eq(string_at(finding, "op"), causes[_i].op);
+    CONTAINS(string_at(finding, "cause"), causes[_i].cause);
+    ck_assert_int_eq(count(finding, "accounted.pinned"), 1);
+    ck_assert_str_eq(json_string_value(item(finding, "accounted.pinned", 0)), causes[_i].op);
+    CONTAINS(json_text_at(finding, "fix.pin"), causes[_i].op);
+}
+END_TEST
+
+START_TEST(attention_on_tensor_cores_refuses_latents)
+{
+    command c =
+        run_scenario("model: builtin:tiny-deepseek\n" TWO_PROMPTS AGAIN
+                     "engine: {backend: cpu, tensor_cores: hopper, tensor_core_attention: true}\n",
+                     "");
+    EXITS(c, 2);
+    CONTAINS(json_text_at(c.result, "errors"), "no kernel for this model's latent attention");
+}
+END_TEST
+
 START_TEST(traces_in_two_dtypes_differ_by_rounding)
 {
     write_file("s.yaml", FORMAT("model: %s\n" TWO_PROMPTS AGAIN, builtins[_i]));
@@ -60,6 +106,19 @@ START_TEST(traces_in_two_dtypes_differ_by_rounding)
     EXITS(detcheck("trace s.yaml --out b --set engine.numerics=tuned --set engine.tp=2"), 0);
     command c = detcheck(FORMAT("diff a b --model %s --out out", builtins[_i]));
     EXITS(c, 1);
+    ck_assert_msg(dc_streq(string_at(item(c.result, "findings", 0), "class"), "reordering"), "%s",
+                  c.out);
+}
+END_TEST
+
+START_TEST(latents_in_fp8_are_judged_as_the_cache_holds_them)
+{
+    write_file("s.yaml", "model: builtin:tiny-deepseek\n" TWO_PROMPTS
+                         "engine: {kv_dtype: fp8}\naudit: true\n" AGAIN);
+    EXITS(detcheck("run s.yaml --out out"), 0);
+    EXITS(detcheck("trace s.yaml --out a"), 0);
+    EXITS(detcheck("trace s.yaml --out b --set engine.numerics=tuned"), 0);
+    command c = detcheck("diff a b --model builtin:tiny-deepseek --out out");
     ck_assert_msg(dc_streq(string_at(item(c.result, "findings", 0), "class"), "reordering"), "%s",
                   c.out);
 }
@@ -150,6 +209,9 @@ void families_suite(TCase *tests)
     ADD_TABLE(traces_in_two_dtypes_differ_by_rounding, builtins);
     ADD_TABLE(a_slightly_wrong_parameter_is_a_bug_at_its_op, mistakes);
     ADD_LOOP(traces_with_two_longrope_tables_do_not_differ_by_rounding, 2);
+    ADD_TABLE(each_cause_is_named_and_fixed_by_its_pin, causes);
+    ADD(attention_on_tensor_cores_refuses_latents);
+    ADD(latents_in_fp8_are_judged_as_the_cache_holds_them);
     ADD(a_planted_fault_keeps_the_groups_of_experts);
     ADD(an_unknown_key_about_a_layers_output_is_noted);
     ADD_LOOP(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins));

@@ -139,6 +139,7 @@ static const struct {
     { "gemma", "cuda_graphs=true", "graphs.padded_rows" },
     { "oss", "cuda_graphs=true", "graphs.padded_rows" },
     { "deepseek", "cuda_graphs=true", "graphs.padded_rows" },
+    { "oss", "expert_parallel=true", "steps" },
     { "hybrid", "cuda_graphs=true", "graphs.padded_rows" },
     { "hybrid", "speculate=2 --set prompts=[abcdefghijklmnopqrstuvwxyz]", "drafts.tokens" },
 };

@@ -17,11 +17,12 @@ static const char *run_ids(const json_t *result)
 }
 
 static const char *const shipped[] = {
-    "batch-size",       "tensor-parallel",       "rl-mismatch",
-    "invariance",       "invariance-moe",        "invariance-neox",
-    "moe-repeat",       "restart-autotune",      "tuning-import",
-    "tensor-cores",     "tensor-core-attention", "latent-attention",
-    "invariance-hybrid"
+    "batch-size",        "tensor-parallel",       "rl-mismatch",
+    "invariance",        "invariance-moe",        "invariance-neox",
+    "moe-repeat",        "restart-autotune",      "tuning-import",
+    "tensor-cores",      "tensor-core-attention", "latent-attention",
+    "invariance-hybrid", "chunked-scan",          "absorbed-attention",
+    "expert-parallel"
 };
 
 START_TEST(a_shipped_scenario_gives_what_it_expects)

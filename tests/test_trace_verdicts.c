@@ -211,6 +211,8 @@ static const planted faults[] = {
       .scenario = "prompts: [What is deep learning?]" },
     { "draft-in-state", "tiny-hybrid", "speculate", "0", "3", "delta",
       .scenario = "prompts: [What is deep learning?]" },
+    { "state-grid", "tiny-hybrid", "prefix_cache", "false", "true", "delta",
+      .scenario = "prompts: [{random: {length: 90, count: 2, shared_prefix: 82}}]" },
     { "kept-draft", "tiny-llama", "speculate", "0", "3", "kv_cache",
       .scenario = "prompts: [What is deep learning?]" },
 };

@@ -62,6 +62,8 @@ static dc_checked_row checked_row(const dc_auditor *a, const step_row *row, int 
                            row_of(a, row, a->pass->tap, rank) };
     for (int i = 0; i < DC_MAX_INPUTS && tap->inputs[i] >= 0; i++)
         out.operands.inputs[i] = row_of(a, row, tap->inputs[i], rank);
+    if (tap->op == DC_OP_MOE && is_summed(a, a->pass->tap))
+        out.operands.routing = row_of(a, row, tap->moe.routing, rank);
     int index = row->position + 1 - s->n_prompt;
     if (tap->roles & DC_ROLE_SAMPLER && index < s->choices.n) {
         dc_choice choice = s->choices.at[index];
@@ -94,7 +96,7 @@ typedef struct {
 } job;
 
 /* A copy that has its owner's bits needs no judgement of its own. Of a summed tap, each rank's
- * matmul is judged by its partial result, and the all-reduce by those. */
+ * op is judged by its partial result, and the all-reduce by those. */
 static void judge_rank(dc_auditor *a, job *j, const dc_rank *rank, dc_checked_row *rows)
 {
     const dc_pass *p = a->pass;
@@ -131,6 +133,9 @@ static void judge_rank(dc_auditor *a, job *j, const dc_rank *rank, dc_checked_ro
         check.columns = shard.held;
         check.exact = NULL;
         check.call.terms = rank->taps[tap->inputs[0]].shard.held;
+        if (tap->op == DC_OP_MOE)
+            check.call.experts = dc_shard_experts(
+                &p->sharding, p->graph->taps.at[tap->moe.routing].router.n_experts, rank->index);
         check.call.omits_bias = rank->index > 0;
     }
     int wrong = dc_op_check_run(&check);
@@ -339,6 +344,8 @@ dc_auditor *dc_auditor_new(const dc_audit_options *options, dc_pass *pass, int n
         a->is_needed[tap] = true;
         for (int i = 0; i < DC_MAX_INPUTS && graph->taps.at[tap].inputs[i] >= 0; i++)
             a->is_needed[graph->taps.at[tap].inputs[i]] = true;
+        if (graph->taps.at[tap].op == DC_OP_MOE && is_summed(a, tap))
+            a->is_needed[graph->taps.at[tap].moe.routing] = true;
     }
     pass->inspector = (dc_inspector){ inspect_parts, inspect_tap, inspect_host_row, a };
     return a;
@@ -372,7 +379,8 @@ void dc_auditor_begin_step(dc_auditor *a, const dc_slice *slices, int n_slices)
     for (int i = 0, row = 0, n_outputs = 0; i < n_slices; i++) {
         const dc_sequence *s = slices[i].sequence;
         DC_PUSH(a->requests, (dc_request_facts){ &s->tokens, s->n_prompt, &s->generate, s->forced,
-                                                 a->tokenizer ? spell : NULL, a->tokenizer });
+                                                 a->tokenizer ? spell : NULL, a->tokenizer,
+                                                 .is_decoding = !slices[i].scan.is_prefill });
         dc_kv_mirror_claim_slots(a->mirror, &slices[i]);
         for (int position = slices[i].first; position < slices[i].first + slices[i].n_rows;
              position++) {

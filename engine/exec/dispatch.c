@@ -2,6 +2,7 @@
 
 #include "engine/exec/ranks.h"
 #include "engine/exec/record.h"
+#include "kernels/latent.h"
 
 void dc_dispatch_upload_batch(const dc_pass *p)
 {
@@ -89,9 +90,6 @@ static void matmul(call *c)
     dc_device_matmul(c->device, args, &c->plan,
                      w->has_tactics ? tactic == DC_BY_VENDOR : p->vendor_matmul);
     c->plan.width *= c->tap->n_parts;
-    if (!w->shard.summed) return;
-    c->plan.ranks = p->sharding.n_ranks;
-    c->plan.reduction = p->comm->calls->reduction;
 }
 
 static void rope(call *c)
@@ -120,7 +118,28 @@ static void kv_write(call *c)
            .rows = dc_batch_real_rows(c->pass->batch));
 }
 
-static void attention(call *c)
+static void latent_attention(call *c)
+{
+    const dc_batch *b = c->pass->batch;
+    dc_latent_args args = { .out = c->out,
+                            .q = c->x,
+                            .latents = c->rank->taps[c->tap->past].kv,
+                            .paging = c->batch.paging,
+                            .n_pages = b->pages.n,
+                            .rows = c->rows,
+                            .n_heads = c->width / c->tap->heads.dim,
+                            .key_weights = c->own->key_weights,
+                            .value_weights = c->own->value_weights,
+                            .shape = c->tap->attention.latent,
+                            .scale = 1.0f / sqrtf(c->tap->attention.scale_base),
+                            .n_sequences = b->n_sequences,
+                            .max_keys = b->max_keys };
+    c->plan = dc_plan_latent_attention(c->pass->numerics, c->rows, b->n_sequences, b->max_keys,
+                                       b->has_prefill);
+    dc_latent_attention(c->device, &args, &c->plan, &c->rank->latent);
+}
+
+static void plain_attention(call *c)
 {
     const dc_batch *b = c->pass->batch;
     dc_heads heads = c->tap->heads;
@@ -135,14 +154,21 @@ static void attention(call *c)
            .max_keys = b->max_keys);
 }
 
+static void attention(call *c)
+{
+    (dc_tap_is_latent(c->tap) ? latent_attention : plain_attention)(c);
+}
+
 static void scan(call *c)
 {
+    c->plan = dc_plan_scan(c->pass->numerics, c->rows);
     DC_RUN(c->device, scan, .out = c->out, .kv = c->rank->taps[c->tap->past].kv,
            .paging = c->batch.paging, .sequences = c->batch.scans,
            .n_sequences = c->pass->batch->scans.n, .rows = c->rows, .states = c->own->states,
            .convolution = c->own->scale, .log_rates = c->own->log_rates,
            .step_biases = c->own->bias, .shape = c->tap->scan.shape,
-           .first_head = c->own->shard.held.first / c->tap->heads.dim);
+           .first_head = c->own->shard.held.first / c->tap->heads.dim,
+           .in_chunks = c->plan.form == DC_CHUNKED && c->pass->batch->has_prefill);
 }
 
 static size_t n_elements(const call *c)
@@ -181,11 +207,13 @@ static const dc_tap *input_of(const call *c, int i)
     return &c->pass->graph->taps.at[c->tap->inputs[i]];
 }
 
-static void regroup(call *c)
+static void concat(call *c)
 {
-    DC_RUN(c->device, regroup, .out = c->out, .x = c->x, .shared = c->y, .rows = c->rows,
-           .n_heads = c->width / c->tap->heads.dim, .out_dim = c->tap->heads.dim,
-           .x_dim = input_of(c, 0)->heads.dim, .shared_dim = c->y ? input_of(c, 1)->width : 0);
+    int n = input_of(c, 0)->width;
+    DC_RUN(c->device, copy, .out = c->out, .x = c->x, .rows = c->rows, .width = n,
+           .out_stride = c->width, .x_stride = n);
+    DC_RUN(c->device, copy, .out = c->out + n, .x = c->y, .rows = c->rows, .width = c->width - n,
+           .out_stride = c->width, .x_stride = c->width - n);
 }
 
 static void find_scales(call *c)
@@ -250,9 +278,11 @@ static void moe(call *c)
     int routing = c->tap->moe.routing;
     const float *experts = routing >= 0 ? dc_rank_tensor(c->rank, routing) : NULL;
     float *turns = NULL;
+    dc_span own = { 0 };
     c->plan.terms = taps[c->tap->inputs[0]].n_parts;
     if (routing >= 0 && dc_is_tuned(c->pass->numerics, DC_OP_MOE)) {
         int n_experts = taps[routing].router.n_experts;
+        own = dc_shard_experts(&c->pass->sharding, n_experts, c->rank->index);
         turns = dc_buffer_reserve(c->device, &c->rank->imposed, n_experts * sizeof *turns);
         DC_RUN(c->device, first_use, .out = turns, .experts = experts, .n = c->rows * c->plan.terms,
                .n_experts = n_experts);
@@ -261,7 +291,9 @@ static void moe(call *c)
     }
     DC_RUN(c->device, combine, .out = c->out, .y = c->x, .weights = c->y, .experts = experts,
            .turns = turns, .rows = c->rows, .n_slots = c->plan.terms, .width = c->width,
-           .logistic = c->tap->moe.logistic, .dtype = c->plan.dtype);
+           .logistic = c->tap->moe.logistic, .dtype = c->plan.dtype,
+           .is_partial = c->own->shard.summed, .first_expert = own.first,
+           .end_expert = own.first + own.count);
 }
 
 dc_plan dc_dispatch(const dc_pass *p, dc_rank *rank, const float *const inputs[DC_MAX_INPUTS])
@@ -272,7 +304,7 @@ dc_plan dc_dispatch(const dc_pass *p, dc_rank *rank, const float *const inputs[D
         [DC_OP_KV_WRITE] = kv_write, [DC_OP_ATTENTION] = attention,
         [DC_OP_ADD] = add,           [DC_OP_ACTIVATION] = activation,
         [DC_OP_ROUTER] = router,     [DC_OP_MOE] = moe,
-        [DC_OP_REGROUP] = regroup,   [DC_OP_SCAN] = scan,
+        [DC_OP_CONCAT] = concat,     [DC_OP_SCAN] = scan,
         [DC_OP_QUANTIZE] = quantize,
     };
     const dc_tap *tap = dc_pass_tap(p);
@@ -290,5 +322,10 @@ dc_plan dc_dispatch(const dc_pass *p, dc_rank *rank, const float *const inputs[D
                .width = rank->taps[p->tap].shard.held.count,
                .plan = dc_plan_fixed(tap->op, p->numerics, rows) };
     ops[tap->op](&c);
+    if (c.own->shard.summed) {
+        c.plan.ranks = p->sharding.n_ranks;
+        c.plan.reduction = p->comm->calls->reduction;
+        c.plan.width = tap->width;
+    }
     return c.plan;
 }

@@ -17,6 +17,7 @@ typedef struct {
     dc_ints angles;  /* by row: where in RoPE's tables it is; empty if there is only one table */
     DC_LIST(dc_scan_sequence) scans; /* by real sequence; empty unless the model has a scan */
     int n_sequences, max_keys;
+    bool has_prefill; /* some sequence has several rows that are no drafts */
     /* The last so many rows and sequences repeat the one before them, to fill a CUDA graph. They
      * are computed, but write no key or value, and nobody sees them. */
     int n_padding;

@@ -2,6 +2,7 @@
 
 #include "engine/exec/rope.h"
 #include "kernels/fingerprint.h"
+#include "kernels/latent.h"
 
 /* Neither may need a collective, or a copy of its input. */
 static bool are_siblings(const dc_tap *taps, int first, int other)
@@ -159,6 +160,24 @@ static void load_scan(dc_rank_tap *out, dc_device *device, const dc_tap *tap,
                                               tap->scan.shape.key_dim);
 }
 
+static void load_latent(dc_rank_tap *out, dc_device *device, const dc_tap *tap, dc_dtype dtype)
+{
+    dc_latent_shape s = tap->attention.latent;
+    size_t n_heads = out->shard.held.count / s.value_dim, n_keys = (size_t)s.own_dim * s.rank,
+           n_values = (size_t)s.value_dim * s.rank;
+    float *keys = dc_alloc(n_heads * (n_keys + n_values), sizeof *keys),
+          *values = keys + n_heads * n_keys;
+    for (size_t h = 0; h < n_heads; h++) {
+        float *columns =
+            dc_tap_latent_weights(tap, out->shard.held.first / s.value_dim + (int)h, dtype);
+        dc_latent_lay_out(keys + h * n_keys, values + h * n_values, columns, s);
+        free(columns);
+    }
+    out->key_weights = dc_device_clone(device, keys, n_heads * n_keys * sizeof *keys);
+    out->value_weights = dc_device_clone(device, values, n_heads * n_values * sizeof *values);
+    free(keys);
+}
+
 static void load_tap(dc_rank *rank, int index, const dc_rank *neighbour, const dc_rank_options *o)
 {
     const dc_tap *tap = &o->graph->taps.at[index];
@@ -184,6 +203,8 @@ static void load_tap(dc_rank *rank, int index, const dc_rank *neighbour, const d
         load_scan(out, rank->device, tap, o);
     } else if (tap->op == DC_OP_ROUTER) {
         out->bias = load_vector(rank->device, &tap->bias, out->shard.held, DC_FP32);
+    } else if (dc_tap_is_latent(tap)) {
+        load_latent(out, rank->device, tap, o->types.weights);
     } else if (tap->op == DC_OP_ATTENTION) {
         dc_span heads = { out->shard.held.first / tap->heads.dim,
                           out->shard.held.count / tap->heads.dim };
@@ -224,8 +245,8 @@ void dc_rank_release(dc_rank *rank, const dc_graph *graph)
             dc_matrix_release(device, &tap->positions);
             dc_device_release(device, tap->angles);
         }
-        void *owned[] = { tap->scale,  tap->bias,    tap->log_rates,
-                          tap->states, tap->kv.keys, tap->kv.values };
+        void *owned[] = { tap->scale,   tap->bias,      tap->log_rates,   tap->states,
+                          tap->kv.keys, tap->kv.values, tap->key_weights, tap->value_weights };
         for (int j = 0; j < DC_COUNT(owned); j++)
             dc_device_release(device, owned[j]);
     }
@@ -234,7 +255,8 @@ void dc_rank_release(dc_rank *rank, const dc_graph *graph)
     for (int i = 0; i < DC_MAX_INPUTS; i++)
         dc_device_release(device, rank->inputs[i].memory);
     void *owned[] = { rank->picked.memory,  rank->imposed.memory, rank->batch.memory,
-                      rank->results.memory, rank->narrow.memory,  rank->fingerprint_keys };
+                      rank->results.memory, rank->narrow.memory,  rank->fingerprint_keys,
+                      rank->latent.memory };
     for (int i = 0; i < DC_COUNT(owned); i++)
         dc_device_release(device, owned[i]);
     free(rank->buffers.at);

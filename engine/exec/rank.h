@@ -18,6 +18,7 @@ typedef struct {
     dc_matrix positions;       /* learned ones */
     float *scale;              /* a norm's weights, attention's sinks, or a scan's convolution */
     float *log_rates, *states; /* of a scan */
+    float *key_weights, *value_weights; /* of latent attention */
     float *bias, *angles;
     bool borrows;     /* its matrices and angles, from another tap or rank */
     dc_kv kv;         /* of a cache */
@@ -38,6 +39,7 @@ typedef struct {
     const dc_tap *narrowed; /* that tap, or NULL */
     dc_buffer imposed;      /* on a row by the whole step: an order of experts, or a scale */
     dc_buffer batch;
+    dc_buffer latent;  /* what latent attention computes on its way */
     dc_buffer results; /* of a step: its tops, and then the recorder's sums */
 } dc_rank;
 

@@ -104,7 +104,7 @@ static bool has_weights(const dc_tap *tap)
 {
     if (tap->op == DC_OP_ADD) return tap->add.n_experts;
     if (tap->op == DC_OP_ROUTER) return tap->router.step == DC_SCORE_EXPERTS;
-    if (tap->op == DC_OP_ATTENTION) return tap->attention.has_sinks;
+    if (tap->op == DC_OP_ATTENTION) return tap->attention.has_sinks || dc_tap_is_latent(tap);
     return tap->op == DC_OP_EMBED || tap->op == DC_OP_NORM || tap->op == DC_OP_MATMUL ||
            tap->op == DC_OP_SCAN;
 }
@@ -141,6 +141,10 @@ static void bind_tap(dc_binder *b, dc_tap *tap)
         dc_bind_scan(b, tap, module);
     } else if (tap->op == DC_OP_ROUTER) {
         tap->bias = dc_bind(b, module, "e_score_correction_bias", tap->width, 0, false);
+    } else if (dc_tap_is_latent(tap)) {
+        dc_latent_shape s = tap->attention.latent;
+        tap->weight = dc_bind(b, module, "weight", tap->heads.n_query * (s.own_dim + s.value_dim),
+                              s.rank, false);
     } else if (tap->op == DC_OP_ATTENTION) {
         tap->weight = dc_bind(b, module, "sinks", tap->heads.n_query, 0, false);
     } else if (tap->op == DC_OP_NORM) {

@@ -97,11 +97,11 @@ int dc_build_rope(dc_builder *b, const char *name, int x, dc_rope rope)
     return latest(b);
 }
 
-int dc_build_regroup(dc_builder *b, const char *name, int x, int shared, int dim)
+int dc_build_concat(dc_builder *b, const char *name, int x, int y)
 {
-    dc_tap *tap = add(b, name, DC_OP_REGROUP, x, shared);
-    tap->width = tap->width / tap->heads.dim * dim;
-    tap->heads.dim = dim;
+    dc_tap *tap = add(b, name, DC_OP_CONCAT, x, y);
+    reshape(tap, 1, tap->width + at(b, y)->width, DC_SHARD_REPLICATED);
+    tap->heads = (dc_heads){ 1, 1, tap->width };
     return latest(b);
 }
 
@@ -121,6 +121,17 @@ int dc_build_attention(dc_builder *b, const char *name, int q, int cache, int wi
         b->config->scale_base != 0 ? b->config->scale_base : (float)tap->heads.dim;
     tap->attention.softcap = b->config->attention_cap;
     tap->attention.has_sinks = b->config->family->has_sinks;
+    return latest(b);
+}
+
+int dc_build_latent_attention(dc_builder *b, const char *name, int q, int cache)
+{
+    const dc_latent *l = &b->config->latent;
+    dc_tap *tap = at(b, dc_build_attention(b, name, q, cache, 0));
+    tap->attention.latent =
+        (dc_latent_shape){ l->rope_dim, l->kv_rank, tap->heads.dim - l->rope_dim, l->value_dim };
+    tap->heads.dim = l->value_dim;
+    tap->width = tap->heads.n_query * l->value_dim;
     return latest(b);
 }
 

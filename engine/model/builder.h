@@ -19,10 +19,10 @@ int dc_build_head_norm(dc_builder *b, const char *name, int x); /* of each head 
 int dc_build_linear(dc_builder *b, const char *name, int x, int width, dc_shard_rule shard,
                     bool has_bias);
 int dc_build_rope(dc_builder *b, const char *name, int x, dc_rope rope);
-/* Heads of `dim`: `shared`, unless that is -1, and then each head of x, cut or padded. */
-int dc_build_regroup(dc_builder *b, const char *name, int x, int shared, int dim);
+int dc_build_concat(dc_builder *b, const char *name, int x, int y); /* as one head, on every rank */
 int dc_build_cache(dc_builder *b, const char *name, int k, int v);
 int dc_build_attention(dc_builder *b, const char *name, int q, int cache, int window);
+int dc_build_latent_attention(dc_builder *b, const char *name, int q, int cache);
 int dc_build_activation(dc_builder *b, const char *name, int up, int gate); /* `gate` may be -1 */
 int dc_build_gate(dc_builder *b, const char *name, int x, int gate);        /* x * logistic(gate) */
 

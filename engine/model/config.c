@@ -163,7 +163,7 @@ static void read_delta_nets(dc_config *c, dc_keys *keys)
     s->group = n_values / s->n_heads;
     s->key_dim = dc_keys_int(keys, "linear_key_head_dim", 1, DC_MAX_HEAD_DIM, 0);
     s->value_dim = dc_keys_int(keys, "linear_value_head_dim", 1, DC_MAX_HEAD_DIM, 0);
-    s->n_taps = dc_keys_int(keys, "linear_conv_kernel_dim", 1, 64, 0);
+    s->n_taps = dc_keys_int(keys, "linear_conv_kernel_dim", 1, DC_MAX_SCAN_TAPS, 0);
     if (n_values % s->n_heads)
         dc_keys_fail(keys, "linear_num_key_heads", "must divide the %d value heads", n_values);
     if (s->group * s->value_dim % 2)

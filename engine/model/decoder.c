@@ -36,7 +36,8 @@ static int latent_norm(dc_builder *b, const char *name, int x)
     return norm;
 }
 
-/* Keys and values are expanded before they are cached, and values are padded to the keys' size. */
+/* The cache has the shared rotary key and the latent, and attention has the weights that expand it.
+ */
 static int latent_attention(dc_builder *b, int x)
 {
     const dc_config *c = b->config;
@@ -47,15 +48,11 @@ static int latent_attention(dc_builder *b, int x)
     if (l->q_rank) q = latent_norm(b, "q_latent_norm", q);
     kv = latent_norm(b, "kv_latent_norm", kv);
     q = dc_build_linear(b, "query", q, c->n_heads * c->head_dim, DC_SHARD_HEADS, false);
-    int k = dc_build_linear(b, "k_own", kv, c->n_heads * (c->head_dim - l->rope_dim),
-                            DC_SHARD_KV_HEADS, false);
-    int v = dc_build_linear(b, "v", kv, c->n_heads * l->value_dim, DC_SHARD_KV_HEADS, false);
     q = dc_build_rope(b, "query_rope", q, c->rope);
     shared = dc_build_rope(b, "k_shared_rope", shared, c->rope);
-    k = dc_build_regroup(b, "k_joined", k, shared, c->head_dim);
-    v = dc_build_regroup(b, "v_padded", v, -1, c->head_dim);
-    int attn = dc_build_attention(b, "attn_padded", q, dc_build_cache(b, "padded_cache", k, v), 0);
-    return dc_build_regroup(b, "attn", attn, -1, l->value_dim);
+    int latent = dc_build_concat(b, "latent", shared, kv);
+    return dc_build_latent_attention(b, "attn", q,
+                                     dc_build_cache(b, "latent_cache", latent, latent));
 }
 
 static int attention_block(dc_builder *b, int input)

@@ -122,6 +122,8 @@ static bool scale_caches(dc_binder *b)
             taps[taps[i].past].cache.scales[part] = scale > 0 ? scale : 1;
             has_scales |= scale > 0;
         }
+        float *scales = taps[taps[i].past].cache.scales;
+        if (dc_tap_is_latent(&taps[i])) scales[1] = scales[0]; /* a latent is key and value both */
     }
     return has_scales;
 }

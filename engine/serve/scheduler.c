@@ -14,7 +14,7 @@ static void drop_pages(dc_scheduler *s, dc_sequence *sequence)
 {
     keep_cached(s, sequence, 0);
     if (sequence->n_scanned) DC_PUSH(s->free_states, sequence->state);
-    sequence->n_scanned = 0;
+    sequence->n_scanned = sequence->chunks = 0;
 }
 
 /* What a sequence's next page is cached after. Each table of RoPE makes other keys of the same
@@ -71,10 +71,11 @@ static bool admit(dc_scheduler *s, int index, int *n_prefill_rows)
     if (is_new)
         sequence->state = s->free_states.n ? s->free_states.at[--s->free_states.n] : s->n_states++;
     if (n_rows > 1) *n_prefill_rows += n_rows;
+    dc_scan_history scan = { sequence->n_scanned, .is_prefill = n_rows > 1, sequence->chunks };
     DC_PUSH(s->step, (dc_slice){ sequence, sequence->n_cached, n_rows,
-                                 .inherits = is_new && sequence->n_cached > 0,
-                                 .n_scanned = sequence->n_scanned });
+                                 .inherits = is_new && sequence->n_cached > 0, .scan = scan });
     sequence->n_scanned = sequence->n_cached + n_rows;
+    sequence->chunks = dc_scan_chunks_until(scan, sequence->n_scanned);
     return true;
 }
 

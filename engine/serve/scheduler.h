@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "engine/serve/kv_pool.h"
 #include "engine/serve/sequence.h"
+#include "kernels/plan.h"
 
 /* A prefill that would take a step past this many rows waits for the next, unless it is first. */
 enum { DC_MAX_PREFILL_ROWS = 8192 };
@@ -23,7 +24,7 @@ typedef struct {
 
     /* A recurrent state never takes in a draft, and is not cached. So it may lag behind `first`,
      * and then catches up from the inputs that the pages hold. */
-    int n_scanned;
+    dc_scan_history scan;
 } dc_slice;
 
 static inline int dc_slice_end(const dc_slice *slice)

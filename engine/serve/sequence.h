@@ -35,7 +35,8 @@ typedef struct {
     int n_drafts;     /* within a step: so many of the last `tokens` are guesses */
     bool has_drafted; /* in any step */
     int state;        /* while it has pages: its slot for a recurrent state, */
-    int n_scanned;    /* which has taken in so many positions */
+    int n_scanned;    /* which has taken in so many positions, */
+    int chunks;       /* as in dc_scan_history */
     int rope_table;   /* see dc_rope_table_for */
     dc_text text;     /* of the output, if there are stop strings */
 } dc_sequence;

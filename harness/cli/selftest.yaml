@@ -225,3 +225,11 @@
     prompts: [What is deep learning?]
     generate: {max_tokens: 12}
     vary: {speculate: [0, 3]}
+
+- fault: state-grid
+  found: {tensor: delta, class: bug}
+  scenario:
+    model: builtin:tiny-hybrid
+    prompts: [{random: {length: 90, count: 2, shared_prefix: 82}}]
+    generate: {max_tokens: 2}
+    vary: {prefix_cache: [false, true]}

@@ -45,14 +45,15 @@ static dc_site first_other_plan(const dc_track *a, const dc_track *b)
 
 /* A row-parallel layer is a matmul and an all-reduce behind one tap. The all-reduce is named when
  * it is what differs: always if the ranks do, since K is cut for its sake. So it is where the
- * matmul is ours and the same, and a library is free to sum in another order. */
+ * matmul is ours and the same, and a library is free to sum in another order. An all-reduce of
+ * experts is part of `moe`, whose pin removes it. */
 static dc_op op_of(const plan_pair *pair)
 {
     const dc_plan *a = &pair->plans[0], *b = &pair->plans[1];
     bool may_differ =
         !dc_plan_same_reduction(a, b) || (a->vendor.library == DC_OWN && dc_plan_is_hidden(a));
     bool in_reduction = a->ranks != b->ranks || (dc_plan_same_op(a, b) && may_differ);
-    return in_reduction ? DC_OP_ALLREDUCE : (dc_op)a->op;
+    return in_reduction && a->op != DC_OP_MOE ? DC_OP_ALLREDUCE : (dc_op)a->op;
 }
 
 int dc_first_op_with_other_plans(const dc_track *a, const dc_track *b)
@@ -67,7 +68,8 @@ int dc_first_op_with_other_plans(const dc_track *a, const dc_track *b)
 static unsigned differing_ops(const plan_pair *pair)
 {
     if (!pair->differ) return 0;
-    bool in_reduction = !dc_plan_same_reduction(&pair->plans[0], &pair->plans[1]);
+    bool in_reduction =
+        pair->plans[0].op != DC_OP_MOE && !dc_plan_same_reduction(&pair->plans[0], &pair->plans[1]);
     return 1U << op_of(pair) | (unsigned)in_reduction << DC_OP_ALLREDUCE;
 }
 

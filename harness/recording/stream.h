@@ -37,6 +37,7 @@ typedef enum {
     DC_RECORD_ANOMALY, /* dc_anomaly_record */
     DC_RECORD_DUMP = 1024, /* dc_dump_record and its elements. From here on, private to a build */
     DC_RECORD_AUDIT,       /* two dc_audit_stats: of the run, and of its focus */
+    DC_RECORD_SCAN,        /* the dc_scan_history of the rows that follow */
 } dc_record_type;
 
 typedef struct {

@@ -12,6 +12,7 @@ enum { HEADER_SIZE = 16, MAX_WIDTH = 1 << 26, MAX_ROWS = 1 << 24, MAX_LAYERS = 4
 /* One version of one position. */
 typedef struct {
     const dc_row_record *row;
+    dc_scan_history scan;
     int step;             /* its index in `steps` */
     int next;             /* 1 + the index of the next version in `later`, or 0 */
     const float **values; /* by tap, or NULL */
@@ -43,8 +44,9 @@ struct dc_recording {
     DC_LIST(const float **) values; /* that entries borrow */
 
     /* While it is indexed: */
-    entries pending; /* the values of the step's rows, which come before those */
-    entries slots;   /* the row that was last written to each slot of the KV cache */
+    dc_scan_history scan; /* the latest */
+    entries pending;      /* the values of the step's rows, which come before those */
+    entries slots;        /* the row that was last written to each slot of the KV cache */
 };
 
 /* No index can be larger than the file, which keeps a damaged one from taking all memory. */
@@ -111,7 +113,8 @@ static bool is_plan(const dc_plan *p)
 {
     return p->op >= 0 && p->op < DC_N_OPS && p->dtype >= 0 && p->dtype < DC_N_DTYPES &&
            p->partial >= 0 && p->partial < DC_N_DTYPES && p->tensor_cores >= 0 &&
-           p->tensor_cores < DC_N_FAMILIES && p->reduction >= 0 && p->reduction <= DC_REDUCE_MPI;
+           p->tensor_cores < DC_N_FAMILIES && p->reduction >= 0 && p->reduction <= DC_REDUCE_MPI &&
+           p->form >= 0 && p->form <= DC_CHUNKED;
 }
 
 static bool read_step(dc_recording *r, const dc_step_record *step, size_t size)
@@ -132,9 +135,9 @@ static bool read_row(dc_recording *r, const dc_row_record *row, size_t size)
 {
     if (size != sizeof *row + r->graph.taps.n * sizeof(uint64_t) || !r->steps.n ||
         !is_index(r, DC_MAX(row->request, 0)) || !is_index(r, row->position) ||
-        !is_index(r, DC_MAX(row->slot, 0)) || row->row < 0)
+        !is_index(r, DC_MAX(row->slot, 0)) || row->row < 0 || row->position < r->scan.start)
         return false;
-    entry e = { row, r->steps.n - 1 };
+    entry e = { row, r->scan, r->steps.n - 1 };
     r->steps.at[e.step].n_rows++;
     if (row->request >= 0) {
         request *q = request_at(r, row->request);
@@ -187,6 +190,13 @@ static bool read_anomaly(const dc_recording *r, const dc_anomaly_record *a, size
            a->position < r->requests.at[a->request].tokens.n;
 }
 
+static bool read_scan(dc_recording *r, const dc_scan_history *scan, size_t size)
+{
+    if (size != sizeof *scan || scan->start < 0) return false;
+    r->scan = *scan;
+    return true;
+}
+
 static bool read_record(dc_recording *r, const dc_record *record)
 {
     const void *payload = record + 1;
@@ -199,6 +209,7 @@ static bool read_record(dc_recording *r, const dc_record *record)
     case DC_RECORD_RETRACT: return read_span(r, record->type, payload, record->size);
     case DC_RECORD_VALUES: return read_values(r, payload, record->size);
     case DC_RECORD_ANOMALY: return read_anomaly(r, payload, record->size);
+    case DC_RECORD_SCAN: return read_scan(r, payload, record->size);
     default: return true;
     }
 }
@@ -286,6 +297,7 @@ static dc_row read_site(const dc_track *track, dc_site site)
     row.values = e->values && (is_own || tap->roles & DC_ROLE_CACHE) ? e->values[site.tap] : NULL;
     row.step = step->record->number;
     row.row = is_output ? e->row->output : e->row->row;
+    row.scan = e->scan;
     row.plans = (const dc_plan *)(step->record + 1);
     row.plan_of_rank =
         (const uint16_t *)(row.plans + step->record->n_plans) + (size_t)site.tap * r->n_ranks;

@@ -34,6 +34,7 @@ typedef struct {
     int step, row; /* where it was computed; an output tap's `row` counts outputs */
     const dc_plan *plans;
     const uint16_t *plan_of_rank;
+    dc_scan_history scan;
 } dc_row;
 
 /* It borrows everything from its source. */
@@ -86,7 +87,8 @@ static inline dc_dtype dc_track_dtype(const dc_track *track, int tap)
 
 static inline dc_plan dc_row_plan(dc_row row, int rank, int position)
 {
-    return dc_plan_for_row(row.plans[row.plan_of_rank[rank]], row.row, position);
+    dc_plan plan = dc_plan_for_row(row.plans[row.plan_of_rank[rank]], row.row, position);
+    return dc_plan_for_scan_row(plan, row.scan, position);
 }
 
 #endif

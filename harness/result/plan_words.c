@@ -6,7 +6,10 @@ static const char *tactic_of(const dc_plan *plan)
 {
     if (plan->vendor.library) return "vendor";
     if (plan->lanes) return "lanes";
-    if (plan->order) return plan->op == DC_OP_QUANTIZE ? "scale-of-batch" : "by-first-use";
+    if (plan->op == DC_OP_SCAN) return plan->form == DC_CHUNKED ? "chunked" : "recurrent";
+    if (plan->form) return plan->form == DC_EXPANDED ? "expanded" : "absorbed";
+    if (plan->order && plan->op == DC_OP_QUANTIZE) return "scale-of-batch";
+    if (plan->order) return plan->ranks ? "expert-parallel" : "by-first-use";
     if (plan->op != DC_OP_MATMUL && plan->op != DC_OP_ATTENTION) return "fixed";
     if (dc_plan_splits(plan) == 1) return "one-pass";
     if (plan->op == DC_OP_ATTENTION) return "split-kv";
@@ -38,7 +41,8 @@ static const struct {
 
 static void describe_reduction(dc_text *out, const dc_plan *plan)
 {
-    dc_text_printf(out, " on each of %d ranks, then %s all-reduce in %s", plan->ranks,
+    dc_text_printf(out, "%s %d ranks, then %s all-reduce in %s",
+                   plan->op == DC_OP_MOE ? ", shared out over" : " on each of", plan->ranks,
                    reductions[plan->reduction].words, dc_dtype_names[plan->dtype]);
     if (plan->ranks <= 2 || plan->reduction != DC_REDUCE_RING) return;
     int first = dc_plan_ring_start(plan, 0), last = dc_plan_ring_start(plan, plan->width - 1);
@@ -51,6 +55,20 @@ static void describe_reduction(dc_text *out, const dc_plan *plan)
 static const char *levels_of(const dc_plan *plan)
 {
     return dc_plan_levels(plan) == DC_FP4_LEVELS ? "fp4" : "fp8";
+}
+
+/* A whole call's plan has no terms. */
+static void describe_scan(dc_text *out, const dc_plan *plan)
+{
+    if (plan->form != DC_CHUNKED)
+        dc_text_puts(out, "one step of the recurrence");
+    else if (plan->terms)
+        dc_text_printf(out, "row %d of a chunk of up to %d", plan->terms, DC_SCAN_CHUNK);
+    else
+        dc_text_printf(out, "chunks of %d in a prefill, and the recurrence in decoding",
+                       DC_SCAN_CHUNK);
+    if (plan->order)
+        dc_text_printf(out, ", on a state from earlier chunks (%04x)", plan->order >> 8 & 0xffff);
 }
 
 static void describe(dc_text *out, const dc_plan *plan)
@@ -68,6 +86,8 @@ static void describe(dc_text *out, const dc_plan *plan)
                        dc_plural(plan->rows), plan->order >> 8 & 0xffff);
     else if (plan->op == DC_OP_QUANTIZE && plan->terms)
         dc_text_printf(out, "a scale from each %d of the row's own values", plan->terms);
+    else if (plan->op == DC_OP_SCAN)
+        describe_scan(out, plan);
     else if (plan->order)
         dc_text_printf(
             out, "%d experts, added in %s in the order in which the step first uses them (%04x)",
@@ -83,6 +103,10 @@ static void describe(dc_text *out, const dc_plan *plan)
         dc_text_printf(out, "K=%d in one pass", plan->terms);
     else
         dc_text_printf(out, "one fixed order, rounded to %s", dc_dtype_names[plan->dtype]);
+    if (plan->form == DC_EXPANDED) dc_text_puts(out, ", expanded from their latents");
+    if (plan->form == DC_ABSORBED)
+        dc_text_printf(out, ", as latents, with the weights absorbed in %s",
+                       dc_dtype_names[plan->partial]);
     if (plan->tensor_cores)
         dc_text_printf(out, ", by %s tensor cores", dc_tensor_cores_names[plan->tensor_cores]);
     if (plan->ranks) describe_reduction(out, plan);
@@ -154,6 +178,28 @@ static void add_splits(dc_text *out, const dc_plan *plan)
         dc_text_printf(out, "%d K-splits added in %s", n, dc_dtype_names[plan->partial]);
 }
 
+static const char *const forms[] = {
+    [DC_PLAIN_FORM] = "a recurrence over single positions, as in decoding",
+    [DC_ABSORBED] = "absorbing its weights into the queries, as in decoding",
+    [DC_EXPANDED] = "expanding its keys and values, as in a prefill",
+    [DC_CHUNKED] = "chunks of positions, as in a prefill",
+};
+
+static char *explain_scan(const dc_plan *a, const dc_plan *b)
+{
+    if (a->form != b->form)
+        return dc_format("the delta net's scan went from %s, to %s", forms[a->form],
+                         forms[b->form]);
+    if (a->terms != b->terms)
+        return dc_format(
+            "the delta net's chunks began at other positions, so row %d of its chunk became row %d",
+            a->terms, b->terms);
+    return dc_strdup(a->order && b->order ? "the delta net's state had been built from chunks that "
+                                            "began or ended at other positions"
+                                          : "the delta net's state had been built from chunks in "
+                                            "one run, and by the recurrence alone in the other");
+}
+
 static void explain_op(dc_text *out, const dc_plan *a, const dc_plan *b, bool were_timed)
 {
     if (a->op == DC_OP_NORM) {
@@ -165,6 +211,12 @@ static void explain_op(dc_text *out, const dc_plan *a, const dc_plan *b, bool we
                 ? "the other rows' values changed this row's scale, which is taken over the whole "
                   "step,"
                 : "the scale was the row's own in one run, and the whole step's in the other,");
+    } else if (a->form != b->form) {
+        dc_text_printf(out, "latent attention went from %s, to %s,", forms[a->form],
+                       forms[b->form]);
+    } else if (a->form && a->partial != b->partial) {
+        dc_text_printf(out, "latent attention's absorbed queries and sums went from %s to %s",
+                       dc_dtype_names[a->partial], dc_dtype_names[b->partial]);
     } else if (a->op == DC_OP_MOE) {
         dc_text_puts(out, a->order && b->order ? "the experts' results were added in another "
                                                  "order, which follows the step's other rows,"
@@ -205,6 +257,13 @@ char *dc_plan_explain(const dc_plan *a, const dc_plan *b, bool were_timed)
         return dc_format("%s products were added by %s instead of %s",
                          a->op == DC_OP_ATTENTION ? "attention's" : "the matmul's", adder_of(b),
                          adder_of(a));
+    if (a->op == DC_OP_SCAN) return explain_scan(a, b);
+    if (a->op == DC_OP_MOE && a->ranks != b->ranks)
+        return dc_format(
+            "the sum over a row's experts went from %d part%s to %d; each rank adds its own "
+            "experts' results in %s, and an all-reduce adds those sums",
+            DC_MAX(a->ranks, 1), dc_plural(DC_MAX(a->ranks, 1)), DC_MAX(b->ranks, 1),
+            dc_dtype_names[a->dtype]);
     if (a->ranks != b->ranks)
         return dc_format("the sum over K went from %d part%s to %d; each rank rounds its part to "
                          "%s, and an all-reduce adds them",

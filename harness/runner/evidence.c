@@ -225,6 +225,8 @@ void dc_note_idle_settings(json_t *result)
           "every matmul is the vendor's" },
         { "cuda_graphs", true, "true", "observed.graphs", "{\"launches\": 0, \"padded_rows\": 0}",
           "no decode step ran on a GPU, and none was padded" },
+        { "expert_parallel", true, "true", "observed.expert_parallel", "null",
+          "no run has several ranks and experts under a tuned 'moe'" },
         { "fusion", true, "false", "observed.backend", "\"cpu\"", "no run is on a GPU" },
         { "collectives", false, "\"auto\"", "observed.ranks", "1", "no run has several ranks" },
         { "hosts", false, "null", "observed.mpirun", "null", "no run has 'collectives: mpi'" },

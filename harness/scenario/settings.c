@@ -55,6 +55,11 @@ static dc_status read_tensor_core_attention(void *field, const dc_node *value, d
     return dc_node_bool(field, value, "tensor_core_attention", err);
 }
 
+static dc_status read_expert_parallel(void *field, const dc_node *value, dc_error *err)
+{
+    return dc_node_bool(field, value, "expert_parallel", err);
+}
+
 static json_t *true_to_json(const void *field)
 {
     return *(const bool *)field ? json_true() : NULL;
@@ -277,6 +282,8 @@ static const dc_setting table[] = {
     { ENGINE(tuning, tuning), OTHER, "tactics", .read = read_tuning, tuning_to_json, "{}" },
     { ENGINE(batch, engine.batch), COUNT, "max_batch", 1, 4096 },
     { ENGINE(tp, engine.tp), COUNT, "ranks", 1, DC_MAX_RANKS },
+    { ENGINE(expert_parallel, engine.expert_parallel), OTHER, "expert_parallel",
+      .read = read_expert_parallel, true_to_json, "false" },
     { ENGINE(collectives, engine.collectives), CHOICE, "collectives",
       WORDS("auto", "local", "nccl", "mpi") },
     { ENGINE(hosts, cluster.hosts), OTHER, "hosts", .read = dc_cluster_read_hosts,

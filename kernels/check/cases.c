@@ -167,25 +167,6 @@ static void try_copy(dc_trial *t, const int *shape)
                 (dc_exact){ x[(pick ? (size_t)pick[r] : r) * x_stride + i], 0 };
 }
 
-/* rows, heads, out_dim, x_dim, shared_dim */
-static void try_regroup(dc_trial *t, const int *shape)
-{
-    size_t rows = shape[0], n_heads = rows * shape[1], dim = shape[2], x_dim = shape[3],
-           n_shared = shape[4];
-    const float *x = dc_trial_values(t, n_heads * x_dim, 1),
-                *shared = n_shared ? dc_trial_values(t, rows * n_shared, 1) : NULL;
-    float *out = dc_trial_output(t, n_heads * dim);
-    DC_RUN(t->device, regroup, out, UPLOAD(x, n_heads * x_dim), UPLOAD(shared, rows * n_shared),
-           shape[0], shape[1], shape[2], shape[3], shape[4]);
-    for (size_t head = 0; head < n_heads; head++) {
-        for (size_t d = 0; d < dim; d++)
-            t->exact[head * dim + d] =
-                (dc_exact){ d < n_shared ? shared[head / shape[1] * n_shared + d] : 0, 0 };
-        for (size_t d = 0; d < x_dim && n_shared + d < dim; d++)
-            t->exact[head * dim + n_shared + d].value = x[head * x_dim + d];
-    }
-}
-
 /* n, ranks */
 static void try_ring_sum(dc_trial *t, const int *shape)
 {
@@ -420,10 +401,50 @@ const dc_case dc_cases[] = {
       dc_try_attention,
       { 3, 20, 8, 16, 1, 0, 16, 7 },
       MMA | EXTREME },
+    { "latent attention", "absorbed", dc_try_latent_attention, { 2, 20, 2, 2, 5, 3, 4 }, QUICK },
+    { "latent attention", "two segments", dc_try_latent_attention, { 5, 260, 2, 4, 17, 9, 13 }, 0 },
+    { "latent attention",
+      "a wide latent",
+      dc_try_latent_attention,
+      { 2, 20, 5, 8, 330, 12, 20 },
+      0 },
+    { "latent attention",
+      "wide, split KV",
+      dc_try_latent_attention,
+      { 1, 40, 2, 8, 260, 6, 5, 1 },
+      0 },
+    { "latent attention", "split KV", dc_try_latent_attention, { 2, 70, 3, 4, 40, 9, 7, 1 }, 0 },
+    { "latent attention", "many rows", dc_try_latent_attention, { 34, 34, 1, 2, 7, 70, 66 }, 0 },
+    { "latent attention",
+      "expanded",
+      dc_try_latent_attention,
+      { 2, 5, 2, 2, 5, 3, 4, 1, 1 },
+      QUICK },
+    { "latent attention",
+      "expanded, tiles",
+      dc_try_latent_attention,
+      { 9, 130, 3, 4, 21, 18, 17, 1, 1 },
+      0 },
+    { "latent attention",
+      "extreme values",
+      dc_try_latent_attention,
+      { 9, 9, 4, 2, 6, 4, 3 },
+      EXTREME },
+    { "latent attention",
+      "expanded, extreme values",
+      dc_try_latent_attention,
+      { 9, 9, 4, 2, 6, 4, 3, 1, 1 },
+      EXTREME },
     { "scan", "a few positions", dc_try_scan, { 5, 1, 2, 4, 3, 2 }, QUICK },
     { "scan", "several pages", dc_try_scan, { 40, 2, 3, 20, 34, 4 }, 0 },
     { "scan", "keys wider than values", dc_try_scan, { 6, 1, 1, 128, 70, 4 }, 0 },
     { "scan", "extreme values", dc_try_scan, { 6, 9, 2, 3, 5, 2 }, EXTREME },
+    { "scan", "several blocks", dc_try_scan, { 70, 1, 1, 5, 86, 3 }, 0 },
+    { "scan", "a short chunk", dc_try_scan, { 6, 1, 2, 4, 3, 2, 1 }, QUICK },
+    { "scan", "chunks after a recurrence", dc_try_scan, { 69, 1, 1, 7, 82, 4, 1 }, 0 },
+    { "scan", "chunks from a blank state", dc_try_scan, { 135, 1, 3, 6, 2, 4, 2 }, 0 },
+    { "scan", "a chunk of wide keys", dc_try_scan, { 9, 2, 1, 128, 20, 4, 1 }, 0 },
+    { "scan", "a chunk of extreme values", dc_try_scan, { 6, 9, 2, 3, 5, 2, 2 }, EXTREME },
     { "activate", "gated SiLU", try_activate, { 1500, DC_SILU, 1 }, QUICK },
     { "activate", "GELU", try_activate, { 9001, DC_GELU, 0 }, 0 },
     { "activate", "tanh GELU", try_activate, { 9001, DC_GELU_TANH, 0 }, 0 },
@@ -465,6 +486,7 @@ const dc_case dc_cases[] = {
     { "combine", "by first use", dc_try_combine, { 6, 8, 4, 21, 1 }, QUICK },
     { "combine", "a logistic gate", dc_try_combine, { 33, 1, 1, 70, 2 }, 0 },
     { "combine", "extreme values", dc_try_combine, { 50, 9, 4, 70, 1 }, EXTREME },
+    { "combine", "one rank's experts", dc_try_combine, { 9, 8, 4, 300, 1, 3 }, QUICK },
     { "embed", "packed", dc_try_packed_embed, { 0, 290 }, 0 },
     { "matmul", "packed, one row", dc_try_packed_matmul, { 0, 1, 70, 304 }, 0 },
     { "matmul", "packed, a shard in splits", dc_try_packed_matmul, { 0, 1, 17, 176, 272, 1 }, 0 },
@@ -498,9 +520,6 @@ const dc_case dc_cases[] = {
     { "quantize", "fp8, a fixed scale", dc_try_quantize, { 3, 1500, DC_FP8_LEVELS, -1 }, SPREAD },
     { "quantize", "fp4", dc_try_quantize, { 9, 170, DC_FP4_LEVELS, 16 }, 0 },
     { "quantize", "extreme values", dc_try_quantize, { 90, 70, DC_FP8_LEVELS, 16 }, EXTREME },
-    { "regroup", "with a shared part", try_regroup, { 5, 3, 22, 16, 6 }, QUICK },
-    { "regroup", "padded", try_regroup, { 7, 5, 24, 10, 0 }, 0 },
-    { "regroup", "cut", try_regroup, { 7, 5, 10, 24, 0 }, 0 },
     { "copy", "strided", try_copy, { 70, 301, 0 }, 0 },
     { "copy", "picked rows", try_copy, { 5, 19, 1 }, QUICK },
     { "ring_sum", "3 ranks", try_ring_sum, { 100, 3 }, QUICK },

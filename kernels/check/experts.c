@@ -98,19 +98,24 @@ void dc_try_add_bias(dc_trial *t, const int *shape)
             dc_oracle_add(x[i], biases[(size_t)experts[i / width] * width + i % width], t->dtype);
 }
 
-/* rows, experts, slots, width, kind: 0 by slot, 1 by first use, 2 logistic */
+/* rows, experts, slots, width, kind: 0 by slot, 1 by first use, 2 logistic; and the experts
+ * from 1 on that a partial sum has */
 void dc_try_combine(dc_trial *t, const int *shape)
 {
     size_t n_slots = shape[2], width = shape[3], n = shape[0] * n_slots, n_out = shape[0] * width;
     const float *ids = random_experts(t, shape[0], shape[1], shape[2]), *experts = UPLOAD(ids, n);
-    const float *weights = dc_trial_values(t, n, 3), *y = dc_trial_values(t, n * width, 2);
+    float *weights = dc_trial_values(t, n, 3);
+    const float *y = dc_trial_values(t, n * width, 2);
     float *out = dc_trial_output(t, n_out + shape[1]);
     DC_RUN(t->device, first_use, out + n_out, experts, (int)n, shape[1]);
     DC_RUN(t->device, combine, .out = out, .y = UPLOAD(y, n * width), .weights = UPLOAD(weights, n),
            .experts = experts, .turns = shape[4] == 1 ? out + n_out : NULL, .rows = shape[0],
-           .n_slots = shape[2], .width = shape[3], .logistic = shape[4] == 2, .dtype = t->dtype);
+           .n_slots = shape[2], .width = shape[3], .logistic = shape[4] == 2, .dtype = t->dtype,
+           .is_partial = shape[5], .first_expert = 1, .end_expert = 1 + shape[5]);
     for (size_t i = n; i-- > 0;)
         t->exact[n_out + (size_t)ids[i]] = (dc_exact){ (double)i, 0 };
+    for (size_t i = 0; shape[5] && i < n; i++)
+        if (ids[i] < 1 || ids[i] > (float)shape[5]) weights[i] = 0;
     for (size_t i = 0; i < n_out; i++) {
         const float *own = weights + i / width * n_slots,
                     *terms = y + i / width * n_slots * width + i % width;

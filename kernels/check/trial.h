@@ -35,6 +35,7 @@ void dc_try_fusion(dc_trial *t, const int *shape); /* fusion.c */
 /* The cases of attention.c. */
 void dc_try_kv(dc_trial *t, const int *shape);
 void dc_try_attention(dc_trial *t, const int *shape);
+void dc_try_latent_attention(dc_trial *t, const int *shape);
 void dc_try_scan(dc_trial *t, const int *shape);
 
 /* The cases of quantised.c. */

@@ -1,9 +1,10 @@
 /* The reference: each op of ops.h as the plainest loop that has its order. Every other kernel must
  * give these bits. A matrix is stored column after column. */
 #include "kernels/cpu/internal.h"
+#include "kernels/latent_elements.h"
 #include "kernels/quantize.h"
 #include "kernels/routing.h"
-#include "kernels/scan.h"
+#include "kernels/scan_chunk.h"
 
 static size_t scalar_load_matrix(dc_device *device, dc_matrix *out, const dc_weights *weights)
 {
@@ -205,12 +206,12 @@ static dc_softmax mma_segment(float *out, const dc_attention_args *a, int row, i
 static void attend(const dc_attention_args *a, int row, int head)
 {
     int head_dim = a->kv.head_dim, n_keys = a->paging.positions[row] + 1;
-    float total[DC_MAX_HEAD_DIM] = { 0 };
+    float total[DC_MAX_LATENT_DIM] = { 0 };
     dc_softmax softmax = dc_attention_start(a, head);
     for (int begin = dc_first_visible_key(n_keys - 1, a->window), end; begin < n_keys;
          begin = end) {
         end = DC_MIN(DC_ROUND_UP(begin + 1, a->segment), n_keys);
-        float part[DC_MAX_HEAD_DIM] = { 0 };
+        float part[DC_MAX_LATENT_DIM] = { 0 };
         dc_rescale by = dc_softmax_merge(&softmax, (a->tensor_cores ? mma_segment : attend_segment)(
                                                        part, a, row, head, begin, end));
         for (int d = 0; d < head_dim; d++)
@@ -218,7 +219,7 @@ static void attend(const dc_attention_args *a, int row, int head)
     }
     float *out = a->out + ((size_t)row * a->n_heads + head) * head_dim;
     for (int d = 0; d < head_dim; d++)
-        out[d] = dc_round(total[d] / softmax.sum, a->kv.dtype);
+        out[d] = dc_round(total[d] / softmax.sum, dc_attention_dtype(a));
 }
 
 static void scalar_attention(dc_device *device, const dc_attention_args *a)
@@ -228,18 +229,46 @@ static void scalar_attention(dc_device *device, const dc_attention_args *a)
             attend(a, row, head);
 }
 
+static void scalar_project_heads(dc_device *device, const dc_project_heads_args *a)
+{
+    for (size_t i = 0; i < dc_n_projected(a); i++)
+        dc_project_element(a, i);
+}
+
+static void scalar_expand_latents(dc_device *device, const dc_expand_latents_args *a)
+{
+    for (size_t i = 0; i < dc_n_expanded(a); i++)
+        dc_expand_element(a, i);
+}
+
+static void scan_by_position(const dc_scan_lane *lane)
+{
+    for (int position = lane->sequence.start; position < lane->end; position++) {
+        float q[DC_MAX_HEAD_DIM], k[DC_MAX_HEAD_DIM];
+        dc_scan_unit_vector(q, lane, position, DC_SCAN_Q);
+        dc_scan_unit_vector(k, lane, position, DC_SCAN_K);
+        for (int j = 0; j < lane->args->shape.value_dim; j++)
+            dc_scan_column(lane, position, q, k, j);
+    }
+}
+
+static void scan_by_chunk(const dc_scan_lane *lane)
+{
+    float *memory = dc_alloc(dc_scan_chunk_size(lane->args->shape), sizeof *memory);
+    for (int begin = lane->sequence.start; begin < lane->end; begin += DC_SCAN_CHUNK) {
+        dc_scan_chunk chunk = dc_scan_chunk_at(lane, begin, memory);
+        for (int stage = 0; stage < DC_N_SCAN_STAGES; stage++)
+            for (int i = 0; i < dc_scan_n_items(&chunk, stage); i++)
+                dc_scan_item(&chunk, stage, i);
+    }
+    free(memory);
+}
+
 static void scalar_scan(dc_device *device, const dc_scan_args *a)
 {
     for (size_t i = 0; i < dc_scan_n_lanes(a); i++) {
         dc_scan_lane lane = dc_scan_lane_of(a, (int)i);
-        for (int position = lane.sequence.start; position < lane.end; position++) {
-            float q[DC_MAX_HEAD_DIM], k[DC_MAX_HEAD_DIM];
-            dc_scan_unit_vector(q, &lane, position, DC_SCAN_Q);
-            dc_scan_unit_vector(k, &lane, position, DC_SCAN_K);
-            dc_scan_step step = dc_scan_step_at(&lane, position);
-            for (int j = 0; j < a->shape.value_dim; j++)
-                dc_scan_column(a, &step, q, k, dc_scan_convolved(&lane, position, DC_SCAN_V, j), j);
-        }
+        (dc_scan_is_chunked(&lane) ? scan_by_chunk : scan_by_position)(&lane);
     }
 }
 
@@ -266,13 +295,6 @@ static void scalar_quantize(dc_device *device, const dc_quantize_args *a)
     for (int row = 0; row < a->rows; row++)
         for (int column = 0; column < a->width; column++)
             dc_quantize_element(a, row, column);
-}
-
-static void scalar_regroup(dc_device *device, const dc_regroup_args *a)
-{
-    for (size_t head = 0; head < (size_t)a->rows * a->n_heads; head++)
-        for (int d = 0; d < a->out_dim; d++)
-            a->out[head * a->out_dim + d] = dc_regrouped(a, head, d);
 }
 
 static void scalar_score_experts(dc_device *device, const dc_score_experts_args *a)

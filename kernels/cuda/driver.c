@@ -15,6 +15,7 @@ DC_EMBED(dc_image_mma, DC_IMAGES "/mma.fatbin");
 DC_EMBED(dc_image_packed, DC_IMAGES "/packed.fatbin");
 DC_EMBED(dc_image_prefill, DC_IMAGES "/prefill.fatbin");
 DC_EMBED(dc_image_rows, DC_IMAGES "/rows.fatbin");
+DC_EMBED(dc_image_latent, DC_IMAGES "/latent.fatbin");
 DC_EMBED(dc_image_scan, DC_IMAGES "/scan.fatbin");
 
 enum { OLDEST_CAPABILITY = 8 };
@@ -185,8 +186,8 @@ static void load_kernels(dc_gpu *gpu)
                                              DC_EACH_TYPED_KERNEL(TYPED_NAMES) };
     const char *const images[DC_N_MODULES] = {
         dc_image_attention, dc_image_attention_mma, dc_image_elements, dc_image_experts,
-        dc_image_gemv,      dc_image_matmul,        dc_image_mma,      dc_image_packed,
-        dc_image_prefill,   dc_image_rows,          dc_image_scan
+        dc_image_gemv,      dc_image_latent,        dc_image_matmul,   dc_image_mma,
+        dc_image_packed,    dc_image_prefill,       dc_image_rows,     dc_image_scan
     };
     for (int i = 0; i < DC_N_MODULES; i++)
         if (!DC_CU(gpu, cuModuleLoadData, &gpu->modules[i], images[i])) return;

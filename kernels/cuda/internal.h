@@ -37,7 +37,7 @@ typedef enum {
     DC_EACH_PLAIN_KERNEL(DC_PLAIN_ID) DC_EACH_TYPED_KERNEL(DC_TYPED_ID) DC_N_KERNELS
 } dc_kernel;
 
-enum { DC_N_MODULES = 11 };
+enum { DC_N_MODULES = 12 };
 
 typedef struct dc_cublas dc_cublas;
 

@@ -86,6 +86,11 @@ typedef struct {
     int n_parts;        /* at least the segments that any row sees */
 } dc_split_attention_args;
 
+typedef struct {
+    dc_scan_args scan;
+    float *chunks; /* dc_scan_chunk_size floats for each block, if the scan is `in_chunks` */
+} dc_scan_launch_args;
+
 /* Bytes of shared memory for a tile's queries, with rows an odd number of chunks apart, and for a
  * segment's keys and values. `dim` is head_dim, rounded up to 16. */
 #define DC_MMA_QUERY_PITCH(dim) (2 * ((dim) + DC_MMA_CHUNK))
@@ -121,7 +126,8 @@ typedef struct {
 #define DC_EACH_PLAIN_KERNEL(X) \
     X(embed) X(norm) X(rope) X(kv_write) X(kv_read) X(activate) X(add) X(copy) X(ring_sum) X(top) \
     X(fingerprint) X(transpose) X(narrow) X(widen) X(unpack) X(packed_gemv_1) X(packed_gemv_4) \
-    X(scan) X(regroup) X(score_experts) X(score_groups) \
+    X(attention_latent) X(project_heads) X(expand_latents) \
+    X(scan) X(score_experts) X(score_groups) \
     X(select_experts) X(weigh_experts) X(add_bias) X(first_use) X(combine) X(group_rows) \
     X(find_scales) X(quantize) \
     X(pack_x) X(mma_small_fp16) X(mma_small_bf16) X(mma_large_fp16) X(mma_large_bf16) \

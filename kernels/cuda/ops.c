@@ -1,7 +1,8 @@
 /* The op table: each op's kernel and grid. Nothing here waits for the GPU. */
 #include "kernels/cuda/internal.h"
+#include "kernels/latent_elements.h"
 #include "kernels/quantize.h"
-#include "kernels/scan.h"
+#include "kernels/scan_chunk.h"
 
 enum { STAGING_SIZE = 64 << 20, SCRATCH_ALIGNMENT = 256, ENOUGH_BLOCKS = 256 };
 enum { TILED_ROWS = 4 }; /* a sequence, on average */
@@ -254,6 +255,11 @@ static dc_split_attention_args split_attention(dc_device *device, const dc_atten
  * segment gets blocks of its own. */
 static void cuda_attention(dc_device *device, const dc_attention_args *a)
 {
+    if (a->is_unrounded || a->kv.head_dim > DC_MAX_HEAD_DIM) {
+        LAUNCH(device, a, NULL, DC_KERNEL_attention_latent, { a->rows, a->n_heads, 1 },
+               DC_MAX_KEY_SEGMENT);
+        return;
+    }
     int dim = a->kv.head_dim, n_threads = DC_ATTENTION_WARPS * DC_WARP_LANES;
     bool by_tiles = a->rows >= TILED_ROWS * DC_MAX(a->n_sequences, 1) ||
                     (a->tensor_cores && a->group > DC_MMA_QUERIES);
@@ -295,7 +301,9 @@ static void cuda_norm(dc_device *device, const dc_norm_args *a)
 
 static void cuda_scan(dc_device *device, const dc_scan_args *a)
 {
-    LAUNCH(device, a, NULL, DC_KERNEL_scan, { dc_scan_n_lanes(a), 1, 1 },
+    size_t size = sizeof(float) * dc_scan_n_lanes(a) * dc_scan_chunk_size(a->shape);
+    dc_scan_launch_args args = { *a, a->in_chunks ? reserve_scratch(device, size) : NULL };
+    LAUNCH(device, &args, NULL, DC_KERNEL_scan, { dc_scan_n_lanes(a), 1, 1 },
            DC_ROUND_UP(DC_MAX(a->shape.key_dim, a->shape.value_dim), DC_WARP_LANES));
 }
 
@@ -334,7 +342,8 @@ FLAT_OP(find_scales, (size_t)a->rows * dc_n_scales(&a->rounding, (int)a->width) 
 FLAT_OP(kv_write, (size_t)a->rows * a->kv.n_heads * a->kv.head_dim)
 FLAT_OP(copy, (size_t)a->rows * a->width)
 FLAT_OP(ring_sum, a->n)
-FLAT_OP(regroup, (size_t)a->rows * a->n_heads * a->out_dim)
+FLAT_OP(project_heads, dc_n_projected(a))
+FLAT_OP(expand_latents, dc_n_expanded(a))
 FLAT_OP(score_experts, a->rows)
 FLAT_OP(score_groups, a->rows)
 FLAT_OP(select_experts, a->rows)

@@ -121,11 +121,29 @@ def harmless_scenario(seed):
     }
 
 
-@pytest.mark.parametrize("n", [30, pytest.param(200, marks=pytest.mark.slow)])
-def test_no_false_alarm(n, tmp_path):
+def harmless_scenario_of_a_family(seed):
+    """The same on the builtins with steps of their own, and with drafts and expert parallelism."""
+    r = random.Random(-seed)
+    scenario = harmless_scenario(seed + seed // 19 + 1)
+    family = ["hybrid", "deepseek", "oss", "hybrid", "deepseek", "gemma", "phi"][seed % 7]
+    scenario["model"] = f"builtin:tiny-{family}"
+    scenario["engine"] |= {"expert_parallel": r.random() < 0.5, "speculate": r.choice([0, 0, 3])}
+    return scenario
+
+
+@pytest.mark.parametrize(
+    ("make", "n"),
+    [
+        (harmless_scenario, 30),
+        (harmless_scenario_of_a_family, 14),
+        pytest.param(harmless_scenario, 200, marks=pytest.mark.slow),
+        pytest.param(harmless_scenario_of_a_family, 70, marks=pytest.mark.slow),
+    ],
+)
+def test_no_false_alarm(make, n, tmp_path):
     def check(seed):
         path = tmp_path / f"s{seed}.yaml"
-        path.write_text(json.dumps(harmless_scenario(seed)))
+        path.write_text(json.dumps(make(seed)))
         return run_file(path)
 
     with ThreadPoolExecutor(2) as pool:

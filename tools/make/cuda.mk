@@ -35,7 +35,8 @@ ARCHS := $(filter sm_80 sm_89 sm_90 sm_100,$(shell $(NVCC) --list-gpu-code))
 NVCC_FLAGS := -std=c++17 -I. -O3 -arch=compute_80 $(if $(WERROR),-Werror all-warnings)
 KERNELS := $(notdir $(basename $(wildcard kernels/cuda/device/*.cu)))
 DEVICE_HEADERS := $(wildcard kernels/cuda/device/*.cuh) kernels/cuda/launch.h kernels/ops.h \
-	kernels/arith.h kernels/codes.h kernels/dtype.h kernels/packed.h kernels/quantize.h kernels/routing.h kernels/tensor_cores.h
+	kernels/arith.h kernels/codes.h kernels/dtype.h kernels/packed.h kernels/quantize.h kernels/routing.h kernels/tensor_cores.h \
+	kernels/latent_elements.h kernels/scan.h kernels/scan_chunk.h
 
 $(IMAGES)/%.ptx: kernels/cuda/device/%.cu $(DEVICE_HEADERS) $(NVCC)
 	@echo "  NVCC  $<"

@@ -32,8 +32,8 @@ static void add_masked_tail(const scene *s, int row, int head)
     float *out = output_of(s, row, head);
     for (int position = s->paging.positions[row] + 1; position % DC_PAGE; position++)
         for (int d = 0; d < s->kv.head_dim; d++)
-            out[d] =
-                dc_round(out[d] - 0.0f * fabsf(value_at(s, row, position, head, d)), s->kv.dtype);
+            out[d] = dc_round(out[d] - 0.0f * fabsf(value_at(s, row, position, head, d)),
+                              dc_attention_dtype(s->args));
 }
 
 /* One split's own softmax-weighted values. Returns its log-sum-exp. */
@@ -81,7 +81,7 @@ static void merge_transposed(const scene *s, const float *q)
                 out[d] = dc_rescaled_sum(out[d], partial[(i * n_splits + split) * dim + d], by);
         }
         for (size_t d = 0; d < dim; d++)
-            out[d] = dc_round(out[d] / total.sum, s->kv.dtype);
+            out[d] = dc_round(out[d] / total.sum, dc_attention_dtype(s->args));
     }
     free(partial);
     free(lse);
@@ -143,13 +143,14 @@ void dc_faulty_attention(dc_device *device, const dc_attention_args *args)
                   dc_is_tuned(f->pass->numerics, DC_OP_ATTENTION) && args->rows > 1 &&
                   args->rows == b->n_sequences && b->max_keys > args->segment;
     if (!splits && !dc_is_planted(f, DC_STALE_PAGE)) return;
-    int n_pages = 0;
+    /* Expanded latent attention has a page table of its own. */
+    int *pages = dc_fetch(device, args->paging.pages, b->pages.n * sizeof *pages), n_pages = 0;
     for (int i = 0; i < b->pages.n; i++)
-        n_pages = DC_MAX(n_pages, b->pages.at[i] + 1);
+        n_pages = DC_MAX(n_pages, pages[i] + 1);
     size_t size = sizeof(float) * args->rows * args->n_heads * args->kv.head_dim;
     scene s = { args,
                 b,
-                { b->positions.at, b->first_page.at, b->pages.at },
+                { b->positions.at, b->first_page.at, pages },
                 args->kv,
                 dc_fetch(device, args->out, size) };
     s.kv.keys = dc_fetch(device, args->kv.keys, dc_kv_bytes(&s.kv, n_pages));
@@ -160,6 +161,7 @@ void dc_faulty_attention(dc_device *device, const dc_attention_args *args)
         add_masked_tail(&s, i / args->n_heads, i % args->n_heads);
     dc_device_upload(device, args->out, s.out, size);
     free(q);
+    free(pages);
     free(s.kv.keys);
     free(s.kv.values);
     free(s.out);

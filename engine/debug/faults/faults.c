@@ -30,6 +30,7 @@ const char *const dc_fault_names[DC_N_FAULTS + 1] = {
     [DC_KEPT_DRAFT] = "kept-draft",
     [DC_STALE_STATE] = "stale-state",
     [DC_DRAFT_IN_STATE] = "draft-in-state",
+    [DC_STATE_GRID] = "state-grid",
 };
 const int dc_fault_defaults[DC_N_FAULTS] = {
     [DC_LONG_PREFILL] = 1472, [DC_BATCH_ROPE] = 64, [DC_RARE_FLIP] = 50
@@ -48,6 +49,7 @@ static void wrap(dc_faults *f, dc_device *device)
     *d = (dc_faulty_device){ *device->ops, device->ops, f, device };
     d->ops.kv_write = dc_faulty_kv_write;
     d->ops.attention = dc_faulty_attention;
+    d->ops.scan = dc_faulty_scan;
     d->ops.rope = dc_faulty_rope;
     d->ops.select_experts = dc_faulty_select_experts;
     d->ops.weigh_experts = dc_faulty_weigh_experts;
@@ -126,25 +128,9 @@ static void share_rope_table(const dc_faults *f, dc_batch *batch)
         batch->angles.at[row] = table * f->n_positions + batch->positions.at[row];
 }
 
-/* stale-state: a recycled slot is not cleared. draft-in-state: drafts go into the sequence's own
- * slot, and the state is then taken to be that of the accepted ones. */
-static void spoil_states(dc_faults *f, dc_batch *batch)
-{
-    for (int i = 0; i < batch->scans.n; i++) {
-        dc_scan_sequence *scan = &batch->scans.at[i];
-        const dc_slice *slice = &f->scheduler->step.at[i];
-        if (dc_is_planted(f, DC_STALE_STATE) && scan->state < f->n_used_states)
-            scan->is_blank = false;
-        if (!dc_is_planted(f, DC_DRAFT_IN_STATE)) continue;
-        scan->keep += slice->n_drafts;
-        if (!scan->is_blank && slice->n_scanned) scan->start = slice->first;
-    }
-    f->n_used_states = f->scheduler->n_states;
-}
-
 void dc_faults_begin_step(dc_faults *f, dc_batch *batch)
 {
-    spoil_states(f, batch);
+    dc_spoil_states(f, batch);
     if (dc_is_planted(f, DC_LONG_NEIGHBOUR)) share_rope_table(f, batch);
     if (dc_is_planted(f, DC_STALE_INPUT_TOKEN)) dc_keep_stale_inputs(batch, f->scheduler);
     for (int i = 0; dc_is_planted(f, DC_RNG_RESET) && i < f->scheduler->step.n; i++) {

@@ -49,11 +49,13 @@ DC_NONNULL void *dc_fetch(dc_device *device, const void *memory,
 
 void dc_faulty_kv_write(dc_device *device, const dc_kv_write_args *args);
 void dc_faulty_attention(dc_device *device, const dc_attention_args *args);
+void dc_faulty_scan(dc_device *device, const dc_scan_args *args);
 void dc_faulty_rope(dc_device *device, const dc_rope_args *args);
 void dc_faulty_select_experts(dc_device *device, const dc_select_experts_args *args);
 void dc_faulty_weigh_experts(dc_device *device, const dc_weigh_experts_args *args);
 void dc_faulty_activate(dc_device *device, const dc_activate_args *args);
 void dc_faulty_top(dc_device *device, const dc_top_args *args);
+void dc_spoil_states(dc_faults *faults, dc_batch *batch);
 void dc_note_rejected_drafts(dc_faults *faults);
 void dc_keep_stale_inputs(dc_batch *batch, const dc_scheduler *scheduler);
 

@@ -29,6 +29,7 @@ typedef enum {
     DC_KEPT_DRAFT,
     DC_STALE_STATE,
     DC_DRAFT_IN_STATE,
+    DC_STATE_GRID,
     DC_N_FAULTS,
 } dc_fault;
 

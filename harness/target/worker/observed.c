@@ -84,7 +84,7 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
         !used.tensor_core_attention)
         used.tensor_cores = DC_NO_TENSOR_CORES; /* the vendor has every matmul */
     return json_pack(
-        "{si si ss si ss sb ss ss ss so ss so so* ss* so*}", "ranks", comm->n_ranks, "devices",
+        "{si si ss si ss sb ss ss ss so ss so so* ss* so* so*}", "ranks", comm->n_ranks, "devices",
         placement->devices.n, "collectives", comm->n_ranks > 1 ? comm->calls->name : "none",
         "threads", device->n_shared_calls || placement->vendor_matmul ? device->n_threads : 1,
         "backend", device->backend->name, "simulated", device->is_simulated, "kernels",
@@ -93,7 +93,9 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
         dc_dtype_names[settings->dtype], "tuned_ops", tuned_ops, "tensor_core_attention",
         used.tensor_core_attention ? json_true() : NULL, "kv_dtype",
         used.has_fp8_cache && o->ops >> DC_OP_ATTENTION & 1 ? "fp8" : NULL, "quantized_activations",
-        o->ops >> DC_OP_QUANTIZE & 1 && !used.keeps_activations ? json_true() : NULL);
+        o->ops >> DC_OP_QUANTIZE & 1 && !used.keeps_activations ? json_true() : NULL,
+        "expert_parallel",
+        dc_sharding_of(comm->n_ranks, used).expert_parallel ? json_true() : NULL);
 }
 
 /* Under MPI: each rank's process, the host of each, and the devices of them all. */

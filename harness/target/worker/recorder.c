@@ -41,6 +41,8 @@ static void add_rows(const dc_recorder *r, const dc_step *step)
     for (int i = 0, row = 0, n_outputs = 0; i < step->n_slices; i++) {
         const dc_slice *slice = &step->slices[i];
         const dc_sequence *s = slice->sequence;
+        if (batch->scans.n)
+            dc_stream_add(r->file, DC_RECORD_SCAN, &slice->scan, sizeof slice->scan, NULL, 0);
         for (int position = slice->first; position < slice->first + slice->n_rows;
              position++, row++) {
             bool predicts = n_outputs < batch->outputs.n && batch->outputs.at[n_outputs] == row;

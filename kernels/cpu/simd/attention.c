@@ -152,29 +152,46 @@ static dc_softmax exponentiate(float *scores, int begin, int end, const dc_atten
     return (dc_softmax){ max, dc_fold_lanes(lanes, DC_WARP_LANES) };
 }
 
-static void weigh_values(segment *s)
+/* Elements [first, first + n) of the outputs. */
+static void weigh_values(segment *s, int first, int n)
 {
     const dc_kv *kv = &s->args->kv;
-    int last_vector = (kv->head_dim - 1) / VEC * VEC;
+    int last_vector = (n - 1) / VEC * VEC;
     products in = { .factor_stride = ROW,
                     .cache = kv->values,
                     .stride = kv->head_dim,
                     .tensor_cores = s->args->tensor_cores };
     for (int q = 0; q < s->n_queries; q++)
-        for (int d = 0; d < DC_ROUND_UP(kv->head_dim, N_VECTORS * VEC); d += VEC)
+        for (int d = 0; d < DC_ROUND_UP(n, N_VECTORS * VEC); d += VEC)
             vec_store(&s->outputs[q][d], vec_splat(0.0f));
     for (int key = s->begin; key < s->end; key += in.n) {
         int slot = s->pages[key / DC_PAGE] * DC_PAGE + key % DC_PAGE;
         in.n = DC_MIN(DC_PAGE - key % DC_PAGE, s->end - key);
         in.lead = key % DC_PAGE;
         in.factors = &s->scores[0][key - s->start];
-        for (int d = 0; d < kv->head_dim; d += N_VECTORS * VEC) {
+        for (int d = 0; d < n; d += N_VECTORS * VEC) {
             in.sums = &s->outputs[0][d];
-            in.n_vectors = DC_CEIL_DIV(kv->head_dim - d, VEC);
+            in.n_vectors = DC_CEIL_DIV(n - d, VEC);
             for (int v = 0; v < N_VECTORS; v++)
                 in.sources[v] =
-                    dc_kv_value_at(kv, slot, s->kv_head, DC_MIN(d + v * VEC, last_vector));
+                    dc_kv_value_at(kv, slot, s->kv_head, first + DC_MIN(d + v * VEC, last_vector));
             accumulate(&in, s->n_queries, kv->dtype);
+        }
+    }
+}
+
+/* A latent head is wider than a ROW, so it goes in pieces. */
+static void merge_segment(segment *s, float *out, const dc_rescale *by)
+{
+    int head_dim = s->args->kv.head_dim;
+    for (int first = 0; first < head_dim; first += DC_MAX_HEAD_DIM) {
+        int n = DC_MIN(DC_MAX_HEAD_DIM, head_dim - first);
+        weigh_values(s, first, n);
+        for (int q = 0; q < s->n_queries; q++) {
+            float *own = out + (size_t)q * head_dim + first;
+            dc_rescale factors = by[q];
+            for (int d = 0; d < n; d++)
+                own[d] = dc_rescaled_sum(own[d], s->outputs[q][d], factors);
         }
     }
 }
@@ -183,9 +200,10 @@ static void attend(segment *s, float *out, int first_head, int position)
 {
     const dc_attention_args *a = s->args;
     size_t head_dim = a->kv.head_dim;
-    dc_softmax totals[MAX_QUERIES], parts[MAX_QUERIES];
+    dc_softmax totals[MAX_QUERIES];
+    dc_rescale by[MAX_QUERIES] = { 0 };
     for (int q = 0; q < MAX_QUERIES; q++)
-        totals[q] = parts[q] = dc_attention_start(a, first_head + DC_MIN(q, s->n_queries - 1));
+        totals[q] = dc_attention_start(a, first_head + DC_MIN(q, s->n_queries - 1));
     memset(out, 0, s->n_queries * head_dim * sizeof *out);
     for (s->begin = dc_first_visible_key(position, a->window); s->begin <= position;
          s->begin = s->end) {
@@ -193,19 +211,14 @@ static void attend(segment *s, float *out, int first_head, int position)
         s->end = DC_MIN(s->start + a->segment, position + 1);
         score_keys(s);
         for (int q = 0; q < s->n_queries; q++)
-            parts[q] = exponentiate(s->scores[q], s->begin - s->start, s->end - s->start, a);
-        weigh_values(s);
-        for (int q = 0; q < s->n_queries; q++) {
-            dc_rescale by = dc_softmax_merge(&totals[q], parts[q]);
-            for (size_t d = 0; d < head_dim; d++)
-                out[q * head_dim + d] =
-                    dc_rescaled_sum(out[q * head_dim + d], s->outputs[q][d], by);
-        }
+            by[q] = dc_softmax_merge(
+                &totals[q], exponentiate(s->scores[q], s->begin - s->start, s->end - s->start, a));
+        merge_segment(s, out, by);
     }
     for (int q = 0; q < s->n_queries; q++)
         for (size_t d = 0; d < head_dim; d++)
             out[q * head_dim + d] /= totals[q].sum;
-    round_all(out, s->n_queries * head_dim, a->kv.dtype);
+    round_all(out, s->n_queries * head_dim, dc_attention_dtype(a));
 }
 
 /* Item i is KV head i / rows of one row. Later rows see more keys, so they go first. */

@@ -138,23 +138,6 @@ void SIMD(copy)(dc_device *device, const dc_copy_args *a)
     DC_CPU_DEFER(device, copy_rows, a, a->rows, a->width);
 }
 
-static void regroup_heads(const void *context, size_t begin, size_t end)
-{
-    const dc_regroup_args *a = context;
-    size_t n_shared = a->shared_dim, n_own = DC_MIN(a->x_dim, a->out_dim - a->shared_dim);
-    for (size_t head = begin; head < end; head++) {
-        float *out = a->out + head * a->out_dim;
-        if (n_shared) memcpy(out, a->shared + head / a->n_heads * n_shared, n_shared * sizeof *out);
-        memcpy(out + n_shared, a->x + head * a->x_dim, n_own * sizeof *out);
-        memset(out + n_shared + n_own, 0, (a->out_dim - n_shared - n_own) * sizeof *out);
-    }
-}
-
-void SIMD(regroup)(dc_device *device, const dc_regroup_args *a)
-{
-    DC_CPU_DEFER(device, regroup_heads, a, (size_t)a->rows * a->n_heads, a->out_dim);
-}
-
 static void sum_chunks(const void *context, size_t begin, size_t end)
 {
     const dc_ring_sum_args *a = context;

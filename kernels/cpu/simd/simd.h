@@ -19,6 +19,19 @@ void SIMD(mma)(dc_device *device, const dc_matmul_args *a); /* on tensor cores, 
 void SIMD(mma_step)(float *sums, const float *x, const float (*w)[DC_PANEL], dc_dtype dtype,
                     dc_tensor_cores family);
 
+/* A small product of matrices in fp32: sums[i][j] goes on as a chain over t < n of
+ * factors[i][t] * terms[t][j]. Strides are in elements. */
+typedef struct {
+    float *sums;
+    const float *factors, *terms;
+    size_t sum_stride, term_stride;
+    size_t factor_strides[2]; /* by i, and by t */
+    int rows, width, n;
+    bool is_new; /* the chains start from +0 instead */
+} small_product;
+
+void SIMD(extend_chains)(const small_product *product);
+
 /* packed.c. `column` starts a panel. The first gives each column's chain over [begin, end) of one
  * row, for a matrix that is_all_runs; `out` is aligned, and has room for four panels. The last
  * gives those panels as a plain matrix, in room that the second has made and the caller frees. */

@@ -68,12 +68,6 @@ KERNEL(copy, dc_copy_args, DC_FLAT_THREADS)
     a.out[row * a.out_stride + column] = a.x[from * a.x_stride + column];
 }
 
-KERNEL(regroup, dc_regroup_args, DC_FLAT_THREADS)
-{
-    size_t i = flat_index(), head = i / a.out_dim;
-    if (head < (size_t)a.rows * a.n_heads) a.out[i] = dc_regrouped(&a, head, i % a.out_dim);
-}
-
 KERNEL(ring_sum, dc_ring_sum_args, DC_FLAT_THREADS)
 {
     size_t i = flat_index();
