@@ -29,7 +29,7 @@ START_TEST(every_element_of_a_sound_engine_is_within_its_bound)
                builtins[_i / 3], dc_dtype_names[_i % 3]),
         "");
     EXITS(c, 0);
-    CONTAINS(c.out, "judged against fp64 (all of them); none is outside its bound");
+    CONTAINS(c.out, "checked against fp64 (all of them); none is outside its bound");
     ck_assert_int_gt(dc_json_int(c.result, "audit.elements.attention.judged"), 10000);
     ck_assert_int_eq(dc_json_int(c.result, "launches"), 2);
     /* A bound that is never nearly reached would be too wide to show anything. */

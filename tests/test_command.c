@@ -43,7 +43,7 @@ START_TEST(traces_give_the_first_tensor)
     ck_assert_str_eq(string_at(item(c.result, "findings", 0), "first_difference.tensor"),
                      "layers.1.out");
     ck_assert_int_eq(int_at(item(c.result, "findings", 0), "first_difference.position"), 1);
-    CONTAINS(c.out, "taken on trust");
+    CONTAINS(c.out, "cannot confirm that it used");
 }
 END_TEST
 

@@ -78,7 +78,7 @@ START_TEST(a_fix_that_leaves_other_plans_apart_says_so)
         SHORT "engine: {numerics: tuned, backend: cpu, dtype: bf16}\nvary: {batch: [1, 30]}\n",
         "--set diagnose.fix=true");
     ck_assert_str_eq(string_at(only_finding(c), "fix.still_varies"), "norm");
-    CONTAINS(c.out, "the plans of norm still differ");
+    CONTAINS(c.out, "norm still sums in different orders");
 }
 END_TEST
 
@@ -212,7 +212,7 @@ START_TEST(a_flaky_bug_is_located_without_a_replay)
     ck_assert_int_eq(int_at(f, "flaky.of"), 250);
     ck_assert_int_lt(int_at(f, "flaky.differing"), 100);
     ck_assert_int_ge(count(f, "flaky.groups"), 2);
-    CONTAINS(c.out, " of 250 repeats differ from the commonest output");
+    CONTAINS(c.out, " of 250 repeats differ from the most common output");
 }
 END_TEST
 
@@ -221,7 +221,7 @@ START_TEST(a_clean_result_says_what_it_could_have_missed)
     command c = run_scenario(SHORT "vary: {repeats: 101}\n", "");
     EXITS(c, 0);
     ck_assert_double_eq_tol(pow(1 - number_at(c.result, "detection.rate"), 100), 0.05, 1e-3);
-    CONTAINS(c.out, "strikes under 2.9% of outputs could have been missed");
+    CONTAINS(c.out, "affects under 2.9% of outputs could have been missed");
 }
 END_TEST
 

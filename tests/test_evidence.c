@@ -39,7 +39,7 @@ static const struct {
 } fields[] = {
     { "\"finish\": \"stop\"", "\"finish\": \"length\"", "'stop' becomes 'length'" },
     { "\"finish\": \"stop\"", "\"finish\": null", "'stop' becomes ''" },
-    { "\"text\": \"ab\"", "\"text\": \"aB\"", "part at byte 1" },
+    { "\"text\": \"ab\"", "\"text\": \"aB\"", "first differ at byte 1" },
     { "\"margins\": [1, 2]", "\"margins\": [1, 2.5]", "leads by 2 against 2.5" },
 };
 

@@ -158,7 +158,7 @@ START_TEST(a_shard_of_another_night_or_a_damaged_one_is_refused)
     write_file("s.yaml", SHORT "vary: {batch: [1, 2, 3]}\n");
     EXITS(detcheck_after("export DETCHECK_COMMIT=new", "run s.yaml --shard 1/2 --out parts/1"), 0);
     EXITS(detcheck_after("export DETCHECK_COMMIT=old", "run s.yaml --shard 2/2 --out parts/2"), 0);
-    CONTAINS(detcheck("report parts --out out").err, "shard 2/2 is of another commit");
+    CONTAINS(detcheck("report parts --out out").err, "shard 2/2 comes from another commit");
     edit_json("parts/1/result.json", _i ? "errors" : "expect", NULL);
     CONTAINS(detcheck("report parts --out out").err, "the result of shard 1/2 is damaged");
 }

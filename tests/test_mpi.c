@@ -300,7 +300,7 @@ static const char *const mistakes[][2] = {
     { "engine: {hosts: ['a:0']}", "is not a host" },
     { "engine: {mpirun: --map-by node}", "no shell reads it" },
     { "engine: {mpirun: [[a]]}", "must be a single value" },
-    { "vary: {hosts: [[a], [b]]}", "the variation did not take place" },
+    { "vary: {hosts: [[a], [b]]}", "the varied setting had no effect" },
 };
 
 START_TEST(mistakes_are_named)

@@ -24,7 +24,7 @@ static const struct {
     { "openai", SLOW ", --tamper, finish", CHAT BATCH, 1, "'length' becomes 'content_filter'" },
     { "openai", SLOW ", --tamper, null", CHAT BATCH, 1, " against none" },
     { "openai", SLOW ", --tamper, floor", CHAT BATCH, 1, " against none" },
-    { "openai", SLOW ", --tamper, no-logprobs", CHAT BATCH, 1, "though not the words" },
+    { "openai", SLOW ", --tamper, no-logprobs", CHAT BATCH, 1, "though not the text" },
     { "openai", SLOW ", --tamper, extra", CHAT BATCH, 2,
       "contradicts itself: it has 19 logprobs for 16 tokens" },
     { "openai", "--tamper, steady-tool", CHAT "vary: {repeats: 2}\n", 0, "agree exactly" },
@@ -46,7 +46,7 @@ static const struct {
     { "vllm", "--position-drifts-from, 37",
       "prompts: [{random: {length: 9, vocab: 99}}, {random: {length: 30, vocab: 99}}]\n"
       "generate: {max_tokens: 30}\nvary: {decode_vs_prefill: true}\n",
-      1, "all 2 prompts that differ part at position 37" },
+      1, "all 2 prompts that differ first do so at position 37" },
     { "vllm", "", TEXT "vary: {repeats: 2}\n", 0, "not tested: the server's prefix cache" },
     { "vllm", "", TEXT WARM, 0, "11 tokens from the cache" },
     { "vllm", "--no-cache-prompt", TEXT WARM, 2, "no token came from the cache" },
@@ -98,7 +98,7 @@ START_TEST(a_variation_that_did_not_take_place_does_not_hide_a_divergence)
                      "");
     EXITS(c, 1);
     ck_assert_str_eq(string_at(item(c.result, "runs", 1), "status"), "inconclusive");
-    CONTAINS(c.out, "batch=2: the variation was not seen to take place");
+    CONTAINS(c.out, "batch=2: the varied setting had no visible effect");
 }
 END_TEST
 

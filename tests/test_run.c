@@ -160,7 +160,7 @@ START_TEST(a_variation_that_did_not_happen_is_no_pass)
 {
     command c = run_scenario(FORMAT(SHORT "%s\n", idle_axes[_i]), "");
     EXITS(c, 2);
-    CONTAINS(c.err, "the variation did not take place");
+    CONTAINS(c.err, "the varied setting had no effect");
     ck_assert_str_eq(string_at(c.result, "verdict"), "error");
 }
 END_TEST

@@ -74,7 +74,7 @@ START_TEST(a_batch_finding_has_its_token_its_threshold_and_the_launch_that_remov
     ck_assert_int_eq(int_at(f, "position"), 11);
     ck_assert_int_eq(int_at(f, "token.index"), 2);
     ck_assert_int_eq(int_at(f, "threshold.bad"), 3);
-    CONTAINS(c.out, "its lead over the next was 0.25");
+    CONTAINS(c.out, "it had led the runner-up by 0.25");
     CONTAINS(c.out, "--set 'each.vars.flags=[[\"--slots\", 8]]', confirmed by a run");
 }
 END_TEST
@@ -140,7 +140,7 @@ START_TEST(restarts_are_new_processes)
     command c = run_scenario(
         mock_server("vllm", "--restart-drifts", PROMPT "vary: {restarts: 3, repeats: 2}\n"), "");
     EXITS(c, 1);
-    CONTAINS(c.out, "2 of 3 restarts differ from the commonest output");
+    CONTAINS(c.out, "2 of 3 restarts differ from the most common output");
 }
 END_TEST
 
@@ -300,8 +300,8 @@ static const struct {
     { AT "}\nvary: {vars.x: [1, 2]}", "vars.x varies nothing" },
     { AT "}\nmodel: builtin:tiny-llama", "one of model, server and command" },
     { AT "}\nengine: {dtype: fp16}", "this scenario is about a server" },
-    { AT "}\ncompare: logits", "a server shows no logits" },
-    { AT "}\nvary: {history: [cold, nan]}", "detcheck's own engine only" },
+    { AT "}\ncompare: logits", "a server returns no logits" },
+    { AT "}\nvary: {history: [cold, nan]}", "only on the built-in engine" },
     { AT "}\nvary: {length: [1, 2]}", "needs prompts of ids" },
     { AT ", start: vllm serve m}", "no shell reads it" },
     { AT ", start: [vllm, '${tp}']}", "there is no var 'tp'" },

@@ -215,7 +215,7 @@ static const struct {
     { "p.jsonl", "{\"system\": \"s\", \"conversations\": [{\"from\": \"Human\", \"text\": \"u\"}]}",
       "" },
     { "p.jsonl", "{\"messages\": [" SYSTEM ", " USER "], \"tools\": [{\"type\": \"function\"}]}",
-      "template has no use for 'tools'" },
+      "template does not use 'tools'" },
     { "p.csv",
       "messages\n\"[{\"\"role\"\": \"\"system\"\", \"\"content\"\": \"\"s\"\"}, {\"\"role\"\": "
       "\"\"user\"\", \"\"content\"\": \"\"u\"\"}]\"",

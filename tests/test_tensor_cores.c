@@ -250,7 +250,7 @@ START_TEST(under_the_vendors_matmul_the_variation_does_not_take_place)
         SHORT "engine: {numerics: tuned, matmul: vendor}\nvary: {tensor_cores: [none, hopper]}\n",
         "");
     EXITS(c, 2);
-    CONTAINS(c.err, "the variation did not take place");
+    CONTAINS(c.err, "the varied setting had no effect");
 }
 END_TEST
 

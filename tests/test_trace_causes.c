@@ -345,7 +345,7 @@ START_TEST(attention_of_another_kind_is_found_where_it_makes_no_jump)
     }
     command c = expect_failure_at(is_shared ? NULL : "layers.3.attn", "");
     ck_assert_str_eq(string_at(first_finding(c), "class"), "unknown");
-    CONTAINS(c.out, is_shared ? "nothing was judged" : "b has another scale or mask");
+    CONTAINS(c.out, is_shared ? "no op was checked" : "b has another scale or mask");
     CONTAINS(headline(c), is_shared ? "its cause is unknown" : "beyond rounding at layers.3.attn");
 }
 END_TEST

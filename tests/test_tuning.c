@@ -25,7 +25,8 @@ START_TEST(every_run_that_accuses_an_axis_has_a_control)
                                "all\nexpect: {axis: [autotune, restarts]}\n",
                      "");
     EXITS(c, 0);
-    CONTAINS(c.out, "history cannot be blamed for a difference, since autotune=true was not seen");
+    CONTAINS(c.out,
+             "history cannot be blamed for a difference, since autotune=true could not be shown");
 }
 END_TEST
 

@@ -121,7 +121,7 @@ START_TEST(a_remedy_that_the_server_refuses_is_told_and_is_no_error)
     command c = run_with_mock("vllm", "--restart-drifts", UNPROBED "--set 'prompts=[Hi]' " BRIEF);
     EXITS(c, 1);
     CONTAINS(c.out, "diverged: after a restart");
-    CONTAINS(c.out, "no remedy held");
+    CONTAINS(c.out, "no remedy worked");
     CONTAINS(string_at(item(c.result, "remedies", 0), "error"), "unrecognized arguments");
     ck_assert_str_eq(string_at(item(c.result, "remedies", 1), "status"), "diverged");
 }

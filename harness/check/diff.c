@@ -86,7 +86,7 @@ static dc_status replay(const json_t **out, differ *d, const char *path, dc_erro
     if (dc_python_judge_trace(out, &d->python, d->inputs->refused_model, path,
                               &(dc_watch){ d->options->progress, "replaying a trace" },
                               err) != DC_OK)
-        return dc_fail(err, "%s\nNor could transformers judge %s: %s", d->refusal.message, path,
+        return dc_fail(err, "%s\nNor could transformers check %s: %s", d->refusal.message, path,
                        err->message);
     json_object_set_new(d->result, "model",
                         json_pack("{so sO ss}", "name", dc_json_from_string(d->options->model),
@@ -181,8 +181,9 @@ static dc_status compare_sets(differ *d, dc_error *err)
     if (n_alone)
         json_array_append_new(
             dc_json_at(d->result, "notes"),
-            json_sprintf("%d trace%s had no partner with the same prompt, and went uncompared",
-                         n_alone, dc_plural(n_alone)));
+            json_sprintf(
+                "%d trace%s had no partner with the same prompt, and could not be compared",
+                n_alone, dc_plural(n_alone)));
     return st;
 }
 
@@ -234,7 +235,7 @@ dc_status dc_diff_traces(json_t **result, const dc_diff_options *options, dc_err
         st = DC_OK;
         dc_result_note(
             d.result,
-            "the built-in engine cannot judge this model, so transformers replayed the traces");
+            "the built-in engine does not support this model, so transformers replayed the traces");
     }
     d.comparison.terms = (dc_terms){ .axis = "trace",
                                      .only_tensors = true,

@@ -118,8 +118,7 @@ static dc_status compare_results(json_t *result, json_t *a, json_t *b,
     for (int side = 0; side < 2; side++)
         if (dc_streq(dc_json_string(side ? b : a, "verdict"), "error"))
             dc_json_add_line(dc_json_at(result, "errors"),
-                             "%s is of a check that could not be made in full",
-                             options->paths[side]);
+                             "%s is the result of an incomplete check", options->paths[side]);
     int weakest = DC_ON_LOGITS;
     size_t i, n_shared = 0;
     json_t *run, *finding;
@@ -136,7 +135,7 @@ static dc_status compare_results(json_t *result, json_t *a, json_t *b,
     if (n_alone)
         json_array_append_new(
             dc_json_at(result, "notes"),
-            json_sprintf("%zu runs are in one result only, and went uncompared", n_alone));
+            json_sprintf("%zu runs are in one result only, and were not compared", n_alone));
     json_array_foreach (dc_json_at(result, "findings"), i, finding) {
         dc_list_changes(dc_json_at(finding, "changes"), "model.", dc_json_at(a, "model"),
                         dc_json_at(b, "model"));

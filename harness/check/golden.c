@@ -203,7 +203,7 @@ static const dc_tap *first_changed_tap(dc_runner *r, const json_t *entry, const 
         dc_error err;
         if (dc_runner_launch(r, replay, &job, "following the golden's tokens in", &err) != DC_OK) {
             dc_result_note(r->result,
-                           "the first tensor that left the golden could not be found: %s",
+                           "the first tensor that differs from the golden could not be found: %s",
                            err.message);
             return NULL;
         }

@@ -111,7 +111,8 @@ static dc_status match_prompts(holding *h, const dc_outputs *reference, dc_error
             h->r->result,
             "only %d of the reference's %d answers have a prompt here, and were compared",
             h->theirs.n, reference->n);
-    return h->theirs.n > 0 ? DC_OK : dc_fail(err, "there is no prompt to hold to the reference");
+    return h->theirs.n > 0 ? DC_OK
+                           : dc_fail(err, "there is no prompt to compare with the reference");
 }
 
 static dc_status force_tokens(dc_job *job, const dc_config *config, const dc_outputs *theirs,
@@ -166,8 +167,7 @@ static dc_status settle_level(dc_compare *out, holding *h, const dc_output *thei
     compare.on = DC_MAX(compare.on, offered);
     if (compare.on == DC_ON_LOGPROBS && dc_output_n_missing(theirs))
         return dc_fail(err,
-                       "the reference of prompt %d lacks some logprobs, and what is missing is "
-                       "never taken to be equal",
+                       "the reference of prompt %d lacks some logprobs, so it cannot be compared",
                        prompt);
     if (compare.on > DC_ON_LOGPROBS && !compare.is_given)
         dc_result_note(h->r->result, "the reference is compared on its %s only",
@@ -279,11 +279,11 @@ static void explain(const holding *h, dc_finding *f, const json_t *summary, bool
     if (dc_json_long(summary, "differing")) dc_mismatch_explain(f, summary);
     dc_finding_add(f, "missing",
                    f->facts.is_in_sampler ? json_null()
-                                          : json_string("the reference shows no tensors"));
+                                          : json_string("the reference has no tensors"));
     if (is_of_tokens)
         dc_result_note(h->r->result,
                        "the reference has our logprobs, but is not what greedy decoding gives; "
-                       "'compare: logprobs' holds it to those alone");
+                       "set 'compare: logprobs' to compare only those");
 }
 
 /* NULL if no logprobs were compared. The result keeps that of the baseline which is furthest off.
@@ -312,7 +312,7 @@ static void hold_to_limits(dc_finding **f, const holding *h, const json_t *summa
     bool takes_over =
         *f ? h->compare.tolerance == 0 && !h->tokens_differ : !dc_json_bool(summary, "passes");
     if (!summary) {
-        dc_result_error(h->r->result, "%s: there are no logprobs to hold to the limits",
+        dc_result_error(h->r->result, "%s: there are no logprobs to check against the limits",
                         h->baseline->id);
     } else if (takes_over) {
         dc_finding_free(*f);

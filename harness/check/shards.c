@@ -61,10 +61,11 @@ static dc_status check_complete(const json_t *shards, dc_error *err)
         const json_t *commits[] = { dc_json_at(first, "environment.commit"),
                                     dc_json_at(shard, "environment.commit") };
         if (commits[0] && commits[1] && !json_equal(commits[0], commits[1]))
-            return dc_fail(err,
-                           "%s: shard %d/%d is of another commit than shard %d/%d, perhaps from an "
-                           "earlier night",
-                           name, index, n, dc_json_int(first, "shard.index"), n);
+            return dc_fail(
+                err,
+                "%s: shard %d/%d comes from another commit than shard %d/%d, perhaps from an "
+                "earlier night",
+                name, index, n, dc_json_int(first, "shard.index"), n);
         if (is_there[index]) return dc_fail(err, "%s: shard %d/%d is there twice", name, index, n);
         is_there[index] = true;
     }

@@ -9,10 +9,10 @@ static const char usage[] =
     "Compares two traces or folders of traces, and names their first difference and the first\n"
     "that is beyond rounding. A and B can also be two result.json files.\n"
     "\n"
-    "  --model M         judge each op against fp64 with these weights: a folder, a GGUF file,\n"
+    "  --model M         check each op against fp64 with these weights: a folder, a GGUF file,\n"
     "                    a hub id or a builtin. Only this can say that a difference is a bug\n"
     "  --allow-rounding  exit with 0 unless there is a bug, or a jump in the error\n"
-    "  --coverage SHARE  of each op's work to judge, up to 1 (default: by the size of the trace)\n"
+    "  --coverage SHARE  of each op's work to check, up to 1 (default: by the size of the trace)\n"
     "  --out DIR         where the reports go (default: reports/diff)\n"
     "\n"
     "Exit status: 0 no difference; 1 a difference; 2 the comparison could not be made.\n";

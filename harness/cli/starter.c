@@ -203,8 +203,8 @@ static dc_status question(draft *d, dc_link *link, dc_error *err)
     if (!dc_node_get(link->scenario->launch, "api")) {
         char *kind = dc_about_kind(link, &watch);
         if (!kind)
-            DC_PUSH(d->notes, dc_strdup("the server is of no known kind, so it is asked in "
-                                        "OpenAI's way; --set server.api=NAME says another"));
+            DC_PUSH(d->notes, dc_strdup("the server is of no known kind, so detcheck uses OpenAI's "
+                                        "API; --set server.api=NAME chooses another"));
         json_object_set_new(d->server, "api", json_string(kind ? kind : "openai"));
         free(kind);
         link->launch.api = dc_json_string(d->server, "api");

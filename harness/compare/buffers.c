@@ -16,7 +16,7 @@ static void blame_rounding(dc_finding *f, const char *buffer, const char *run, i
     dc_finding_hint(f, "the buffer %s was rounded to %s in %s", buffer, dc_dtype_names[dtype], run);
     if (!dc_may_be_rounding(&f->facts)) return;
     f->facts.is_accounted_for = DC_NO;
-    dc_finding_lacks(f, "the traces turn by other RoPE frequencies, which is more than noise; load "
+    dc_finding_lacks(f, "the traces use different RoPE frequencies, which is more than noise; load "
                         "the model in its dtype instead of casting it");
 }
 

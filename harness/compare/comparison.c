@@ -235,9 +235,9 @@ static dc_status examine(dc_comparison *c, const dc_pair *pair, dc_error *err)
             dc_logprob_gaps(a->output, b->output, c->terms.rule.compare.tolerance).first < 0;
         if (!f->facts.is_in_sampler)
             dc_finding_lacks(f, "%s",
-                             has_tensors
-                                 ? "the outputs differ, but no recorded tensor does"
-                                 : "no tensors are on show, so only the outputs can be compared");
+                             has_tensors ? "the outputs differ, but no recorded tensor does"
+                                         : "detcheck cannot see this target's tensors, so it can "
+                                           "compare only the outputs");
     }
     if (st == DC_OK) count(c, pair, !f->is_hidden);
     if (st == DC_OK && (differ || is_located) &&

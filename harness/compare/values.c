@@ -11,7 +11,7 @@
 #include "harness/recording/trace.h"
 #include "harness/result/result.h"
 
-#define BOTH_FAIL "both traces fail here, so they may be of other weights than this model's"
+#define BOTH_FAIL "both traces fail here, so they may come from different weights than this model's"
 
 typedef struct {
     dc_finding *finding;
@@ -249,7 +249,7 @@ static bool find_other_attention(examination *e)
         e->finding->facts.is_accounted_for = DC_NO;
         dc_finding_lacks(e->finding,
                          "%s has plain causal attention here, and %s has another scale or mask, or "
-                         "a bug; only the model can tell which is right; see --model",
+                         "a bug; add --model to find out which is right",
                          e->pair->sides[!odd].id.run, e->pair->sides[odd].id.run);
         return true;
     }
@@ -347,19 +347,21 @@ static void account(examination *e, int parting)
 
     if (dc_finding_class(f) != DC_UNKNOWN) return;
     if (!f->facts.is_located)
-        dc_finding_lacks(f, "the tokens part, though every tensor that both traces hold is equal");
+        dc_finding_lacks(f,
+                         "the tokens differ, though every tensor that both traces hold is equal");
     else if (choice == DC_NO)
         dc_finding_lacks(
-            f, "the tokens part at a random draw, and the traces do not say how it was made");
+            f, "the tokens differ at a random draw, and the traces do not say how it was made");
     else if (!has_judge(e))
-        dc_finding_lacks(
-            f,
-            "no error jumps, but only the model can tell rounding from a small bug; see --model");
+        dc_finding_lacks(f, "the error never jumps, but telling rounding from a small bug needs "
+                            "the weights; add --model");
     else if (unjudged || f->facts.is_sound != DC_YES)
-        dc_finding_lacks(f, "no error jumps, but the traces lack the inputs to judge %s",
+        dc_finding_lacks(f, "the error never jumps, but the traces lack the inputs to check %s",
                          unjudged ? unjudged : f->place.tensor);
     else
-        dc_finding_lacks(f, "no error jumps, but the traces lack the logits where the tokens part");
+        dc_finding_lacks(
+            f,
+            "the error never jumps, but the traces lack the logits where the tokens first differ");
 }
 
 static void conclude(examination *e, int parting)
@@ -393,10 +395,11 @@ static void conclude(examination *e, int parting)
     dc_json_extend(dc_json_at(f->details, "beyond_rounding"),
                    json_pack("{so so}", "error", dc_json_rounded(l->jump_error, 3), "before",
                              dc_json_rounded(l->error_before, 3)));
-    dc_finding_lacks(f, "%s",
-                     has_judge(e)
-                         ? "the traces lack the inputs of that op"
-                         : "only the model can tell a bug from a sensitive op; see --model");
+    dc_finding_lacks(
+        f, "%s",
+        has_judge(e)
+            ? "the traces lack the inputs of that op"
+            : "telling a bug from an op that amplifies rounding needs the weights; add --model");
 }
 
 /* True if either side has a violation. */

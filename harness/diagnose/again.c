@@ -57,7 +57,7 @@ dc_status dc_run_again(dc_inquiry *q, dc_run_role role, dc_probing probing, bool
             DC_TRY(launch(q, run, n_passes, dc_streq(q->f->axis, "restarts")));
         if (!dc_setting_find(q->f->axis) || dc_took_place(q->r, run, &q->why)) return DC_OK;
     }
-    return dc_fail(&q->why, "the variation did not take place again: %s", q->why.message);
+    return dc_fail(&q->why, "the varied setting had no effect in the rerun: %s", q->why.message);
 }
 
 dc_status dc_find_again(dc_finding **out, dc_inquiry *q, dc_run_role role, dc_probing probing)

@@ -65,13 +65,15 @@ static dc_finding *locate(dc_inquiry *q)
     }
     dc_finding *seen;
     if (dc_find_again(&seen, q, DC_RECORDED, DC_PROBED_EAGERLY) != DC_OK) {
-        dc_finding_lacks(q->f, "the server could not be looked into: %s", q->why.message);
+        dc_finding_lacks(q->f, "the probe could not record the server's tensors: %s",
+                         q->why.message);
         return NULL;
     }
     const json_t *flags = dc_json_at(q->runs[DC_RUN]->outcome.json, "probe.added_flags");
     if (!seen && flags) blame_the_launch(q, flags);
     if (!seen && !flags)
-        dc_finding_lacks(q->f, "it did not come back in %d runs with the probe", DC_MOST_TRIES);
+        dc_finding_lacks(q->f, "the difference did not recur in %d runs with the probe",
+                         DC_MOST_TRIES);
     return seen;
 }
 
@@ -235,7 +237,7 @@ static dc_finding *replay(dc_inquiry *q, dc_finding *seen)
             dc_runner_compare(q->r, q->runs[DC_AGAINST], q->runs[DC_RUN], seen->axis);
         dc_error_set(&q->why, "the reruns agreed");
         if (again && again->place.tensor && is_as_large(q, again)) {
-            dc_error_set(&q->why, "its first tensor was another each time");
+            dc_error_set(&q->why, "the first tensor to differ changed from run to run");
             judged = difference_at_focus(q);
             if (!judged && dc_streq(again->place.tensor, seen->place.tensor))
                 DC_SWAP(judged, again);
@@ -244,7 +246,7 @@ static dc_finding *replay(dc_inquiry *q, dc_finding *seen)
         dc_finding_free(again);
     }
     if (!judged) {
-        dc_finding_lacks(seen, "in fp64 the runs agree, but that row could not be judged: %s",
+        dc_finding_lacks(seen, "in fp64 the runs agree, but that row could not be checked: %s",
                          q->why.message);
         return seen;
     }

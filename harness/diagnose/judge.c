@@ -143,7 +143,7 @@ static void convict(const inquiry *q, conviction c)
     if (!is_here) show_plan_alone(f);
     if (share < 1)
         dc_finding_lacks(f,
-                         "%.2g%% of this op's work was judged, so an earlier layer may have the "
+                         "%.2g%% of this op's work was checked, so an earlier layer may have the "
                          "bug too; see diagnose.coverage",
                          100 * share);
     turn_to(q, prompt);
@@ -294,6 +294,6 @@ dc_finding *dc_judge(dc_runner *r, dc_finding *f)
         dc_op_dump_encode(f, r->inputs->model, q.replays[DC_RUN], "focus", q.replays[DC_AGAINST]);
     if (!dc_may_be_rounding(&f->facts)) return f;
     if (f->facts.is_sound == DC_YES) return dc_rerun_to_account(r, f);
-    dc_finding_lacks(f, "the op's inputs are not finite, so fp64 cannot judge it");
+    dc_finding_lacks(f, "the op's inputs are not finite, so it cannot be checked in fp64");
     return f;
 }

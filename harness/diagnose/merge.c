@@ -43,7 +43,7 @@ static bool is_reported(dc_runner *r, const dc_finding *f)
                        run->id, f->place.tensor, f->place.position,
                        dc_compare_names[r->compare.on]);
     if (dc_finding_class(f) == DC_UNKNOWN)
-        dc_result_switch_off(r->result, "judging the tensors that differ");
+        dc_result_switch_off(r->result, "checking the tensors that differ");
     return false;
 }
 

@@ -90,7 +90,7 @@ static dc_status audit_in_full(dc_runner *r, dc_run *run, dc_error *err)
     if (closer) run->audited = closer;
     return closer ? DC_OK
                   : dc_fail(err,
-                            "the difference stays large, and there was no time to judge every row");
+                            "the difference stays large, and there was no time to check every row");
 }
 
 /* *left is what rounding cannot explain in that variant of the finding's runs, judged; or NULL.

@@ -14,7 +14,7 @@ static const char *ending_of(double finish)
 static void say_violation(dc_lines *lines, const json_t *f)
 {
     const json_t *v = dc_json_at(f, "violation");
-    const char *run = is(f, "side", "both") ? "both" : dc_json_string(v, "run");
+    const char *run = is(f, "side", "both") ? "both runs" : dc_json_string(v, "run");
     double value = dc_json_to_float(dc_json_at(v, "value")), exact = dc_json_number(v, "exact"),
            bound = dc_json_number(v, "bound");
     int column = dc_json_int(v, "column");
@@ -23,9 +23,10 @@ static void say_violation(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "class",
                "bug in %s: the cache does not hold what was written for this position", run);
         if (dc_json_bool(v, "foreign_prefix"))
-            DC_SAY(lines, "cause", "its row was written after other tokens");
+            DC_SAY(lines, "cause", "the cached row was computed after different tokens");
         else
-            DC_SAY(lines, "cause", "[%d] reads %.9g, and %.9g was written", column, value, exact);
+            DC_SAY(lines, "cause", "element %d reads %.9g, but %.9g was written", column, value,
+                   exact);
         return;
     }
     if (is(f, "op", "stop")) {
@@ -43,17 +44,19 @@ static void say_violation(dc_lines *lines, const json_t *f)
                value, exact);
         return;
     }
-    DC_SAY(lines, "class", "bug in %s: %lld element%s that no rounding explains", run, n,
+    DC_SAY(lines, "class", "bug in %s: %lld element%s wrong by more than rounding", run, n,
            dc_plural(n));
     if (dc_json_at(v, "of"))
         DC_SAY(lines, "cause", "it reports %.9g for the top score's %s; the scores give %.9g",
                value, dc_json_string(v, "of"), exact);
     else if (bound > 0)
-        DC_SAY(lines, "cause",
-               "[%d] is %.9g; its inputs give %.9g in fp64, and rounding can add %.2g", column,
-               value, exact, bound);
+        DC_SAY(
+            lines, "cause",
+            "element %d is %.9g; its inputs give %.9g in fp64, and rounding explains at most %.2g",
+            column, value, exact, bound);
     else
-        DC_SAY(lines, "cause", "[%d] is %.9g; its inputs give exactly %.9g", column, value, exact);
+        DC_SAY(lines, "cause", "element %d is %.9g; its inputs give exactly %.9g", column, value,
+               exact);
 }
 
 static void say_bug_of_module(dc_lines *lines, const json_t *f)
@@ -65,7 +68,8 @@ static void say_bug_of_module(dc_lines *lines, const json_t *f)
                "bug in %s: a kernel's result is too far from what its inputs give in fp64",
                dc_json_string(kernel, "run"));
         if (dc_json_number(kernel, "bound") > 0)
-            DC_SAY(lines, "cause", "%s on %s is off by %.2g of its size, and rounding can add %.2g",
+            DC_SAY(lines, "cause",
+                   "%s on %s has a relative error of %.2g, and rounding explains at most %.2g",
                    dc_json_string(kernel, "op"), shapes, dc_json_number(kernel, "error"),
                    dc_json_number(kernel, "bound"));
         free(shapes);
@@ -77,7 +81,7 @@ static void say_bug_of_module(dc_lines *lines, const json_t *f)
         return;
     }
     DC_SAY(lines, "class",
-           "bug: in fp64, where rounding is gone, the runs still differ, by about %g of that row",
+           "bug: the runs still differ in fp64, so it is not rounding (relative error about %g)",
            dc_json_number(f, "widened_error"));
     if (dc_json_at(f, "weight"))
         DC_SAY(lines, "cause", "they do not have the same weights: %s differs",
@@ -87,8 +91,8 @@ static void say_bug_of_module(dc_lines *lines, const json_t *f)
 static void say_aten(dc_lines *lines, const json_t *f)
 {
     const json_t *aten = dc_json_at(f, "aten");
-    DC_SAY(lines, "cause", "%s in %s gives other bits for the same row", dc_json_string(aten, "op"),
-           dc_json_string(aten, "dtype"));
+    DC_SAY(lines, "cause", "%s in %s gives different bits for the same input row",
+           dc_json_string(aten, "op"), dc_json_string(aten, "dtype"));
     for (int side = 0; side < 2; side++) {
         char *label = dc_words_side(f, side),
              *shapes = dc_words_value(json_array_get(dc_json_at(aten, "shapes"), side));
@@ -113,9 +117,8 @@ static void say_what_pins_leave(dc_lines *lines, const json_t *account)
     }
     char *when = n ? dc_format("with %s pinned", unpinned ? names.bytes : "every op")
                    : dc_strdup("when both round alike");
-    DC_SAY(lines, "", "%s nothing is left of it%s", when,
-           dc_json_bool(account, "widened") ? ", and in fp32 every op is within its bound too"
-                                            : "");
+    DC_SAY(lines, "", "the runs agree %s%s", when,
+           dc_json_bool(account, "widened") ? ", and a rerun in fp32 shows no bug either" : "");
     free(when);
     free(names.bytes);
 }
@@ -125,14 +128,14 @@ static void say_account(dc_lines *lines, const json_t *f)
 {
     const json_t *account = dc_json_at(f, "accounted");
     if (account && json_object_get(f, "module"))
-        DC_SAY(lines, "", "in fp64 nothing is left of it");
+        DC_SAY(lines, "", "the runs agree when both are made in fp64");
     else if (account)
         say_what_pins_leave(lines, account);
     if (dc_json_at(account, "why_not_widened"))
         DC_SAY(lines, "", "a very small bug could hide in it, since no run in fp32 was made: %s",
                dc_json_string(account, "why_not_widened"));
     if (dc_json_at(f, "uncovered_by") && !dc_json_at(f, "widened_error"))
-        DC_SAY(lines, "", "rounding hid it; all that follows is of a rerun %s",
+        DC_SAY(lines, "", "rounding hid it; the lines below describe a rerun %s",
                is(f, "uncovered_by", "pinning") ? "with the reordered ops pinned" : "in fp32");
 }
 
@@ -145,9 +148,9 @@ void dc_say_class(dc_lines *lines, const json_t *f)
         say_violation(lines, f);
     else if (dc_json_at(f, "replay"))
         DC_SAY(lines, "class",
-               "bug in %s: that row is off by %.2g of its size from what the model makes of its "
-               "inputs, and rounding can add %.2g",
-               is(f, "side", "both") ? "both" : dc_json_string(f, "replay.run"),
+               "bug in %s: that row has a relative error of %.2g against the model run on the same "
+               "inputs, and rounding explains at most %.2g",
+               is(f, "side", "both") ? "both runs" : dc_json_string(f, "replay.run"),
                dc_json_number(f, "replay.error"), dc_json_number(f, "replay.bound"));
     else if (dc_json_at(f, "widened_error") || dc_json_at(f, "kernel") ||
              (is(f, "class", "bug") && dc_json_at(f, "inside") && !is_choice(f)))
@@ -160,8 +163,7 @@ void dc_say_class(dc_lines *lines, const json_t *f)
     else if (is(f, "kind", "ranks_disagree"))
         DC_SAY(lines, "class", "bug: every rank should have the bits of rank 0 here");
     else if (is(f, "class", "bug") && !json_array_size(dc_json_at(f, "plans")))
-        DC_SAY(lines, "class",
-               "bug: the sampler's settings are equal, and do not give both results");
+        DC_SAY(lines, "class", "bug: the same sampler settings cannot give both results");
     else if (is(f, "class", "bug"))
         DC_SAY(lines, "class", "bug: equal inputs and equal plans gave different results");
     else if (dc_json_at(f, "temperature"))
@@ -169,22 +171,23 @@ void dc_say_class(dc_lines *lines, const json_t *f)
     else if (is(f, "class", "sampling") && dc_json_at(f, "first_difference") &&
              !is(dc_json_at(f, "first_difference"), "tensor", dc_json_string(f, "tensor")))
         DC_SAY(lines, "class",
-               "sampling: the logits differ too, but that is not why the tokens part");
+               "sampling: the logits differ too, but that is not why the tokens differ");
     else if (is(f, "class", "sampling") &&
              (!dc_json_at(f, "tensor") || dc_json_at(f, "only_rounding")))
-        DC_SAY(lines, "class", "sampling: all is equal up to the choice of that token");
+        DC_SAY(lines, "class", "sampling: everything is equal until that token is chosen");
     else if (is(f, "class", "reordering") && !dc_json_at(f, "audit"))
         DC_SAY(lines, "class",
-               "reordering: every op that was judged is within its envelope around fp64");
+               "reordering: only rounding; every op that was checked is within its rounding bound");
     else if (is(f, "class", "sampling"))
         DC_SAY(lines, "class", "sampling: the logits are equal, and %s",
-               dc_json_at(f, "steps") ? "the server draws otherwise"
+               dc_json_at(f, "steps") ? "the server samples differently from them"
                                       : "the sampler's settings are not");
     else if (is(f, "class", "reordering"))
-        DC_SAY(
-            lines, "class",
-            "reordering: both results are within the rounding bound of fp64 (%.2g and %.2g of it)",
-            number_at(f, "audit.error_over_bound", 0), number_at(f, "audit.error_over_bound", 1));
+        DC_SAY(lines, "class",
+               "reordering: only rounding; the errors against fp64 are %.2g and %.2g of the "
+               "rounding bound",
+               number_at(f, "audit.error_over_bound", 0),
+               number_at(f, "audit.error_over_bound", 1));
     else
         DC_SAY(lines, "class", "unknown%s%s", dc_json_at(f, "missing") ? ": " : "",
                dc_json_string(f, "missing"));
@@ -195,7 +198,7 @@ void dc_say_class(dc_lines *lines, const json_t *f)
     say_account(lines, f);
     if (is(f, "class", "reordering") && is_hidden)
         DC_SAY(lines, "",
-               "a library hides its partial sums, so the bound is that of the worst order");
+               "a library hides its order of summation, so the bound assumes the worst order");
     if (!is(f, "class", "unknown") && dc_json_at(f, "missing"))
         DC_SAY(lines, "", "%s", dc_json_string(f, "missing"));
     if (dc_json_at(f, "aten")) say_aten(lines, f);

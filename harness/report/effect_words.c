@@ -37,7 +37,7 @@ void dc_say_flakiness(dc_lines *lines, const json_t *f)
     }
     DC_SAY(lines, "how often", "%d of %d %s %s; %zu distinct: %s%s",
            dc_json_int(flaky, "differing"), dc_json_int(flaky, "of"), dc_json_string(flaky, "unit"),
-           is(flaky, "unit", dc_json_string(f, "axis")) ? "differ from the commonest output"
+           is(flaky, "unit", dc_json_string(f, "axis")) ? "differ from the most common output"
                                                         : "differ",
            json_array_size(groups), text.size ? text.bytes : "",
            json_array_size(groups) > MAX_GROUPS ? ", ..." : "");
@@ -59,8 +59,8 @@ void dc_say_growth(dc_lines *lines, const json_t *f)
         dc_text_printf(&layers, "%s%d", i ? ", " : "", layer);
     }
     if (grows)
-        DC_SAY(lines, "growth", "the stream's relative error is %s after layer%s %s", sizes.bytes,
-               dc_plural(n), layers.bytes);
+        DC_SAY(lines, "growth", "the hidden state's relative error is %s after layer%s %s",
+               sizes.bytes, dc_plural(n), layers.bytes);
     free(sizes.bytes);
     free(layers.bytes);
     const json_t *experts = dc_json_at(f, "experts");
@@ -72,7 +72,7 @@ void dc_say_growth(dc_lines *lines, const json_t *f)
         free(was);
         free(now);
     } else if (grows && json_object_get(f, "experts")) {
-        DC_SAY(lines, "experts", "no choice has changed yet");
+        DC_SAY(lines, "experts", "both runs chose the same experts");
     }
 }
 
@@ -95,11 +95,11 @@ static void say_no_token(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "tokens", "agree as far as both go, but one output has %g and the other %g",
                n, m);
     else if (!json_equal(dc_json_at(first, "rest"), dc_json_at(second, "rest")) && first)
-        DC_SAY(lines, "texts", "part at byte %zu: \"%.20s\" becomes \"%.20s\"",
+        DC_SAY(lines, "texts", "first differ at byte %zu: \"%.20s\" becomes \"%.20s\"",
                json_string_length(dc_json_at(first, "shared")), dc_json_string(first, "rest"),
                dc_json_string(second, "rest"));
     else if (!dc_json_at(f, "part"))
-        DC_SAY(lines, "tokens", "none has changed yet");
+        DC_SAY(lines, "tokens", "the same in both runs");
 }
 
 static void say_tokens(dc_lines *lines, const json_t *finding)
@@ -111,10 +111,10 @@ static void say_tokens(dc_lines *lines, const json_t *finding)
     }
     char *was = token_name(token, 0), *is = token_name(token, 1), lead[64] = "";
     if (!isnan(number_at(token, "margins", 0)))
-        snprintf(lead, sizeof lead, "; its lead over the next was %.3g",
+        snprintf(lead, sizeof lead, "; it had led the runner-up by %.3g",
                  number_at(token, "margins", 0));
-    DC_SAY(lines, "tokens", "part at output token %d: %s becomes %s%s", dc_json_int(token, "index"),
-           was, is, lead);
+    DC_SAY(lines, "tokens", "first differ at output token %d: %s becomes %s%s",
+           dc_json_int(token, "index"), was, is, lead);
     long long n_tied = json_integer_value(json_array_get(dc_json_at(token, "ties"), 0));
     dc_text tied = { 0 };
     for (int i = 0; i < (int)json_array_size(dc_json_at(finding, "tied.ids")); i++) {
@@ -127,7 +127,7 @@ static void say_tokens(dc_lines *lines, const json_t *finding)
                tied.size ? tied.bytes : "");
     free(tied.bytes);
     if (forced)
-        DC_SAY(lines, "", "when both follow the same text, %d of %d choices differ",
+        DC_SAY(lines, "", "when both runs are fed the same text, %d of %d choices differ",
                dc_json_int(forced, "differing"), dc_json_int(forced, "tokens"));
     free(was);
     free(is);
@@ -148,7 +148,7 @@ void dc_say_output(dc_lines *lines, const json_t *f)
         say_logprobs(lines, f);
     if (dc_json_at(f, "outputs.position"))
         DC_SAY(lines, "position",
-               "all %zu prompts that differ part at position %d, whatever their lengths",
+               "all %zu prompts that differ first do so at position %d, whatever their lengths",
                json_array_size(dc_json_at(f, "prompts")), dc_json_int(f, "outputs.position"));
     if (dc_json_at(f, "part"))
         say_values(lines, "reply", dc_json_string(f, "part.name"), dc_json_at(f, "part.values"));

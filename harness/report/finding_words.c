@@ -14,17 +14,19 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
         dc_text_printf(&text, "%s differs from %s", run,
                        is(f, "axis", "reference") ? "the reference" : dc_json_string(f, "against"));
     else if (dc_json_bool(f, "outputs_agree"))
-        dc_text_printf(&text, "%s changes tensors, though not yet the %s", run, compared);
+        dc_text_printf(&text, "%s changes tensors inside the model, but not the %s", run, compared);
     else if (is(f, "class", "sampling"))
         dc_text_printf(&text, "%s changes the tokens, from equal %s", run,
                        *tensor ? "logits" : compared);
+    else if (is(f, "against", "baseline") && is(f, "against", run))
+        dc_text_printf(&text, "%s of the same prompt differ", dc_json_string(f, "axis"));
     else if (is(f, "against", run))
-        dc_text_printf(&text, "the %s of one prompt differ within %s", dc_json_string(f, "axis"),
-                       run);
+        dc_text_printf(&text, "with %s, %s of the same prompt differ", run,
+                       dc_json_string(f, "axis"));
     else
         dc_text_printf(&text, "%s changes the %s", run, compared);
     if (*tensor && !anomaly_of(f) && is(f, "class", "bug"))
-        dc_text_printf(&text, ", by a bug%s%s at %s", is(f, "side", "against") ? " of " : "",
+        dc_text_printf(&text, " because of a bug%s%s at %s", is(f, "side", "against") ? " in " : "",
                        is(f, "side", "against") ? dc_json_string(f, "against") : "", tensor);
     else if (dc_json_at(f, "beyond_rounding"))
         dc_text_printf(&text,
@@ -100,7 +102,7 @@ static void say_elements(dc_lines *lines, const json_t *elements)
            dc_json_int(elements, "differing"), dc_json_int(elements, "width"),
            dc_json_to_float(dc_json_at(elements, "max_gap")),
            dc_json_to_float(dc_json_at(elements, "rms")));
-    DC_SAY(lines, "", "[%d] is %.9g (%s) against %.9g (%s), %lld ulp%s apart",
+    DC_SAY(lines, "", "element %d is %.9g (%s) against %.9g (%s), %lld ulp%s apart",
            dc_json_int(first, "index"), dc_json_to_float(json_array_get(values, 0)),
            dc_words_item(bits, 0), dc_json_to_float(json_array_get(values, 1)),
            dc_words_item(bits, 1), ulps, dc_plural(ulps));
@@ -126,7 +128,8 @@ static void say_other_places(dc_lines *lines, const json_t *f)
     if (plans && !is(plans, "tensor", dc_json_string(f, "tensor")) &&
         dc_json_bool(f, "plans_differ"))
         DC_SAY(lines, "earlier",
-               "the plans differ from %s (%s) on, but those sums rounded to the same values",
+               "the order of summation first changes at %s (%s), but those sums rounded to the "
+               "same values",
                dc_json_string(plans, "tensor"), dc_json_string(plans, "op"));
 }
 
@@ -148,9 +151,9 @@ static void say_place(dc_lines *lines, const json_t *f)
     free(text.bytes);
     dc_words_inside(lines, f);
     if (dc_json_bool(f, "order_assumed"))
-        DC_SAY(
-            lines, "",
-            "the traces do not say in which order their taps ran, so it is assumed from the names");
+        DC_SAY(lines, "",
+               "the traces do not say in which order their tensors were computed, so it is assumed "
+               "from the names");
     if (dc_json_at(f, "beyond_rounding.error"))
         DC_SAY(lines, "jump",
                "its relative error is %.2g, and nothing before it had more than %.2g",

@@ -28,10 +28,11 @@ void dc_say_fix(dc_lines *lines, const json_t *f)
     const json_t *fix = dc_json_at(f, "fix"), *causes = dc_json_at(f, "causes");
     for (size_t i = 1; i < json_array_size(causes); i++) {
         const json_t *next = json_array_get(causes, i);
-        DC_SAY(lines, i == 1 ? "behind it" : "", "%s: %s", dc_json_string(next, "tensor"),
-               dc_json_at(next, "cause")    ? dc_json_string(next, "cause")
-               : dc_json_at(next, "module") ? "it differs next"
-                                            : "it differs under equal plans");
+        DC_SAY(lines, i == 1 ? "next cause" : "", "%s: %s", dc_json_string(next, "tensor"),
+               dc_json_at(next, "cause") ? dc_json_string(next, "cause")
+               : dc_json_at(next, "module")
+                   ? "the first tensor that still differs"
+                   : "it differs although the order of summation is the same");
     }
     const json_t *pinned = dc_json_at(f, "pinned");
     if (pinned) {
@@ -44,12 +45,12 @@ void dc_say_fix(dc_lines *lines, const json_t *f)
     }
     if (!fix) {
         if (json_array_size(causes) && !pinned)
-            DC_SAY(lines, "fix", "no set of pins was seen to make the runs agree");
+            DC_SAY(lines, "fix", "no set of pins that was tried made the runs agree");
         return;
     }
     char *flags = dc_words_fix(fix);
     if (dc_json_bool(fix, "workaround"))
-        DC_SAY(lines, "avoid it", "%s, confirmed by a run; the kernel still has its bug", flags);
+        DC_SAY(lines, "workaround", "%s, confirmed by a run; the kernel still has its bug", flags);
     else if (dc_json_at(fix, "cost"))
         DC_SAY(lines, "fix", "%s, confirmed by a run whose steps took %.2g s instead of %.2g s",
                flags, number_at(fix, "cost.seconds", 1), number_at(fix, "cost.seconds", 0));
@@ -59,14 +60,14 @@ void dc_say_fix(dc_lines *lines, const json_t *f)
     if (dc_json_at(fix, "in_python"))
         DC_SAY(lines, "", "in your own code: %s", dc_json_string(fix, "in_python"));
     if (dc_json_at(fix, "held_out"))
-        DC_SAY(lines, "", "it also holds on %d other prompts, of which %d differ%s without it",
+        DC_SAY(lines, "", "it also works on %d other prompts, of which %d differ%s without it",
                dc_json_int(fix, "held_out.prompts"), dc_json_int(fix, "held_out.diverged_before"),
                dc_json_int(fix, "held_out.diverged_before") == 1 ? "s" : "");
     if (dc_json_bool(fix, "prevents_variation"))
-        DC_SAY(lines, "", "it works by keeping the variation from taking place");
+        DC_SAY(lines, "", "it works by disabling what was varied");
     if (dc_json_at(fix, "still_varies"))
         DC_SAY(lines, "",
-               "the plans of %s still differ; these prompts round alike, and others may not",
+               "%s still sums in different orders; these prompts round alike, but others may not",
                dc_json_string(fix, "still_varies"));
     free(flags);
 }
@@ -78,7 +79,7 @@ void dc_say_threshold(dc_lines *lines, const json_t *f)
     if (!threshold) return;
     double bad = dc_json_number(threshold, "bad"),
            first = dc_json_number(threshold, "first_differing");
-    DC_SAY(lines, "threshold", "%s=%.12g is free of it, and %s=%.12g shows it%s%s", axis,
+    DC_SAY(lines, "threshold", "absent at %s=%.12g, present at %s=%.12g%s%s", axis,
            dc_json_number(threshold, "good"), axis, bad,
            dc_json_bool(threshold, "exact") || dc_json_bool(threshold, "complete")
                ? ""
@@ -97,7 +98,8 @@ void dc_say_repro(dc_lines *lines, const json_t *f)
     if (repro)
         DC_SAY(lines, "repro", "%s, beside the report: %d prompt%s%s%s",
                dc_json_string(repro, "file"), n_prompts, dc_plural(n_prompts), tokens,
-               dc_json_bool(repro, "verified") ? "" : "; it was NOT seen to show this again");
+               dc_json_bool(repro, "verified") ? ""
+                                               : "; it did NOT reproduce this when it was tried");
     if (dc_json_at(f, "script"))
         DC_SAY(lines, repro ? "" : "repro", "%s %s", dc_json_string(f, "script"),
                dc_json_at(f, "tensor") && !is_probed(f)

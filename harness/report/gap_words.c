@@ -104,8 +104,8 @@ static void say_patterns(dc_lines *lines, const json_t *gap)
     long long n_not_finite = dc_json_long(gap, "not_finite");
     if (n_not_finite)
         DC_SAY(lines, "not finite",
-               "a NaN or an infinity at %lld token%s, which no mean includes "
-               "and no limit excuses",
+               "a NaN or an infinity at %lld token%s, which fails whatever the limits, and is left "
+               "out of the means",
                n_not_finite, dc_plural(n_not_finite));
     for (size_t i = 0; i < DC_MIN(json_array_size(patterns), MAX_PATTERNS); i++) {
         const json_t *pattern = json_array_get(patterns, i);
@@ -250,8 +250,9 @@ void dc_words_gap(dc_lines *lines, const json_t *result)
     if (dc_json_at(model, "scored_by"))
         DC_SAY(lines, "model", "%s %s%s%s",
                is(model, "scored_by", "engine") ? "the built-in engine" : "transformers",
-               dc_json_at(model, "side") ? "computed the "
-                                         : "gave only evidence: the files have both sides",
+               dc_json_at(model, "side")
+                   ? "computed the "
+                   : "was used only for its logits, since the files have both sides",
                dc_json_string(model, "side"), dc_json_at(model, "side") ? "'s logprobs" : "");
     for (int side = 0; side < 2; side++) {
         const char *field = dc_words_item(dc_json_at(gap, "fields"), side),
@@ -261,7 +262,7 @@ void dc_words_gap(dc_lines *lines, const json_t *result)
                    *file ? file : dc_words_item(dc_json_at(gap, "files"), 0));
     }
     if (!dc_json_long(gap, "differing")) return;
-    DC_SAY(lines, "gap", "the %s's logprob less the %s's, over %lld tokens%s%s%s%s",
+    DC_SAY(lines, "gap", "the %s's logprob minus the %s's, over %lld tokens%s%s%s%s",
            dc_words_gap_side(gap, 1), dc_words_gap_side(gap, 0), dc_json_long(gap, "tokens"),
            dc_json_at(gap, "paired_by") ? ", paired by " : "", dc_json_string(gap, "paired_by"),
            dc_json_at(gap, "run") ? " of " : "", dc_json_string(gap, "run"));

@@ -49,7 +49,7 @@ static void add_share(dc_text *text, const json_t *f)
         n_reworded = dc_json_int(f, "outputs.reworded");
     const char *rest = dc_json_at(f, "finishes") && !n_reworded ? "ending" : "logprobs";
     if (!n_reworded)
-        dc_text_printf(text, "the %s of %d of %d answer%s changed, though not the words", rest,
+        dc_text_printf(text, "the %s of %d of %d answer%s changed, though not the text", rest,
                        n_differing, n, dc_plural(n));
     else
         dc_text_printf(text, "%d of %d answer%s changed", n_reworded, n, dc_plural(n));
@@ -95,7 +95,7 @@ char *dc_words_server_headline(const json_t *result)
                        dc_json_string(result, "environment.deterministic"));
     if (f) add_condition(&text, result, f);
     dc_text_puts(&text,
-                 f ? ", " : "the server repeats itself today, but since the golden was written ");
+                 f ? ", " : "the server is consistent today, but since the golden was written ");
     add_share(&text, f ? f : golden);
     if (dc_json_at(f, "tensor") && (is_of_class(f, "bug") || is_of_class(f, "reordering")))
         dc_text_printf(&text, ", by %s at %s",
@@ -137,10 +137,10 @@ static void say_remedy(dc_lines *lines, const char *label, const json_t *row)
     char *name = words_of_remedy(dc_json_at(row, "vars"));
     dc_text text = { 0 };
     dc_text_printf(&text, "%s: %s%s", name,
-                   dc_streq(status, "confirmed")  ? "holds"
+                   dc_streq(status, "confirmed")  ? "works"
                    : dc_streq(status, "diverged") ? "still diverges"
                    : dc_streq(status, "diverged_on_others")
-                       ? "holds on these prompts, and diverges on others"
+                       ? "works on these prompts, but not on others"
                    : dc_streq(status, "error") ? "could not be checked: "
                                                : "not tried",
                    dc_json_string(row, "error"));
@@ -160,11 +160,11 @@ static void say_fix(dc_lines *lines, const json_t *fix)
 {
     int n_before = dc_json_int(fix, "held_out.diverged_before");
     DC_SAY(lines, "fix", "start it as: %s", dc_json_string(fix, "start"));
-    DC_SAY(
-        lines, "",
-        "nothing differed then in %d passes of %d other prompts, of which %d differ%s without it",
-        dc_json_int(fix, "passes"), dc_json_int(fix, "held_out.prompts"), n_before,
-        n_before == 1 ? "s" : "");
+    DC_SAY(lines, "",
+           "with it, nothing differed in %d passes of %d other prompts, of which %d differ%s "
+           "without it",
+           dc_json_int(fix, "passes"), dc_json_int(fix, "held_out.prompts"), n_before,
+           n_before == 1 ? "s" : "");
     for (size_t i = 0; i < DC_MIN(json_array_size(dc_json_at(fix, "prevents")), MAX_SAID); i++) {
         const char *axis = dc_words_item(dc_json_at(fix, "prevents"), i);
         if (dc_streq(axis, "history"))
@@ -180,8 +180,8 @@ static void say_next_step(dc_lines *lines, const json_t *result, const json_t *f
 {
     const json_t *known = dc_json_at(result, "known_remedies");
     if (dc_json_at(result, "remedies") || !json_array_size(known)) {
-        DC_SAY(lines, "next", "%ssend this report%s%s to those who make the server",
-               dc_json_at(result, "remedies") ? "no remedy held, so " : "",
+        DC_SAY(lines, "next", "%ssend this report%s%s to the server's maintainers",
+               dc_json_at(result, "remedies") ? "no remedy worked, so " : "",
                dc_json_at(f, "script") ? " and " : "", dc_json_string(f, "script"));
         return;
     }
@@ -228,8 +228,8 @@ void dc_words_inside(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "", "the probe saw that in prompt %d", dc_json_int(f, "inside.prompt"));
     if (dc_json_at(f, "inside.added_flags"))
         DC_SAY(lines, "",
-               "all that is of a rerun in eager mode, which differs too; compiled code or graphs "
-               "may add a cause");
+               "this comes from a rerun in eager mode, which differs too; compiled code or graphs "
+               "may be a second cause");
 }
 
 dc_lines dc_words_digest(const json_t *result)
@@ -239,7 +239,7 @@ dc_lines dc_words_digest(const json_t *result)
                  *remedies = dc_json_at(result, "remedies");
     if (!is_of_a_server(result)) return lines;
     if (!json_array_size(findings) && dc_json_at(result, "golden.difference"))
-        DC_SAY(&lines, "next", "if the change is meant, run this again with --update-golden");
+        DC_SAY(&lines, "next", "if the change is intended, run this again with --update-golden");
     if (!worst) return lines;
     for (size_t i = 0; i < DC_MIN(json_array_size(findings), MAX_SAID); i++) {
         const json_t *f = json_array_get(findings, i);

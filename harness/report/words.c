@@ -97,9 +97,10 @@ char *dc_words_headline(const json_t *result)
     if (plain) return plain;
     if (first) return dc_words_finding_headline(first, compared);
     if (dc_streq(dc_json_string(result, "golden.status"), "mismatch"))
-        return dc_strdup("no run differs from another, but the baseline has left its golden");
+        return dc_strdup(
+            "the runs agree with each other, but the output no longer matches the golden");
     long long n = dc_json_long(result, "comparisons");
-    if (n == 0) return dc_strdup("every op that was judged lies within its rounding bound");
+    if (n == 0) return dc_strdup("every op that was checked is within its rounding bound");
     double tolerance = dc_json_number(result, "tolerance");
     char how[32] = "exactly";
     if (tolerance > 0) snprintf(how, sizeof how, "within %g", tolerance);
@@ -334,8 +335,8 @@ static void say_audit(dc_lines *lines, const json_t *audit)
                        work);
     }
     int n_runs = dc_json_int(audit, "runs");
-    DC_SAY(lines, "audit", "%.0f elements of %d run%s judged against fp64 (%s)%s", n_judged, n_runs,
-           dc_plural(n_runs), n_judged == n_computed ? "all of them" : shares.bytes,
+    DC_SAY(lines, "audit", "%.0f elements of %d run%s checked against fp64 (%s)%s", n_judged,
+           n_runs, dc_plural(n_runs), n_judged == n_computed ? "all of them" : shares.bytes,
            dc_json_int(audit, "violations") ? "" : "; none is outside its bound");
     free(shares.bytes);
 }
@@ -377,8 +378,8 @@ static void say_support(dc_lines *lines, const json_t *result)
     json_array_foreach (dc_json_at(result, "controls"), i, item)
         DC_SAY(lines, "control", "%s, run again%s, %s", dc_json_string(item, "run"),
                dc_json_at(item, "pid") ? " in a fresh process" : "",
-               dc_streq(dc_json_string(item, "status"), "identical") ? "repeats itself"
-                                                                     : "differs from itself");
+               dc_streq(dc_json_string(item, "status"), "identical") ? "gave the same output"
+                                                                     : "gave a different output");
     if (dc_json_long(result, "load.requests"))
         DC_SAY(lines, "load", "%lld requests for %lld output tokens, at most %d at once",
                dc_json_long(result, "load.requests"), dc_json_long(result, "load.output_tokens"),
@@ -388,7 +389,7 @@ static void say_support(dc_lines *lines, const json_t *result)
     if (dc_json_at(result, "audit")) say_audit(lines, dc_json_at(result, "audit"));
     if (dc_json_at(result, "detection"))
         DC_SAY(lines, "limit",
-               "a random fault that strikes under %.2g%% of outputs could have been missed (95%% "
+               "a random fault that affects under %.2g%% of outputs could have been missed (95%% "
                "confidence)",
                100 * dc_json_number(result, "detection.rate"));
     json_array_foreach (dc_json_at(result, "notes"), i, item)
@@ -403,8 +404,8 @@ static const char *why_it_passes(const json_t *result)
     if (dc_json_bool(first, "mismatch.passes")) return "every limit holds";
     if (!dc_streq(dc_json_string(first, "class"), "unknown")) return "rounding is allowed";
     return dc_json_at(result, "audit") || dc_json_at(result, "model.replayed_by")
-               ? "rounding is allowed, but not all was judged: a small bug would pass too"
-               : "rounding is allowed, but nothing was judged: a small bug would pass too. To find "
+               ? "rounding is allowed, but not every op was checked: a small bug would pass too"
+               : "rounding is allowed, but no op was checked: a small bug would pass too. To find "
                  "out, run diff with --model";
 }
 

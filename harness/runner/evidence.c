@@ -51,7 +51,7 @@ static const char *why_not_honoured(dc_runner *r, const dc_run *run, const char 
     if ((dc_streq(axis, "batch") || dc_streq(axis, "traffic")) && is_concurrent &&
         dc_json_int(observed, "max_batch") < 2)
         return "the requests were served one at a time, or none of the prompts was seen beside "
-               "another. If that is as meant, list the axis under 'optional'";
+               "another. If that is intended, list the axis under 'optional'";
     if (dc_streq(axis, "length") && !(shows_its_prompts(run->against) && shows_its_prompts(run)))
         return "prompts of different lengths share only their prompt logprobs, and some of those "
                "are missing";
@@ -127,7 +127,7 @@ static const char *why_not_observed(dc_error *why, dc_runner *r, const dc_run *r
     return *why->message ? why->message : NULL;
 }
 
-#define IDLE "%s: the variation did not take place: %s"
+#define IDLE "%s: the varied setting had no effect: %s"
 
 static bool has_worked(const dc_runner *r, const char *axis)
 {
@@ -154,7 +154,7 @@ void dc_excuse_idle_runs(dc_runner *r)
         for (size_t e = 0; e < json_array_size(errors); e++)
             if (dc_streq(json_string_value(json_array_get(errors, e)), error))
                 json_array_remove(errors, e);
-        dc_result_note(r->result, "%s: the variation was not seen to take place: %s", run->id,
+        dc_result_note(r->result, "%s: the varied setting had no visible effect: %s", run->id,
                        dc_json_string(idle, "why"));
         free(error);
         if (!dc_streq(dc_json_string(run->entry, "status"), "identical")) continue;
@@ -285,16 +285,15 @@ bool dc_demand_outputs(dc_runner *r, const dc_run *run)
     }
     if (weakest > r->compare.on || (r->compare.on == DC_ON_TEXT && !has_texts) ||
         (needs_all && r->compare.is_given)) {
-        dc_result_error(
-            r->result,
-            "%s: some answers lack their %s, and what is missing is never taken to be equal",
-            run->id, dc_compare_names[r->compare.on]);
+        dc_result_error(r->result, "%s: some answers lack their %s, so they cannot be compared",
+                        run->id, dc_compare_names[r->compare.on]);
         return false;
     }
     if (n_void)
-        dc_result_note(r->result,
-                       "%s: %d of the %d outputs are empty%s, and two such are no comparison",
-                       run->id, n_void, n, n_void > n_empty ? " or a lone end token" : "");
+        dc_result_note(
+            r->result,
+            "%s: %d of the %d outputs are empty%s, and two of those do not count as a comparison",
+            run->id, n_void, n, n_void > n_empty ? " or a lone end token" : "");
     if (needs_all)
         dc_result_note(r->result,
                        "%s: %d logprobs are missing, so only the tokens are compared there",

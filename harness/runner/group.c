@@ -148,8 +148,8 @@ static bool run_and_compare(group *g, dc_run *run)
     dc_entry_begin(r, run, run->against, run->spec->axis);
     if ((run->against && !run->against->outcome.json) || dc_is_interrupted()) return false;
     if (is_futile(r, run)) {
-        dc_result_note(r->result, "%s was left out, since %s differs from itself already", run->id,
-                       run->against->id);
+        dc_result_note(r->result, "%s was skipped, since %s is not reproducible to begin with",
+                       run->id, run->against->id);
         return false;
     }
     dc_error err;
@@ -245,8 +245,8 @@ static void drop_inconclusive(group *g)
         dc_entry_set_status(dc_runner_run_of(g->r, f, DC_RUN), "inconclusive");
         dc_result_note(
             g->r->result,
-            "%s cannot be blamed for a difference, since %s was not seen to repeat itself", f->axis,
-            f->ids[DC_AGAINST].run);
+            "%s cannot be blamed for a difference, since %s could not be shown to be reproducible",
+            f->axis, f->ids[DC_AGAINST].run);
         dc_finding_free(f);
     }
     g->found->n = n_kept;

@@ -12,7 +12,7 @@ static dc_status check_torch_axis(const dc_scenario *s, const dc_node *key, dc_e
     const char *axis = key->text;
     const dc_setting *setting = dc_setting_find(axis);
     if (s->target != DC_TARGET_TORCH)
-        return dc_node_fail(err, key, "%s is an axis of a scenario with 'torch'", axis);
+        return dc_node_fail(err, key, "the axis %s needs a scenario with 'torch'", axis);
     if (dc_starts_with(axis, "torch.") ? dc_setting_evidence(setting) != NULL
                                        : dc_name_index(honoured, axis) >= 0)
         return DC_OK;
@@ -31,7 +31,7 @@ static dc_status check_torch(const dc_settings *run, const dc_node *root, dc_err
             err, node,
             "torch needs one of model, a hub id or a folder, and load, such as my_model.py:build");
     if (run->workload.history.memory)
-        return dc_node_fail(err, root, "history can fill the memory of detcheck's own engine only");
+        return dc_node_fail(err, root, "history.memory works only on the built-in engine");
     if (run->torch.cache && !dc_streq(run->torch.cache, "dynamic") &&
         !dc_streq(run->torch.cache, "static"))
         return dc_node_fail(err, node, "torch.cache must be dynamic or static");
@@ -47,8 +47,9 @@ static dc_status check_axis(const dc_scenario *s, const dc_node *key, bool can_s
     if (dc_starts_with(axis, DC_VARS_PREFIX))
         return dc_node_mentions(s->launch, axis + strlen(DC_VARS_PREFIX))
                    ? DC_OK
-                   : dc_node_fail(err, key, "%s varies nothing: no server or command holds ${%s}",
-                                  axis, axis + strlen(DC_VARS_PREFIX));
+                   : dc_node_fail(err, key,
+                                  "%s varies nothing: the server or command never uses ${%s}", axis,
+                                  axis + strlen(DC_VARS_PREFIX));
     if (dc_starts_with(axis, "generate.")) return DC_OK;
     if (s->target == DC_TARGET_TORCH || dc_starts_with(axis, "torch."))
         return check_torch_axis(s, key, err);
@@ -87,11 +88,11 @@ static dc_status check_run(bool *can_start, dc_scenario *s, const dc_settings *r
     if (lacks_key)
         return dc_node_fail(err, s->launch, "${key} needs server.key_env, or a var of that name");
     if (run->workload.history.memory)
-        return dc_node_fail(err, root, "history can fill the memory of detcheck's own engine only");
+        return dc_node_fail(err, root, "history.memory works only on the built-in engine");
     if (!*can_start && dc_node_mentions(s->launch, "port") && !dc_vars_get(&run->vars, "port"))
         return dc_node_fail(
             err, s->launch,
-            "${port} is chosen for a server that detcheck starts; this one needs its own");
+            "${port} needs server.start; for a running server, put its port in the url");
     return DC_OK;
 }
 
@@ -103,8 +104,8 @@ static dc_status check_remedy_key(const dc_scenario *s, const dc_node *key, dc_e
     if (is_varied)
         return dc_node_fail(err, key, "a remedy cannot set %s, which is varied", key->text);
     if (dc_node_mentions(s->launch, key->text)) return DC_OK;
-    return dc_node_fail(err, key, "this remedy changes nothing: no server or command holds ${%s}",
-                        key->text);
+    return dc_node_fail(
+        err, key, "this remedy changes nothing: the server or command never uses ${%s}", key->text);
 }
 
 static dc_status check_remedies(dc_scenario *s, const dc_node *root, dc_error *err)
@@ -147,7 +148,7 @@ dc_status dc_check_target_keys(dc_scenario *s, const dc_node *root, dc_error *er
                             "can name one under command.model");
     if (s->target == DC_TARGET_SERVER && s->compare.is_given && s->compare.on == DC_ON_LOGITS)
         return dc_node_fail(err, dc_node_get(root, "compare"),
-                            "a server shows no logits; logprobs are the strongest on offer");
+                            "a server returns no logits; compare its logprobs instead");
     if (s->target == DC_TARGET_COMMAND &&
         !(dc_node_mentions(s->launch, "in") && dc_node_mentions(s->launch, "out")))
         return dc_node_fail(

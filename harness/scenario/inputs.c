@@ -32,7 +32,7 @@ static dc_status find_model(char **source, dc_inputs *s, const char *name, const
                                  *source, name);
     free(*source);
     if (dc_hub_fetch(source, &s->notes, name, progress, err) == DC_OK) return DC_OK;
-    return is_gguf ? dc_fail(err, "%s is no file here, and %s", name, err->message) : DC_ERROR;
+    return is_gguf ? dc_fail(err, "%s is not a local file, and %s", name, err->message) : DC_ERROR;
 }
 
 static void offer_torch(const char *model, dc_error *err)
@@ -272,8 +272,8 @@ dc_status dc_inputs_load(dc_inputs *out, dc_scenario *scenario, const dc_progres
         offer_torch(scenario->model->text, err);
     if (st != DC_OK) {
         if (!out->refused_model || scenario->target != DC_TARGET_COMMAND) return DC_ERROR;
-        DC_PUSH(out->notes, dc_format("transformers judges the traces, since the built-in engine "
-                                      "cannot judge this model: %s",
+        DC_PUSH(out->notes, dc_format("transformers checks the traces, since the built-in engine "
+                                      "does not support this model: %s",
                                       err->message));
     }
     DC_TRY(load_workload(out, scenario, err));

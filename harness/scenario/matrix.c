@@ -164,7 +164,8 @@ static dc_status check_schedules(const axes *vary, const axes *each, dc_error *e
                 (l == 0 || (a->is_crossed && dc_node_count(a->values) > 1)))
                 return dc_node_fail(
                     err, a->values,
-                    "each schedule chooses its own %s, so the two cannot be crossed", a->name);
+                    "each schedule chooses its own %s, so the two axes cannot be combined",
+                    a->name);
     return DC_OK;
 }
 

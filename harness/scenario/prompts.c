@@ -111,7 +111,7 @@ static dc_status join_parts(json_t *message, const dc_node *parts, dc_error *err
         if (part && part->kind == DC_NODE_SCALAR)
             dc_text_add(&text, part->text, part->size);
         else
-            st = dc_fail(err, "part %d of a message has no text, and the engine takes nothing else",
+            st = dc_fail(err, "part %d of a message has no text, and the engine supports only text",
                          i);
     }
     json_object_set_new(message, "content",
@@ -359,7 +359,7 @@ dc_status dc_prompts_read(dc_prompts *out, const dc_node *list, const dc_prompt_
     for (int i = 0; i < dc_node_count(list) && st == DC_OK; i++)
         st = read_entry(&r, dc_node_at(list, i), (options){ .copies = 1, .arrival = -1 }, err);
     for (size_t i = 0; i < json_array_size(r.unused); i++)
-        DC_PUSH(*context->notes, dc_format("the model's chat template has no use for '%s'",
+        DC_PUSH(*context->notes, dc_format("the model's chat template does not use '%s'",
                                            json_string_value(json_array_get(r.unused, i))));
     json_decref(r.unused);
     dc_chat_stop(r.chat);

@@ -45,10 +45,10 @@ static dc_status advance(reader *r)
         return dc_node_fail(r->err, &at,
                             "not valid YAML: this line has a tab where only spaces may stand");
     if (memmem(p->input.string.start, p->input.string.end - p->input.string.start, ":\xc2\xa0", 3))
-        return dc_node_fail(r->err, &at,
-                            "not valid YAML: %s; a colon is followed by a no-break space, which is "
-                            "no space to YAML",
-                            p->problem);
+        return dc_node_fail(
+            r->err, &at,
+            "not valid YAML: %s; a colon is followed by a no-break space; use a plain space",
+            p->problem);
     if (!p->context || !r->has_lines)
         return dc_node_fail(r->err, &at, "not valid YAML: %s", p->problem);
     return dc_node_fail(r->err, &at, "not valid YAML: %s %s that starts on line %zu", p->problem,

@@ -78,7 +78,7 @@ static dc_status fill(json_t *answer, const json_t *given, dc_error *err)
                  *logprobs = dc_json_at(answer, "logprobs");
     const char *finish = dc_json_string(answer, "finish");
     if (dc_streq(finish, "abort") || dc_streq(finish, "error"))
-        return dc_fail(err, "the engine gave it up: its finish is '%s'", finish);
+        return dc_fail(err, "the engine abandoned it: its finish reason is '%s'", finish);
     if (!ids && !dc_json_at(answer, "text"))
         return dc_fail(err, "it has neither a text nor token ids");
     if (ids && logprobs && json_array_size(ids) != json_array_size(logprobs))

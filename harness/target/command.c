@@ -126,8 +126,8 @@ static json_t *describe(const command *c, json_t *requests, const dc_asks *asks,
                    json_pack("{si si}", "pid", pid, "max_batch", max_batch ? max_batch : batch));
     if (!max_batch && batch > 1)
         json_array_append_new(dc_json_at(json, "notes"),
-                              json_string("the command's answers have no \"batch\", so that it "
-                                          "used ${batch} is taken on trust"));
+                              json_string("the command's answers have no \"batch\", so detcheck "
+                                          "cannot confirm that it used ${batch}"));
     json_decref(launch);
     dc_launch_release(&written);
     return json;
@@ -174,7 +174,7 @@ static dc_status judge_trace(const json_t **out, dc_target *target, const char *
 {
     command *c = (command *)target;
     if (dc_python_judge_trace(out, &c->python, c->model, path, watch, err) == DC_OK) return DC_OK;
-    return dc_fail(err, "transformers could not judge a trace: %s", err->message);
+    return dc_fail(err, "transformers could not check a trace: %s", err->message);
 }
 
 static void close_command(dc_target *target)

@@ -95,10 +95,11 @@ static dc_status await_health(dc_link *link, const dc_watch *watch, dc_error *er
         long status;
         DC_TRY(ask_health(&status, link, watch, err));
         if (status == 401 || status == 403)
-            return dc_fail(err,
-                           "%s, so it wants a key, or another one. Put that in a variable, and add "
-                           "--set server.key_env=VARIABLE",
-                           err->message);
+            return dc_fail(
+                err,
+                "%s, so the API key is missing or wrong. Put the key in a variable, and add "
+                "--set server.key_env=VARIABLE",
+                err->message);
         if (status && status < 500) return DC_OK;
         if (has_died(link, 0)) return dc_fail(err, "it never answered at %s", l->url);
         if (!l->start.n && status != 503)
@@ -141,8 +142,8 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
         DC_TRY(ask_health(&status, link, watch, err));
         if (status)
             return dc_fail(err,
-                           "something answers at %s already, and it would be checked in place of "
-                           "the server to start",
+                           "something already answers at %s; stop it or use another port, so that "
+                           "detcheck can start the server",
                            link->launch.url);
         DC_TRY(dc_logfile_start(&link->process, &link->log, &link->launch, NULL, watch->progress,
                                 err));

@@ -296,7 +296,7 @@ static json_t *describe(const run *r, json_t *requests, bool was_fresh)
     if (r->sender.n_retries)
         dc_json_add_line(dc_json_at(json, "notes"),
                          "the server answered 429 or 503, and requests were sent again, so a run "
-                         "with retries had another batch than planned");
+                         "with retries had a different batch than planned");
     dc_json_extend(dc_json_at(json, "observed"),
                    json_pack("{so si si so* so so}", "bodies", digest_of_bodies(r), "max_batch",
                              r->most_overlap, "retries", r->sender.n_retries, "pid",

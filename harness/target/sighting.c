@@ -60,8 +60,9 @@ dc_status dc_sightings_settle(dc_recording *recording, json_t *requests, json_t 
         numbers.at[i] = find_request(recording, &sightings->at[i], &(dc_ints){ numbers.at, i });
         if (numbers.at[i] < 0) {
             free(numbers.at);
-            return dc_fail(err, "the probe saw no request with the tokens of an answer, so another "
-                                "process or a cache in front of it gave that");
+            return dc_fail(err,
+                           "the probe saw no request with the tokens of an answer, so that answer "
+                           "came from another process, or from a cache in front of the server");
         }
         dc_track track = dc_recording_track(recording, numbers.at[i]);
         add_evidence(json_array_get(requests, i), &track);

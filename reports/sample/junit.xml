@@ -11,26 +11,26 @@
   batch=16  51f5d448  a4f164b6  diverged   up to 16 sequences in a step
 
 batch=4 against baseline; the same in batch=16
-  class      reordering: both results are within the rounding bound of fp64 (0.46 and 0.96 of it)
-             with every op pinned nothing is left of it, and in fp32 every op is within its bound too
-  cause      the matmul went from 2 K-splits added in bf16 to one pass when the step grew from 22 rows to 89
-  first at   layers.0.q, position 0 (in the prompt): matmul on rank 0, from equal inputs
-  baseline   K=128 in 2 splits of 64, added in bf16 (22 rows in the step)
-  batch=4    K=128 in one pass (89 rows in the step)
-  elements   55 of 128 differ, by at most 0.0156 in a row whose RMS is 1.52
-             [3] is 0.484375 (0x3ef8) against 0.482421875 (0x3ef7), 1 ulp apart
-  growth     the stream&#39;s relative error is 0.0072, 0.012, 0.015, 0.02 after layers 0, 1, 2, 3
-  tokens     part at output token 3: &#34;u&#34; becomes &#34;i&#34;; its lead over the next was 0.0625
-             when both follow the same text, 2 of 48 choices differ
-  behind it  layers.1.attn: the attention went from 4 splits of 16 keys to one pass when the step grew from 1 row to 22
-  fix        --set &#39;engine.pin=[matmul,attention]&#39;, confirmed by a run whose steps took 0.15 s instead of 0.11 s
-             it also holds on 2 other prompts, of which 2 differ without it
-  threshold  batch=1 is free of it, and batch=2 shows it
-  repro      repro.yaml, beside the report: 1 prompt, 1 token
-             op.safetensors has the op&#39;s inputs and outputs
+  class       reordering: only rounding; the errors against fp64 are 0.46 and 0.96 of the rounding bound
+              the runs agree with every op pinned, and a rerun in fp32 shows no bug either
+  cause       the matmul went from 2 K-splits added in bf16 to one pass when the step grew from 22 rows to 89
+  first at    layers.0.q, position 0 (in the prompt): matmul on rank 0, from equal inputs
+  baseline    K=128 in 2 splits of 64, added in bf16 (22 rows in the step)
+  batch=4     K=128 in one pass (89 rows in the step)
+  elements    55 of 128 differ, by at most 0.0156 in a row whose RMS is 1.52
+              element 3 is 0.484375 (0x3ef8) against 0.482421875 (0x3ef7), 1 ulp apart
+  growth      the hidden state&#39;s relative error is 0.0072, 0.012, 0.015, 0.02 after layers 0, 1, 2, 3
+  tokens      first differ at output token 3: &#34;u&#34; becomes &#34;i&#34;; it had led the runner-up by 0.0625
+              when both runs are fed the same text, 2 of 48 choices differ
+  next cause  layers.1.attn: the attention went from 4 splits of 16 keys to one pass when the step grew from 1 row to 22
+  fix         --set &#39;engine.pin=[matmul,attention]&#39;, confirmed by a run whose steps took 0.15 s instead of 0.11 s
+              it also works on 2 other prompts, of which 2 differ without it
+  threshold   absent at batch=1, present at batch=2
+  repro       repro.yaml, beside the report: 1 prompt, 1 token
+              op.safetensors has the op&#39;s inputs and outputs
 
-control  baseline, run again in a fresh process, repeats itself
-audit    2008512 elements of 3 runs judged against fp64 (all of them); none is outside its bound
+control  baseline, run again in a fresh process, gave the same output
+audit    2008512 elements of 3 runs checked against fp64 (all of them); none is outside its bound
 expect   met: the scenario expects this divergence
 </system-out>
     </testcase>

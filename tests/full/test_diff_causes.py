@@ -230,7 +230,7 @@ def test_a_sharp_softmax_makes_no_jump(bench):
     bench.trace("a", model)
     model.set_attn_implementation("sdpa")
     bench.trace("b", model)
-    assert "nothing was judged" in bench.passes()["said"]
+    assert "no op was checked" in bench.passes()["said"]
     bench.trace("b", model, taps=["layers.*.attn"])
     bench.fails_at("layers.1.attn")
 

@@ -104,7 +104,7 @@ def test_a_golden_holds_until_the_model_changes(check):
         ({"load": "own.py:number"}, {"repeats": 2}, "must return a torch.nn.Module"),
         ({"load": "own.py:build"}, {"dtype": ["fp32", "bf16"]}, "write torch.dtype"),
         ({"load": "own.py:build"}, {"kv_blocks": [8, 16]}, "has no axis kv_blocks"),
-        ({"load": "own.py:build"}, {"torch.cache": ["dynamic", "static"]}, "did not take place"),
+        ({"load": "own.py:build"}, {"torch.cache": ["dynamic", "static"]}, "had no effect"),
         ({"load": "own.py:build"}, {"tp": [1, 2]}, "own.py:build to have a parameter 'tp'"),
         ({"load": "own.py:unsharded"}, {"tp": [1, 2]}, "rank 0 holds no shard of any weight"),
         ({"load": "own.py:fails_on_one_rank"}, {"tp": [1, 2]}, "rank 1: ValueError: no weights"),

@@ -9,7 +9,7 @@ engine:
   # dtype: bf16   # fp32, fp16 or bf16; by default the checkpoint's
 
 prompts:
-  - What is deep learning?
+  - Deep learning is # plain text is continued, with no chat template
   # - messages: [{role: user, content: Hello}]
   # - file: prompts.jsonl
 

@@ -87,7 +87,7 @@ static dc_status supervise(dc_worker *w, dc_handover handover, int timeout, cons
                        timeout);
     if (WIFSIGNALED(status))
         return dc_fail(err, "%s (%s)%s", err->message, strsignal(WTERMSIG(status)),
-                       WTERMSIG(status) == SIGKILL ? ", perhaps for want of memory" : "");
+                       WTERMSIG(status) == SIGKILL ? ", perhaps for lack of memory" : "");
     return status ? DC_ERROR : DC_OK;
 }
 
