@@ -229,6 +229,23 @@ static double size_of_intermediates(const dc_call *call, const dc_operands *row,
     return size;
 }
 
+/* An engine may get each pair's angle by multiplying that of the pair before, as llama.cpp does.
+ * Each such step adds the ratio's error and a rounding. */
+static void allow_for_chained_angles(dc_exact *exact, const dc_tap *tap, const dc_operands *row)
+{
+    const dc_rope *rope = &tap->rope;
+    const float *x = row->inputs[0];
+    for (int pair = 0, n = rope->n_pairs; pair < n; pair++) {
+        double frequency = fmax(dc_rope_frequency(rope, 0, pair).value,
+                                dc_rope_frequency(rope, dc_rope_n_tables(rope) - 1, pair).value),
+               error = rope->magnitude * row->position * frequency * pair * 0x1p-23;
+        for (int i = pair; i < tap->width; i += tap->heads.dim) {
+            exact[i].bound += error * hypotf(x[i], x[i + n]);
+            exact[i + n].bound += error * hypotf(x[i], x[i + n]);
+        }
+    }
+}
+
 /* The logits may be summed one by one in fp32, and the logarithm taken before the subtraction. */
 static double logprob_slack(const dc_call *call, const dc_operands *row)
 {
@@ -251,4 +268,5 @@ void dc_envelope_widen(dc_exact *exact, const dc_envelope *e, const dc_call *cal
         exact[i].bound =
             2 * exact[i].bound + slack +
             4 * unit * (fabs(exact[i].value) + size_of_intermediates(call, row, i, exact[i].value));
+    if (tap->op == DC_OP_ROPE) allow_for_chained_angles(exact, tap, row);
 }

@@ -1,5 +1,6 @@
 /* GGUF files that are written here: whole, split, damaged and unsupported. tests/full/test_gguf.py
  * has every family, and the oracles. */
+#include "audit/stored.h"
 #include "base/digest.h"
 #include "engine/model/model.h"
 #include "tests/sandbox.h"
@@ -434,6 +435,64 @@ START_TEST(other_commands_take_a_file_too)
 }
 END_TEST
 
+/* One row of layers.0.up and of its input, by an engine that may quantise that as Q8_0. */
+enum { WIDTH = 128, N_COLUMNS = 320, WRONG_COLUMN = 101 };
+
+typedef struct {
+    int tap;
+    float x[WIDTH], y[N_COLUMNS];
+} product;
+
+static bool read_product(float *out, void *context, int tap, int position)
+{
+    const product *p = context;
+    if (tap == p->tap) return memcpy(out, p->y, sizeof p->y);
+    return tap == p->tap - 2 && memcpy(out, p->x, sizeof p->x);
+}
+
+static const struct {
+    float (*round)(float); /* NULL leaves the input as it is */
+    float scale;           /* of one block of one column's weights */
+    int first_wrong;       /* column, or -1 */
+} engines[] = {
+    { NULL, 1, -1 },
+    { roundf, 1, -1 },
+    { rintf, 1, -1 },
+    { truncf, 1, 0 },
+    { NULL, 1.01f, WRONG_COLUMN },
+    { roundf, 1.01f, WRONG_COLUMN },
+};
+
+START_TEST(a_product_is_judged_on_its_input_as_the_engine_may_have_quantised_it)
+{
+    save(AS_Q8_0, "{}");
+    dc_model *model;
+    OK(dc_model_open(&model, "m.gguf", &err));
+    product p = { dc_graph_find(&model->graph, "layers.0.up") };
+    float taken[WIDTH], weights[WIDTH];
+    for (int i = 0; i < WIDTH; i++) {
+        /* The scale is 1 in each block, and element 1 is a tie. */
+        p.x[i] = i % 32 == 0 ? 127 : i == 1 ? 2.5f : (float)(i * 37 % 101) + 0.3f * (float)(i % 4);
+        taken[i] = engines[_i].round ? engines[_i].round(p.x[i]) : p.x[i];
+    }
+    for (int column = 0; column < N_COLUMNS; column++) {
+        dc_weights_column(weights, DC_FP32, &model->graph.taps.at[p.tap].weight, column);
+        for (int i = 0; i < WIDTH; i++)
+            p.y[column] += taken[i] * weights[i] *
+                           (column == WRONG_COLUMN && i / 32 == 1 ? engines[_i].scale : 1);
+    }
+    dc_audit_stats stats = { 0 };
+    dc_stored_rows rows = {
+        &model->graph, { (int[]){ 0 }, 1 }, .kv_dtype = -1, .read = read_product, .context = &p
+    };
+    dc_audit_stored(&stats, NULL, &rows, 0.01);
+    const dc_violation *v = &stats.violations[DC_OP_MATMUL];
+    ck_assert_int_gt(stats.n_judged[DC_WORK_MATMUL], 0);
+    ck_assert_int_eq(v->n_elements ? v->column : -1, engines[_i].first_wrong);
+    dc_model_free(model);
+}
+END_TEST
+
 void gguf_suite(TCase *tests)
 {
     ADD(a_converted_builtin_has_its_bits_and_the_hash_of_its_file);
@@ -447,4 +506,5 @@ void gguf_suite(TCase *tests)
     ADD_TABLE(a_prompt_goes_through_the_files_own_vocabulary, vocabularies);
     ADD(the_end_of_a_turn_ends_a_generation_too);
     ADD(other_commands_take_a_file_too);
+    ADD_TABLE(a_product_is_judged_on_its_input_as_the_engine_may_have_quantised_it, engines);
 }

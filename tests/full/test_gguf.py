@@ -297,3 +297,17 @@ def test_every_product_of_llama_cpp_is_within_its_envelope(name, kind, tmp_path)
     arguments = ["--model", path, "--coverage", "1"]
     status, finding, said = diff(ours, tmp_path / "theirs", tmp_path / "out", *arguments)
     assert (status, finding["class"]) == (0, "reordering"), said
+
+
+def test_the_angles_of_llama_cpp_stay_within_their_envelope_far_into_a_sequence(tmp_path):
+    """It gets each pair's angle by multiplying that of the pair before."""
+    sizes = {"head_dim": 128, "num_attention_heads": 2, "num_hidden_layers": 1}
+    source = tiny.save(
+        tmp_path / "source", "llama", LLAMA | sizes | {"max_position_embeddings": 2048}
+    )
+    path, ids = write_gguf(source, tmp_path / "m.gguf", "q8_0"), PROMPT * 40
+    traces_of(path, tmp_path / "theirs", ids=ids, taps="layers.0.[qk]*")
+    arguments = [tmp_path / "theirs"] * 2 + ["--model", path, "--out", tmp_path / "out"]
+    done = subprocess.run([BUILD / "detcheck", "diff", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "judged against fp64" in done.stdout
