@@ -62,6 +62,7 @@ static void hash_group(const stage *s)
             dc_digest_add(digest, t->shape, t->n_dims * sizeof *t->shape);
         }
         dc_digest_add(digest, t->bytes, t->size);
+        if (!t->name) dc_file_drop_pages(&(dc_mapping){ t->bytes, t->size });
     }
 }
 
