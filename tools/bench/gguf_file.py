@@ -14,7 +14,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 Tensors = Iterator[tuple[str, Any]]
 
-FILE_TYPES = {"f32": "ALL_F32", "f16": "MOSTLY_F16", "bf16": "MOSTLY_BF16"}
+FILE_TYPES = {"f32": "ALL_F32", "f16": "MOSTLY_F16", "bf16": "MOSTLY_BF16", "q8_0": "MOSTLY_Q8_0"}
 ARCHITECTURES = {name: name for name in ("llama", "qwen2", "qwen3", "gemma2", "phi3", "gpt2")} | {
     "mixtral": "llama",
     "qwen2_moe": "qwen2moe",
@@ -66,8 +66,8 @@ def write_gguf(
 ) -> Path:
     """Converts a checkpoint, given as a folder or a hub id, and returns `path`.
 
-    `dtype` (f32, f16 or bf16) is that of the matrices. Without a tokenizer it takes only ids.
-    `vocabulary` gives the writer another one.
+    `dtype` (f32, f16, bf16 or q8_0) is that of the matrices whose rows are whole blocks of it.
+    Without a tokenizer it takes only ids; `vocabulary` gives the writer another one.
     """
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     config = model.config
@@ -87,6 +87,8 @@ def write_gguf(
                 word in own for word in ("position_embd", "gate_inp", "conv1d", ".bias")
             )
             stored = gguf.GGMLQuantizationType[dtype.upper() if is_matrix else "F32"]
+            if weights.shape[-1] % gguf.GGML_QUANT_SIZES[stored][0]:
+                stored = gguf.GGMLQuantizationType.F16
             values = gguf.quantize(weights.contiguous().numpy(), stored)
             writer.add_tensor(own, values, raw_dtype=stored)
     writer.write_header_to_file()
