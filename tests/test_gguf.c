@@ -306,7 +306,7 @@ static const struct {
     { "GGUF", 0, 4, 1, "GGUF version 1 is not supported" },
     { "GGUF", 0, 4, 3 << 24, "a big-endian GGUF file" },
     { "GGUF", 4, 8, UINT64_MAX, "it claims 18446744073709551615 tensors" },
-    { "GGUF", 4, 8, 60000, "m.gguf: " },
+    { "GGUF", 4, 8, 16000, "m.gguf: " },
     { "GGUF", 12, 8, 1ULL << 32, "it claims 4294967296 keys" },
     { "GGUF", 20, 8, 1ULL << 63, "bytes for a string" },
     { "general.architecture", 0, 4, 13, "its type of value, 13, is unknown" },

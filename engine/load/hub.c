@@ -49,10 +49,8 @@ bool dc_hub_is_id(const char *text)
     if (rest == name) return false;
     size_t size = strcspn(rest, "@");
     if (!size && is_gguf_path(name, rest - name)) return false; /* a file in a folder */
-    if (size > 1 && *rest == ':' && strspn(rest + 1, WORD) == size - 1)
-        rest += size;
-    else if (*rest == '/' && is_gguf_path(rest + 1, size - 1))
-        rest += size;
+    bool has_tag = *rest == ':' && size > 1 && strspn(rest + 1, WORD) == size - 1;
+    if (has_tag || (*rest == '/' && is_gguf_path(rest + 1, size - 1))) rest += size;
     return !*rest || (*rest == '@' && rest[1] && !rest[1 + strspn(rest + 1, WORD "/+")]);
 }
 
@@ -317,7 +315,7 @@ static char *stem_of_model(const char *path)
     return stem;
 }
 
-static bool has_tag(const char *stem, const char *tag)
+static bool ends_with_tag(const char *stem, const char *tag)
 {
     ptrdiff_t at = (ptrdiff_t)strlen(stem) - (ptrdiff_t)strlen(tag);
     return at >= 0 && !strcasecmp(stem + at, tag) && (at == 0 || strchr("-_./", stem[at - 1]));
@@ -330,7 +328,7 @@ static dc_status choose_among(repository *repo, const dc_strings *files, dc_erro
     for (int i = 0; i < files->n; i++) {
         char *stem = stem_of_model(files->at[i]);
         if (stem) dc_text_printf(&all, "%s%s", all.size ? ", " : "", files->at[i]);
-        if (stem && has_tag(stem, repo->tag)) {
+        if (stem && ends_with_tag(stem, repo->tag)) {
             dc_text_printf(&fitting, "%s%s", n_fitting++ ? ", " : "", files->at[i]);
             repo->gguf = keep(repo, dc_strdup(files->at[i]));
         }

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* Far beyond any model's, so that a damaged count costs little time and memory. */
-enum { MAX_KEYS = 1 << 16, MAX_TENSORS = 1 << 16, MAX_ELEMENTS = 1 << 24, MAX_STRING = 1 << 26 };
+enum { MAX_KEYS = 1 << 16, MAX_TENSORS = 1 << 14, MAX_ELEMENTS = 1 << 24, MAX_STRING = 1 << 26 };
 enum { MAX_NAME = 1024, MAX_DIMS = 4, DEFAULT_ALIGNMENT = 32, MAX_ALIGNMENT = 1 << 20 };
 
 enum { U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64, N_VALUE_TYPES };

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-enum { MAX_VALUES_BY_KEY = 8 };
+enum { MAX_VALUES_BY_KEY = 8, MAX_MATRICES = 1 << 18 };
 
 /* clang-format off */
 static const dc_renaming common_tensors[] = {
@@ -351,7 +351,10 @@ void dc_gguf_translate_tensors(dc_translation *t)
     free(key);
     for (int f = 0; f < t->checkpoint->files.n; f++) {
         const dc_gguf *file = &t->checkpoint->files.at[f];
-        for (int i = 0; i < file->tensors.n; i++)
+        for (int i = 0; i < file->tensors.n && t->status == DC_OK; i++) {
             add_tensor(t, file->tensors.at[i], n_layers, n_blocks);
+            if (t->checkpoint->tensors.n > MAX_MATRICES)
+                dc_gguf_fail(t, DC_ERROR, "with its experts, it has over %d tensors", MAX_MATRICES);
+        }
     }
 }
