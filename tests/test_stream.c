@@ -1,7 +1,8 @@
 /* The recording's format. These streams are written word by word, as docs/formats.md has them, and
  * not by our own writer. */
+#include "harness/check/check.h"
 #include "harness/compare/locate.h"
-#include "harness/recording/stream.h"
+#include "harness/target/outcome.h"
 #include "tests/sandbox.h"
 
 enum { END, GRAPH, STEP, ROW, INHERIT, RETRACT, VALUES, ANOMALY };
@@ -200,6 +201,76 @@ START_TEST(a_damaged_stream_is_refused_or_safe_to_read)
 }
 END_TEST
 
+START_TEST(a_private_record_that_is_too_short_is_refused)
+{
+    dc_text s = begin();
+    dc_recording *recording;
+    dc_dump_record dump = { "focus", "output", .rows = 1, .width = 9, .element_size = 4 };
+    add(&s, _i ? DC_RECORD_AUDIT : DC_RECORD_DUMP, &dump, sizeof dump);
+    add(&s, END, "", 0);
+    ck_assert_int_eq(open_bytes(&recording, kept(s.bytes), s.size), DC_ERROR);
+    CONTAINS(why.message, "damaged");
+}
+END_TEST
+
+#define BLAMES(place) "{\"requests\": [{}, {}], \"isolation\": {\"violation\": {" place "}}}"
+
+/* Of two prompts, beside a recording of three taps. */
+static const struct {
+    const char *json, *error;
+} outcomes[] = {
+    { BLAMES("\"tap\": 2, \"request\": 1"), NULL },
+    { BLAMES("\"tap\": 3, \"request\": 1"), "tap 3 of request 1" },
+    { BLAMES("\"tap\": -1, \"request\": 1"), "tap -1 of request 1" },
+    { BLAMES("\"tap\": 2, \"request\": 2"), "tap 2 of request 2" },
+    { BLAMES("\"tap\": 2, \"request\": -1"), "tap 2 of request -1" },
+    { "{}", "0 outputs for 2 prompts" },
+    { "{\"requests\": [{}, {}, {}]}", "3 outputs for 2 prompts" },
+};
+
+START_TEST(a_probes_account_must_fit_its_prompts_and_its_recording)
+{
+    dc_text s = begin();
+    dc_outcome outcome = dc_outcome_of(json_loads(outcomes[_i].json, 0, NULL));
+    outcome.recording = finish(&s);
+    ck_assert_int_eq(dc_outcome_check(&outcome, 2, &why), outcomes[_i].error ? DC_ERROR : DC_OK);
+    if (outcomes[_i].error) CONTAINS(why.message, outcomes[_i].error);
+    dc_outcome_release(&outcome);
+}
+END_TEST
+
+/* It counts more prompt tokens than it was given, and has an anomaly but no plans. */
+static dc_status run_odd_probe(dc_outcome *out, dc_target *target, const dc_job *job,
+                               const dc_watch *watch, dc_error *err)
+{
+    dc_text s = begin();
+    add_row(&s, 0, 0, 7, 10);
+    ADD_WORDS(&s, ANOMALY, 1, 0, 0, 0, 0);
+    *out = dc_outcome_of(json_pack("{s[{si s[i]}] s{}}", "requests", "prompt_tokens", 99,
+                                   "output_ids", 1, "observed"));
+    out->recording = finish(&s);
+    return DC_OK;
+}
+
+START_TEST(a_check_reads_no_more_than_a_probe_gave)
+{
+    dc_scenario *scenario;
+    dc_inputs inputs;
+    write_file(
+        "s.yaml",
+        "torch: {load: 'm:f'}\nprompts: [{ids: [7]}]\ndiagnose: false\nvary: {restarts: 2}\n");
+    OK(dc_scenario_load(&scenario, "s.yaml", NULL, &err));
+    OK(dc_inputs_load(&inputs, scenario, NULL, &err));
+    dc_target target = { run_odd_probe, .can = { .restart = true, .record = true } };
+    const json_t *result = kept_json(dc_check_on(
+        &target, scenario, &inputs, &(dc_check_options){ .command = "", .folder = "." }));
+    ck_assert_str_eq(string_at(item(result, "findings", 0), "tensor"), "layers.0.kv_cache");
+    ck_assert_int_eq(count(item(item(result, "runs", 0), "requests", 0), "prompt_ids"), 1);
+    dc_inputs_release(&inputs);
+    dc_scenario_free(scenario);
+}
+END_TEST
+
 void stream_suite(TCase *tests)
 {
     ADD(rows_go_by_request_and_position_with_their_values);
@@ -209,4 +280,7 @@ void stream_suite(TCase *tests)
     ADD(a_cache_hit_inherits_the_rows_of_whoever_wrote_the_slots_last);
     ADD(a_stream_that_is_cut_anywhere_is_refused);
     ADD(a_damaged_stream_is_refused_or_safe_to_read);
+    ADD_LOOP(a_private_record_that_is_too_short_is_refused, 2);
+    ADD_TABLE(a_probes_account_must_fit_its_prompts_and_its_recording, outcomes);
+    ADD(a_check_reads_no_more_than_a_probe_gave);
 }

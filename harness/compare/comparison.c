@@ -154,7 +154,8 @@ static dc_status examine_tensors(bool *is_found, dc_finding *f, dc_comparison *c
         for (int i = 0; i < a->graph->taps.n; i++)
             c->n_taps_shared += dc_site_in(b, a->graph, (dc_site){ i }).tap >= 0;
         *is_found = l.first.tap >= 0;
-        if (*is_found) (a->n_ranks ? dc_plans_examine : dc_modules_examine)(f, pair, l.first);
+        if (*is_found)
+            (a->n_ranks && b->n_ranks ? dc_plans_examine : dc_modules_examine)(f, pair, l.first);
         return DC_OK;
     }
 

@@ -14,8 +14,8 @@ typedef struct {
 static plan_pair compare_plans(const dc_track *a, const dc_track *b, dc_site site)
 {
     dc_row x = dc_track_row(a, site), y = dc_track_row(b, dc_site_in(b, a->graph, site));
-    if (!x.is_recorded || !y.is_recorded) return (plan_pair){ false };
     int m = a->n_ranks, n = b->n_ranks;
+    if (!x.is_recorded || !y.is_recorded || !m || !n) return (plan_pair){ false };
     for (int i = 0; i < (m == n ? n : n + m); i++) {
         int rank = i < n ? i : 0;
         plan_pair pair = { true,

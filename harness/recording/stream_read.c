@@ -1,3 +1,4 @@
+#include "audit/stats.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "graph/names.h"
@@ -197,6 +198,14 @@ static bool read_scan(dc_recording *r, const dc_scan_history *scan, size_t size)
     return true;
 }
 
+static bool is_dump(const dc_dump_record *d, size_t size)
+{
+    return size >= sizeof *d && memchr(d->topic, 0, sizeof d->topic) &&
+           memchr(d->name, 0, sizeof d->name) && d->rows >= 0 && d->width >= 0 &&
+           (d->element_size == sizeof(float) || d->element_size == sizeof(double)) &&
+           (size_t)d->rows * d->width == (size - sizeof *d) / d->element_size;
+}
+
 static bool read_record(dc_recording *r, const dc_record *record)
 {
     const void *payload = record + 1;
@@ -210,6 +219,8 @@ static bool read_record(dc_recording *r, const dc_record *record)
     case DC_RECORD_VALUES: return read_values(r, payload, record->size);
     case DC_RECORD_ANOMALY: return read_anomaly(r, payload, record->size);
     case DC_RECORD_SCAN: return read_scan(r, payload, record->size);
+    case DC_RECORD_DUMP: return is_dump(payload, record->size);
+    case DC_RECORD_AUDIT: return record->size == 2 * sizeof(dc_audit_stats);
     default: return true;
     }
 }

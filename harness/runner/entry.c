@@ -83,7 +83,7 @@ static json_t *describe_request(dc_runner *r, const dc_run *run, int index)
     json_t *ids = !prompt->ids.n ? json_null()
                   : json_array_size(shared) == (size_t)output->n_prompt
                       ? json_incref(shared)
-                      : dc_json_from_ints(prompt->ids.at, output->n_prompt);
+                      : dc_json_from_ints(prompt->ids.at, DC_MIN(output->n_prompt, prompt->ids.n));
     json_t *request = json_pack("{si so so sn sn sn}", "prompt", index, "prompt_ids", ids, "text",
                                 dc_inputs_text(r->inputs, output->ids.at, output->ids.n),
                                 "output_ids", "logprobs", "logits_sha256");

@@ -79,7 +79,11 @@ static bool has_anomalies(group *g, const dc_run *run)
         dc_side side = dc_runner_side(g->r, run, id.pass, id.prompt);
         dc_finding *f = dc_finding_new(a->kind ? DC_FOUND_RANKS_DISAGREE : DC_FOUND_NOT_FINITE,
                                        run->spec->axis, (dc_output_id){ 0 }, id);
-        dc_plans_examine(f, &(dc_pair){ NULL, { side, side } }, (dc_site){ a->tap, a->position });
+        dc_site site = { a->tap, a->position };
+        if (side.track.n_ranks)
+            dc_plans_examine(f, &(dc_pair){ NULL, { side, side } }, site);
+        else
+            dc_modules_place(f, &side.track, site);
         json_array_remove(dc_json_at(f->details, "plans"), 1);
         f->place.rank = a->rank;
         DC_PUSH(*g->found, f);

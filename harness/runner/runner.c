@@ -176,6 +176,8 @@ dc_status dc_runner_launch(dc_runner *r, dc_run *run, dc_job *job, const char *p
     dc_status st =
         path ? dc_json_load(&job->tuning.imported, path, JSON_REJECT_DUPLICATES, err) : DC_OK;
     if (st == DC_OK && !takes_offer(r, run, job)) st = run_job(r, run, job, label, err);
+    if (st == DC_OK) st = dc_outcome_check(outcome, job->requests.n, err);
+    if (st != DC_OK) dc_outcome_release(outcome);
     dc_outcome_hide_secrets(outcome, &r->scenario->secrets);
     if (outcome->audit && job->audit.ops) run->audited = run;
     run->generates = dc_resize(run->generates, job->requests.n, sizeof *run->generates);

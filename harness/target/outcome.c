@@ -25,6 +25,25 @@ dc_status dc_outcome_open(dc_outcome *out, int result, int recording, dc_error *
     return DC_OK;
 }
 
+dc_status dc_outcome_check(const dc_outcome *o, int n_prompts, dc_error *err)
+{
+    if (o->outputs.n == 0 || o->outputs.n % n_prompts)
+        return dc_fail(err, "the engine gave %d outputs for %d prompts", o->outputs.n, n_prompts);
+    for (const dc_anomaly_record *a = NULL;
+         o->recording && (a = dc_recording_next(o->recording, DC_RECORD_ANOMALY, a));)
+        if (a->request >= o->outputs.n)
+            return dc_fail(err, "the recording is about request %d, which has no output",
+                           a->request);
+    const json_t *violation = dc_json_at(o->json, "isolation.violation");
+    if (!dc_json_at(violation, "tap")) return DC_OK;
+    int tap = dc_json_int(violation, "tap"), request = dc_json_int(violation, "request"),
+        n_taps = o->recording ? dc_recording_track(o->recording, 0).graph->taps.n : 0;
+    if (tap >= 0 && tap < n_taps && request >= 0 && request < o->outputs.n) return DC_OK;
+    return dc_fail(err,
+                   "the probe blames a kernel at tap %d of request %d, which it did not record",
+                   tap, request);
+}
+
 /* That replaces strings, from which the outputs borrow. */
 void dc_outcome_hide_secrets(dc_outcome *o, const dc_strings *secrets)
 {

@@ -22,6 +22,10 @@ dc_outcome dc_outcome_of(json_t *json); /* takes it over */
 /* From the descriptors of two files. */
 dc_status dc_outcome_open(dc_outcome *out, int result, int recording, dc_error *err);
 
+/* Fails unless it has an output for each prompt in each pass, and any violation is at a tap and a
+ * request that it has. Whoever reads an outcome relies on that. */
+dc_status dc_outcome_check(const dc_outcome *outcome, int n_prompts, dc_error *err);
+
 void dc_outcome_hide_secrets(dc_outcome *outcome, const dc_strings *secrets);
 void dc_outcome_drop_recording(dc_outcome *outcome); /* and the audit, which lies in it */
 void dc_outcome_drop_outputs(dc_outcome *outcome);   /* and the recording */
