@@ -62,15 +62,23 @@ jobs:
       - run: make test-full
       - run: make test-threads coverage
 
+  # Every suite. Those of the GPU simulator need nvcc, and two MPI hosts need namespaces.
   sanitizers:
+    runs-on: ubuntu-24.04
+    container: {image: "nvidia/cuda:13.0.0-devel-ubuntu24.04", options: --privileged --init}
+    timeout-minutes: 180
+    steps:
+      - run: apt-get update -qq && apt-get install -y -qq git make
+      - uses: actions/checkout@v4
+      - run: tools/packages.sh install clang sanitizers
+      - run: make test THOROUGH=1 CC=clang SANITIZE=address,undefined
+
+  fuzz:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
-      - run: tools/packages.sh install clang sanitizers
-      - run: make test THOROUGH=1 CC=clang SANITIZE=address,undefined
-        env:
-          WITHOUT_SUITES: process mpi gpu cublas doctor simulator
+      - run: make fuzz
 
   slurm:
     runs-on: ubuntu-24.04

@@ -13,7 +13,7 @@ void fuzz_safetensors(const char *bytes, size_t size)
     dc_safetensors_close(&file);
 }
 
-static void take_a_step(const dc_model *model)
+void take_a_step(const dc_model *model)
 {
     dc_engine *engine;
     dc_engine_options options = { { DC_BACKEND_CPU, .batch = 1, .tp = 2, .threads = 1 }, 1, 2 };
@@ -29,7 +29,10 @@ static void take_a_step(const dc_model *model)
 /* Each builtin's weights get the configuration in turn. Their own become seeds. */
 void fuzz_config(const char *bytes, size_t size)
 {
-    static const char *const builtins[] = { "tiny-llama", "tiny-moe", "tiny-neox" };
+    static const char *const builtins[] = { "tiny-llama", "tiny-moe",      "tiny-neox",
+                                            "tiny-qwen",  "tiny-phi",      "tiny-gemma",
+                                            "tiny-oss",   "tiny-deepseek", "tiny-hybrid",
+                                            "tiny-fp8",   "tiny-fp4" };
     for (int i = 0; i < DC_COUNT(builtins); i++) {
         char path[64];
         snprintf(path, sizeof path, "%s/model.safetensors", builtins[i]);
@@ -71,6 +74,13 @@ void fuzz_tokenizer(const char *bytes, size_t size)
     dc_tokenizer *tokenizer;
     save("tokenizer.json", bytes, size);
     if (dc_tokenizer_load(&tokenizer, "tokenizer.json", &ignored) == DC_OK) try_out(tokenizer);
+}
+
+void fuzz_tiktoken(const char *bytes, size_t size)
+{
+    dc_tokenizer *tokenizer;
+    save(DC_QWEN_RANKS, bytes, size);
+    if (dc_tokenizer_load(&tokenizer, DC_QWEN_RANKS, &ignored) == DC_OK) try_out(tokenizer);
 }
 
 void fuzz_gguf(const char *bytes, size_t size)

@@ -6,15 +6,17 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "engine/model/model.h"
 
 #include <stdint.h>
 
+/* clang-format off */
 #define EACH_TARGET(X) \
-    X(scenario)        \
-    X(prompts)         \
-    X(safetensors)     \
-    X(gguf)            \
-    X(trace) X(config) X(tokenizer) X(golden) X(tuning) X(result) X(reply) X(rollouts)
+    X(scenario) X(options) X(prompts) X(rollouts) X(reference) \
+    X(safetensors) X(gguf) X(config) X(quantised) X(tokenizer) X(tiktoken) \
+    X(golden) X(tuning) X(result) X(history) X(trace) X(recording) X(probe) \
+    X(reply) X(about) X(hub) X(wire) X(job) X(log) X(json) X(cgroup)
+/* clang-format on */
 #define DECLARE_TARGET(name) void fuzz_##name(const char *bytes, size_t size);
 EACH_TARGET(DECLARE_TARGET)
 
@@ -23,6 +25,7 @@ extern dc_error ignored;
 void save(const char *path, const char *bytes, size_t size);
 void must(dc_status st);           /* of a step that sets the stage; aborts with `ignored` */
 void render(const json_t *result); /* in every form */
+void take_a_step(const dc_model *model);
 
 size_t LLVMFuzzerMutate(uint8_t *bytes, size_t size, size_t max_size);
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t max_size, unsigned seed);

@@ -35,7 +35,7 @@ void fuzz_scenario(const char *bytes, size_t size)
 /* As another engine's prompts, since messages then need no Python. */
 void fuzz_prompts(const char *bytes, size_t size)
 {
-    static const char *const names[] = { "p.txt", "p.csv", "p.jsonl", "p.json" };
+    static const char *const names[] = { "p.txt", "p.csv", "p.tsv", "p.jsonl", "p.json" };
     for (int i = 0; i < DC_COUNT(names); i++) {
         char *yaml =
             dc_format("server: {url: 'http://127.0.0.1:1'}\nprompts: {file: %s}\n", names[i]);

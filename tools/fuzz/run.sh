@@ -12,17 +12,23 @@ formats=$root/tests/formats
 seeds=$root/tools/fuzz/seeds
 mkdir -p "$build/fuzz/$target/corpus"
 cd "$build/fuzz/$target"
-cp "$formats"/* .
+cp -r "$formats"/* .
 
 # One seed for each line.
 lines_of() { split -l 1 "$seeds/$1" "corpus/$1-"; }
 
 case $target in
 scenario) cp "$root"/scenarios/*.yaml "$root"/harness/cli/starters/*.yaml corpus && lines_of scenarios.txt ;;
-prompts) lines_of prompts.txt && cp "$seeds/prompts.txt" corpus ;;
+prompts | options | about | cgroup) lines_of "$target.txt" && cp "$seeds/$target.txt" corpus ;;
+hub) cp "$seeds/hub.txt" corpus ;;
+wire | log) cp "$seeds/output.txt" corpus ;;
+quantised | probe | job | reference) lines_of "$target.jsonl" ;;
+tiktoken) cp "$seeds/qwen.tiktoken" corpus ;;
+history) cp history-*.json corpus ;;
+json) lines_of rollouts.jsonl && lines_of prompts.txt ;;
 safetensors | trace) cp trace-1.safetensors corpus ;;
 gguf) cp "$seeds"/*.gguf corpus ;;
-config) FUZZ_TARGET=config "$build/fuzz/run-fuzzer" "$formats/result-1.json" 2>log ;;
+config | recording) FUZZ_TARGET=$target "$build/fuzz/run-fuzzer" "$formats/result-1.json" 2>log ;;
 tokenizer) lines_of tokenizers.jsonl ;;
 golden) cp golden-1.json corpus ;;
 tuning) # it must name this processor

@@ -1,11 +1,15 @@
-/* What detcheck stored earlier: goldens, tuning files, results and traces. */
+/* What detcheck stored earlier: goldens, tuning files, references, histories, results and traces.
+ */
 #include "harness/check/check.h"
 #include "harness/check/diff.h"
 #include "harness/check/shards.h"
+#include "harness/report/history.h"
+#include "harness/report/report.h"
 #include "harness/result/result.h"
 #include "harness/target/worker/driver.h"
 #include "tools/fuzz/fuzz.h"
 
+#include <string.h>
 #include <unistd.h>
 
 static dc_inputs builtin;
@@ -54,11 +58,39 @@ void fuzz_tuning(const char *bytes, size_t size)
     check("tuning.yaml");
 }
 
+void fuzz_reference(const char *bytes, size_t size)
+{
+    static const char yaml[] = "model: builtin:tiny-llama\nengine: {backend: cpu, threads: 1}\n"
+                               "prompts: [{ids: [1, 2]}]\ngenerate: {max_tokens: 2}\n"
+                               "diagnose: false\nreference: r.jsonl\n";
+    if (memmem(bytes, size, "trace", 5)) return; /* which could name any file of this machine */
+    save("s.yaml", yaml, sizeof yaml - 1);
+    save("r.jsonl", bytes, size);
+    check("s.yaml");
+}
+
+/* It gains a night, and is rendered. */
+void fuzz_history(const char *bytes, size_t size)
+{
+    static json_t *result;
+    if (!result) must(dc_result_load(&result, "result-1.json", &ignored));
+    json_t *history;
+    dc_text text = { 0 };
+    save("history.json", bytes, size);
+    if (dc_history_load(&history, "history.json", &ignored) != DC_OK) return;
+    dc_history_add(history, result);
+    dc_report_index_html(&text, history, ".", NULL);
+    dc_report_index_markdown(&text, history);
+    free(text.bytes);
+    json_decref(history);
+}
+
 static void diff(dc_status (*compare)(json_t **, const dc_diff_options *, dc_error *),
                  const char *a, const char *b, const char *model)
 {
     json_t *result;
-    if (compare(&result, &(dc_diff_options){ { a, b }, model, .command = "" }, &ignored) == DC_OK)
+    if (compare(&result, &(dc_diff_options){ { a, b }, model, .command = "", .folder = "." },
+                &ignored) == DC_OK)
         render(result);
     json_decref(result);
 }

@@ -1,7 +1,7 @@
 # What tests the tests: fuzzing, ThreadSanitizer, coverage and mutants. Each has a build of its own.
 
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS := scenario prompts safetensors gguf trace config tokenizer golden tuning result reply rollouts
+FUZZ_TARGETS = $(patsubst X(%),%,$(filter X(%),$(file <tools/fuzz/fuzz.h)))
 MIN_COVERAGE := 85
 
 .PHONY: fuzz fuzzer test-threads coverage mutants
@@ -22,7 +22,7 @@ $(BUILD)/obj/kernels/cpu/%.o: private SANITIZERS += $(if $(findstring fuzzer,$(S
 
 $(BUILD)/run-fuzzer: $(call objects_of,$(call sources_in,tools/fuzz)) $(OBJECTS)
 	@echo "  LINK  $@"
-	@$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+	@$(LINK) -fsanitize=fuzzer -Wl,--wrap=mmap,--wrap=munmap -o $@ $^ $(LIBS)
 
 test-threads:
 	@tools/packages.sh install build test clang sanitizers
