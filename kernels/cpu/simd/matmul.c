@@ -259,28 +259,59 @@ static void multiply(dc_device *device, const dc_matmul_args *a)
     DC_CPU_DEFER(device, run_blocks, &job, n_blocks, n_tiles * TILE_COLUMNS * a->w.k);
 }
 
-/* Each expert's rows are brought together, multiplied, and put back. */
+/* A matmul by experts, with its rows in order of their experts. */
+typedef struct {
+    const dc_matmul_args *args;
+    const int *places; /* by row */
+    float *x, *out;
+} grouping;
+
+static void gather_rows(const void *context, size_t begin, size_t end)
+{
+    const grouping *g = context;
+    size_t k = g->args->w.k;
+    for (size_t r = begin; r < end; r++)
+        memcpy(g->x + g->places[r] * k, g->args->x + r / g->args->fan * k, k * sizeof *g->x);
+}
+
+static void scatter_rows(const void *context, size_t begin, size_t end)
+{
+    const grouping *g = context;
+    size_t n = g->args->n;
+    for (size_t r = begin; r < end; r++)
+        memcpy(g->args->out + r * n, g->out + g->places[r] * n, n * sizeof *g->out);
+}
+
+/* Each expert's rows are brought together, multiplied, and put back. The experts share the threads
+ * as one job. */
 static void multiply_by_expert(dc_device *device, const dc_matmul_args *a)
 {
     dc_device_join(device); /* each step needs the one before */
     size_t k = a->w.k, n = a->n;
     float *x =
         dc_buffer_reserve(device, &((dc_cpu *)device)->gathered, a->rows * (k + n) * sizeof *x);
-    for (int expert = 0; x && expert < a->n_experts; expert++) {
+    if (!x) return;
+    int *places = dc_alloc(a->rows, sizeof *places), starts[DC_MAX_EXPERTS + 1] = { 0 };
+    for (int r = 0; r < a->rows; r++)
+        places[r] = starts[(int)a->experts[r] + 1]++;
+    for (int expert = 0; expert < a->n_experts; expert++)
+        starts[expert + 1] += starts[expert];
+    for (int r = 0; r < a->rows; r++)
+        places[r] += starts[(int)a->experts[r]];
+    grouping g = { a, places, x, x + a->rows * k };
+    dc_cpu_share(device, gather_rows, &g, a->rows, k);
+    for (int expert = 0; expert < a->n_experts; expert++) {
         dc_matmul_args own = *a;
-        own.x = x;
-        own.out = x + a->rows * k;
+        own.x = g.x + starts[expert] * k;
+        own.out = g.out + starts[expert] * n;
         own.first = dc_expert_first_column(a, expert);
-        own.rows = 0;
-        for (size_t r = 0; r < (size_t)a->rows; r++)
-            if ((int)a->experts[r] == expert)
-                memcpy(x + own.rows++ * k, a->x + r / a->fan * k, k * sizeof *x);
-        if (own.rows == 0) continue;
-        multiply(device, &own);
-        for (size_t r = 0, i = 0; r < (size_t)a->rows; r++)
-            if ((int)a->experts[r] == expert)
-                memcpy(a->out + r * n, own.out + i++ * n, n * sizeof *x);
+        own.rows = starts[expert + 1] - starts[expert];
+        dc_device_fork(device);
+        if (own.rows) multiply(device, &own);
     }
+    dc_device_join(device);
+    dc_cpu_share(device, scatter_rows, &g, a->rows, n);
+    free(places);
 }
 
 void SIMD(matmul)(dc_device *device, const dc_matmul_args *a)
