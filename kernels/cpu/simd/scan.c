@@ -3,6 +3,7 @@
 #include "kernels/scan.h"
 #include "kernels/cpu/simd/simd.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum { BLOCK = DC_SCAN_CHUNK, STRIP_VECTORS = VEC_REGISTERS == 32 ? 4 : 1 };
@@ -103,6 +104,7 @@ static void normalise(block *b)
 
 static void prepare(block *b)
 {
+    assert(b->n > 0);
     convolve(b->q, b, DC_SCAN_Q, (int)b->key_dim);
     convolve(b->k, b, DC_SCAN_K, (int)b->key_dim);
     convolve(b->v, b, DC_SCAN_V, (int)b->value_dim);
@@ -113,9 +115,9 @@ static void prepare(block *b)
         b->betas[i] = dc_scan_beta(b->lane, b->begin + i);
     }
     size_t size = b->key_dim * b->value_dim * sizeof *b->state;
-    const float *before = dc_scan_state_before(b->lane, b->begin);
+    const float *before = dc_scan_state(b->lane, b->begin - 1);
     b->state = dc_scan_state(b->lane, b->begin);
-    if (!before)
+    if (b->begin == b->lane->sequence.start && b->lane->sequence.is_blank)
         memset(b->state, 0, size);
     else if (before != b->state)
         memcpy(b->state, before, size);
@@ -260,7 +262,7 @@ static void take_as_chunk(block *b)
     round_all(b->q, b->n * n, dtype);
     begin_recalls(b->results, qk, b, b->q, k_by_element[0]);
     for (int i = 0; i < b->n; i++) {
-        round_all(qk[i], DC_ROUND_UP(i + 1, VEC), dtype);
+        round_all(qk[i], DC_ROUND_UP((size_t)i + 1, VEC), dtype);
         add_deltas(known + i * width, b, kk[i], 1, i);
         float beta = b->betas[i];
         for (size_t j = i * width; j < (i + 1) * width; j++)
