@@ -199,7 +199,7 @@ static void mix(dc_exact *out, const dc_call *call, const dc_operands *row)
 {
     const dc_tap *tap = call->tap;
     int n = input_of(call, 0)->n_parts;
-    float weights[DC_MAX_EXPERTS];
+    float weights[DC_MAX_EXPERTS] = { 0 };
     for (int slot = 0; slot < n; slot++) {
         int own = row->routing ? (int)row->routing[slot] - call->experts.first : 0;
         bool is_added = !row->routing || (own >= 0 && own < call->experts.count);
