@@ -97,6 +97,7 @@ bench:
 	$(VENV)/bin/python tools/bench/compare.py $(BUILD)
 	$(VENV)/bin/python tools/bench/families.py $(BUILD)
 	$(VENV)/bin/python tools/bench/costs.py $(BUILD)
+	$(VENV)/bin/python tools/bench/quantised.py $(BUILD)
 	$(VENV)/bin/python tools/bench/diagnosis.py $(BUILD)/detcheck
 	$(VENV)/bin/python tools/bench/pytorch.py $(BUILD)/detcheck
 	$(VENV)/bin/python tools/bench/mismatch.py $(BUILD)/detcheck

@@ -7,6 +7,7 @@ enum {
     N_STRIPS = 4,                           /* side by side, to hide the latency of a chain */
     RUN = DC_PACKED_RUN,
     ROW_SIZE = DC_PANEL * sizeof(uint32_t), /* one word of each column */
+    AHEAD = 16 * ROW_SIZE,
 };
 
 #ifdef DC_SANITIZED
@@ -106,15 +107,28 @@ DC_INLINE strip strip_at(const dc_matrix *w, int column)
             function(__VA_ARGS__, at, 0, is);                \
     } while (0)
 
+/* A panel of a small model ends before the processor has noticed that it is read in order. So its
+ * factors and first codes are asked for at once, and later codes well ahead. */
+DC_INLINE void prefetch_start(const dc_packed *p, const char *panel)
+{
+    for (size_t at = 0; at < AHEAD; at += ROW_SIZE)
+        __builtin_prefetch(panel + at);
+    for (size_t at = p->scales_at; at < DC_MIN(p->panel_size, p->scales_at + 4 * AHEAD); at += ROW_SIZE)
+        __builtin_prefetch(panel + at);
+}
+
+DC_INLINE void prefetch_run(const strip *s, size_t at, shape is)
+{
+    for (size_t word = 0; word < (size_t)(is.bits + 1) / 2; word++)
+        __builtin_prefetch(s->panel + at + word * ROW_SIZE + AHEAD);
+}
+
 DC_INLINE void extend(floats *chains, const strip *strips, const float *x, size_t at, size_t bit,
                       shape is)
 {
-    enum { AHEAD = 8 * ROW_SIZE };
     UNROLL
-    for (int s = 0; s < N_STRIPS; s += DC_PANEL / LANES) {
-        for (size_t word = 0; word < (size_t)(is.bits + 1) / 2; word++)
-            __builtin_prefetch(strips[s].panel + at + word * ROW_SIZE + AHEAD);
-    }
+    for (int s = 0; s < N_STRIPS; s += DC_PANEL / LANES)
+        prefetch_run(&strips[s], at, is);
     UNROLL_RUN
     for (size_t i = 0; i < RUN; i++) {
         UNROLL
@@ -144,11 +158,15 @@ DC_INLINE void run_chains(const job *j, shape is)
         for (int s = 0; s < N_STRIPS; s++) {
             strips[s] = strip_at(j->w, j->column + DC_MIN(first + s * LANES, j->n - LANES));
             chains[s] = all(0);
+            if (j->begin == 0 && strips[s].lane == 0) prefetch_start(p, strips[s].panel);
+            enter_group(&strips[s], p, groups[j->begin]);
         }
         for (int k = j->begin; k < j->end; k += RUN) {
-            UNROLL
-            for (int s = 0; s < N_STRIPS; s++)
-                enter_group(&strips[s], p, groups[k]);
+            if (k > j->begin && groups[k] != groups[k - 1]) {
+                UNROLL
+                for (int s = 0; s < N_STRIPS; s++)
+                    enter_group(&strips[s], p, groups[k]);
+            }
             AT_RUN(k, is, extend, chains, strips, j->x + k);
         }
         UNROLL
@@ -173,6 +191,7 @@ DC_INLINE void store_pair(char *to, floats even, floats odd, dc_dtype dtype)
 
 DC_INLINE void store_run(char *to, const strip *s, size_t at, size_t bit, shape is)
 {
+    prefetch_run(s, at + 3 * AHEAD, is);
     UNROLL
     for (size_t i = 0; i < RUN; i += 2)
         store_pair(to + i * DC_PANEL * dc_dtype_size(is.dtype),
@@ -182,7 +201,7 @@ DC_INLINE void store_run(char *to, const strip *s, size_t at, size_t bit, shape 
 
 DC_INLINE void unpack(const job *j, shape is)
 {
-    const dc_packed *p = dc_packed_of(j->w);
+    const dc_packed header = *dc_packed_of(j->w), *p = &header; /* which no store can change */
     size_t k_size = DC_PANEL * dc_dtype_size(is.dtype), end = j->w->k,
            end_of_runs = p->has_runs ? end / RUN * RUN : 0;
     for (int first = 0; first < j->n; first += LANES) {
@@ -190,6 +209,7 @@ DC_INLINE void unpack(const job *j, shape is)
         strip s = strip_at(j->w, j->column + first);
         char *to = (char *)j->out + first / DC_PANEL * DC_ROUND_UP(end, 2) * k_size +
                    s.lane * (is.dtype == DC_FP16 ? 2 : 4);
+        if (s.lane == 0) prefetch_start(p, s.panel);
         for (size_t k = 0; k < end_of_runs; k += RUN) {
             enter_group(&s, p, groups[k]);
             AT_RUN(k, is, store_run, to + k * k_size, &s);
