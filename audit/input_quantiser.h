@@ -8,16 +8,23 @@
 
 #include "graph/graph.h"
 
+typedef struct {
+    double scale, value; /* close to 1 */
+} dc_nudges;
+
 /* Zeroed is none. */
 typedef struct {
-    /* The `n` inputs of one product, quantised and multiplied out again. Whatever it rounds, a
-     * value or a scale, it first multiplies by `nudge`, which is close to 1. */
-    void (*apply)(float *out, const float *x, int n, double nudge, const void *context);
+    /* The `n` inputs of one product, quantised and multiplied out again. Before it rounds a scale
+     * or a value, it multiplies that by its nudge. */
+    void (*apply)(float *out, const float *x, int n, dc_nudges nudges, const void *context);
     const void *context;
+    double slack; /* the most by which a nudge can differ from 1 */
 } dc_input_quantiser;
 
 const dc_quantised *dc_quantised_weights_of(const dc_tap *tap); /* a matmul's, or NULL */
-dc_input_quantiser dc_input_quantiser_of(const dc_graph *graph, int tap);
+
+/* Where the tap's input is a node that rounds, this stands in for that node, if it can. */
+dc_input_quantiser dc_input_quantiser_of(const dc_graph *graph, int tap, dc_dtype dtype);
 
 /* For each of the `n` inputs, the engine has a value within doubts[i] of out[i]. */
 void dc_quantise_input(float *out, float *doubts, const dc_input_quantiser *quantiser,

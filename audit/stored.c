@@ -16,7 +16,8 @@ typedef struct {
     int tap;
     dc_request_facts request;
     dc_checked_row rows[ROWS_AT_ONCE];
-    float *memory; /* for each of those, its result and its inputs */
+    dc_checked_row others[ROWS_AT_ONCE]; /* each with the input that was not chosen; or zeroed */
+    float *memory;                       /* for each of those, its result and its inputs */
     size_t row_size;
     dc_input_quantiser quantiser; /* with one, a row also has its input quantised, and the doubts */
 } reader;
@@ -91,9 +92,8 @@ static double miss(const dc_op_check *check, const dc_checked_row *row, int colu
 }
 
 /* An engine may quantise the input or not, as llama.cpp does by the number of rows. The whole row
- * is judged by the one that more of a few columns are nearer to. */
-static void choose_input(dc_checked_row *row, float *room, const reader *r,
-                         const dc_op_check *check)
+ * is first judged by the one that more of a few columns are nearer to. */
+static void choose_input(dc_checked_row *row, float *room, reader *r, const dc_op_check *check)
 {
     if (!dc_operands_are_sound(&check->call, &row->operands)) return;
     const dc_tap *tap = check->call.tap;
@@ -109,6 +109,7 @@ static void choose_input(dc_checked_row *row, float *room, const reader *r,
         double with = miss(check, &quantised, column), without = miss(check, row, column);
         n_nearer += (with < without) - (without < with);
     }
+    r->others[check->n_rows] = n_nearer > 0 ? *row : quantised;
     if (n_nearer > 0) *row = quantised;
 }
 
@@ -120,17 +121,52 @@ static void load_row(reader *r, dc_op_check *check, int position)
     dc_checked_row row = { { .tap = r->tap, .position = position }, { &r->request, position }, at };
     if (!can_judge(r, position) || !read_row(at, r, r->tap, position)) return;
     at += tap->width;
+    bool may_be_quantised = r->quantiser.apply;
     for (int i = 0; i < DC_MAX_INPUTS && tap->inputs[i] >= 0; i++) {
-        if (!read_row(at, r, tap->inputs[i], position)) {
+        const dc_tap *input = &r->taps[tap->inputs[i]];
+        bool is_held = read_row(at, r, tap->inputs[i], position);
+        if (input->op == DC_OP_QUANTIZE && may_be_quantised) { /* only our own traces hold that */
+            may_be_quantised = !is_held;
+            is_held = is_held || read_row(at, r, input->inputs[0], position);
+        }
+        if (!is_held) {
             check->stats->n_computed[dc_work_of(tap->op)] += tap->width;
             return;
         }
         row.operands.inputs[i] = at;
-        at += r->taps[tap->inputs[i]].width;
+        at += input->width;
     }
     if (tap->op == DC_OP_LOGPROB) row.operands.next_token = next_token(r, position);
-    if (r->quantiser.apply) choose_input(&row, at, r, check);
+    r->others[check->n_rows] = (dc_checked_row){ 0 };
+    if (may_be_quantised) choose_input(&row, at, r, check);
     r->rows[check->n_rows++] = row;
+}
+
+static bool passes_in_full(dc_op_check check, const dc_checked_row *row)
+{
+    check.stats = &(dc_audit_stats){ 0 };
+    check.rows = row;
+    check.n_rows = 1;
+    check.share = 1;
+    return dc_op_check_run(&check) < 0;
+}
+
+/* A few columns can choose badly, so a row is wrong only if it fails with both of its inputs. */
+static void judge_stretch(reader *r, dc_op_check *check)
+{
+    dc_audit_stats before = *check->stats;
+    if (dc_op_check_run(check) < 0 || !r->quantiser.apply) return;
+    for (int i = 0; i < check->n_rows; i++) {
+        if (!r->others[i].result || passes_in_full(*check, &r->rows[i])) continue;
+        if (!passes_in_full(*check, &r->others[i])) {
+            check->n_rows = i + 1;
+            check->share = 1;
+            break;
+        }
+        r->rows[i] = r->others[i];
+    }
+    *check->stats = before;
+    dc_op_check_run(check);
 }
 
 static bool is_cached(const dc_graph *graph, int tap)
@@ -162,7 +198,7 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
                  index,
                  { &s->tokens, s->n_prompt, s->generate, s->forced, .rope_table = s->rope_table },
                  .row_size = tap->width,
-                 .quantiser = dc_input_quantiser_of(s->graph, index) };
+                 .quantiser = dc_input_quantiser_of(s->graph, index, s->dtype) };
     for (int i = 0; i < DC_MAX_INPUTS && tap->inputs[i] >= 0; i++)
         r.row_size += r.taps[tap->inputs[i]].width;
     if (r.quantiser.apply) r.row_size += 2 * (size_t)r.taps[tap->inputs[0]].width;
@@ -184,7 +220,7 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
     for (int position = first; position < end && !stats.violations[tap->op].n_elements;) {
         for (check.n_rows = 0; position < end && check.n_rows < ROWS_AT_ONCE; position++)
             load_row(&r, &check, position);
-        dc_op_check_run(&check);
+        judge_stretch(&r, &check);
     }
     dc_columns_release(&weights);
     free(r.memory);

@@ -45,7 +45,7 @@ static int count_panels_a_table(const dc_weights *weights, const dc_weights *fir
         if (!own || own->quantised->group_of == order) continue;
         order = own->quantised->group_of;
         span = DC_MIN(span, j);
-        if (j % DC_PANEL || j % span) return 0;
+        if (span < DC_PANEL || j % DC_PANEL || j % span) return 0;
     }
     return span / DC_PANEL;
 }

@@ -73,7 +73,7 @@ START_TEST(bpe_merges_by_rank)
     dc_encoding encoding;
     dc_text back = { 0 };
     write_file("tokenizer.json", tokenizer_json);
-    OK(dc_tokenizer_load(&tokenizer, "tokenizer.json", &err));
+    OK(dc_tokenizer_open(&tokenizer, ".", &err));
     OK(dc_tokenizer_encode(&encoding, tokenizer, encodings[_i].text, strlen(encodings[_i].text),
                            true, &err));
     const char *ids =
@@ -92,7 +92,7 @@ START_TEST(an_unknown_stage_is_refused)
     dc_error err;
     write_file("tokenizer.json", tokenizer_json);
     edit_json("tokenizer.json", "normalizer", "{\"type\": \"Precompiled\"}");
-    ck_assert_int_eq(dc_tokenizer_load(&tokenizer, "tokenizer.json", &err), DC_ERROR);
+    ck_assert_int_eq(dc_tokenizer_open(&tokenizer, ".", &err), DC_ERROR);
     CONTAINS(err.message, "tokenizer.json: the stage 'Precompiled' is not supported");
 }
 END_TEST
@@ -106,7 +106,7 @@ START_TEST(a_frame_with_a_negative_id_is_refused)
         "tokenizer.json", "post_processor",
         "{\"type\": \"TemplateProcessing\", \"single\": [{\"SpecialToken\": {\"id\": \"s\"}}], "
         "\"special_tokens\": {\"s\": {\"ids\": [-2147483648]}}}");
-    ck_assert_int_eq(dc_tokenizer_load(&tokenizer, "tokenizer.json", &err), DC_ERROR);
+    ck_assert_int_eq(dc_tokenizer_open(&tokenizer, ".", &err), DC_ERROR);
     CONTAINS(err.message, "adds a token that has no valid id");
 }
 END_TEST

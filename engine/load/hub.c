@@ -223,15 +223,16 @@ static dc_status fetch_file(repository *repo, const char *file, dc_error *err)
 /* Of a checkpoint's folder, after its config.json. */
 static dc_status fetch_the_rest(repository *repo, dc_error *err)
 {
-    static const char *const optional[] = { "generation_config.json", "tokenizer.json",
-                                            "tokenizer_config.json", "chat_template.jinja" };
+    static const char *const optional[] = { "generation_config.json", "tokenizer_config.json",
+                                            "chat_template.jinja" };
     static const char index[] = "model.safetensors.index.json";
     for (int i = 0; i < DC_COUNT(optional); i++)
         if (fetch_file(repo, optional[i], err) == DC_ERROR) return DC_ERROR;
-    if (!dc_path_exists(cached(repo, "snapshots", "tokenizer.json")) &&
-        fetch_file(repo, DC_QWEN_RANKS, err) == DC_ERROR)
-        return DC_ERROR;
-    dc_status st = fetch_file(repo, "model.safetensors", err);
+    dc_status st = DC_NOT_FOUND;
+    for (const char *const *name = dc_tokenizer_files; *name && st == DC_NOT_FOUND; name++)
+        st = fetch_file(repo, *name, err);
+    if (st == DC_ERROR) return st;
+    st = fetch_file(repo, "model.safetensors", err);
     if (st != DC_NOT_FOUND) return st;
     st = fetch_file(repo, index, err);
     if (st == DC_NOT_FOUND)

@@ -114,8 +114,6 @@ int dc_keys_choice(dc_keys *keys, const char *spellings, const char *const *name
 static const struct {
     const char *key, *neutral;
 } options[] = {
-    { "quantization_config", "null" },
-    { "compression_config", "null" },
     { "auto_map", "null" },
     { "pruned_heads", "{}" },
     { "add_cross_attention", "false" },

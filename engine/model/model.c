@@ -1,9 +1,9 @@
 #include "engine/model/model.h"
 
-#include "base/file.h"
 #include "engine/load/gguf/vocabulary.h"
 #include "engine/model/bind.h"
 #include "engine/model/builder.h"
+#include "kernels/packer.h"
 
 dc_status dc_model_build(dc_model *model, dc_error *err)
 {
@@ -48,22 +48,21 @@ dc_status dc_model_tokenizer(dc_tokenizer **out, const dc_model *model, dc_error
         DC_TRY(dc_gguf_tokenizer(&spec, model->checkpoint->files.at, err));
         return dc_tokenizer_new(out, spec, model->checkpoint->source, err);
     }
-    char *path = dc_format("%s/tokenizer.json", model->checkpoint->source),
-         *ranks = dc_format("%s/" DC_QWEN_RANKS, model->checkpoint->source);
-    dc_status st =
-        dc_tokenizer_load(out, !dc_path_exists(path) && dc_path_exists(ranks) ? ranks : path, err);
-    free(ranks);
-    free(path);
-    return st;
+    return dc_tokenizer_open(out, model->checkpoint->source, err);
 }
 
-size_t dc_model_n_weights(const dc_model *model)
+size_t dc_model_size(const dc_model *model, dc_dtype dtype)
 {
-    size_t n = 0;
+    size_t size = 0;
     for (int i = 0; i < model->graph.taps.n; i++) {
         const dc_tap *tap = &model->graph.taps.at[i];
-        if (tap->op != DC_OP_MATMUL || !tap->matmul.is_tied)
-            n += (size_t)tap->weight.n * tap->weight.k;
+        if (tap->op == DC_OP_MATMUL && tap->matmul.is_tied) continue;
+        bool is_routed = dc_tap_is_routed(tap); /* the first expert stands for all */
+        dc_packed plan;
+        if (dc_packer_plan(&plan, is_routed ? tap->weight.parts : &tap->weight))
+            size += plan.size * (is_routed ? tap->matmul.n_experts : 1);
+        else
+            size += (size_t)tap->weight.n * tap->weight.k * dc_dtype_size(dtype);
     }
-    return n;
+    return size;
 }

@@ -24,6 +24,6 @@ dc_status dc_model_build(dc_model *model, dc_error *err);
 /* DC_NOT_FOUND if the checkpoint has none. */
 dc_status dc_model_tokenizer(dc_tokenizer **out, const dc_model *model, dc_error *err);
 
-size_t dc_model_n_weights(const dc_model *model); /* of the matrices and the norms */
+size_t dc_model_size(const dc_model *model, dc_dtype dtype); /* of its loaded weights, in bytes */
 
 #endif

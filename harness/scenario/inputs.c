@@ -239,8 +239,7 @@ static dc_status load_workload(dc_inputs *out, dc_scenario *scenario, dc_error *
 /* A GPU refuses what does not fit by itself, and other hosts have their own memory. */
 bool dc_inputs_fit_in_memory(const dc_inputs *s, const dc_engine_settings *e)
 {
-    return !s->model ||
-           dc_model_n_weights(s->model) * dc_dtype_size(e->dtype) <= dc_memory_capacity() ||
+    return !s->model || dc_model_size(s->model, e->dtype) <= dc_memory_capacity() ||
            e->collectives == DC_COMM_MPI ||
            (e->backend != DC_BACKEND_CPU && dc_cuda_count(&(int){ 0 }, &(dc_error){ "" }) == DC_OK);
 }
@@ -253,8 +252,7 @@ static dc_status check_memory(const dc_inputs *s, const dc_scenario *scenario, d
         if (!dc_inputs_fit_in_memory(s, e))
             return dc_node_fail(err, scenario->model,
                                 "the weights take %.1f GiB in %s, and there are %.1f GiB of memory",
-                                (double)(dc_model_n_weights(s->model) * dc_dtype_size(e->dtype)) /
-                                    0x1p30,
+                                (double)dc_model_size(s->model, e->dtype) / 0x1p30,
                                 dc_dtype_names[e->dtype], (double)dc_memory_capacity() / 0x1p30);
     }
     return DC_OK;

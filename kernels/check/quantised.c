@@ -34,7 +34,7 @@ static void make_blocks(dc_trial *t, dc_quantised *q, int n)
 /* Each array is larger than any format needs. GPTQ scatters its groups. */
 static void make_parts(dc_trial *t, dc_quantised *q, int n)
 {
-    size_t k = q->k, size = DC_ROUND_UP(n, 8) * k;
+    size_t k = q->k, size = DC_ROUND_UP((size_t)n, 8) * k;
     uint8_t *codes = random_bytes(t, 4 * size, 0, 255);
     for (size_t i = 0; !(t->flags & DC_CASE_EXTREME) && i < size; i++)
         codes[i] -= dc_code_is_nan(codes[i], dc_formats[q->format].coding.levels);

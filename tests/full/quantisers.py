@@ -24,6 +24,8 @@ FP8 = torch.float8_e4m3fn
 def scheme_of(preset, **weights):
     scheme = preset_name_to_scheme(preset, ["Linear"]).model_copy(deep=True)
     scheme.weights = QuantizationArgs(**scheme.weights.model_dump() | weights)
+    if preset == "FP8_BLOCK":
+        scheme.weights.block_structure, scheme.input_activations.group_size = [16, 32], 32
     return scheme
 
 
@@ -183,4 +185,6 @@ def convert(twin, folder, method, chooses=is_linear):
     safetensors.torch.save_file(plain, twin / "model.safetensors")
     safetensors.torch.save_file(packed, folder / "model.safetensors")
     config = json.loads((twin / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": stated}, indent=1))
+    (folder / "config.json").write_text(
+        json.dumps(config | {"quantization_config": stated}, indent=1)
+    )

@@ -1,5 +1,6 @@
 """Quantised safetensors checkpoints, against the libraries that make and read them."""
 
+import functools
 import json
 import subprocess
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from compressed_tensors.quantization.lifecycle.forward import fake_quantize
 from compressed_tensors.quantization.utils import compute_dynamic_scales_and_zp
 from conftest import BUILD
+from test_diff import diff, record
 
 # Heads of 24 make ranks start within a group, and within a run of 16.
 WIDE = {"hidden_size": 96, "intermediate_size": 288, "num_attention_heads": 4, "head_dim": 24}
@@ -34,7 +36,10 @@ CHECKPOINTS = {
     "gptq-scattered-experts": ((*MOE, {}), q.gptq(32, is_scattered=True)),
     "ct-fp8": (LLAMA, q.compressed("FP8", "float-quantized")),
     "ct-fp8-channels": (LLAMA, q.compressed("FP8_DYNAMIC", "float-quantized")),
-    "ct-fp8-blocks": (LLAMA, q.compressed("FP8_BLOCK", "float-quantized", block_structure=[16, 32])),
+    "ct-fp8-blocks": (
+        LLAMA,
+        q.compressed("FP8_BLOCK", "float-quantized"),
+    ),
     "ct-int4": ((*MOE, {}), q.compressed("W4A16", "pack-quantized", group_size=32)),
     "ct-int4-zeros": (LLAMA, q.compressed("W4A16_ASYM", "pack-quantized", group_size=32)),
     "ct-nvfp4": ((*MOE, {}), q.compressed("NVFP4", "nvfp4-pack-quantized")),
@@ -65,7 +70,9 @@ def edit(folder, change):
 def trace_of(folder, out, **engine):
     scenario = SHORT | {"model": str(folder), "engine": engine, "vary": {"restarts": 2}}
     out.with_suffix(".yaml").write_text(json.dumps(scenario))
-    subprocess.run([BUILD / "detcheck", "trace", out.with_suffix(".yaml"), "--out", out], check=True)
+    subprocess.run(
+        [BUILD / "detcheck", "trace", out.with_suffix(".yaml"), "--out", out], check=True
+    )
     return safetensors.torch.load_file(max(out.glob("*.safetensors")))
 
 
@@ -103,8 +110,6 @@ def test_weights_are_the_oracles_bit_for_bit(name, detcheck, tmp_path):
 def test_activations_are_those_of_compressed_tensors(name, preset, fixed, tmp_path):
     trace = trace_of(make(name, tmp_path)[0], tmp_path / "a", dtype="fp32", tp=3)
     args = q.scheme_of(preset).input_activations
-    if preset == "FP8_BLOCK":
-        args = args.model_copy(update={"group_size": 32})
     whole = torch.tensor([fixed]) if preset == "NVFP4" else None
     for source, rounded in ("attn_norm", "q_input"), ("attn", "attn_out_input"):
         x = trace[f"layers.1.{source}"][None]
@@ -126,6 +131,44 @@ def test_an_fp8_cache_has_pytorchs_values_at_the_checkpoints_scales(detcheck, tm
     assert torch.equal(trace["layers.1.kv_cache"], torch.cat([keys, values], 1))
     (note,) = detcheck(SHORT | {"model": str(folder)}).result["notes"]
     assert "kv_dtype: fp8" in note
+
+
+def with_rounded_inputs(model, preset, whole):
+    args = q.scheme_of(preset).input_activations
+
+    def forward(linear, x):
+        scale, _ = compute_dynamic_scales_and_zp(x, args, None, whole)
+        rounded = fake_quantize(x, scale, None, args, global_scale=whole)
+        return torch.nn.functional.linear(rounded.to(x.dtype), linear.weight)
+
+    for linear in model.model.layers.modules():
+        if isinstance(linear, torch.nn.Linear):
+            linear.forward = functools.partial(forward, linear)
+    return model
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "name, preset, whole",
+    [
+        ("ct-fp8-blocks", "FP8_BLOCK", None),
+        ("ct-fp8-channels", "FP8_DYNAMIC", None),
+        ("modelopt-nvfp4", "NVFP4", torch.tensor([256.0])),
+    ],
+)
+def test_another_engines_trace_is_judged(name, preset, whole, dtype, tmp_path):
+    """It does not hold the rounded inputs."""
+    folder, twin = make(name, tmp_path)
+    ids = list(range(3, 290, 7))
+    base = record(plain.load(twin), ids, tmp_path / "plain")
+    model = with_rounded_inputs(plain.load(twin, dtype), preset, whole)
+    healthy = record(model, ids, tmp_path / "healthy")
+    _, finding, out = diff(base, healthy, tmp_path / "out", "--model", folder)
+    assert finding["class"] != "bug", out
+    model.model.layers[1].mlp.down_proj.weight.data[16:32, 32:64] *= 3
+    wrong = record(model, ids, tmp_path / "wrong")
+    _, finding, out = diff(healthy, wrong, tmp_path / "out", "--model", folder)
+    assert (finding["class"], finding["tensor"]) == ("bug", "layers.1.mlp_out"), out
 
 
 def put(name, value):

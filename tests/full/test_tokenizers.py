@@ -3,8 +3,10 @@
 import base64
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
+import tiktoken
 import tiny
 import transformers
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
@@ -17,7 +19,21 @@ PARTS = [
     *["深度学习", "是什么", "。", "日本語", "한국어", "\u1112\u1161\u11ab", "Привет", "مرحبا"],
     *["🙂", "👩\u200d👩\u200d👧", "🇩🇪", "❤\ufe0f"],
     *["e\u0301", "a\u0323\u0308", "\u0301", "\u212b", "\ufb01"],
-    *["0", "42", "1234567", "3.14", "٣٤", "²", "½", "\u2167"],
+    *[
+        "0",
+        "42",
+        "1234567",
+        "3.14",
+        "٣٤",
+        "²",
+        "½",
+        "\u3005",
+        "\u3006",
+        "\u3007",
+        "\u2e80",
+        "\u3001",
+        "\u2167",
+    ],
     *[" ", "  ", "     ", "\t", "\n", "\n\n", "\r\n", " \n "],
     *["\xa0", "\u3000", "\u180e", "\u2028", "\x85", "\x1c", "\x00", "\x7f", "\xad", "\u2581"],
     *["...", "!?", "->", "{}", "\\", '"', "<", "|>"],
@@ -150,6 +166,39 @@ def test_ranks_of_the_first_qwen(detcheck, tmp_path):
         refused = detcheck({"model": str(tmp_path / "model"), "prompts": ["a"]})
         assert refused.status == 2
         assert error in refused.err
+
+
+def test_ranks_of_kimi(detcheck, tmp_path):
+    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+    vocab = json.loads(train("llama3").to_str())["model"]["vocab"]
+    ranks = {bytes(map(byte_of.get, token)): rank for token, rank in vocab.items()}
+    named = {len(ranks): "<s>", len(ranks) + 9: "<|im_start|>"}
+    ids = range(len(ranks), len(ranks) + 256)
+    upper, lower = (
+        rf"[{kinds}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]" for kinds in (r"\p{Lu}\p{Lt}", r"\p{Ll}")
+    )
+    lead, ending = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    pattern = rf"\p{{Han}}+|{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}"
+    pattern += r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    specials = {named.get(i, f"<|reserved_token_{i}|>"): i for i in ids}
+    oracle = tiktoken.Encoding(
+        "kimi", pat_str=pattern, mergeable_ranks=ranks, special_tokens=specials
+    )
+    tokenizer = SimpleNamespace(
+        get_vocab_size=lambda: oracle.n_vocab,
+        encode=lambda text: SimpleNamespace(ids=oracle.encode(text, allowed_special="all")),
+        decode=lambda ids, skip_special_tokens: oracle.decode(ids),
+    )
+
+    def save_ranks(_, folder):
+        lines = (
+            f"{base64.b64encode(t).decode()} {ranks[t]}\n" for t in sorted(ranks, key=ranks.get)
+        )
+        (folder / "tiktoken.model").write_text("".join(lines))
+        decoder = {i: {"content": name} for i, name in named.items()}
+        (folder / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": decoder}))
+
+    assert_agreement(tokenizer, detcheck, tmp_path, save_ranks)
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ void fuzz_tokenizer(const char *bytes, size_t size)
 {
     dc_tokenizer *tokenizer;
     save("tokenizer.json", bytes, size);
-    if (dc_tokenizer_load(&tokenizer, "tokenizer.json", &ignored) == DC_OK) try_out(tokenizer);
+    if (dc_tokenizer_open(&tokenizer, ".", &ignored) == DC_OK) try_out(tokenizer);
 }
 
 void fuzz_tiktoken(const char *bytes, size_t size)

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { MAX_FILE_SIZE = 1 << 28, N_EXTRAS = 205 };
+enum { MAX_FILE_SIZE = 1 << 28, N_QWEN_EXTRAS = 205, N_KIMI_SPECIALS = 256 };
 
 #define BASE64 "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
@@ -45,11 +45,11 @@ static dc_status read_ranks(json_t *vocab, const char *text, size_t size, const 
     return DC_OK;
 }
 
-static json_t *special_tokens(int first_id)
+static json_t *qwen_specials(int first_id)
 {
     static const char *const named[] = { "<|endoftext|>", "<|im_start|>", "<|im_end|>" };
     json_t *tokens = json_array();
-    for (int i = 0; i < DC_COUNT(named) + N_EXTRAS; i++)
+    for (int i = 0; i < DC_COUNT(named) + N_QWEN_EXTRAS; i++)
         json_array_append_new(tokens,
                               json_pack("{si so sb}", "id", first_id + i, "content",
                                         i < DC_COUNT(named)
@@ -59,23 +59,62 @@ static json_t *special_tokens(int first_id)
     return tokens;
 }
 
-dc_status dc_tiktoken_read_qwen(json_t **out, const char *path, dc_error *err)
+/* tokenizer_config.json names some of them. */
+static dc_status kimi_specials(json_t **out, int first_id, const char *folder, dc_error *err)
 {
-    static const char words[] = "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}|"
-                                " ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+";
+    char *path = dc_format("%s/tokenizer_config.json", folder);
+    json_t *config;
+    dc_status st = dc_json_load(&config, path, JSON_DECODE_INT_AS_REAL | DC_JSON_OF_PYTHON, err);
+    *out = json_array();
+    for (int id = first_id; st == DC_OK && id < first_id + N_KIMI_SPECIALS; id++) {
+        char key[64];
+        snprintf(key, sizeof key, "added_tokens_decoder.%d.content", id);
+        json_t *name = json_incref(dc_json_at(config, key));
+        json_array_append_new(*out,
+                              json_pack("{si so}", "id", id, "content",
+                                        name ? name : json_sprintf("<|reserved_token_%d|>", id)));
+    }
+    json_decref(config);
+    free(path);
+    return st == DC_OK ? DC_OK : DC_ERROR;
+}
+
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define ENDING "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define THE_REST "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+/* The letters of the script. To a recent PCRE2, \p{Han} also has the punctuation that goes with it.
+ */
+#define HAN                                                                                     \
+    "(?:(?=[\\p{Lo}\\p{Nl}\\x{2e80}-\\x{2fd5}\\x{3005}\\x{303b}\\x{16fe2}-\\x{16ff1}])(?![\\x{" \
+    "3006}\\x{303c}])\\p{Han})"
+#define UPPER "(?:(?!" HAN ")[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}])"
+#define LOWER "(?:(?!" HAN ")[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}])"
+
+dc_status dc_tiktoken_read(json_t **out, const char *folder, const char *name, dc_error *err)
+{
+    bool is_qwen = dc_streq(name, DC_QWEN_RANKS);
+    const char *words = is_qwen ? ENDING "|" LEAD "\\p{L}+|\\p{N}" THE_REST
+                                : HAN "+|" LEAD UPPER "*" LOWER "+" ENDING "?|" LEAD UPPER "+" LOWER
+                                      "*" ENDING "?|\\p{N}{1,3}" THE_REST;
+    char *path = dc_format("%s/%s", folder, name);
     dc_text text = { 0 };
-    json_t *vocab = json_object();
+    json_t *vocab = json_object(), *specials = NULL;
     dc_status st = dc_file_read(&text, path, MAX_FILE_SIZE, err);
     if (st == DC_OK)
         st = read_ranks(vocab, text.size ? text.bytes : "?", DC_MAX(text.size, 1), path, err);
+    if (st == DC_OK && is_qwen) specials = qwen_specials((int)json_object_size(vocab));
+    if (st == DC_OK && !is_qwen)
+        st = kimi_specials(&specials, (int)json_object_size(vocab), folder, err);
     free(text.bytes);
+    free(path);
     json_t *splitter = json_pack("{ss s[{ss s{ss} ss} {ss sb}]}", "type", "Sequence",
                                  "pretokenizers", "type", "Split", "pattern", "Regex", words,
                                  "behavior", "Isolated", "type", "ByteLevel", "use_regex", false);
     json_t *model = json_pack("{so s[] sb sb}", "vocab", vocab, "merges", DC_MERGES_BY_ID, true,
                               "ignore_merges", true);
-    *out = json_pack("{s{ss} so so so s{ss}}", "normalizer", "type", "NFC", "pre_tokenizer",
-                     splitter, "model", model, "added_tokens",
-                     special_tokens((int)json_object_size(vocab)), "decoder", "type", "ByteLevel");
+    *out = json_pack("{so* so so so* s{ss}}", "normalizer",
+                     is_qwen ? json_pack("{ss}", "type", "NFC") : NULL, "pre_tokenizer", splitter,
+                     "model", model, "added_tokens", specials, "decoder", "type", "ByteLevel");
     return st;
 }

@@ -1,5 +1,6 @@
 #include "engine/load/tokenizer/tokenizer.h"
 
+#include "base/file.h"
 #include "engine/load/tokenizer/bpe.h"
 #include "engine/load/tokenizer/stages.h"
 #include "engine/load/tokenizer/tiktoken.h"
@@ -148,14 +149,32 @@ dc_status dc_tokenizer_new(dc_tokenizer **out, json_t *spec, const char *path, d
     return st;
 }
 
-dc_status dc_tokenizer_load(dc_tokenizer **out, const char *path, dc_error *err)
+const char *const dc_tokenizer_files[] = { "tokenizer.json", DC_QWEN_RANKS, DC_KIMI_RANKS, NULL };
+
+static const char *file_in(const char *folder)
 {
+    for (const char *const *name = dc_tokenizer_files; *name; name++) {
+        char *path = dc_format("%s/%s", folder, *name);
+        bool exists = dc_path_exists(path);
+        free(path);
+        if (exists) return *name;
+    }
+    return *dc_tokenizer_files;
+}
+
+dc_status dc_tokenizer_open(dc_tokenizer **out, const char *folder, dc_error *err)
+{
+    const char *name = file_in(folder);
+    char *path = dc_format("%s/%s", folder, name);
     json_t *spec;
     *out = NULL;
-    dc_status st = dc_ends_with(path, DC_QWEN_RANKS) ? dc_tiktoken_read_qwen(&spec, path, err)
-                                                     : dc_json_load(&spec, path, 0, err);
-    if (st == DC_OK) return dc_tokenizer_new(out, spec, path, err);
-    json_decref(spec);
+    dc_status st = name == *dc_tokenizer_files ? dc_json_load(&spec, path, 0, err)
+                                               : dc_tiktoken_read(&spec, folder, name, err);
+    if (st == DC_OK)
+        st = dc_tokenizer_new(out, spec, path, err);
+    else
+        json_decref(spec);
+    free(path);
     return st;
 }
 

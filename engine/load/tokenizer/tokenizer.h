@@ -7,9 +7,10 @@
 
 typedef struct dc_tokenizer dc_tokenizer;
 
-#define DC_QWEN_RANKS "qwen.tiktoken" /* what the first Qwen has in place of a tokenizer.json */
+extern const char
+    *const dc_tokenizer_files[]; /* the first that a folder has counts; NULL ends it */
 
-dc_status dc_tokenizer_load(dc_tokenizer **out, const char *path, dc_error *err);
+dc_status dc_tokenizer_open(dc_tokenizer **out, const char *folder, dc_error *err);
 /* `spec`, which this takes over, is what a tokenizer.json holds. `path` is for messages. */
 dc_status dc_tokenizer_new(dc_tokenizer **out, json_t *spec, const char *path, dc_error *err);
 dc_tokenizer *dc_tokenizer_of_bytes(void);       /* token b is the byte b */

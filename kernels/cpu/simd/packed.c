@@ -113,7 +113,8 @@ DC_INLINE void prefetch_start(const dc_packed *p, const char *panel)
 {
     for (size_t at = 0; at < AHEAD; at += ROW_SIZE)
         __builtin_prefetch(panel + at);
-    for (size_t at = p->scales_at; at < DC_MIN(p->panel_size, p->scales_at + 4 * AHEAD); at += ROW_SIZE)
+    for (size_t at = p->scales_at; at < DC_MIN(p->panel_size, p->scales_at + 4 * AHEAD);
+         at += ROW_SIZE)
         __builtin_prefetch(panel + at);
 }
 
