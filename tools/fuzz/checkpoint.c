@@ -79,8 +79,11 @@ void fuzz_tokenizer(const char *bytes, size_t size)
 void fuzz_tiktoken(const char *bytes, size_t size)
 {
     dc_tokenizer *tokenizer;
-    save(DC_QWEN_RANKS, bytes, size);
-    if (dc_tokenizer_load(&tokenizer, DC_QWEN_RANKS, &ignored) == DC_OK) try_out(tokenizer);
+    const char *name = dc_tokenizer_files[1 + size % 2];
+    save(name, bytes, size);
+    save("tokenizer_config.json", "{}", 2);
+    if (dc_tokenizer_open(&tokenizer, ".", &ignored) == DC_OK) try_out(tokenizer);
+    remove(name);
 }
 
 void fuzz_gguf(const char *bytes, size_t size)
