@@ -70,6 +70,15 @@ def test_the_pages_that_the_code_names_exist():
     assert [name for name in named if not (ROOT / name).exists()] == []
 
 
+def test_the_messages_that_troubleshooting_quotes_exist():
+    sources = [*(ROOT / "harness").rglob("*.c"), *(ROOT / "probes/python").rglob("*.py")]
+    strings = re.sub(r'"\s+"', "", " ".join(path.read_text() for path in sources))
+    rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    quotes = re.findall(r"`(.*?)`", " ".join(rows))
+    assert quotes
+    assert [quote for quote in quotes if quote not in strings] == []
+
+
 def pattern_of(line, is_exact):
     def spell(words):
         return r"\s+".join(map(re.escape, re.split(r"\s+", words)))
