@@ -310,4 +310,4 @@ def test_the_angles_of_llama_cpp_stay_within_their_envelope_far_into_a_sequence(
     arguments = [tmp_path / "theirs"] * 2 + ["--model", path, "--out", tmp_path / "out"]
     done = subprocess.run([BUILD / "detcheck", "diff", *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "judged against fp64" in done.stdout
+    assert "checked against fp64" in done.stdout

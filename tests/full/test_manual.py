@@ -38,6 +38,9 @@ VALUE = re.compile(
     re.VERBOSE,
 )
 
+# After these, the words depend on the model too: whether a token changes, and which plans it has.
+WORDED_BY_MODEL = re.compile(r"^ +(tokens|cause +the matmul went from) .*")
+
 
 def prose_of(page):
     return BLOCK.sub("", page.read_text())
@@ -90,8 +93,8 @@ def pattern_of(line, is_exact):
 def assert_shows(printed, shown, is_exact):
     lines = iter(printed.splitlines())
     for line in shown.splitlines():
-        if not is_exact and line.startswith("  tokens "):
-            line = "tokens ..."  # whether rounding changes one is chance
+        if not is_exact:
+            line = WORDED_BY_MODEL.sub(r"\1 ...", line)
         if line.strip(" ."):
             pattern = pattern_of(line, is_exact)
             assert any(re.fullmatch(pattern, p.strip()) for p in lines), f"{line}\nin:\n{printed}"
