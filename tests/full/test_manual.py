@@ -155,7 +155,12 @@ def start_server(command, request):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```console" in p.read_text()], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.parent == ROOT else [])
+        for page in PAGES
+        if "```console" in page.read_text()
+    ],
 )
 def test_the_commands_print_what_the_page_shows(page, home, request):
     port, server = free_port(), None
