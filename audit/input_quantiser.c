@@ -70,6 +70,9 @@ dc_input_quantiser dc_input_quantiser_of(const dc_graph *graph, int tap, dc_dtyp
     case DC_Q4_0:
     case DC_Q5_0:
     case DC_GGUF_MXFP4: return (dc_input_quantiser){ to_int8, &q8_0, FP32_SLACK };
+    case DC_Q4_1:
+    case DC_Q5_1: /* their offsets meet each block's sum, which is rounded to fp16 */
+        return (dc_input_quantiser){ to_int8, &q8_0, 4 * dc_formats[DC_FP16].unit };
     case DC_Q4_K:
     case DC_Q5_K:
     case DC_Q6_K: return (dc_input_quantiser){ to_int8, &q8_k, FP32_SLACK };

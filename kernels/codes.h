@@ -20,7 +20,8 @@ typedef struct {
      * `subscale` and `submin`. 0 for a format without those. */
     int log_block;
     bool has_mins;
-    bool divides; /* the subscale by the scale */
+    bool divides;     /* the subscale by the scale */
+    dc_dtype factors; /* in which `scale` and `min` are exact */
 } dc_coding;
 
 enum { DC_LOG_WHOLE_COLUMN = 30 };
@@ -77,7 +78,8 @@ DC_INLINE float dc_group_step(const dc_coding *coding, dc_group group)
 
 DC_INLINE float dc_group_offset(const dc_coding *coding, dc_group group)
 {
-    return coding->has_mins ? -(group.min * group.submin) : -0.0f;
+    if (!coding->has_mins) return -0.0f;
+    return -(coding->log_block ? group.min * group.submin : group.min);
 }
 
 DC_INLINE float dc_code_value(const dc_coding *coding, dc_group group, uint32_t code)

@@ -57,10 +57,11 @@ static float decode_e5m2(const void *element)
 
 #define ROW(...) { __VA_ARGS__, .block = 1 },
 #define NAME(name, ...) name,
-#define GGUF(title, values, bytes, decoder, group_size, ...)                                \
-    {                                                                                       \
-        title, .stored_name = (title), .size = (bytes), .block = (values),                  \
-               .decode_column = (decoder), .coding = { __VA_ARGS__ }, .group = (group_size) \
+#define GGUF(title, values, bytes, decoder, group_size, ...)                              \
+    {                                                                                     \
+        title, .stored_name = (title), .size = (bytes), .block = (values),                \
+               .decode_column = (decoder), .coding = { __VA_ARGS__, .factors = DC_FP16 }, \
+               .group = (group_size)                                                      \
     }
 #define IN_PARTS(title, decoder, group_size, ...)                                           \
     {                                                                                       \
@@ -74,7 +75,9 @@ const dc_number_format dc_formats[DC_N_WEIGHT_FORMATS] = {
     EACH_FP8(ROW)
     [DC_Q8_0] = GGUF("Q8_0", 32, 34, dc_decode_q8_0, 32, 8, .zero = 128),
     [DC_Q4_0] = GGUF("Q4_0", 32, 18, dc_decode_q4_0, 32, 4, .zero = 8),
+    [DC_Q4_1] = GGUF("Q4_1", 32, 20, dc_decode_q4_1, 32, 4, .has_mins = true),
     [DC_Q5_0] = GGUF("Q5_0", 32, 22, dc_decode_q5_0, 32, 5, .zero = 16),
+    [DC_Q5_1] = GGUF("Q5_1", 32, 24, dc_decode_q5_1, 32, 5, .has_mins = true),
     [DC_Q4_K] = GGUF("Q4_K", 256, 144, dc_decode_q4_k, 32, 4, .log_block = 3, .has_mins = true),
     [DC_Q5_K] = GGUF("Q5_K", 256, 176, dc_decode_q5_k, 32, 5, .log_block = 3, .has_mins = true),
     [DC_Q6_K] = GGUF("Q6_K", 256, 210, dc_decode_q6_k, 16, 6, .zero = 32, .log_block = 4),

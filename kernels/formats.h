@@ -13,7 +13,9 @@ enum { DC_N_DTYPES = DC_BF16 + 1, DC_E4M3 = DC_N_DTYPES, DC_E5M2, DC_N_FORMATS }
 enum {
     DC_Q8_0 = DC_N_FORMATS,
     DC_Q4_0,
+    DC_Q4_1,
     DC_Q5_0,
+    DC_Q5_1,
     DC_Q4_K,
     DC_Q5_K,
     DC_Q6_K,

@@ -22,7 +22,7 @@ typedef struct {
     size_t panel_size, tables_at, size; /* in bytes, as all places are */
 
     /* Within a panel, which starts with its codes; 0 for a plane that the format lacks. The first
-     * two are fp32, by block; the others are bf16, by group. */
+     * two are by block, in the coding's type; the others are bf16, by group. */
     unsigned scales_at, mins_at, subscales_at, submins_at, zeros_at;
 } dc_packed;
 
@@ -48,10 +48,11 @@ DC_INLINE dc_group dc_packed_group(const dc_packed *p, int column, int index)
     const char *panel = dc_packed_panel(p, column);
     size_t own = (size_t)index * DC_PANEL + column % DC_PANEL,
            shared = (size_t)(index >> p->coding.log_block) * DC_PANEL + column % DC_PANEL;
-    dc_group g = { dc_load(panel + p->scales_at, shared, DC_FP32), 0, 1, 0, (float)p->coding.zero };
+    dc_group g = { dc_load(panel + p->scales_at, shared, p->coding.factors), 0, 1, 0,
+                   (float)p->coding.zero };
     if (p->subscales_at) g.subscale = dc_load(panel + p->subscales_at, own, DC_BF16);
-    if (p->mins_at) g.min = dc_load(panel + p->mins_at, shared, DC_FP32);
-    if (p->mins_at) g.submin = dc_load(panel + p->submins_at, own, DC_BF16);
+    if (p->mins_at) g.min = dc_load(panel + p->mins_at, shared, p->coding.factors);
+    if (p->submins_at) g.submin = dc_load(panel + p->submins_at, own, DC_BF16);
     if (p->zeros_at) g.zero = dc_load(panel + p->zeros_at, own, DC_BF16);
     return g;
 }

@@ -64,10 +64,10 @@ bool dc_packer_plan(dc_packed *p, const dc_weights *weights)
         !q->group_of &&
         (n_groups == 1 || (q->group % DC_PACKED_RUN == 0 && first->first_k % DC_PACKED_RUN == 0));
     add_plane(p, true, DC_CEIL_DIV((size_t)weights->k * coding.bits, 32), DC_FP32);
-    p->scales_at = add_plane(p, true, n_blocks, DC_FP32);
-    p->mins_at = add_plane(p, coding.has_mins, n_blocks, DC_FP32);
+    p->scales_at = add_plane(p, true, n_blocks, coding.factors);
+    p->mins_at = add_plane(p, coding.has_mins, n_blocks, coding.factors);
     p->subscales_at = add_plane(p, coding.log_block, n_groups, DC_BF16);
-    p->submins_at = add_plane(p, coding.has_mins, n_groups, DC_BF16);
+    p->submins_at = add_plane(p, coding.has_mins && coding.log_block, n_groups, DC_BF16);
     p->zeros_at = add_plane(p, q->zeros.bytes, n_groups, DC_BF16);
     size_t n_panels = DC_CEIL_DIV(weights->n, DC_PANEL),
            n_tables = DC_CEIL_DIV(n_panels, p->panels_a_table);
@@ -114,8 +114,9 @@ static void put_group(dc_packed *p, char *panel, int lane, int index, dc_group g
 {
     size_t own = (size_t)index * DC_PANEL + lane,
            shared = (size_t)(index >> p->coding.log_block) * DC_PANEL + lane;
-    dc_store(panel + p->scales_at, shared, dc_round(g.scale, DC_FP32), DC_FP32);
-    if (p->mins_at) dc_store(panel + p->mins_at, shared, dc_round(g.min, DC_FP32), DC_FP32);
+    dc_store(panel + p->scales_at, shared, dc_round(g.scale, DC_FP32), p->coding.factors);
+    if (p->mins_at)
+        dc_store(panel + p->mins_at, shared, dc_round(g.min, DC_FP32), p->coding.factors);
     if (p->subscales_at) dc_store(panel + p->subscales_at, own, g.subscale, DC_BF16);
     if (p->submins_at) dc_store(panel + p->submins_at, own, g.submin, DC_BF16);
     if (p->zeros_at) dc_store(panel + p->zeros_at, own, g.zero, DC_BF16);

@@ -56,14 +56,36 @@ void dc_decode_q4_0(uint8_t *codes, dc_group *groups, const dc_quantised *q, siz
     }
 }
 
-/* d, the 32 fifth bits, and 32 nibbles. */
+/* d, an m that is added, and 32 nibbles. */
+void dc_decode_q4_1(uint8_t *codes, dc_group *groups, const dc_quantised *q, size_t column)
+{
+    EACH_BLOCK (b, 1) {
+        *groups = (dc_group){ half(b), -half(b + 2) };
+        split_nibbles(codes, b + 4, 16);
+    }
+}
+
+/* The 32 fifth bits, and 32 nibbles. */
+static void read_five_bits(uint8_t *codes, const uint8_t *bytes)
+{
+    split_nibbles(codes, bytes + 4, 16);
+    for (int i = 0; i < 32; i++)
+        codes[i] |= (bytes[i / 8] >> i % 8 & 1) << 4;
+}
+
 void dc_decode_q5_0(uint8_t *codes, dc_group *groups, const dc_quantised *q, size_t column)
 {
     EACH_BLOCK (b, 1) {
         groups->scale = half(b);
-        split_nibbles(codes, b + 6, 16);
-        for (int i = 0; i < 32; i++)
-            codes[i] |= (b[2 + i / 8] >> i % 8 & 1) << 4;
+        read_five_bits(codes, b + 2);
+    }
+}
+
+void dc_decode_q5_1(uint8_t *codes, dc_group *groups, const dc_quantised *q, size_t column)
+{
+    EACH_BLOCK (b, 1) {
+        *groups = (dc_group){ half(b), -half(b + 2) };
+        read_five_bits(codes, b + 4);
     }
 }
 

@@ -37,8 +37,8 @@ int dc_quantised_group_of(const dc_quantised *q, int k);
 typedef void dc_column_decoder(uint8_t *codes, dc_group *groups, const dc_quantised *q,
                                size_t column);
 
-dc_column_decoder dc_decode_q8_0, dc_decode_q4_0, dc_decode_q5_0, dc_decode_q4_k, dc_decode_q5_k,
-    dc_decode_q6_k, dc_decode_gguf_mxfp4;
+dc_column_decoder dc_decode_q8_0, dc_decode_q4_0, dc_decode_q4_1, dc_decode_q5_0, dc_decode_q5_1,
+    dc_decode_q4_k, dc_decode_q5_k, dc_decode_q6_k, dc_decode_gguf_mxfp4;
 dc_column_decoder dc_decode_scaled_fp8, dc_decode_awq, dc_decode_gptq, dc_decode_gptq_v2,
     dc_decode_packed_int4, dc_decode_mxfp4, dc_decode_nvfp4;
 

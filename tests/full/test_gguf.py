@@ -237,6 +237,28 @@ def our_trace(path, ids, folder):
     return folder
 
 
+@pytest.mark.parametrize(
+    "kind", ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K", "MXFP4"]
+)
+def test_random_blocks_have_the_values_of_the_gguf_package(kind, tmp_path):
+    """They are the embeddings. Blocks whose values would overflow are drawn again."""
+    options = LLAMA | {"hidden_size": 512, "num_attention_heads": 8, "num_hidden_layers": 1}
+    path = write_gguf(tiny.save(tmp_path / "source", "llama", options), tmp_path / "f32.gguf")
+    path = quantise(path, "Q8_0", "--token-embedding-type", kind)
+    [table] = [t for t in gguf.GGUFReader(path, "r+").tensors if t.name == "token_embd.weight"]
+    assert table.tensor_type.name == kind
+    blocks = table.data.reshape(-1, gguf.GGML_QUANT_SIZES[table.tensor_type][1])
+    random, unfit = numpy.random.default_rng(1), numpy.ones(len(blocks), bool)
+    while unfit.any():
+        blocks[unfit] = random.integers(256, size=blocks[unfit].shape)
+        with numpy.errstate(all="ignore"):
+            values = gguf.dequantize(blocks, table.tensor_type)
+        unfit = ~(abs(values) < 1e12).all(1)
+    table.data.flush()
+    [ours] = read_all(our_trace(path, list(range(tiny.VOCAB)), tmp_path / "ours"))
+    assert ours.taps["embed"].numpy().tobytes() == values.tobytes()
+
+
 def with_wrong_scale(path, out, name, row):
     """One block of one row gets a scale that is a sixteenth too large."""
     shutil.copy(path, out)
@@ -283,7 +305,8 @@ def test_llama_cpp_is_audited_on_smollm(kind, tensor, tap, smollm, tmp_path):
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
-        *[("llama", kind) for kind in ("Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4")],
+        *[("llama", kind) for kind in ("Q4_0", "Q4_1", "Q5_0", "Q5_1")],
+        *[("llama", kind) for kind in ("Q4_K", "Q5_K", "Q6_K", "MXFP4")],
         *[(name, "Q8_0") for name in ("llama3", "qwen2", "qwen3", "gpt2")],
     ],
 )

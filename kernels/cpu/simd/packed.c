@@ -42,27 +42,28 @@ DC_INLINE words load_words(const strip *s, size_t at)
     return *(const loose_words *)(s->panel + at + s->lane * sizeof(uint32_t));
 }
 
-DC_INLINE floats load_bf16(const strip *s, size_t plane, size_t group)
+DC_INLINE floats load_factors(const strip *s, size_t plane, size_t i, dc_dtype dtype)
 {
-    const uint16_t *at = (const uint16_t *)(s->panel + plane) + group * DC_PANEL + s->lane;
-    return (floats)(__builtin_convertvector(*(const loose_halves *)at, words) << 16);
+    if (dtype == DC_FP32) return (floats)load_words(s, plane + i * ROW_SIZE);
+    halves x =
+        *(const loose_halves *)((const uint16_t *)(s->panel + plane) + i * DC_PANEL + s->lane);
+    return dtype == DC_FP16 ? floats_from_fp16(x) : floats_from_bf16(x);
 }
 
 /* An integer is converted by setting it into the low bits of 2^23, which the zero then includes. */
 DC_INLINE void enter_group(strip *s, const dc_packed *p, size_t group)
 {
-    size_t block = (group >> p->coding.log_block) * ROW_SIZE;
-    s->step = (floats)load_words(s, p->scales_at + block);
+    size_t block = group >> p->coding.log_block;
+    s->step = load_factors(s, p->scales_at, block, p->coding.factors);
     if (p->subscales_at) {
-        floats subscale = load_bf16(s, p->subscales_at, group);
+        floats subscale = load_factors(s, p->subscales_at, group, DC_BF16);
         s->step = p->coding.divides ? subscale / s->step : subscale * s->step;
     }
-    s->offset =
-        p->mins_at
-            ? -((floats)load_words(s, p->mins_at + block) * load_bf16(s, p->submins_at, group))
-            : all(-0.0f);
+    s->offset = p->mins_at ? -load_factors(s, p->mins_at, block, p->coding.factors) : all(-0.0f);
+    if (p->submins_at) s->offset *= load_factors(s, p->submins_at, group, DC_BF16);
     s->zero =
-        (p->zeros_at ? load_bf16(s, p->zeros_at, group) : all((float)p->coding.zero)) + 0x1p23f;
+        (p->zeros_at ? load_factors(s, p->zeros_at, group, DC_BF16) : all((float)p->coding.zero)) +
+        0x1p23f;
 }
 
 /* dc_level, of codes with other bits above them. */

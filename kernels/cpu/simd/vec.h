@@ -11,7 +11,7 @@
  *   vec_through_fp16, which rounds to fp16 and back;
  *   ints, words and floats, each one register of REGISTER_SIZE bytes that C's operators work on;
  *   ints_max, floats_fma and floats_min, which need not handle NaNs;
- *   halves, of as many lanes, with floats_to_fp16 and floats_from_fp16. */
+ *   halves, of as many lanes, with floats_to_fp16, floats_from_fp16 and floats_from_bf16. */
 #ifndef DC_VEC_H
 #define DC_VEC_H
 

@@ -101,4 +101,9 @@ DC_INLINE floats floats_from_fp16(halves x)
     return _mm256_cvtph_ps((__m128i)x);
 }
 
+DC_INLINE floats floats_from_bf16(halves x)
+{
+    return eight_bf16(_mm256_cvtepu16_epi32((__m128i)x), false);
+}
+
 #endif

@@ -84,4 +84,9 @@ DC_INLINE floats floats_from_fp16(halves x)
     return _mm512_cvtph_ps((__m256i)x);
 }
 
+DC_INLINE floats floats_from_bf16(halves x)
+{
+    return (floats)_mm512_slli_epi32(_mm512_cvtepu16_epi32((__m256i)x), 16);
+}
+
 #endif

@@ -96,4 +96,9 @@ DC_INLINE floats floats_from_fp16(halves x)
     return vcvt_f32_f16((float16x4_t)x);
 }
 
+DC_INLINE floats floats_from_bf16(halves x)
+{
+    return (floats)vshll_n_u16(x, 16);
+}
+
 #endif
