@@ -89,14 +89,17 @@ void dc_report_terminal(dc_text *out, const json_t *result, const char *html_pat
 
     const json_t *findings = dc_json_at(result, "findings");
     size_t n_findings = json_array_size(findings);
-    unsigned topics =
-        dc_json_at(result, "remedies") && digest.n ? DC_TOPIC_ALL & ~DC_TOPIC_FIX : DC_TOPIC_ALL;
+    bool has_said_remedies = dc_json_at(result, "remedies") && digest.n;
     for (size_t i = 0; i < DC_MIN(n_findings, MAX_FINDINGS_SHOWN); i++) {
-        char *title = dc_words_finding_title(json_array_get(findings, i));
+        const json_t *f = json_array_get(findings, i);
+        unsigned topics = has_said_remedies && !dc_json_at(f, "pinned")
+                              ? DC_TOPIC_ALL & ~DC_TOPIC_FIX
+                              : DC_TOPIC_ALL;
+        char *title = dc_words_finding_title(f);
         dc_text_puts(out, "\n");
         add_strong(s, title, "");
         dc_text_puts(out, "\n");
-        add_lines(s, dc_words_finding(json_array_get(findings, i), topics), "  ");
+        add_lines(s, dc_words_finding(f, topics), "  ");
         free(title);
     }
     if (n_findings > MAX_FINDINGS_SHOWN)
