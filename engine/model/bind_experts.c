@@ -85,8 +85,8 @@ dc_weights dc_bind_expert_biases(dc_binder *b, const dc_tap *tap, const char *bl
     int n = dc_tap_part_width(tap), n_experts = tap->matmul.n_experts,
         period = part == 2 ? n : 2 * n;
     dc_weights all =
-        dc_bind(b, block, part == 2 ? "experts.down_proj_bias" : "experts.gate_up_proj_bias",
-                n_experts, period, false);
+        dc_bind_shape(b, block, part == 2 ? "experts.down_proj_bias" : "experts.gate_up_proj_bias",
+                      (int64_t[]){ n_experts, period }, 2);
     if (!all.bytes) return all;
     dc_weights *parts = dc_binder_parts(b, n_experts);
     for (int e = 0; e < n_experts; e++)

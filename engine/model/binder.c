@@ -55,20 +55,24 @@ const dc_stored_tensor *dc_binder_take(dc_binder *b, const char *module, const c
 dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, const int64_t *shape,
                          int n_dims)
 {
-    const dc_stored_tensor *t = dc_binder_find(b, module, part);
-    int format = t ? dc_format_by_stored_name(t->type) : -1;
-    t = dc_binder_take(b, module, part,
-                       format >= DC_N_FORMATS && n_dims > 1 ? dc_formats[format].stored_name : NULL,
-                       shape, n_dims);
+    const dc_stored_tensor *t = dc_binder_take(b, module, part, NULL, shape, n_dims);
     if (!t) return (dc_weights){ 0 };
     int k = n_dims > 1 ? (int)shape[n_dims - 1] : 1,
         n = (int)(n_dims > 2 ? shape[0] * shape[1] : shape[0]);
-    dc_weights w = { t->bytes, format, n, k, .n_stride = k, .k_stride = 1 };
-    if (format >= DC_N_FORMATS) {
-        dc_quantised *q = dc_binder_keep(b, 1, sizeof *q);
-        *q = (dc_quantised){ format, k, dc_formats[format].group, { t->bytes } };
-        w = dc_weights_quantised(q, n);
-    }
+    dc_dtype dtype = dc_dtype_by_stored_name(t->type);
+    return (dc_weights){ t->bytes, dtype, n, k, k, 1, .order = t->row_order };
+}
+
+/* A GGUF file's quantised matrix is one tensor, of blocks. */
+static dc_weights bind_blocks(dc_binder *b, const char *module, const char *part, int format, int n,
+                              int k)
+{
+    const dc_stored_tensor *t =
+        dc_binder_take(b, module, part, dc_formats[format].stored_name, (int64_t[]){ n, k }, 2);
+    if (!t) return (dc_weights){ 0 };
+    dc_quantised *q = dc_binder_keep(b, 1, sizeof *q);
+    *q = (dc_quantised){ format, k, dc_formats[format].group, { t->bytes } };
+    dc_weights w = dc_weights_quantised(q, n);
     w.order = t->row_order;
     return w;
 }
@@ -76,6 +80,10 @@ dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, con
 dc_weights dc_bind(dc_binder *b, const char *module, const char *part, int n, int k,
                    bool transposed)
 {
+    const dc_stored_tensor *t = dc_binder_find(b, module, part);
+    int format = t ? dc_format_by_stored_name(t->type) : -1;
+    if (k && !transposed && format >= DC_N_FORMATS)
+        return bind_blocks(b, module, part, format, n, k);
     const dc_weights *quantised =
         k ? dc_bind_quantised(b, module, part, 0, n, k, transposed) : NULL;
     if (quantised) return *quantised;

@@ -23,11 +23,12 @@ void dc_binder_use(dc_binder *b, const dc_stored_tensor *tensor);
 const dc_stored_tensor *dc_binder_take(dc_binder *b, const char *module, const char *part,
                                        const char *type, const int64_t *shape, int n_dims);
 
-/* `n_dims` is 1, or else the last two are those of a matrix, and all before them stack such. */
+/* A plain array of floats. `n_dims` is 1, or else the last two are those of a matrix, and all
+ * before them stack such. */
 dc_weights dc_bind_shape(dc_binder *b, const char *module, const char *part, const int64_t *shape,
                          int n_dims);
 
-/* A vector has k = 0. */
+/* A vector has k = 0. A matrix may be quantised. */
 dc_weights dc_bind(dc_binder *b, const char *module, const char *part, int n, int k,
                    bool transposed);
 
