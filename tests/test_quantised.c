@@ -76,6 +76,17 @@ START_TEST(a_plain_model_has_no_activations_to_vary)
 }
 END_TEST
 
+/* The first has one, and is told to leave its activations alone. */
+START_TEST(without_a_shared_scale_its_pin_varies_nothing)
+{
+    command c = run_builtin(_i, FORMAT("engine: {numerics: tuned, quantize_activations: %s}\n"
+                                       "vary: {pin: [[], [quantize]]}\n",
+                                       _i ? "true" : "false"));
+    EXITS(c, 2);
+    CONTAINS(FORMAT("%s%s", c.out, c.err), "the varied setting had no effect");
+}
+END_TEST
+
 /* Quantisation makes much of small differences, and must not hide a fault behind them. */
 START_TEST(a_fault_behind_rounding_is_a_bug)
 {
@@ -134,6 +145,7 @@ void quantised_suite(TCase *tests)
     ADD(a_scale_from_the_neighbours_is_named_and_pinned);
     ADD_TABLE(each_rounding_is_an_axis, switches);
     ADD(a_plain_model_has_no_activations_to_vary);
+    ADD_TABLE(without_a_shared_scale_its_pin_varies_nothing, builtins);
     ADD_LOOP(a_fault_behind_rounding_is_a_bug, 4);
     ADD_TABLE(traces_with_and_without_roundings_hold_no_bug, builtins);
     ADD_UNLESS(why_no_simulator(), a_gpu_gives_the_bits_of_a_cpu, 0, 4);

@@ -136,7 +136,7 @@ dc_status dc_drive(json_t **out, const dc_job *job, const dc_model *model, dc_re
                  model,
                  progress,
                  dc_recorder_begin(recording, &model->graph, settings),
-                 .observed.ops = dc_graph_ops(&model->graph),
+                 .observed.graph = &model->graph,
                  .requests = json_array(),
                  .seen = dc_alloc((size_t)job->n_passes * job->requests.n, sizeof *d.seen) };
     dc_engine_options options = { *settings, .tuning = job->tuning,

@@ -69,6 +69,13 @@ static json_t *tactics_of(const dc_engine *engine, const dc_job *job)
                         hash.hex);
 }
 
+static bool shares_scales(const dc_graph *graph, dc_numerics numerics)
+{
+    for (int i = 0; i < graph->taps.n; i++)
+        if (dc_tap_shares_scale(&graph->taps.at[i], numerics)) return true;
+    return false;
+}
+
 static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_job *job)
 {
     const dc_engine_settings *settings = &job->settings.engine;
@@ -77,10 +84,12 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
     const dc_device *device = placement->devices.at[0];
     json_t *tuned_ops = json_array();
     dc_numerics used = dc_engine_numerics(settings);
-    used.tuned_ops &= DC_PINNABLE_OPS & (o->ops | (unsigned)(comm->n_ranks > 1) << DC_OP_ALLREDUCE);
+    unsigned ops = dc_graph_ops(o->graph);
+    used.tuned_ops &= DC_PINNABLE_OPS & (ops | (unsigned)(comm->n_ranks > 1) << DC_OP_ALLREDUCE);
+    if (!shares_scales(o->graph, used)) used.tuned_ops &= ~(1U << DC_OP_QUANTIZE);
     for (int op = 0; op < DC_N_OPS; op++)
         if (dc_is_tuned(used, op)) json_array_append_new(tuned_ops, json_string(dc_op_names[op]));
-    if (placement->vendor_matmul && !(o->ops >> DC_OP_MOE & 1) && !dc_engine_tuning(engine) &&
+    if (placement->vendor_matmul && !(ops >> DC_OP_MOE & 1) && !dc_engine_tuning(engine) &&
         !used.tensor_core_attention)
         used.tensor_cores = DC_NO_TENSOR_CORES; /* the vendor has every matmul */
     return json_pack(
@@ -92,8 +101,8 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
         dc_tensor_cores_names[used.tensor_cores], "tactics", tactics_of(engine, job), "dtype",
         dc_dtype_names[settings->dtype], "tuned_ops", tuned_ops, "tensor_core_attention",
         used.tensor_core_attention ? json_true() : NULL, "kv_dtype",
-        used.has_fp8_cache && o->ops >> DC_OP_ATTENTION & 1 ? "fp8" : NULL, "quantized_activations",
-        o->ops >> DC_OP_QUANTIZE & 1 && !used.keeps_activations ? json_true() : NULL,
+        used.has_fp8_cache && ops >> DC_OP_ATTENTION & 1 ? "fp8" : NULL, "quantized_activations",
+        ops >> DC_OP_QUANTIZE & 1 && !used.keeps_activations ? json_true() : NULL,
         "expert_parallel",
         dc_sharding_of(comm->n_ranks, used).expert_parallel ? json_true() : NULL);
 }

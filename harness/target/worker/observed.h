@@ -13,7 +13,7 @@ typedef struct {
     int max_chunk; /* rows of one compared prompt in one step */
     int max_prompt;
     long n_padded_rows;
-    unsigned ops;              /* of the model; see dc_graph_ops */
+    const dc_graph *graph;     /* of the model; borrowed */
     long n_cache_hits;         /* positions of compared prompts that came from the prefix cache */
     long n_rescored_rows;      /* generated tokens that were prefilled instead of decoded */
     long n_drafts, n_rejected; /* tokens of compared prompts */
