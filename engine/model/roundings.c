@@ -8,8 +8,13 @@
 /* What the parts of one matmul's weights ask for. */
 typedef struct {
     const dc_quantised *first; /* or NULL if none is quantised */
-    float least, most;         /* of the input scales that there are, or 0 */
+    float least, most;         /* of the input scales of parts with its levels, or 0 */
 } survey;
+
+static dc_levels levels_of(const dc_quantised *q)
+{
+    return dc_formats[q->format].coding.levels;
+}
 
 static void add_parts(survey *s, const dc_weights *w)
 {
@@ -19,6 +24,7 @@ static void add_parts(survey *s, const dc_weights *w)
     } else if (w->quantised) {
         float scale = w->quantised->input_scale;
         if (!s->first) *s = (survey){ w->quantised, scale, scale };
+        if (levels_of(w->quantised) != levels_of(s->first)) return;
         if (scale > 0 && (s->least == 0 || scale < s->least)) s->least = scale;
         s->most = DC_MAX(s->most, scale);
     }
@@ -35,7 +41,7 @@ static survey survey_of(const dc_tap *tap)
 static dc_input_rule rule_of(const dc_config *c, survey s)
 {
     if (!s.first) return (dc_input_rule){ DC_INPUT_PLAIN };
-    dc_levels levels = dc_formats[s.first->format].coding.levels;
+    dc_levels levels = levels_of(s.first);
     dc_input_rule rule = c->quantization.inputs[levels];
     if (rule.scale == DC_INPUT_AS_TENSORS_SAY)
         rule = s.most == 0               ? (dc_input_rule){ DC_INPUT_PLAIN }
@@ -128,6 +134,15 @@ static bool scale_caches(dc_binder *b)
     return has_scales;
 }
 
+/* One panel of each expert stands for it. */
+static bool stays_packed(const dc_tap *tap)
+{
+    dc_weights w = dc_tap_is_routed(tap)
+                       ? dc_weights_join(tap->weight.parts, tap->matmul.n_experts, DC_PANEL)
+                       : tap->weight;
+    return dc_packer_plan(&(dc_packed){ 0 }, &w);
+}
+
 static void add_notes(dc_model *model, bool has_cache_scales)
 {
     int n_quantised = 0, n_unpacked = 0, n_by_batch = 0, n_unstated = 0;
@@ -135,8 +150,7 @@ static void add_notes(dc_model *model, bool has_cache_scales)
         const dc_tap *tap = &model->graph.taps.at[i];
         survey s = survey_of(tap);
         dc_input_scale scale = rule_of(&model->config, s).scale;
-        n_unpacked +=
-            s.first && !dc_tap_is_routed(tap) && !dc_packer_plan(&(dc_packed){ 0 }, &tap->weight);
+        n_unpacked += s.first && !stays_packed(tap);
         n_quantised += s.first != NULL;
         n_by_batch += scale == DC_INPUT_BY_BATCH;
         n_unstated += s.first && s.first->format == DC_SCALED_FP8 && scale == DC_INPUT_PLAIN &&
