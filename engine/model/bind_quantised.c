@@ -66,12 +66,13 @@ static dc_stored_tensor take_scalar(const matrix *m, const char *name)
     return take(m, name, NULL, (int64_t[DC_MAX_DIMS]){ 1, 1, 1, 1, 1, 1, 1, 1 }, n_dims);
 }
 
-/* A scale that stands alone, or 0 after a failure. */
-static float read_scale(const matrix *m, const char *name)
+/* A scale that stands alone, of the `index`th matrix in a stack; or 0 after a failure. */
+static float read_scale(const matrix *m, const char *name, int index)
 {
     dc_stored_tensor t = take_scalar(m, name);
     if (!t.bytes) return 0;
-    float scale = dc_formats[dc_dtype_by_stored_name(t.type)].decode(t.bytes);
+    const dc_number_format *format = &dc_formats[dc_dtype_by_stored_name(t.type)];
+    float scale = format->decode((const char *)t.bytes + index * format->size);
     if (scale > 0 && dc_is_finite(scale)) return scale;
     m->b->status = dc_fail(m->b->err, "%s: tensor '%s' is %g, but a scale must be positive", t.file,
                            t.name, scale);
@@ -146,7 +147,9 @@ static void bind_fp8(dc_quantised *q, matrix *m)
 /* Most checkpoints have the tensor even where groups are runs. */
 static void bind_group_order(dc_quantised *q, const matrix *m, const char *name)
 {
-    if (!find(m, name)) return;
+    const dc_quantization *stated = &m->b->model->config.quantization;
+    bool is_needed = stated->is_stated && !stated->has_groups_in_runs && q->group < m->k;
+    if (!is_needed && !find(m, name)) return;
     dc_stored_tensor t = take(m, name, "I32", SHAPE(m->k));
     q->group_of = t.bytes;
     bool is_scattered = false;
@@ -218,7 +221,7 @@ static void bind_fp4(dc_quantised *q, matrix *m, int format, const char *codes, 
     set_scales(q, m, take(m, scales, format == DC_MXFP4 ? "U8" : "F8_E4M3", SHAPE(m->n, n_groups)),
                n_groups, 1);
     if (format != DC_MXFP4)
-        q->tensor_scale = read_scale(m, format == DC_NVFP4 ? "_global_scale" : "_scale_2");
+        q->tensor_scale = read_scale(m, format == DC_NVFP4 ? "_global_scale" : "_scale_2", 0);
 }
 
 static bool is_of_type(const dc_stored_tensor *t, const char *type)
@@ -252,18 +255,40 @@ static void bind_by_format(dc_quantised *q, matrix *m)
                                find(m, "qweight")->file, find(m, "qweight")->name);
 }
 
+/* Stacks share their module, so each has its own name in front. */
+static const char *name_of_input_scale(const matrix *m)
+{
+    if (m->n_stacked) return find(m, "_input_scale") ? "_input_scale" : "_activation_scale";
+    return find(m, "activation_scale") ? "activation_scale" : "input_scale";
+}
+
 /* ModelOpt keeps the reciprocal of what dc_rounding has for fp4. */
-static void bind_input_scale(dc_quantised *q, const matrix *m)
+static void bind_input_scale(dc_quantised *q, const matrix *m, int index)
 {
     const dc_input_rule *rule =
         &m->b->model->config.quantization.inputs[dc_formats[q->format].coding.levels];
     bool is_fp4 = rule->rounding.levels == DC_FP4_LEVELS;
-    const char *name = is_fp4 && q->format == DC_NVFP4 ? "input_global_scale"
-                       : find(m, "activation_scale")   ? "activation_scale"
-                                                       : "input_scale";
+    const char *name =
+        is_fp4 && q->format == DC_NVFP4 ? "input_global_scale" : name_of_input_scale(m);
     if (!is_fp4 && rule->scale != DC_INPUT_FIXED && !find(m, name)) return;
-    q->input_scale = read_scale(m, name);
+    q->input_scale = read_scale(m, name, index);
     if (q->format == DC_MODELOPT_NVFP4 && q->input_scale > 0) q->input_scale = 1 / q->input_scale;
+}
+
+/* One for each matrix in a stack, like the `first`. */
+static dc_weights *unstack(const matrix *m, dc_quantised first)
+{
+    int n = DC_MAX(m->n_stacked, 1);
+    dc_quantised *all = dc_binder_keep(m->b, n, sizeof *all);
+    dc_weights *weights = dc_binder_parts(m->b, n);
+    for (int i = 0; i < n; i++) {
+        all[i] = first;
+        all[i].codes.bytes += i * m->codes_size;
+        all[i].scales.bytes += i * m->scales_size;
+        bind_input_scale(&all[i], m, i);
+        weights[i] = dc_weights_quantised(&all[i], m->n);
+    }
+    return weights;
 }
 
 dc_weights *dc_bind_quantised(dc_binder *b, const char *module, const char *part, int n_stacked,
@@ -274,19 +299,9 @@ dc_weights *dc_bind_quantised(dc_binder *b, const char *module, const char *part
     matrix m = { b, module, dc_strndup(part, last - part), last, n_stacked, n, k, is_transposed };
     dc_quantised first = { .k = k, .columns_a_scale = 1 };
     bind_by_format(&first, &m);
-    if (first.format) bind_input_scale(&first, &m);
+    dc_weights *weights = first.format && b->status == DC_OK ? unstack(&m, first) : NULL;
     free(m.stem);
-    if (!first.format || b->status != DC_OK) return NULL;
-
-    dc_quantised *all = dc_binder_keep(b, DC_MAX(n_stacked, 1), sizeof *all);
-    dc_weights *weights = dc_binder_parts(b, DC_MAX(n_stacked, 1));
-    for (int i = 0; i < DC_MAX(n_stacked, 1); i++) {
-        all[i] = first;
-        all[i].codes.bytes += i * m.codes_size;
-        all[i].scales.bytes += i * m.scales_size;
-        weights[i] = dc_weights_quantised(&all[i], n);
-    }
-    return weights;
+    return b->status == DC_OK ? weights : NULL;
 }
 
 float dc_bind_cache_scale(dc_binder *b, int layer, char which)
@@ -298,7 +313,7 @@ float dc_bind_cache_scale(dc_binder *b, int layer, char which)
     float scale = 0;
     for (int i = 0; i < DC_COUNT(places) && scale == 0; i++) {
         char *name = dc_format(places[i], which, which);
-        if (find(&m, name)) scale = read_scale(&m, name);
+        if (find(&m, name)) scale = read_scale(&m, name, 0);
         free(name);
     }
     free(module);

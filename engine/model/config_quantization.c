@@ -78,15 +78,17 @@ static void read_awq(dc_quantization *q, dc_keys *keys)
     if (!dc_keys_bool(keys, "zero_point", true))
         dc_keys_refuse(keys, "zero_point", "is not supported unless it is true");
     read_group(q, keys);
+    q->has_groups_in_runs = true;
     q->qweight_format = DC_AWQ;
 }
 
 static void read_gptq(dc_quantization *q, dc_keys *keys)
 {
     dc_keys_accept(keys, "{\"bits\": 4, \"group_size\": 128, \"checkpoint_format\": null,"
-                         " \"format\": null}");
+                         " \"format\": null, \"desc_act\": false}");
     require_bits(keys, "bits", 4);
     read_group(q, keys);
+    q->has_groups_in_runs = !dc_keys_bool(keys, "desc_act", false);
     q->qweight_format =
         CHOICE(keys, "checkpoint_format format", "gptq", "gptq_v2") ? DC_GPTQ_V2 : DC_GPTQ;
 }
@@ -100,13 +102,20 @@ typedef struct {
 
 static const char *const scheme_keys =
     "{\"type\": \"int\", \"num_bits\": 8, \"strategy\": null, \"group_size\": null,"
-    " \"block_structure\": null, \"dynamic\": false, \"symmetric\": true}";
+    " \"block_structure\": null, \"dynamic\": false, \"symmetric\": true, \"actorder\": null}";
 
 static dc_levels read_float_levels(dc_keys *keys)
 {
     if (dc_keys_int(keys, "num_bits", 1, 64, 8) == 4) return DC_FP4_LEVELS;
     require_bits(keys, "num_bits", 8);
     return DC_FP8_LEVELS;
+}
+
+static bool scatters_groups(const dc_keys *keys)
+{
+    const json_t *order = dc_keys_get(keys, "actorder", &(const char *){ NULL });
+    const char *name = json_string_value(order);
+    return json_is_true(order) || dc_streq(name, "group") || dc_streq(name, "dynamic");
 }
 
 static void read_weights(void *out, dc_keys *keys)
@@ -117,6 +126,7 @@ static void read_weights(void *out, dc_keys *keys)
     else
         require_bits(keys, "num_bits", 4);
     s->all->has_symmetric_ints |= !s->weights && dc_keys_bool(keys, "symmetric", true);
+    s->all->has_groups_in_runs |= !s->weights && !scatters_groups(keys);
     read_group(s->all, keys);
     read_block(s->all, keys, "block_structure");
 }
@@ -185,7 +195,7 @@ static void read_compressed_tensors(dc_quantization *q, dc_keys *keys)
 
 static void read_modelopt(dc_quantization *q, dc_keys *keys)
 {
-    enum { BY_TOKEN, BY_BLOCK, FP8, NVFP4, BLOCK = 128 };
+    enum { BY_TOKEN, BY_BLOCK, FP8, NVFP4, NVFP4_WEIGHTS, BLOCK = 128 };
     int algorithm =
         dc_keys_choice(keys, "quant_algo",
                        (const char *const[]){ "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "FP8",
@@ -197,7 +207,9 @@ static void read_modelopt(dc_quantization *q, dc_keys *keys)
         q->inputs[DC_FP8_LEVELS] = (dc_input_rule){ DC_INPUT_FIXED, { DC_FP8_LEVELS } };
     if (algorithm == NVFP4)
         q->inputs[DC_FP4_LEVELS] = (dc_input_rule){ DC_INPUT_BY_ROW, { DC_FP4_LEVELS, 16 } };
+    if (algorithm == NVFP4_WEIGHTS) q->inputs[DC_FP4_LEVELS].scale = DC_INPUT_PLAIN;
     if (algorithm != BY_BLOCK) return;
+    q->inputs[DC_FP8_LEVELS].scale = DC_INPUT_PLAIN;
     DC_PUSH(q->groups, BLOCK);
     DC_PUSH(q->block_columns, BLOCK);
 }

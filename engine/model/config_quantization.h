@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     bool is_stated;
     bool has_symmetric_ints; /* or else packed integers must have zeros */
+    bool has_groups_in_runs; /* or else each k of integers must name its group */
     int qweight_format;      /* of tensors with that name, or 0 */
     dc_ints groups;          /* the sizes that groups and blocks may have along K */
     dc_ints block_columns;   /* and blocks along the columns */

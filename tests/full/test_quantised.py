@@ -121,13 +121,61 @@ def test_activations_are_those_of_compressed_tensors(name, preset, fixed, tmp_pa
         assert torch.equal(trace[f"layers.1.{rounded}"][None], expected)
 
 
+def restate(folder, quantization):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": quantization}))
+
+
+def in_fp8(x, scale):
+    return (x / scale).clamp(-448, 448).to(q.FP8).float() * scale
+
+
+def test_stacked_experts_get_the_largest_of_their_static_scales(tmp_path):
+    """The tensors are named as transformers names them."""
+    twin = Path(tiny.save(tmp_path / "twin", *MOE, **plain.FUSED))
+    q.convert(twin, tmp_path / "model", q.fp8([16, 32], "static"), q.is_stacked)
+    scales = torch.tensor([1, 2, 3, 9, 4, 5, 6]) / 700
+
+    def give_each_its_own(tensors):
+        for name in [name for name in tensors if name.endswith("input_scale")]:
+            del tensors[name]
+            own = scales * (1 if "gate_up" in name else 3)
+            tensors[name.replace("input_scale", "_activation_scale")] = own
+
+    edit(tmp_path / "model", give_each_its_own)
+    trace = trace_of(tmp_path / "model", tmp_path / "a", dtype="fp32")
+    for source, rounded, factor in ("mlp_norm", "expert_gate", 1), ("expert_act", "expert_out", 3):
+        expected = in_fp8(trace[f"layers.1.{source}"], scales.max() * factor)
+        assert torch.equal(trace[f"layers.1.{rounded}_input"], expected)
+
+
+def test_experts_of_two_formats_are_noted_and_keep_their_scales_apart(detcheck, tmp_path):
+    folder, twin = tmp_path / "model", Path(tiny.save(tmp_path / "twin", *MOE))
+    q.convert(twin, folder, q.fp8(activations="static"))
+    restate(folder, {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"})
+    odd, _ = q.modelopt_nvfp4()[0](torch.empty(64, 96))
+    named = {f"model.layers.1.mlp.experts.2.gate_proj.{part}": odd[part] for part in odd}
+    edit(folder, lambda tensors: tensors.update(named))
+    trace = trace_of(folder, tmp_path / "a", dtype="fp32")
+    expected = in_fp8(trace["layers.1.mlp_norm"], 0.011)
+    assert torch.equal(trace["layers.1.expert_gate_input"], expected)
+    (note,) = detcheck(SHORT | {"model": str(folder)}).result["notes"]
+    assert "several formats" in note
+
+
+def test_a_checkpoint_for_weights_alone_leaves_its_input_scales_unused(tmp_path):
+    folder, twin = make("modelopt-nvfp4", tmp_path)
+    restate(folder, {"quant_method": "modelopt", "quant_algo": "W4A16_NVFP4"})
+    ours, theirs = trace_of(folder, tmp_path / "a"), trace_of(twin, tmp_path / "b")
+    assert torch.equal(ours["logits"], theirs["logits"])
+
+
 def test_an_fp8_cache_has_pytorchs_values_at_the_checkpoints_scales(detcheck, tmp_path):
     folder, _ = make("fp8-static", tmp_path)
     scales = {"model.layers.1.self_attn.k_proj.k_scale": torch.tensor(0.007)}
     edit(folder, lambda tensors: tensors.update(scales))
     trace = trace_of(folder, tmp_path / "a", dtype="fp32", kv_dtype="fp8")
-    keys = (trace["layers.1.k_rope"] / 0.007).clamp(-448, 448).to(q.FP8).float() * 0.007
-    values = trace["layers.1.v"].to(q.FP8).float()
+    keys, values = in_fp8(trace["layers.1.k_rope"], 0.007), in_fp8(trace["layers.1.v"], 1)
     assert torch.equal(trace["layers.1.kv_cache"], torch.cat([keys, values], 1))
     (note,) = detcheck(SHORT | {"model": str(folder)}).result["notes"]
     assert "kv_dtype: fp8" in note
@@ -175,8 +223,13 @@ def put(name, value):
     return lambda tensors: tensors.update({f"model.layers.1.mlp.up_proj.{name}": value})
 
 
-def drop(name):
-    return lambda tensors: tensors.pop(f"model.layers.1.mlp.up_proj.{name}")
+def drop(name, module="up_proj"):
+    return lambda tensors: tensors.pop(f"model.layers.1.mlp.{module}.{name}")
+
+
+def narrow_bias(tensors):
+    name = "model.layers.1.mlp.experts.down_proj_bias"
+    tensors |= {name: tensors[name].to(q.FP8), f"{name}_scale": torch.tensor(1.0)}
 
 
 @pytest.mark.parametrize(
@@ -192,6 +245,8 @@ def drop(name):
         ("awq", put("scales", torch.ones(2, 288)), "[2, 288], but config.json implies [3, 288]"),
         ("gptq", put("g_idx", torch.full([96], 5).int()), "names the group 5, but there are 1"),
         ("gptq", put("bias", torch.ones(288)), "has no place"),
+        ("gptq-scattered-experts", drop("g_idx", "experts.2.up_proj"), "up_proj.g_idx'"),
+        ("gpt-oss-mxfp4", narrow_bias, "down_proj_bias' is F8_E4M3"),
         ("ct-int4-zeros", drop("weight_zero_point"), "lacks the tensor"),
         ("modelopt-nvfp4", drop("weight_scale_2"), "lacks the tensor"),
     ],
