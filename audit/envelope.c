@@ -1,5 +1,7 @@
 #include "audit/envelope.h"
 
+#include "kernels/quantize.h"
+
 /* In fp32, four roundings' worth, since libraries approximate their functions. */
 double dc_rounding_unit(dc_dtype dtype)
 {
@@ -29,6 +31,12 @@ dc_exact dc_envelope_stored(const dc_envelope *e, dc_exact x)
     const dc_quantiser *q = &e->result;
     return (dc_exact){ x.value,
                        x.bound + q->unit * (fabs(x.value) + x.bound) + q->floor * q->scale };
+}
+
+double dc_envelope_clipped(const dc_envelope *e, const dc_tap *cache, int part, double x)
+{
+    double top = dc_top_level(DC_FP8_LEVELS) * cache->cache.scales[part];
+    return e->cache.unit > 0 && top > 0 ? fmax(fabs(x) - top, 0) : 0;
 }
 
 dc_call dc_envelope_call(const dc_graph *graph, int tap)
@@ -268,5 +276,7 @@ void dc_envelope_widen(dc_exact *exact, const dc_envelope *e, const dc_call *cal
         exact[i].bound =
             2 * exact[i].bound + slack +
             4 * unit * (fabs(exact[i].value) + size_of_intermediates(call, row, i, exact[i].value));
+    for (int i = 0; tap->op == DC_OP_KV_WRITE && i < tap->width; i++)
+        exact[i].bound += dc_envelope_clipped(e, tap, i / dc_tap_part_width(tap), exact[i].value);
     if (tap->op == DC_OP_ROPE) allow_for_chained_angles(exact, tap, row);
 }

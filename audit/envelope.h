@@ -27,6 +27,9 @@ typedef struct {
 /* `kv_dtype` is any format, or -1 if the engine names none. */
 dc_envelope dc_envelope_of(dc_dtype dtype, int kv_dtype, double kv_scale);
 
+/* How much of a key, which is part 0, or of a value an fp8 cache cuts off at the model's scale. */
+double dc_envelope_clipped(const dc_envelope *e, const dc_tap *cache, int part, double x);
+
 /* The call that an envelope widens: in fp32, so that weights are as the checkpoint has them, and in
  * one lane, the worst order. */
 dc_call dc_envelope_call(const dc_graph *graph, int tap);

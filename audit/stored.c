@@ -15,6 +15,7 @@ typedef struct {
     const dc_tap *taps;
     int tap;
     dc_request_facts request;
+    const dc_envelope *envelope;
     dc_checked_row rows[ROWS_AT_ONCE];
     dc_checked_row others[ROWS_AT_ONCE]; /* each with the input that was not chosen; or zeroed */
     float *memory;                       /* for each of those, its result and its inputs */
@@ -40,8 +41,16 @@ static bool read_head(float *out, const reader *r, int tap, int column, int n)
     return position == n;
 }
 
-/* The keys and values as they were computed, or else as the cache held them. Latents are taken
- * only from there, since their bound leaves nothing for a cache that rounds them. */
+static bool is_clipped(const reader *r, const dc_tap *cache, int part, const float *x, int n)
+{
+    for (size_t i = 0; i < (size_t)n * cache->heads.dim; i++)
+        if (dc_envelope_clipped(r->envelope, cache, part, x[i]) > 0) return true;
+    return false;
+}
+
+/* The keys and values as they were computed, or else as the cache held them. That comes first if it
+ * may have clipped them. Latents are taken only from there, since their bound leaves nothing for a
+ * cache that rounds them. */
 static bool read_past(float *keys, float *values, void *context, const dc_checked_row *row,
                       int kv_head, int n)
 {
@@ -49,11 +58,14 @@ static bool read_past(float *keys, float *values, void *context, const dc_checke
     int past = r->taps[r->tap].past;
     const dc_tap *cache = &r->taps[past];
     int column = kv_head * cache->heads.dim;
-    return (!dc_tap_is_latent(&r->taps[r->tap]) &&
-            read_head(keys, r, cache->inputs[0], column, n) &&
-            read_head(values, r, cache->inputs[1], column, n)) ||
-           (read_head(keys, r, past, column, n) &&
-            read_head(values, r, past, dc_tap_part_width(cache) + column, n));
+    bool as_computed = !dc_tap_is_latent(&r->taps[r->tap]) &&
+                       read_head(keys, r, cache->inputs[0], column, n) &&
+                       read_head(values, r, cache->inputs[1], column, n);
+    if (as_computed && !is_clipped(r, cache, 0, keys, n) && !is_clipped(r, cache, 1, values, n))
+        return true;
+    return (read_head(keys, r, past, column, n) &&
+            read_head(values, r, past, dc_tap_part_width(cache) + column, n)) ||
+           as_computed;
 }
 
 static bool can_judge(const reader *r, int position)
@@ -205,6 +217,7 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
     r.memory = dc_alloc(DC_MIN(end - first, ROWS_AT_ONCE) * r.row_size, sizeof(float));
     dc_audit_stats stats = { 0 };
     dc_envelope envelope = envelope_of(s, index);
+    r.envelope = &envelope;
     dc_columns weights = { 0 };
     dc_op_check check = { .call = dc_envelope_call(s->graph, index),
                           .envelope = &envelope,

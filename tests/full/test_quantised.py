@@ -181,6 +181,16 @@ def test_an_fp8_cache_has_pytorchs_values_at_the_checkpoints_scales(detcheck, tm
     assert "kv_dtype: fp8" in note
 
 
+def test_a_cache_that_clips_at_the_checkpoints_scales_is_no_bug(tmp_path):
+    folder, _ = make("fp8-static", tmp_path)
+    scales = {f"model.layers.1.self_attn.{part}_scale": torch.tensor(0.003) for part in "kv"}
+    edit(folder, lambda tensors: tensors.update(scales))
+    assert trace_of(folder, tmp_path / "a")["layers.1.v"].abs().max() > 2 * 448 * 0.003
+    trace_of(folder, tmp_path / "b", kv_dtype="fp8")
+    _, finding, out = diff(tmp_path / "a", tmp_path / "b", tmp_path / "out", "--model", folder)
+    assert finding["class"] == "reordering", out
+
+
 def with_rounded_inputs(model, preset, whole):
     args = q.scheme_of(preset).input_activations
 
