@@ -61,9 +61,8 @@ static bool are_same(dc_input_rule a, dc_input_rule b)
 }
 
 /* It is named after the first matmul that reads it. Each rank needs the scales of all columns. */
-static int add_rounding(dc_graph *graph, const dc_tap *reader, dc_input_rule rule)
+static int add_rounding(dc_graph *graph, const dc_tap *reader, dc_tap input, dc_input_rule rule)
 {
-    dc_tap input = graph->taps.at[reader->inputs[0]];
     dc_tap tap = { .layer = reader->layer,
                    .op = DC_OP_QUANTIZE,
                    .width = input.n_parts * dc_n_scales(&rule.rounding, dc_tap_part_width(&input)),
@@ -105,7 +104,8 @@ static void round_inputs(dc_model *model)
         dc_input_rule rule = rule_of(&model->config, survey_of(&tap));
         dc_tap_renumber(&tap, places);
         if (rule.scale != DC_INPUT_PLAIN) {
-            if (!are_same(rounded[x].rule, rule)) rounded[x].tap = add_rounding(graph, &tap, rule);
+            if (!are_same(rounded[x].rule, rule))
+                rounded[x].tap = add_rounding(graph, &tap, old.taps.at[x], rule);
             rounded[x].rule = rule;
             tap.inputs[0] = rounded[x].tap;
         }
