@@ -1,3 +1,34 @@
+/* The bounds: how far correct arithmetic can lie from the exact result of one op.
+ *
+ * A finding is a `bug` when an element is outside its bound. So a bound must admit every correct
+ * result, or detcheck accuses a sound kernel; and it should admit little else, or a bug passes as
+ * rounding. A tolerance such as "within 1%" can do neither: a sum that cancels may be all error,
+ * and a sum that does not may be right to the last bit. So no bound here is tuned. Each is derived
+ * from the operations that ops.h lists, for the very inputs that the kernel had.
+ *
+ * Every function returns a dc_exact: the value in fp64, and the bound. It walks through the op as
+ * the kernel would, and carries both along. There is one rule. Rounding x to a type moves it by at
+ * most that type's `unit` times |x|, or by its `floor` if x is subnormal; and since the kernel
+ * rounds its own x, and not ours, |x| is taken as |value| + bound. Bounds of terms add. A function
+ * passes an error on through its slope. fp64's own rounding is 2^29 times finer, and is ignored.
+ *
+ * Take 1 + 2^-24 - 1 as a chain in fp32. Its partial sums are 1, 1 and 2^-24, so the bound is about
+ * 2 * 2^-24, twice the value. That admits the 0 that the chain gives. For 1 + 1 + 1 the same rule
+ * gives 6 * 2^-24, about a ten-millionth of the value. The bound follows the data.
+ *
+ * It also follows the plan, which records the order that the kernel used: its segments, its lanes,
+ * and the type in which it added partial sums. Where a vendor's library hides its order, the bound
+ * is that of the worst order, which is wider, and the finding says by how much.
+ *
+ * Each op is judged from its own inputs, as the run recorded them. So errors never compound from
+ * op to op, and a bound is as tight in the last layer as in the first. What this cannot see is a
+ * bug smaller than the last rounding to bf16, which is why a `reordering` is also run again in
+ * fp32.
+ *
+ * scan_oracle.c, latent_oracle.c and quantize_oracle.c do the same for their ops. audit/envelope.c
+ * widens these bounds for engines whose plans are unknown. The suite `bounds` feeds the real
+ * kernels inputs that round badly at every step, and fails if a bound grows or shrinks by a fifth.
+ */
 #include "kernels/oracle.h"
 
 #include "kernels/formats.h"

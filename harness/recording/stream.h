@@ -5,6 +5,12 @@
  * a fingerprint of every tap. That is 8 bytes a tap, so recording is always on. Whole rows are
  * written only on request. An end record tells a finished stream from one that was cut off.
  *
+ * A row is one position of one request. It is never named by its step or its place in the batch,
+ * since two runs agree on neither: that is what they vary. So two recordings are compared by
+ * walking the same (position, tap) in both, in order of execution, up to the first fingerprints
+ * that differ. A fingerprint is a sum of integers, so ranks add theirs in any order, and it is the
+ * same however the row was sharded. Finding the first difference takes no second run.
+ *
  * The writer only appends, and keeps no state but the graph, so it can be a few lines in any
  * language. All the bookkeeping is the reader's. A row names the slot of the KV cache that it was
  * written to, so a request that takes positions from a prefix cache inherits the rows, and the
