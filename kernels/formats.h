@@ -40,12 +40,13 @@ typedef struct {
     double unit;             /* one rounding moves a normal number by at most this share of it */
     double floor;            /* and a subnormal one by at most this much */
     float (*decode)(const void *element); /* which need not be aligned */
-    int block;                            /* values; 1 unless they are quantised */
 
     /* Quantised formats have these in place of `decode` and the sizes of roundings. */
     dc_column_decoder *decode_column;
     dc_coding coding;
     int group; /* or 0 if each checkpoint chooses */
+
+    int block; /* values in `size` bytes; 1 unless they are quantised */
 } dc_number_format;
 
 extern const dc_number_format dc_formats[DC_N_WEIGHT_FORMATS];

@@ -33,7 +33,7 @@ static void add_parts(survey *s, const dc_weights *w)
 static survey survey_of(const dc_tap *tap)
 {
     survey s = { 0 };
-    if (tap->op == DC_OP_MATMUL) add_parts(&s, &tap->weight);
+    if (tap->op == DC_OP_MATMUL && !tap->matmul.is_tied) add_parts(&s, &tap->weight);
     return s;
 }
 

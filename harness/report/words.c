@@ -133,6 +133,8 @@ char *dc_words_subject(const json_t *result)
     dc_text_puts(&text, dc_json_string(result, "scenario"));
     if (dc_json_at(result, "model"))
         dc_text_printf(&text, ": %s", dc_json_string(result, "model.name"));
+    else if (dc_json_at(settings, "torch.model"))
+        dc_text_printf(&text, ": %s in PyTorch", dc_json_string(settings, "torch.model"));
     if (dc_json_at(settings, "numerics"))
         dc_text_printf(&text, ", %s, %s numerics", dc_json_string(settings, "dtype"),
                        dc_json_string(settings, "numerics"));

@@ -157,7 +157,7 @@ def gpt_oss_mxfp4():
 
 def is_linear(name, tensor):
     is_gate = name.endswith(("gate.weight", "in_proj_a.weight", "in_proj_b.weight"))
-    is_matrix = tensor.dim() == 2 and name.endswith("weight") or is_stacked(name, tensor)
+    is_matrix = (tensor.dim() == 2 and name.endswith("weight")) or is_stacked(name, tensor)
     return ".layers." in name and is_matrix and not is_gate
 
 

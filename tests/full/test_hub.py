@@ -238,7 +238,11 @@ def test_a_gguf_model_is_fetched_by_path_or_by_tag(name, prefix, gguf_files, hub
         ("org/tiny", None, "org/tiny has no config.json; of a repository of GGUF files, name one"),
         ("org/tiny:Q4_0", None, "has no GGUF file for Q4_0; it has m-f16.gguf, F32/m-F32-00001-of"),
         ("org/tiny:Q8_0", None, "name one as org/tiny/FILE: a-Q8_0.gguf, b.Q8_0.gguf"),
-        ("org/tiny/x.gguf", None, "org/tiny/x.gguf is not a local file, and org/tiny has no x.gguf"),
+        (
+            "org/tiny/x.gguf",
+            None,
+            "org/tiny/x.gguf is not a local file, and org/tiny has no x.gguf",
+        ),
         ("org/tiny/../x.gguf", None, "there is no file"),
         ("org/x.gguf", None, "there is no file"),
         ("org/tiny:F16", (401, {}), "the hub has no model org/tiny"),

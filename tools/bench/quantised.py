@@ -25,7 +25,12 @@ def quantise(source: Path, name: str) -> Path:
 
 
 def print_rates(args: argparse.Namespace, path: Path) -> None:
-    command = [str(args.build / "bench-engine"), str(path), "backend=cpu", f"threads={args.threads}"]
+    command = [
+        str(args.build / "bench-engine"),
+        str(path),
+        "backend=cpu",
+        f"threads={args.threads}",
+    ]
     ours = [start_detcheck([*command, f"dtype={dtype}"])[1] for dtype in ("fp32", "bf16")]
     theirs = [start_llama_cpp(path, args.threads, flash) for flash in (False, True)]
     for work in WORKLOADS:
