@@ -214,5 +214,5 @@ void families_suite(TCase *tests)
     ADD(latents_in_fp8_are_judged_as_the_cache_holds_them);
     ADD(a_planted_fault_keeps_the_groups_of_experts);
     ADD(an_unknown_key_about_a_layers_output_is_noted);
-    ADD_LOOP(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins));
+    ADD_SAMPLE(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins), 4);
 }

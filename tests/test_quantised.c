@@ -141,7 +141,7 @@ END_TEST
 void quantised_suite(TCase *tests)
 {
     ADD_TABLE(schedules_and_ranks_change_no_bit, builtins);
-    ADD_LOOP(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins));
+    ADD_SAMPLE(rounding_is_never_called_a_bug, 3 * DC_COUNT(builtins), 5);
     ADD(a_scale_from_the_neighbours_is_named_and_pinned);
     ADD_TABLE(each_rounding_is_an_axis, switches);
     ADD(a_plain_model_has_no_activations_to_vary);

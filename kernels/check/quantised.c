@@ -7,12 +7,12 @@
 
 enum { ANY_GROUP = 48 }; /* where the format leaves it open */
 
-static uint8_t *random_bytes(dc_trial *t, size_t n, int low, int high)
+static uint8_t *random_bytes(dc_trial *t, size_t n)
 {
-    uint8_t *bytes = dc_trial_host(t, n, 1);
-    for (size_t i = 0; i < n; i++)
-        bytes[i] = (uint8_t)dc_random_int(&t->random, low, high);
-    return bytes;
+    uint64_t *words = dc_trial_host(t, n / 8 + 1, sizeof *words);
+    for (size_t i = 0; i <= n / 8; i++)
+        words[i] = dc_random_next(&t->random);
+    return (uint8_t *)words;
 }
 
 /* Any bytes make a block, but its fp16 factors or its exponent must be tamed. */
@@ -20,7 +20,7 @@ static void make_blocks(dc_trial *t, dc_quantised *q, int n)
 {
     const dc_number_format *format = &dc_formats[q->format];
     size_t size = (size_t)n * q->k / format->block * format->size;
-    uint8_t *bytes = random_bytes(t, size, 0, 255);
+    uint8_t *bytes = random_bytes(t, size);
     for (uint8_t *b = bytes; b < bytes + size; b += format->size) {
         const float *factors = dc_trial_values(t, 2, 0x1p-8f);
         for (size_t i = 0; i <= format->coding.has_mins && q->format != DC_GGUF_MXFP4; i++)
@@ -31,19 +31,23 @@ static void make_blocks(dc_trial *t, dc_quantised *q, int n)
     q->codes.bytes = bytes;
 }
 
-/* Each array is larger than any format needs. GPTQ scatters its groups. */
+/* GPTQ scatters its groups. */
 static void make_parts(dc_trial *t, dc_quantised *q, int n)
 {
-    size_t k = q->k, size = DC_ROUND_UP((size_t)n, 8) * k;
-    uint8_t *codes = random_bytes(t, 4 * size, 0, 255);
-    for (size_t i = 0; !(t->flags & DC_CASE_EXTREME) && i < size; i++)
-        codes[i] -= dc_code_is_nan(codes[i], dc_formats[q->format].coding.levels);
-    q->codes = (dc_array){ codes, k, 1 };
-    q->scales = (dc_array){ (const uint8_t *)dc_trial_values(t, size, 0x1p-5f), k, 1 };
-    if (dc_formats[q->format].coding.levels == DC_FP4_LEVELS)
-        q->scales.bytes = random_bytes(t, size, q->format == DC_MXFP4 ? 118 : 0, 126);
-    else if (q->format != DC_SCALED_FP8)
-        q->zeros = (dc_array){ random_bytes(t, 4 * size, 0, 255), k, 1 };
+    dc_levels levels = dc_formats[q->format].coding.levels;
+    size_t k = q->k, n_groups = dc_quantised_n_groups(q), n_columns = DC_ROUND_UP((size_t)n, 8),
+           n_scales = n_columns * n_groups;
+    uint8_t *codes = random_bytes(t, n_columns * k), *bytes = random_bytes(t, 4 * n_scales);
+    for (size_t i = 0;
+         levels == DC_FP8_LEVELS && !(t->flags & DC_CASE_EXTREME) && i < n_columns * k; i++)
+        codes[i] -= dc_code_is_nan(codes[i], levels);
+    bool has_words = q->format == DC_GPTQ || q->format == DC_GPTQ_V2;
+    q->codes = (dc_array){ codes, has_words ? k / 8 : k, 1 };
+    q->scales = (dc_array){ (const uint8_t *)dc_trial_values(t, n_scales, 0x1p-5f), n_groups, 1 };
+    for (size_t i = 0; levels == DC_FP4_LEVELS && i < n_scales; i++)
+        bytes[i] = q->format == DC_MXFP4 ? 118 + bytes[i] % 9 : bytes[i] % 127;
+    if (levels == DC_FP4_LEVELS) q->scales.bytes = bytes;
+    if (levels == DC_INTEGERS) q->zeros = (dc_array){ bytes, n_groups, 1 };
     q->columns_a_scale = q->format == DC_SCALED_FP8 ? 5 : 1;
     q->tensor_scale = q->format == DC_NVFP4 ? 777.7f : 0.0013f;
     int *groups = dc_trial_host(t, k, sizeof *groups);
@@ -118,9 +122,13 @@ static void multiply(dc_trial *t, const int *shape, int format, size_t at)
                             .n_experts = shape[6],
                             .fan = 1 };
     dc_device_matmul(t->device, args, &plan, t->flags & DC_CASE_VENDOR);
-    for (size_t i = 0; i < rows * n && !t->device->failed; i++) {
-        int column = dc_expert_first_column(&args, (int)experts[i / n]) + (int)(i % n);
-        t->exact[at + i] = dc_oracle_dot(x + i / n * k, column_of(t, &weights, column), 0, &plan);
+    for (size_t j = 0; j < n && !t->device->failed; j++) {
+        const float *w = NULL;
+        for (size_t r = 0; r < rows; r++) {
+            if (!w || shape[6])
+                w = column_of(t, &weights, dc_expert_first_column(&args, (int)experts[r]) + (int)j);
+            t->exact[at + r * n + j] = dc_oracle_dot(x + r * k, w, 0, &plan);
+        }
     }
 }
 

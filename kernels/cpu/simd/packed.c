@@ -193,7 +193,7 @@ DC_INLINE void store_pair(char *to, floats even, floats odd, dc_dtype dtype)
 
 DC_INLINE void store_run(char *to, const strip *s, size_t at, size_t bit, shape is)
 {
-    prefetch_run(s, at + 3 * AHEAD, is);
+    prefetch_run(s, at + (size_t)3 * AHEAD, is);
     UNROLL
     for (size_t i = 0; i < RUN; i += 2)
         store_pair(to + i * DC_PANEL * dc_dtype_size(is.dtype),
@@ -227,7 +227,13 @@ DC_INLINE void unpack(const job *j, shape is)
     }
 }
 
-/* The switches make constants of their arguments. */
+/* The switches make constants of their arguments. With a sanitizer's checks in every copy, they
+ * would take minutes to compile. */
+#ifdef DC_SANITIZED
+#define BY_SHAPE(function, j)                                \
+    const dc_coding *coding = &dc_packed_of((j)->w)->coding; \
+    function(j, (shape){ coding->bits, coding->levels, (j)->w->dtype });
+#else
 #define BY_DTYPE(function, j, ...)                                     \
     switch ((j)->w->dtype) {                                           \
     case DC_FP32: function(j, (shape){ __VA_ARGS__, DC_FP32 }); break; \
@@ -242,6 +248,7 @@ DC_INLINE void unpack(const job *j, shape is)
         DC_EACH_CODE_KIND(SHAPE_CASE, function, j)         \
     default: abort();                                      \
     }
+#endif
 
 void SIMD(packed_chains)(float *out, const dc_matrix *w, int column, int n_panels, const float *x,
                          int begin, int end)
