@@ -16,9 +16,14 @@ static size_t scalar_load_matrix(dc_device *device, dc_matrix *out, const dc_wei
     return out->n * column_size;
 }
 
-static float weight_at(const dc_matrix *w, int column, int k)
+static __attribute__((noinline)) float packed_weight_at(const dc_matrix *w, int column, int k)
 {
-    if (w->is_packed) return dc_packed_weight(w, column, k);
+    return dc_packed_weight(w, column, k);
+}
+
+DC_INLINE float weight_at(const dc_matrix *w, int column, int k)
+{
+    if (w->is_packed) return packed_weight_at(w, column, k);
     return dc_load(w->data, column * w->stride + k, w->dtype);
 }
 
