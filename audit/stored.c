@@ -48,9 +48,9 @@ static bool is_clipped(const reader *r, const dc_tap *cache, int part, const flo
     return false;
 }
 
-/* The keys and values as they were computed, or else as the cache held them. That comes first if it
- * may have clipped them. Latents are taken only from there, since their bound leaves nothing for a
- * cache that rounds them. */
+/* The keys and values as they were computed, or else as the cache held them. Only that will do if
+ * it may have clipped them. Latents are taken only from there, since their bound leaves nothing for
+ * a cache that rounds them. */
 static bool read_past(float *keys, float *values, void *context, const dc_checked_row *row,
                       int kv_head, int n)
 {
@@ -63,9 +63,8 @@ static bool read_past(float *keys, float *values, void *context, const dc_checke
                        read_head(values, r, cache->inputs[1], column, n);
     if (as_computed && !is_clipped(r, cache, 0, keys, n) && !is_clipped(r, cache, 1, values, n))
         return true;
-    return (read_head(keys, r, past, column, n) &&
-            read_head(values, r, past, dc_tap_part_width(cache) + column, n)) ||
-           as_computed;
+    return read_head(keys, r, past, column, n) &&
+           read_head(values, r, past, dc_tap_part_width(cache) + column, n);
 }
 
 static bool can_judge(const reader *r, int position)

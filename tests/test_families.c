@@ -202,6 +202,17 @@ START_TEST(an_unknown_key_about_a_layers_output_is_noted)
 }
 END_TEST
 
+START_TEST(without_a_prefill_the_scans_pin_varies_nothing)
+{
+    command c =
+        run_scenario("model: builtin:tiny-hybrid\nprompts: [Hello]\ngenerate: {max_tokens: 2}\n"
+                     "engine: {numerics: tuned, prefill_chunk: 1}\nvary: {pin: [[], [scan]]}\n",
+                     "");
+    EXITS(c, 2);
+    CONTAINS(FORMAT("%s%s", c.out, c.err), "the varied setting had no effect");
+}
+END_TEST
+
 void families_suite(TCase *tests)
 {
     ADD_TABLE(random_schedules_change_no_bit, builtins);
@@ -210,6 +221,7 @@ void families_suite(TCase *tests)
     ADD_TABLE(a_slightly_wrong_parameter_is_a_bug_at_its_op, mistakes);
     ADD_LOOP(traces_with_two_longrope_tables_do_not_differ_by_rounding, 2);
     ADD_TABLE(each_cause_is_named_and_fixed_by_its_pin, causes);
+    ADD(without_a_prefill_the_scans_pin_varies_nothing);
     ADD(attention_on_tensor_cores_refuses_latents);
     ADD(latents_in_fp8_are_judged_as_the_cache_holds_them);
     ADD(a_planted_fault_keeps_the_groups_of_experts);

@@ -190,6 +190,11 @@ def test_a_cache_that_clips_at_the_checkpoints_scales_is_no_bug(tmp_path):
     _, finding, out = diff(tmp_path / "a", tmp_path / "b", tmp_path / "out", "--model", folder)
     assert finding["class"] == "reordering", out
 
+    for path in tmp_path.glob("[ab]/*.safetensors"):  # as from a tracer that cannot see the cache
+        path.write_bytes(path.read_bytes().replace(b".kv_cache", b".kv_other"))
+    _, finding, out = diff(tmp_path / "a", tmp_path / "b", tmp_path / "out", "--model", folder)
+    assert finding["class"] == "unknown", out
+
 
 def with_rounded_inputs(model, preset, whole):
     args = q.scheme_of(preset).input_activations

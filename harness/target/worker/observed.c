@@ -87,6 +87,7 @@ static json_t *setup_of(const dc_observed *o, const dc_engine *engine, const dc_
     unsigned ops = dc_graph_ops(o->graph);
     used.tuned_ops &= DC_PINNABLE_OPS & (ops | (unsigned)(comm->n_ranks > 1) << DC_OP_ALLREDUCE);
     if (!shares_scales(o->graph, used)) used.tuned_ops &= ~(1U << DC_OP_QUANTIZE);
+    if (o->max_chunk <= 1 && !o->n_drafts) used.tuned_ops &= ~(1U << DC_OP_SCAN); /* no chunks */
     for (int op = 0; op < DC_N_OPS; op++)
         if (dc_is_tuned(used, op)) json_array_append_new(tuned_ops, json_string(dc_op_names[op]));
     if (placement->vendor_matmul && !(ops >> DC_OP_MOE & 1) && !dc_engine_tuning(engine) &&
