@@ -10,6 +10,7 @@ seconds=$2
 target=$3
 formats=$root/tests/formats
 seeds=$root/tools/fuzz/seeds
+fuzzer=$build/fuzz/run-fuzzer
 mkdir -p "$build/fuzz/$target/corpus"
 cd "$build/fuzz/$target"
 cp -r "$formats"/* .
@@ -28,7 +29,7 @@ history) cp history-*.json corpus ;;
 json) lines_of rollouts.jsonl && lines_of prompts.txt ;;
 safetensors | trace) cp trace-1.safetensors corpus ;;
 gguf) cp "$seeds"/*.gguf corpus ;;
-config | recording) FUZZ_TARGET=$target "$build/fuzz/run-fuzzer" "$formats/result-1.json" 2>log ;;
+config | recording) FUZZ_TARGET=$target "$fuzzer" "$formats/result-1.json" 2>log ;;
 tokenizer) lines_of tokenizers.jsonl ;;
 golden) cp golden-1.json corpus ;;
 tuning) # it must name this processor
@@ -44,11 +45,18 @@ result)
     done
     cp result-1.json shard-1/result.json corpus
     ;;
+order)
+    fuzzer=$build/fuzz/run-order
+    rm -rf recordings && mkdir recordings
+    # shellcheck disable=SC2016 # split sets FILE
+    split -l 1 --filter 'tr ";" "\n" >"$FILE"' "$seeds/orders.txt" corpus/orders-
+    ;;
+ptx) fuzzer=$build/fuzz/run-ptx && cp "$seeds/kernel.ptx" corpus ;;
 *) echo "There is no fuzz target '$target'" >&2 && exit 2 ;;
 esac
 
 # Messages would start Python for each input.
-if FUZZ_TARGET=$target DETCHECK_PYTHON=false "$build/fuzz/run-fuzzer" corpus -max_total_time="$seconds" \
+if FUZZ_TARGET=$target DETCHECK_PYTHON=false "$fuzzer" corpus -max_total_time="$seconds" \
     -timeout=25 -rss_limit_mb=4096 -max_len=65536 -print_final_stats=1 2>log; then
     echo "$target: $(sed -n 's/^stat::number_of_executed_units: *//p' log) inputs, no finding"
 else

@@ -3,10 +3,11 @@
 #include "tools/gpusim/ptx.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_WORD = 256 };
+enum { MAX_WORD = 256, MAX_THREADS = 1024, MAX_REGISTERS = 1 << 20 };
 
 static const char ENTRY[] = ".visible .entry ";
 
@@ -95,6 +96,16 @@ static dc_status read_number(uint64_t *out, parser *p)
     return DC_OK;
 }
 
+static dc_status read_count(int *out, parser *p, int most)
+{
+    uint64_t count;
+    DC_TRY(read_number(&count, p));
+    if (count < 1 || count > (uint64_t)most)
+        return dc_fail(p->err, "a count of %" PRIu64 " is not from 1 to %d", count, most);
+    *out = (int)count;
+    return DC_OK;
+}
+
 static const lanes *constant(kernel *k, uint64_t value)
 {
     for (int i = k->constants.n - 1; i >= 0; i--)
@@ -175,16 +186,15 @@ static dc_status read_registers(parser *p)
     next(p);
     do {
         symbol s = { .value = p->k->n_registers };
-        uint64_t count = 0;
         memcpy(s.name, p->token, MAX_WORD);
         next(p);
         if (accept(p, "<")) {
-            DC_TRY(read_number(&count, p));
+            DC_TRY(read_count(&s.count, p, DC_MAX(MAX_REGISTERS - s.value, 0)));
             DC_TRY(expect(p, ">"));
         }
-        define(&p->registers, s.name, s.value, (int)count);
-        if (are_predicates) define(&p->predicates, s.name, s.value, (int)count);
-        p->k->n_registers += DC_MAX((int)count, 1);
+        define(&p->registers, s.name, s.value, s.count);
+        if (are_predicates) define(&p->predicates, s.name, s.value, s.count);
+        p->k->n_registers += DC_MAX(s.count, 1);
     } while (accept(p, ","));
     return expect(p, ";");
 }
@@ -192,14 +202,16 @@ static dc_status read_registers(parser *p)
 /* [.align N] .TYPE name [[count]] */
 static dc_status read_variable(uint64_t *size, parser *p, int address)
 {
-    uint64_t count = 1, alignment;
+    uint64_t alignment;
+    int count = 1;
     if (accept(p, ".align")) DC_TRY(read_number(&alignment, p));
-    *size = strtoul(p->token + 2, NULL, 10) / 8;
+    *size = strlen(p->token) > 2 ? strtoul(p->token + 2, NULL, 10) / 8 : 0;
+    if (*size < 1 || *size > 8) return dc_fail(p->err, "'%s' is not a type", p->token);
     next(p);
     define(&p->addresses, p->token, address, 0);
     next(p);
     if (accept(p, "[")) {
-        DC_TRY(read_number(&count, p));
+        DC_TRY(read_count(&count, p, (1 << SHARED_SHIFT) / (int)*size));
         DC_TRY(expect(p, "]"));
     }
     *size *= count;
@@ -209,6 +221,7 @@ static dc_status read_variable(uint64_t *size, parser *p, int address)
 static dc_status read_shared(parser *p)
 {
     uint64_t size;
+    if (p->k->shared.n == DYNAMIC_VARIABLE) return dc_fail(p->err, "too many shared variables");
     DC_TRY(read_variable(&size, p, (p->k->shared.n + 1) << SHARED_SHIFT));
     DC_PUSH(p->k->shared, (shared_variable){ p->k->n_shared_words, (uint32_t)size });
     p->k->n_shared_words += (int)DC_CEIL_DIV(size, 4);
@@ -274,12 +287,13 @@ static dc_status read_header(parser *p)
     DC_TRY(read_variable(&size, p, 0));
     DC_TRY(expect(p, ")"));
     p->k->param_size = size;
-    p->k->max_threads = 1024;
+    p->k->max_threads = MAX_THREADS;
     if (accept(p, ".maxntid")) {
         p->k->max_threads = 1;
         do {
-            DC_TRY(read_number(&size, p));
-            p->k->max_threads *= (int)size;
+            int extent;
+            DC_TRY(read_count(&extent, p, MAX_THREADS / p->k->max_threads));
+            p->k->max_threads *= extent;
         } while (accept(p, ","));
     }
     if (accept(p, ".minnctapersm")) DC_TRY(read_number(&size, p));

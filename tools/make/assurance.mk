@@ -1,7 +1,7 @@
 # What tests the tests: fuzzing, ThreadSanitizer, coverage and mutants. Each has a build of its own.
 
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS = $(patsubst X(%),%,$(filter X(%),$(file <tools/fuzz/fuzz.h)))
+FUZZ_TARGETS = $(patsubst X(%),%,$(filter X(%),$(file <tools/fuzz/fuzz.h))) order $(if $(filter tools/gpusim/%,$(call sources_in,tools)),ptx)
 MIN_COVERAGE := 85
 
 .PHONY: fuzz fuzzer test-threads coverage mutants
@@ -20,9 +20,20 @@ fuzzer:
 # Coverage of the kernels would guide nothing, and makes them ten times as slow.
 $(BUILD)/obj/kernels/cpu/%.o: private SANITIZERS += $(if $(findstring fuzzer,$(SANITIZE)),-fno-sanitize=fuzzer-no-link)
 
-$(BUILD)/run-fuzzer: $(call objects_of,$(call sources_in,tools/fuzz)) $(OBJECTS)
+$(BUILD)/run-fuzzer: $(call objects_of,$(filter-out %/order.c,$(call sources_in,tools/fuzz))) $(OBJECTS)
 	@echo "  LINK  $@"
 	@$(LINK) -fsanitize=fuzzer -Wl,--wrap=mmap,--wrap=munmap -o $@ $^ $(LIBS)
+
+# The probe and the simulator are no part of detcheck, so each of their targets is a program.
+fuzz-order fuzz-ptx: fuzz-%: $(BUILD)/fuzz/run-%
+	@tools/fuzz/run.sh $(BUILD) $(FUZZ_SECONDS) $*
+
+$(BUILD)/fuzz/run-order: tools/fuzz/order.c $(filter-out %/hooks.c,$(LLAMA_PROBE_SOURCES))
+$(BUILD)/fuzz/run-ptx: tools/gpusim/fuzz_ptx.c $(addsuffix .c,$(SIM_BASE_NAMES) $(SIM_DRIVER_NAMES))
+$(BUILD)/fuzz/run-order $(BUILD)/fuzz/run-ptx:
+	@tools/packages.sh install build clang sanitizers
+	@mkdir -p $(@D)
+	@clang $(LANGUAGE) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -o $@ $^ $(LIBS)
 
 test-threads:
 	@tools/packages.sh install build test clang sanitizers
