@@ -1,6 +1,6 @@
 /* envelope.h: the audit's bounds, widened for an engine whose plans we cannot know. It may round
  * weights and intermediates to its dtype, keep a narrow KV cache, and sum in any order. Where many
- * roundings add up, the bound is statistical. docs/engines.md lists the envelopes. */
+ * roundings add up, the bound is statistical. docs/audit.md lists the envelopes. */
 #ifndef DC_ENVELOPE_H
 #define DC_ENVELOPE_H
 

@@ -1,5 +1,5 @@
 /* recompute.h: what one row of a tap should be: its op in fp64, from the op's own inputs, the
- * request and the graph, with the bound that rounding allows. docs/audit.md derives the bounds. */
+ * request and the graph, with the bound that rounding allows. docs/audit.md has the method. */
 #ifndef DC_RECOMPUTE_H
 #define DC_RECOMPUTE_H
 

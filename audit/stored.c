@@ -21,6 +21,7 @@ typedef struct {
     float *memory;                       /* for each of those, its result and its inputs */
     size_t row_size;
     dc_input_quantiser quantiser; /* with one, a row also has its input quantised, and the doubts */
+    bool lacks_inputs;            /* of some row that is held */
 } reader;
 
 static bool read_row(float *out, const reader *r, int tap, int position)
@@ -54,7 +55,7 @@ static bool is_clipped(const reader *r, const dc_tap *cache, int part, const flo
 static bool read_past(float *keys, float *values, void *context, const dc_checked_row *row,
                       int kv_head, int n)
 {
-    const reader *r = context;
+    reader *r = context;
     int past = r->taps[r->tap].past;
     const dc_tap *cache = &r->taps[past];
     int column = kv_head * cache->heads.dim;
@@ -63,8 +64,10 @@ static bool read_past(float *keys, float *values, void *context, const dc_checke
                        read_head(values, r, cache->inputs[1], column, n);
     if (as_computed && !is_clipped(r, cache, 0, keys, n) && !is_clipped(r, cache, 1, values, n))
         return true;
-    return read_head(keys, r, past, column, n) &&
-           read_head(values, r, past, dc_tap_part_width(cache) + column, n);
+    bool is_held = read_head(keys, r, past, column, n) &&
+                   read_head(values, r, past, dc_tap_part_width(cache) + column, n);
+    r->lacks_inputs |= !is_held;
+    return is_held;
 }
 
 static bool can_judge(const reader *r, int position)
@@ -142,6 +145,7 @@ static void load_row(reader *r, dc_op_check *check, int position)
         }
         if (!is_held) {
             check->stats->n_computed[dc_work_of(tap->op)] += tap->width;
+            r->lacks_inputs = true;
             return;
         }
         row.operands.inputs[i] = at;
@@ -199,9 +203,10 @@ static dc_envelope envelope_of(const dc_stored_rows *s, int tap)
     return e;
 }
 
-/* Judges positions [first, end), up to the first stretch in which an element fails. */
-static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, int end,
-                                double share)
+/* Judges positions [first, end), up to the first stretch in which an element fails.
+ * `lacks_inputs`, unless NULL, says whether some row had to be left out. */
+static dc_audit_stats judge_tap(bool *lacks_inputs, const dc_stored_rows *s, int index, int first,
+                                int end, double share)
 {
     const dc_tap *tap = &s->graph->taps.at[index];
     reader r = { s,
@@ -234,6 +239,7 @@ static dc_audit_stats judge_tap(const dc_stored_rows *s, int index, int first, i
             load_row(&r, &check, position);
         judge_stretch(&r, &check);
     }
+    if (lacks_inputs) *lacks_inputs = r.lacks_inputs;
     dc_columns_release(&weights);
     free(r.memory);
     return stats;
@@ -246,7 +252,7 @@ static void record_earliest(dc_audit_stats *stats, const dc_stored_rows *s, cons
     dc_op op = s->graph->taps.at[v->at.tap].op;
     const dc_violation *known = &stats->violations[op];
     if (known->n_elements && known->at.tap == v->at.tap) return;
-    dc_violation earliest = judge_tap(s, v->at.tap, 0, v->at.position + 1, 1).violations[op];
+    dc_violation earliest = judge_tap(NULL, s, v->at.tap, 0, v->at.position + 1, 1).violations[op];
     dc_audit_record_violation(stats, op, earliest.n_elements ? &earliest : v);
 }
 
@@ -278,7 +284,7 @@ static dc_violation judge_every_column(const dc_stored_rows *s, int tap)
 {
     dc_audit_stats last = { 0 };
     for (int end = s->tokens.n; end > 0 && !last.n_computed[DC_WORK_MATMUL]; end--)
-        last = judge_tap(s, tap, end - 1, end, 1);
+        last = judge_tap(NULL, s, tap, end - 1, end, 1);
     return last.violations[DC_OP_MATMUL];
 }
 
@@ -291,14 +297,15 @@ void dc_audit_stored(dc_audit_stats *stats, bool *judged, const dc_stored_rows *
         dc_op op = s->graph->taps.at[tap].op;
         dc_work work = dc_work_of(op);
         double share = coverage > 0 ? coverage : shares[work];
-        dc_audit_stats own = judge_tap(s, tap, 0, n, share);
+        bool lacks_inputs;
+        dc_audit_stats own = judge_tap(&lacks_inputs, s, tap, 0, n, share);
         if (share < 1 && dc_quantised_weights_of(&s->graph->taps.at[tap]) && own.n_judged[work] &&
             !own.violations[op].n_elements)
             own.violations[op] = judge_every_column(s, tap);
         stats->n_computed[work] += own.n_computed[work];
         stats->n_judged[work] += own.n_judged[work];
         stats->worst = fmax(stats->worst, own.worst);
-        if (judged && own.n_judged[work]) judged[tap] = true;
+        if (judged && own.n_judged[work] && !lacks_inputs) judged[tap] = true;
         bool fails = own.violations[op].n_elements;
         if (fails) record_earliest(stats, s, &own.violations[op]);
         if (op == DC_OP_ROPE) fails |= record_rounded_frequencies(stats, s, tap);
@@ -308,7 +315,7 @@ void dc_audit_stored(dc_audit_stats *stats, bool *judged, const dc_stored_rows *
 
 dc_audit_stats dc_audit_stored_tap(const dc_stored_rows *s, int tap, int n_positions, double share)
 {
-    dc_audit_stats stats = judge_tap(s, tap, 0, n_positions, share);
+    dc_audit_stats stats = judge_tap(NULL, s, tap, 0, n_positions, share);
     dc_op op = s->graph->taps.at[tap].op;
     dc_violation sampled = stats.violations[op];
     stats.violations[op].n_elements = 0;
@@ -319,7 +326,7 @@ dc_audit_stats dc_audit_stored_tap(const dc_stored_rows *s, int tap, int n_posit
 bool dc_audit_stored_row(dc_audit_stats *stats, const dc_stored_rows *s, int tap, int position)
 {
     const dc_tap *t = &s->graph->taps.at[tap];
-    dc_audit_stats own = judge_tap(s, tap, position, position + 1, 1);
+    dc_audit_stats own = judge_tap(NULL, s, tap, position, position + 1, 1);
     if (!own.violations[t->op].n_elements) return own.n_judged[dc_work_of(t->op)] == t->width;
     record_earliest(stats, s, &own.violations[t->op]);
     return false;

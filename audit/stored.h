@@ -31,7 +31,7 @@ typedef struct {
 
 /* Adds to `stats`. It stops after the first tap that fails, whose violation is then its earliest
  * row. `coverage` is a share, or 0 to choose one. judged[tap] becomes true for each tap of which
- * some element was judged; it may be NULL. */
+ * some element was judged, and no row lacks its inputs; it may be NULL. */
 void dc_audit_stored(dc_audit_stats *stats, bool *judged, const dc_stored_rows *rows,
                      double coverage);
 

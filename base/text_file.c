@@ -49,11 +49,6 @@ dc_status dc_text_reader_open_fd(dc_text_reader *out, int fd, const char *name, 
     return check_size(out, info.st_size, err);
 }
 
-dc_status dc_text_reader_open(dc_text_reader *out, const char *path, size_t max_size, dc_error *err)
-{
-    return dc_text_reader_open_fd(out, open(path, O_RDONLY | O_CLOEXEC), path, max_size, err);
-}
-
 void dc_text_reader_close(dc_text_reader *r)
 {
     if (r->file) gzclose(r->file);
@@ -119,7 +114,8 @@ char *dc_text_file_kind(const char *path)
 static dc_status read_whole(dc_text *out, const char *path, size_t max_size, dc_error *err)
 {
     dc_text_reader r;
-    dc_status st = dc_text_reader_open(&r, path, max_size, err);
+    dc_status st =
+        dc_text_reader_open_fd(&r, open(path, O_RDONLY | O_CLOEXEC), path, max_size, err);
     while (st == DC_OK && (st = read_block(&r, err)) == DC_OK) {
         dc_text_add(out, r.block.bytes, r.block.size);
         if (r.block.size == 0) break;

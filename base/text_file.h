@@ -21,9 +21,8 @@ typedef struct {
     size_t n_used; /* and how much of it has been handed out */
 } dc_text_reader;
 
-/* Close `out` whether or not these succeed. The second takes `fd` over. */
-dc_status dc_text_reader_open(dc_text_reader *out, const char *path, size_t max_size,
-                              dc_error *err);
+/* Close `out` whether or not this succeeds. It takes `fd` over, which may be the -1 of a failed
+ * open. */
 dc_status dc_text_reader_open_fd(dc_text_reader *out, int fd, const char *name, size_t max_size,
                                  dc_error *err);
 void dc_text_reader_close(dc_text_reader *reader);

@@ -32,7 +32,7 @@ static dc_status start(dc_engine *e, const dc_engine_options *options, dc_error 
     dc_rank_options load = { p->graph,
                              e->model->checkpoint,
                              p->sharding,
-                             p->types,
+                             p->numerics.dtype,
                              options->n_pages,
                              options->n_positions,
                              s->batch * (s->speculate ? 2 : 1) };
@@ -99,7 +99,6 @@ dc_status dc_engine_new(dc_engine **out, const dc_model *model, const dc_engine_
     e->pass = (dc_pass){ .graph = &model->graph,
                          .sharding = dc_sharding_of(s->tp, dc_engine_numerics(s)),
                          .numerics = dc_engine_numerics(s),
-                         .types = dc_engine_types(s),
                          .ranks = dc_alloc(s->tp, sizeof(dc_rank)),
                          .recording = !options->unrecorded,
                          .observer = options->observer,

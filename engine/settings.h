@@ -46,12 +46,4 @@ static inline dc_numerics dc_engine_numerics(const dc_engine_settings *settings)
                           settings->expert_parallel };
 }
 
-/* The kernels round a matmul's result to the type of its weights, and attention's to that of the
- * cache, so one setting gives all three. */
-static inline dc_types dc_engine_types(const dc_engine_settings *settings)
-{
-    dc_dtype dtype = (dc_dtype)settings->dtype;
-    return (dc_types){ .weights = dtype, .activations = dtype, .cache = dtype };
-}
-
 #endif

@@ -64,9 +64,4 @@ static inline bool dc_format_is_fp8(int format)
     return format == DC_E4M3 || format == DC_E5M2;
 }
 
-/* The types of one run. */
-typedef struct {
-    dc_dtype weights, activations, cache;
-} dc_types;
-
 #endif

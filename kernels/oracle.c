@@ -231,9 +231,10 @@ dc_exact dc_oracle_reduce(const float *parts, int n, dc_dtype dtype)
     return (dc_exact){ sums[0] + sums[1], largest.bound };
 }
 
-/* Each exponential errs by 2U and by the rounding of its argument; the sum and the division add n.
+/* exp(logits[i]) over the sum of exp of all n. Each exponential errs by 2U and by the rounding of
+ * its argument; the sum and the division add n.
  */
-dc_exact dc_oracle_softmax(const float *logits, int n, int i, dc_dtype dtype)
+static dc_exact softmax(const float *logits, int n, int i, dc_dtype dtype)
 {
     double max = -INFINITY, sum = 0, error = 0;
     for (int j = 0; j < n; j++)
@@ -286,9 +287,8 @@ void dc_oracle_weigh_experts(dc_exact *out, const dc_weigh_experts_args *a)
             a->scale != 0
                 ? rounded((dc_exact){ weight, weight * (13 + n) * U + a->scale * EXP_FLOOR / sum },
                           a->dtype)
-            : a->among_chosen
-                ? dc_oracle_softmax(chosen, n, slot, a->dtype)
-                : dc_oracle_softmax(a->logits, a->n_experts, (int)a->experts[slot], a->dtype);
+            : a->among_chosen ? softmax(chosen, n, slot, a->dtype)
+                              : softmax(a->logits, a->n_experts, (int)a->experts[slot], a->dtype);
     }
 }
 

@@ -32,9 +32,6 @@ dc_exact dc_oracle_dot(const float *x, const float *w, float bias, const dc_plan
 /* `parts`, added one by one in `dtype`, in any order. */
 dc_exact dc_oracle_reduce(const float *parts, int n, dc_dtype dtype);
 
-/* exp(logits[i]) over the sum of exp of all n. */
-dc_exact dc_oracle_softmax(const float *logits, int n, int i, dc_dtype dtype);
-
 /* One row's routing: the slots' ids, or their weights. */
 void dc_oracle_select_experts(dc_exact *out, const dc_select_experts_args *args);
 void dc_oracle_weigh_experts(dc_exact *out, const dc_weigh_experts_args *args);

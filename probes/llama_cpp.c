@@ -1,5 +1,5 @@
 /* Runs a GGUF model in llama.cpp on the CPU, and writes its tensors as traces for `detcheck diff`.
- * docs/tracers.md has the command that compiles it. */
+ * docs/engines.md has the command that compiles it. */
 #define _POSIX_C_SOURCE 200809L
 
 #include "detcheck_trace.h"

@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 
-enum { N_PAGES = 128, N_POSITIONS = 512 };
+enum { N_PAGES = 512, N_POSITIONS = 1024 };
 
 dc_model *open_builtin(const char *name)
 {
@@ -38,28 +38,42 @@ static void ignore_dump(void *context, const dc_op_dump *dump)
 {
 }
 
-static dc_sequence *random_sequence(const live_request *request, int tag, int vocab)
+static dc_sequence *random_sequence(const live_setup *setup, int tag, int vocab)
 {
+    const live_request *request = &setup->requests[tag];
     dc_ints ids = { 0 };
     for (int i = 0; i < request->length; i++)
-        DC_PUSH(ids, (int)(dc_random_at(tag, i) % vocab));
+        DC_PUSH(ids, (int)(dc_random_at(100 * setup->seed + tag, i) % vocab));
     dc_sequence *sequence = dc_sequence_new(tag, &ids, &request->generate);
     free(ids.at);
     return sequence;
 }
 
-static void run_steps(live_run *run)
+static void run_steps(live_run *run, const dc_engine_options *options)
 {
-    dc_digest *digest = dc_digest_sha256();
+    FILE *file = tmpfile();
+    dc_recorder recorder = dc_recorder_begin(file, run->graph, &options->settings);
+    dc_digest *digest = dc_digest_sha256(), *logits = dc_digest_sha256();
+    run->sequences[0]->logits_digest = logits;
     while (dc_engine_n_unfinished(run->engine)) {
         OK(dc_engine_step(run->engine, &err));
         dc_step step = dc_engine_last_step(run->engine);
+        run->max_batch = DC_MAX(run->max_batch, step.n_slices);
+        if (options->unrecorded) continue;
+        OK(dc_recorder_add(&recorder, &step, &err));
         dc_digest_add(digest, step.fingerprints,
                       sizeof *step.fingerprints * run->graph->taps.n * step.n_rows);
         for (int i = 0; i < step.n_anomalies; i++)
             DC_PUSH(run->anomalies, step.anomalies[i]);
     }
+    run->sequences[0]->logits_digest = NULL;
+    run->logits = dc_digest_finish(logits);
     run->fingerprints = dc_digest_finish(digest);
+    dc_recorder_end(&recorder, NULL);
+    fflush(file);
+    OK(dc_recording_open(&run->recording, fileno(file), &err));
+    run->track = dc_recording_track(run->recording, 0);
+    fclose(file);
 }
 
 live_run *serve(const dc_model *model, const live_setup *setup)
@@ -74,19 +88,21 @@ live_run *serve(const dc_model *model, const live_setup *setup)
     dc_audit_options audit = {
         { share, share, share }, ~setup->spared_ops, { -1, -1 }, own_request, ignore_dump
     };
-    dc_engine_options options = { setup->settings, N_PAGES, N_POSITIONS, .tokenizer = tokenizer };
+    dc_engine_options options = { setup->settings, N_PAGES, N_POSITIONS, .tokenizer = tokenizer,
+                                  .unrecorded = setup->unrecorded };
     options.settings.backend = DC_BACKEND_CPU;
-    options.settings.threads = 1;
+    options.settings.threads = DC_MAX(setup->settings.threads, 1);
     options.settings.batch = DC_MAX(setup->settings.batch, 1);
     options.settings.tp = DC_MAX(setup->settings.tp, 1);
     if (setup->audits) options.audit = &audit;
     if (setup->captures) options.observer = (dc_observer){ wants_all, keep_rows, run };
     OK(dc_engine_new(&run->engine, model, &options, &err));
     for (int i = 0; i < MAX_LIVE_REQUESTS && setup->requests[i].length; i++) {
-        run->sequences[i] = random_sequence(&setup->requests[i], i, model->config.vocab);
+        run->sequences[i] = random_sequence(setup, i, model->config.vocab);
         dc_engine_submit(run->engine, run->sequences[i]);
     }
-    run_steps(run);
+    run_steps(run, &options);
+    run->n_shared_calls = dc_engine_placement(run->engine)->devices.at[0]->n_shared_calls;
     if (setup->audits) run->audit = *dc_auditor_stats(dc_engine_auditor(run->engine));
     dc_engine_free(run->engine);
     run->engine = NULL;
@@ -100,6 +116,7 @@ void free_live_run(live_run *run)
         free(run->rows[i]);
     for (int i = 0; i < MAX_LIVE_REQUESTS; i++)
         dc_sequence_free(run->sequences[i]);
+    dc_recording_free(run->recording);
     free(run->rows);
     free(run->anomalies.at);
     free(run);

@@ -3,10 +3,10 @@
 #ifndef DC_LIVE_H
 #define DC_LIVE_H
 
-#include "engine/engine.h"
+#include "harness/target/worker/recorder.h"
 #include "tests/sandbox.h"
 
-enum { MAX_LIVE_REQUESTS = 4 };
+enum { MAX_LIVE_REQUESTS = 64 };
 
 typedef struct {
     int length; /* of a seeded random prompt; 0 ends the list */
@@ -14,9 +14,10 @@ typedef struct {
 } live_request;
 
 typedef struct {
-    dc_engine_settings settings; /* on the CPU; a batch or a tp of 0 means 1 */
+    dc_engine_settings settings; /* on the CPU; a batch, a tp or threads of 0 mean 1 */
     live_request requests[MAX_LIVE_REQUESTS];
-    bool audits;
+    int seed;
+    bool unrecorded, audits;
     bool captures;       /* every row of request 0 */
     double share;        /* of each op that it judges; 0 for all */
     unsigned spared_ops; /* bit 1 << op for each that the audit leaves out */
@@ -28,6 +29,12 @@ typedef struct {
     dc_hash fingerprints; /* of all rows of all steps */
     DC_LIST(dc_anomaly) anomalies;
     dc_audit_stats audit;
+    int max_batch;
+    long n_shared_calls;
+
+    dc_recording *recording;
+    dc_track track; /* of request 0, as is the hash of its logits */
+    dc_hash logits;
 
     dc_engine *engine; /* while it runs */
     float **rows;      /* [position][tap] */
@@ -43,5 +50,10 @@ const float *live_row(const live_run *run, const char *tap, int position); /* or
 
 /* The violation at the earliest tap, or NULL. */
 const dc_violation *first_violation(const dc_audit_stats *stats);
+
+static inline const char *logits_of(command c, int run)
+{
+    return string_at(item(item(c.result, "runs", run), "requests", 0), "logits_sha256");
+}
 
 #endif

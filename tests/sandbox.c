@@ -4,7 +4,6 @@
 
 #include "tests/platform.h"
 
-#include <ftw.h>
 #include <limits.h>
 #include <spawn.h>
 #include <sys/resource.h>
@@ -23,14 +22,9 @@ void open_sandboxes(void)
     *strrchr(build, '/') = '\0';
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    return remove(path);
-}
-
 void close_sandboxes(void)
 {
-    nftw(sandboxes, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    dc_path_remove_scratch(dc_strdup(sandboxes));
 }
 
 void enter_sandbox(void)
@@ -97,6 +91,14 @@ const char *in_build(const char *path)
 void write_file(const char *path, const char *text)
 {
     OK(dc_file_write(path, text, strlen(text), &err));
+}
+
+void write_json_text(const char *path, const char *json)
+{
+    char *text = kept(dc_strdup(json));
+    for (char *quote = text; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    write_file(path, text);
 }
 
 const char *read_file(const char *path)

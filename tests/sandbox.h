@@ -21,6 +21,7 @@ const char *in_project(const char *path);
 const char *in_build(const char *path);
 
 void write_file(const char *path, const char *text);
+void write_json_text(const char *path, const char *json); /* single quotes stand for double ones */
 const char *read_file(const char *path);
 json_t *read_json(const char *path);
 

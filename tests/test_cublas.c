@@ -1,7 +1,7 @@
 /* How the audit judges cuBLASLt, against the simulator's stand-in. */
 #include "kernels/check/check.h"
 #include "kernels/cuda/cuda.h"
-#include "tests/capture.h"
+#include "tests/live.h"
 #include "tests/platform.h"
 
 /* tiny-neox has biases, and its MLP is wide enough for the stand-in to split it in fp32. */

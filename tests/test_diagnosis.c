@@ -233,6 +233,8 @@ START_TEST(past_its_budget_a_diagnosis_reports_what_is_known)
     ck_assert_str_eq(string_at(f, "tensor"), "layers.0.q");
     ck_assert_str_eq(string_at(f, "class"), "unknown");
     CONTAINS(string_at(f, "missing"), "the time budget ran out");
+    CONTAINS(c.out, "the search for one was cut short");
+    CONTAINS(c.out, "there was no time to try it");
     ck_assert(is_null_at(f, "fix") && !bool_at(f, "repro.verified") &&
               !bool_at(c.result, "diagnosis.complete"));
 }

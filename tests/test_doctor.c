@@ -1,8 +1,8 @@
 /* What doctor makes of GPUs that the simulator breaks. */
 #include "base/safetensors.h"
 #include "kernels/tensor_cores.h"
-#include "tests/capture.h"
 #include "tests/platform.h"
+#include "tests/sandbox.h"
 
 START_TEST(doctor_finds_a_broken_gpu)
 {

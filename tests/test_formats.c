@@ -1,6 +1,5 @@
 /* What users have stored must open in every later release. The files of tests/formats were written
  * by the release that brought their format, and are never written again. */
-#include "base/file.h"
 #include "tests/sandbox.h"
 
 #include <unistd.h>

@@ -2,7 +2,7 @@
  * any. CK_RUN_SUITE=hardware picks the second. */
 #include "kernels/check/check.h"
 #include "kernels/cuda/cuda.h"
-#include "tests/capture.h"
+#include "tests/live.h"
 #include "tests/platform.h"
 
 #include <dlfcn.h>
@@ -362,7 +362,7 @@ static driver_calls count_step(const dc_model *model, dc_engine_settings setting
 /* 13 kernels a layer are 421 for the 32 layers of Llama 3 8B. */
 START_TEST(a_decode_step_is_one_graph_and_one_wait)
 {
-    dc_model *model = open_model("builtin:tiny-llama");
+    dc_model *model = open_builtin("tiny-llama");
     dc_engine_settings settings = { DC_BACKEND_CUDA,  .tensor_cores = _i,
                                     .dtype = DC_BF16, .batch = 1,
                                     .tp = 1,          .cuda_graphs = true };
@@ -387,7 +387,7 @@ static void ignore_rows(void *context, int tap, const float *rows, int first, in
 
 START_TEST(an_observer_sees_the_kernels_of_a_plain_run)
 {
-    dc_model *model = open_model("builtin:tiny-llama");
+    dc_model *model = open_builtin("tiny-llama");
     dc_engine_settings settings = { DC_BACKEND_CUDA, .tensor_cores = DC_AMPERE, .dtype = DC_BF16,
                                     .batch = 1, .tp = 1 };
     driver_calls used = count_step(model, settings, (dc_observer){ wants_all, ignore_rows });

@@ -34,13 +34,12 @@ END_TEST
 /* tiny-llama as a family with post-norms, whose weights are those of the other block's pre-norm. */
 static dc_model *with_post_norms(void)
 {
-    static dc_module modules[32] = { { "attn_post_norm", "layers.%d.post_attention_layernorm" },
-                                     { "mlp_post_norm", "layers.%d.input_layernorm" } };
+    static dc_module modules[3] = { { "attn_post_norm", "layers.%d.post_attention_layernorm" },
+                                    { "mlp_post_norm", "layers.%d.input_layernorm" } };
     static dc_family family;
     dc_model *model = open_builtin("tiny-llama");
     family = *model->config.family;
-    for (int i = 0; family.modules[i].tap; i++)
-        modules[2 + i] = family.modules[i];
+    modules[2].others = family.modules;
     family.modules = modules;
     family.post_norms = true;
     model->config.family = &family;

@@ -7,24 +7,16 @@
 #include <unistd.h>
 #include <zlib.h>
 
-/* Single quotes stand for double ones. */
-static void write_rows(const char *path, const char *rows)
-{
-    char *text = kept(dc_strdup(rows));
-    for (char *quote = text; (quote = strchr(quote, '\''));)
-        *quote = '"';
-    write_file(path, text);
-}
-
 static command mismatch(const char *first, const char *second, const char *arguments)
 {
-    write_rows("a.jsonl", first);
-    if (second) write_rows("b.jsonl", second);
+    write_json_text("a.jsonl", first);
+    if (second) write_json_text("b.jsonl", second);
     return detcheck(FORMAT("mismatch a.jsonl %s %s --out out", second ? "b.jsonl" : "", arguments));
 }
 
 #define BOTH "'rollout_logprobs': [-1, -2], 'trainer_logprobs': [-1.5, -1.75]"
 #define PADDED "'logprobs': [-1, -2, 0, 0], 'trainer_logprobs': [-1.5, -1.75, 0, 0]"
+#define EIGHT "[-1, -2, -3, -4, -5, -6, -7, -8]"
 #define OURS "'logprobs': [-1, -2]"
 #define THEIRS "'logprobs': [-1.5, -1.75]"
 
@@ -116,6 +108,12 @@ static const struct {
     { "{" PADDED "}", NULL, "--limit mean_abs=0.2", "2 of 4 tokens look like padding" },
     { "{'logprobs': [-100, -100, -1]}", "{'logprobs': [-100, -100, -2]}", "",
       "2 of 3 tokens look like" },
+    { "{'logprobs': [-0.5, -1, -1]}", "{'logprobs': [-0.7, -1, -1]}", "",
+      "2 of 3 tokens look like" },
+    { "{'logprobs': [-0.5, -100, -100], 'mask': [0, 1, 1]}", "{'logprobs': [-0.7, -100, -100]}", "",
+      "2 of 2 tokens look like" },
+    { "{'logprobs': [0, 0, -0.5, 0], 'attention_mask': [1, 1, 1, 0]}",
+      "{'logprobs': [0, 0, -0.7, 0]}", "--limit mean_abs=0.1", "2 of 3 tokens look like" },
     { "{" OURS "}", NULL, "a.jsonl", "'logprobs' would be compared with itself" },
     { "{" OURS "}", NULL, "--field rollout=logprobs --field trainer=logprobs", "with itself" },
     { "{" BOTH "}", NULL, "--field mask=keep", "no row has the field 'keep'" },
@@ -177,6 +175,9 @@ static const struct {
     const char *said;
 } limits[] = {
     { "{" PADDED "}", "--limit mean_abs=0.2 --field mask=", 0, "4 tokens" },
+    { "{" PADDED ", 'mask': [1, 1, 1, 1]}", "--limit mean_abs=0.2", 0, "4 tokens" },
+    { "{" BOTH "}\n{'logprobs': " EIGHT ", 'trainer_logprobs': " EIGHT "}", "--limit mean_abs=0.1",
+      0, "1 of the 2 rollouts have no gap at all" },
     { "{" BOTH "}", "--limit max_abs=0.5", 0, "within the limits" },
     { "{" BOTH "}", "--limit max_abs=0.49 --limit k3=1", 1,
       "max_abs is 0.5, beyond its limit of 0.49" },
@@ -259,6 +260,8 @@ START_TEST(the_engine_scores_rollouts_and_its_scenario_finds_a_tensor)
     c = detcheck("mismatch r.jsonl --model builtin:tiny-llama --out out");
     EXITS(c, 1);
     CONTAINS(c.out, "it looks like 1 spike");
+    CONTAINS(c.out, "more than rounding, so test your own code");
+    ck_assert(!dc_json_at(c.result, "mismatch.stray")); /* the model is one of the sides */
     CONTAINS(c.out, "output token 9 of row 1 (id 2)");
     CONTAINS(read_file("out/report.html"), "<pre><span class=\"faint\">Hi");
     c = detcheck("run out/worst.yaml --set diagnose=false --out out");
@@ -304,15 +307,33 @@ END_TEST
  */
 START_TEST(limits_do_not_excuse_other_tokens)
 {
-    write_rows("r.jsonl", "{'output_ids': [1, 2, 3], 'logprobs': [-1, -2, -3]}\n");
-    write_rows("own.jsonl",
-               FORMAT("{'id': 0, 'output_ids': [1, 2, %d], 'logprobs': [-1, -2.1, -3]}\n", 3 + _i));
+    write_json_text("r.jsonl", "{'output_ids': [1, 2, 3], 'logprobs': [-1, -2, -3]}\n");
+    write_json_text(
+        "own.jsonl",
+        FORMAT("{'id': 0, 'output_ids': [1, 2, %d], 'logprobs': [-1, -2.1, -3]}\n", 3 + _i));
     command c =
         run_scenario("command: [sh, -c, 'cp own.jsonl $0', '${out}', '${in}']\nprompts: [Hi]\n"
                      "reference: {path: r.jsonl, limits: {max_abs: 0.2}}\n",
                      "");
     EXITS(c, _i);
     ck_assert_int_eq(int_at(c.result, "mismatch.tokens"), 3 - _i);
+}
+END_TEST
+
+START_TEST(a_gap_in_the_rollouts_that_are_padded_is_named)
+{
+    static const char *const masks[] = { "'prompt_mask': [%d, 1]",
+                                         "'attention_mask': [%d, 1, 1, 1, 1, 1, 1, 1, 1, 1]" };
+    const char *rows = "";
+    for (int i = 0; i < 4; i++)
+        rows = FORMAT("%s{'logprobs': " EIGHT ", 'trainer_logprobs': %s, %s}\n", rows,
+                      i ? "[-3, -1.1, -5, -2, -7, -4, -9, -6]"
+                        : "[-1.1, -2, -3, -4, -5, -6, -7, -7.9]",
+                      FORMAT(masks[_i], !i));
+    command c = mismatch(rows, NULL, "");
+    EXITS(c, 1);
+    CONTAINS(c.out, "it looks like a mistake with left padding");
+    CONTAINS(c.out, "in the 3 rollouts that are padded on the left");
 }
 END_TEST
 
@@ -349,5 +370,6 @@ void mismatch_suite(TCase *tests)
     ADD(the_engine_scores_rollouts_and_its_scenario_finds_a_tensor);
     ADD_TABLE(a_reference_has_the_same_statistics_and_limits, references);
     ADD_LOOP(limits_do_not_excuse_other_tokens, 2);
+    ADD_LOOP(a_gap_in_the_rollouts_that_are_padded_is_named, 2);
     ADD(the_report_has_its_charts_and_text_stays_text);
 }

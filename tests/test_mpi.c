@@ -203,13 +203,14 @@ START_TEST(simulated_gpus_match_the_cpu)
 }
 END_TEST
 
-/* Each rank leaves its id and its parent's, and is under way once it has used some time. */
+/* Each rank leaves its id and its parent's, and is under way once it has used some time. 0 if
+ * detcheck ends before that. */
 static pid_t await_rank(pid_t detcheck_pid, int rank, pid_t *parent)
 {
     for (;; usleep(5000)) {
         siginfo_t ended = { 0 };
         if (waitid(P_PID, detcheck_pid, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid)
-            ck_abort_msg("%s", read_file("stderr"));
+            return 0;
         if (!dc_path_exists(FORMAT("ids.%d", rank))) continue;
         char *rest;
         pid_t pid = (pid_t)strtol(read_file(FORMAT("ids.%d", rank)), &rest, 10);
@@ -230,14 +231,14 @@ static void expect_no_survivor(void)
 
 static const struct {
     enum { A_RANK, MPIRUN, DETCHECK } victim;
-    int signal, status;
-    const char *arguments, *message;
+    int signal, status, timeout;
+    const char *message;
 } mishaps[] = {
-    { A_RANK, SIGKILL, 2, "", "rank 1 with PID" },
-    { A_RANK, SIGSTOP, 2, "--set engine.timeout=2", "finished no step in 2 s" },
-    { MPIRUN, SIGKILL, 2, "", "mpirun died of signal 9" },
-    { DETCHECK, SIGINT, 2, "", "interrupted" },
-    { DETCHECK, SIGKILL, 128 + SIGKILL, "", "starting mpirun" },
+    { A_RANK, SIGKILL, 2, 900, "rank 1 with PID" },
+    { A_RANK, SIGSTOP, 2, 2, "finished no step in %d s" },
+    { MPIRUN, SIGKILL, 2, 900, "mpirun died of signal 9" },
+    { DETCHECK, SIGINT, 2, 900, "interrupted" },
+    { DETCHECK, SIGKILL, 128 + SIGKILL, 900, "starting mpirun" },
 };
 
 START_TEST(a_lost_run_is_an_error_and_leaves_no_process)
@@ -249,13 +250,20 @@ START_TEST(a_lost_run_is_an_error_and_leaves_no_process)
                TINY "prompts: [{random: {length: 8, count: 400}}]\nvary: {repeats: 2}\n"
                     "generate: {max_tokens: 2000}\nengine: {tp: 2, mpirun: [./wrapper]}\n");
     pid_t victims[3];
-    victims[DETCHECK] =
-        start_detcheck(FORMAT("run s.yaml --out out " ON_MPI "%s", mishaps[_i].arguments));
-    victims[A_RANK] = await_rank(victims[DETCHECK], 1, &victims[MPIRUN]);
+    int timeout = mishaps[_i].timeout;
+    for (;; timeout *= 2) { /* on a busy machine, the start alone can take that long */
+        unlink("ids.1");
+        victims[DETCHECK] = start_detcheck(
+            FORMAT("run s.yaml --out out " ON_MPI "--set engine.timeout=%d", timeout));
+        victims[A_RANK] = await_rank(victims[DETCHECK], 1, &victims[MPIRUN]);
+        if (victims[A_RANK]) break;
+        const char *said = finish_detcheck(victims[DETCHECK]).err;
+        CONTAINS(said, "finished no step in");
+    }
     kill(victims[mishaps[_i].victim], mishaps[_i].signal);
     command c = finish_detcheck(victims[DETCHECK]);
     EXITS(c, mishaps[_i].status);
-    CONTAINS(c.err, mishaps[_i].message);
+    CONTAINS(c.err, FORMAT(mishaps[_i].message, timeout));
     expect_no_survivor();
 }
 END_TEST

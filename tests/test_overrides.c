@@ -24,6 +24,8 @@ static const struct {
       "each.tuning overrides" },
     { SHORT "vary: {batch: null}\n", "engine.batch=4", "" },
     { SHORT "vary: {batch: [1, 2]}\nengine: {batch: 3}\n", "engine.tp=2", "" },
+    { "torch: {model: m}\nprompts: [a]\nvary: {torch.dtype: [fp32, bf16]}\n", "torch.dtype=fp16",
+      "vary.torch.dtype overrides" },
     { COMMAND, "vars.flags=b", "" },
     { COMMAND, "vars.shell=b", "nothing uses ${shell}" },
     { COMMAND "vary: {vars.flags: [a, b]}\n", "vars.flags=c", "vary.vars.flags overrides" },

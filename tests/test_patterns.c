@@ -1,6 +1,7 @@
 /* What a gap looks like: faults planted in simulated rollouts, with and without their logits. */
 #include "base/random.h"
 #include "harness/mismatch/patterns.h"
+#include "harness/mismatch/sampler_fit.h"
 #include "kernels/dtype.h"
 #include "tests/sandbox.h"
 
@@ -10,14 +11,20 @@ typedef struct {
     const char *patterns; /* their names, each after a space */
     double value, error;  /* of the first */
     int side;             /* that has the next three */
-    double temperature, top_p;
     int top_k;
+    double temperature, top_p;
+    double trainers_noise; /* as from dropout */
+    int n_padded;          /* of the last rollouts */
     int shift;
     double bias;
     int n_spikes, n_bad;
     int onset;
     bool onset_is_absolute;
+    bool is_on_both_sides;  /* the temperature, top-k and top-p */
     bool subtracts_in_bf16; /* a logsumexp near 20 from a logit, on the sampler's side */
+    bool reports_best;      /* the sampler, in place of the token that it drew */
+    double scale, floor;    /* of the sampler's logprobs */
+    double dropped;         /* the share of the sum that the sampler's softmax loses */
     double noise;           /* of a logit, if it is not that of bf16 */
 } fault;
 
@@ -43,6 +50,16 @@ static const fault faults[] = {
     { " bias spikes", -0.35, 0.01, .bias = -0.35, .n_spikes = 1 },
     { " temperature spikes", 0.6, 0.04, .temperature = 0.6, .n_spikes = 1 },
     { " bad_rollouts spikes", 1, .n_bad = 1, .n_spikes = 2 },
+    { "", .reports_best = true },
+    { "", .scale = 1 / 0.7 },
+    { "", .scale = 0.7 },
+    { "", .floor = -1 },
+    { "", .temperature = 0.7, .is_on_both_sides = true },
+    { "", .n_padded = 9 },
+    { " padding", .n_bad = 9, .n_padded = 9 },
+    { " padding", .n_bad = 9, .n_padded = 9, .temperature = 0.7, .is_on_both_sides = true },
+    { " bad_rollouts", 2, .n_bad = 2, .n_padded = 9 },
+    { "", .noise = 1e-6, .dropped = 1e-4 },
 };
 
 static double uniform(dc_random *random)
@@ -83,15 +100,21 @@ static void add_token(dc_rollout *r, int i, dc_fit_rows *rows, const fault *f, b
         exact[id] = (float)(-slope * log(id + 1) + 0.5 * normal(random) + (id ? 0 : lead));
     for (int side = 0; side < 2; side++) {
         double noise = side && is_wrong ? 2 : f->noise ? f->noise : 0.05;
+        if (side && f->trainers_noise) noise = f->trainers_noise;
         for (int id = 0; id < VOCAB; id++)
             logits[id] = (float)(exact[id] + noise * normal(random));
-        probabilities(p[side], logits, side == f->side ? f : &faults[0]);
+        probabilities(p[side], logits, side == f->side || f->is_on_both_sides ? f : &faults[0]);
     }
     int token = 0;
     for (double left = uniform(random); token < VOCAB - 1 && (left -= p[f->side][token]) > 0;)
         token++;
     r->logprobs[DC_SAMPLER][i] = (float)log(p[DC_SAMPLER][token]);
     r->logprobs[DC_TRAINER][i] = (float)(log(p[DC_TRAINER][token]) + f->bias);
+    for (int id = 0; f->reports_best && id < VOCAB; id++)
+        r->logprobs[DC_SAMPLER][i] = fmax(r->logprobs[DC_SAMPLER][i], log(p[DC_SAMPLER][id]));
+    r->logprobs[DC_SAMPLER][i] -= log1p(-f->dropped * (1 - p[DC_SAMPLER][0]));
+    if (f->scale) r->logprobs[DC_SAMPLER][i] *= f->scale;
+    if (f->floor) r->logprobs[DC_SAMPLER][i] = fmax(r->logprobs[DC_SAMPLER][i], f->floor);
     if (f->subtracts_in_bf16)
         r->logprobs[DC_SAMPLER][i] = round(8 * r->logprobs[DC_SAMPLER][i]) / 8;
     if (rows && i < 16)
@@ -108,6 +131,7 @@ static dc_rollouts simulate(dc_fit_rows *rows, const fault *f, uint64_t seed)
         dc_rollout r = {
             .line = k + 1,
             .n = LENGTH,
+            .is_left_padded = k >= N_ROLLOUTS - f->n_padded,
             .logprobs = { dc_alloc(LENGTH, sizeof(double)), dc_alloc(LENGTH, sizeof(double)) },
             .tokens = { dc_alloc(n_prompt + LENGTH, sizeof(int)), n_prompt + LENGTH }
         };
@@ -138,13 +162,16 @@ START_TEST(a_planted_pattern_is_named_and_no_other)
     for (int seed = 0; seed < N_SEEDS; seed++) {
         dc_fit_rows rows = { 0 };
         dc_rollouts rollouts = simulate(seed ? NULL : &rows, f, 100 * _i + seed);
-        const json_t *patterns = kept_json(dc_patterns_find(&rollouts, &rows, -1)),
+        dc_fit fit = dc_fit_samplers(&rows, dc_noise_of(-1));
+        json_decref(fit.stray);
+        const json_t *patterns =
+                         kept_json(dc_patterns_find(&rollouts, kept_json(fit.settings), -1)),
                      *first = json_array_get(patterns, 0);
         const char *shown = FORMAT("seed %d: %s", seed, kept(json_dumps(patterns, 0)));
         ck_assert_msg(dc_streq(names_of(patterns), f->patterns), "%s", shown);
-        if (first && (rows.n || !(f->top_k || (f->top_p && f->temperature))))
+        if (f->value && (rows.n || !(f->top_k || (f->top_p && f->temperature))))
             ck_assert_msg(fabs(number_at(first, "value") - f->value) <= f->error, "%s", shown);
-        if (f->temperature || f->top_k || f->top_p) {
+        if ((f->temperature || f->top_k || f->top_p) && !f->is_on_both_sides) {
             ck_assert_str_eq(string_at(first, "side"), dc_side_names[f->side]);
             ck_assert_str_eq(string_at(first, "from"), rows.n ? "logits" : "logprobs");
         }
@@ -157,15 +184,34 @@ START_TEST(a_planted_pattern_is_named_and_no_other)
 }
 END_TEST
 
+START_TEST(a_temperature_on_both_sides_is_not_blamed_for_the_trainers_bug)
+{
+    dc_fit_rows rows = { 0 };
+    dc_rollouts rollouts = simulate(
+        &rows, &(fault){ .temperature = 0.7, .is_on_both_sides = true, .trainers_noise = _i }, _i);
+    dc_fit fit = dc_fit_samplers(&rows, dc_noise_of(-1));
+    const json_t *stray = kept_json(fit.stray);
+    ck_assert_str_eq(names_of(kept_json(fit.settings)), "");
+    ck_assert_pstr_eq(stray ? string_at(stray, "side") : NULL, _i ? "trainer" : NULL);
+    if (stray) ck_assert_double_eq_tol(number_at(stray, "temperature"), 0.7, 0.03);
+    dc_fit_rows_release(&rows);
+    dc_rollouts_release(&rollouts);
+}
+END_TEST
+
 static const struct {
     double noise, bias;
     const char *size; /* or NULL if it is no noise */
     int dtype;
     bool is_expected;
 } noises[] = {
-    { 0.05, 0, "bf16", -1, true },       { 0.05, 0, "bf16", DC_FP32, false },
-    { 0.005, 0, "fp16", DC_FP16, true }, { 1e-5, 0, "fp32", DC_BF16, true },
-    { 0.7, 0, NULL, DC_BF16 },           { 0.05, 0.05, NULL, DC_BF16 },
+    { 0.05, 0, "bf16", -1, true },
+    { 0.05, 0, "bf16", DC_FP32, false },
+    { 0.005, 0, "fp16", DC_FP16, true },
+    { 1e-5, 0, "fp32", DC_BF16, true },
+    { 0.7, 0, NULL, DC_BF16 },
+    { 0.05, 0.05, NULL, DC_BF16 },
+    { 1e-6, -8e-5, "fp32", DC_FP32, true },
 };
 
 START_TEST(noise_is_named_by_its_size)
@@ -190,9 +236,8 @@ START_TEST(rounding_in_only_some_places_is_a_pattern_only_in_a_finer_dtype)
                 : k < 2 ? 0
                         : LENGTH) *
                    sizeof(double));
-    ck_assert_str_eq(names_of(kept_json(dc_patterns_find(&rollouts, &(dc_fit_rows){ 0 }, DC_BF16))),
-                     "");
-    ck_assert_str_eq(names_of(kept_json(dc_patterns_find(&rollouts, &(dc_fit_rows){ 0 }, DC_FP32))),
+    ck_assert_str_eq(names_of(kept_json(dc_patterns_find(&rollouts, NULL, DC_BF16))), "");
+    ck_assert_str_eq(names_of(kept_json(dc_patterns_find(&rollouts, NULL, DC_FP32))),
                      _i ? " onset" : " bad_rollouts");
     dc_rollouts_release(&rollouts);
 }
@@ -201,6 +246,7 @@ END_TEST
 void patterns_suite(TCase *tests)
 {
     ADD_TABLE(a_planted_pattern_is_named_and_no_other, faults);
+    ADD_LOOP(a_temperature_on_both_sides_is_not_blamed_for_the_trainers_bug, 4);
     ADD_TABLE(noise_is_named_by_its_size, noises);
     ADD_LOOP(rounding_in_only_some_places_is_a_pattern_only_in_a_finer_dtype, 2);
 }

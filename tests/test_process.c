@@ -4,7 +4,6 @@
 #include "base/process.h"
 #include "tests/sandbox.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -17,23 +16,18 @@
     TINY "prompts: [{random: {length: 8, count: 400}}]\nengine: {backend: cpu, threads: " \
          "1}\nvary: {generate.max_tokens: [1, 2000]}\n"
 
+/* The first, or 0. */
 static pid_t child_of(pid_t parent)
 {
-    DIR *processes = opendir("/proc");
-    pid_t found = 0;
-    for (struct dirent *entry; processes && !found && (entry = readdir(processes));) {
-        char path[300];
-        dc_text status = { 0 };
-        dc_error gone;
-        snprintf(path, sizeof path, "/proc/%s/stat", entry->d_name);
-        const char *name_end =
-            dc_file_read(&status, path, 1 << 20, &gone) ? NULL : strrchr(status.bytes, ')');
-        if (name_end && strtol(name_end + 3, NULL, 10) == parent)
-            found = (pid_t)strtol(entry->d_name, NULL, 10);
-        free(status.bytes);
-    }
-    if (processes) closedir(processes);
-    return found;
+    return (pid_t)strtol(read_file(FORMAT("/proc/%d/task/%d/children", parent, parent)), NULL, 10);
+}
+
+/* Until its exec, a child has the parent's files, and the parent waits for it without a limit. */
+static bool is_worker(pid_t child)
+{
+    dc_text argv = { 0 };
+    dc_file_read(&argv, FORMAT("/proc/%d/cmdline", child), 1 << 20, &(dc_error){ "" });
+    return dc_streq(kept(argv.bytes), "detcheck");
 }
 
 /* A worker receives its job as a file, under the first descriptor that it has free. */
@@ -57,7 +51,7 @@ static pid_t await_worker(pid_t parent, const char *part_of_job)
 {
     for (;; usleep(1000)) {
         pid_t worker = child_of(parent);
-        if (worker && has_job(worker, part_of_job)) return worker;
+        if (worker && is_worker(worker) && has_job(worker, part_of_job)) return worker;
         siginfo_t ended = { 0 };
         if (waitid(P_PID, parent, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid)
             ck_abort_msg("%s", read_file("stderr"));

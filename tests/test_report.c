@@ -196,8 +196,8 @@ START_TEST(any_json_renders)
                "\"experts\": {\"ids\": [[1], [2]]}, \"tied\": {\"ids\": [1]}}"));
     if (_i % 2) {
         write_file("r.jsonl",
-                   "{\"tokens\": [1, 2, 3, 4, 5, 6, 7, 8, 9], \"logprobs\": [-1, -1, -1, -1, -2, "
-                   "-2, -2, -2], \"trainer_logprobs\": [-1, -1, -1, -1, -2, -2, -2, -9]}");
+                   "{\"tokens\": [1, 2, 3, 4, 5, 6, 7, 8, 9], \"logprobs\": [-3, -1, -1, -1, -2, "
+                   "-2, -2, -2], \"trainer_logprobs\": [-3, -1, -1, -1, -2, -2, -2, -9]}");
         json_t *gap =
             field_at(detcheck("mismatch r.jsonl --limit k3=0 --out out").result, "mismatch");
         json_object_set(result, "mismatch", gap);

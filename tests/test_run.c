@@ -1,6 +1,5 @@
 /* `detcheck run`, from a scenario to its verdict, result and report. */
 #include "base/digest.h"
-#include "base/file.h"
 #include "tests/sandbox.h"
 
 #define TUNED TINY "engine: {numerics: tuned, backend: cpu}\nprompts: [What is deep learning?]\n"
@@ -44,7 +43,8 @@ START_TEST(a_finding_names_the_tensor_the_plans_and_the_elements)
     CONTAINS(c.out, "baseline  K=128 in 2 splits of 64, added in bf16 (22 rows in the step)\n");
     CONTAINS(c.out, "NOT MET: the verdict is diverged, not identical");
     CONTAINS(c.out, "out/report.html");
-    ck_assert_str_eq(c.err, "");
+    for (const char *line = c.err; *line; line = strchr(line, '\n') + 1)
+        ck_assert_msg(dc_starts_with(line, "s: "), "more than a slow machine's progress: %s", line);
 
     const json_t *finding = item(c.result, "findings", 0),
                  *element = item(finding, "elements.first", 0);

@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "engine/load/checkpoint.h"
 #include "engine/serve/kv_pool.h"
-#include "tests/capture.h"
+#include "tests/live.h"
 
 #define SHARING \
     "prompts: [{random: {length: 60, count: 3, shared_prefix: 40}}]\ngenerate: {max_tokens: 30}\n"
@@ -240,7 +240,7 @@ static void careless_add(dc_device *device, const dc_add_args *args)
 
 START_TEST(ranks_that_disagree_on_a_replicated_tensor_are_seen)
 {
-    dc_model *model = open_model("builtin:tiny-llama");
+    dc_model *model = open_builtin("tiny-llama");
     dc_engine *engine;
     OK(dc_engine_new(
         &engine, model,

@@ -147,6 +147,19 @@ START_TEST(float_atomics_vary_and_fail_the_build_check)
 }
 END_TEST
 
+START_TEST(a_count_that_would_overflow_is_refused)
+{
+    static const char *const kernels[] = {
+        ".visible .entry k(.param .b8 a[16]) .maxntid 64, 587435576 { }",
+        ".visible .entry k(.param .b8 a[16]) { .reg .b32 %r<2147483647>; }",
+        ".visible .entry k(.param .b8 a[16]) { .shared .f32 s[1073741824]; }",
+    };
+    open_gpu();
+    ck_assert_int_eq(SIM(gpusim_check_ptx)(kernels[_i]), -1);
+    CONTAINS(SIM(gpusim_fault)(), "is not from 1 to");
+}
+END_TEST
+
 START_TEST(a_bad_launch_is_caught)
 {
     static const char *const faults[] = { "a host pointer", "freed memory",
@@ -433,6 +446,7 @@ void simulator_suite(TCase *tests)
     ADD_UNLESS(why_not, correct_kernels_raise_no_alarm, 0, 1);
     ADD_UNLESS(why_not, contraction_shows_in_the_bits, 0, 1);
     ADD_UNLESS(why_not, float_atomics_vary_and_fail_the_build_check, 0, 1);
+    ADD_UNLESS(why_not, a_count_that_would_overflow_is_refused, 0, 3);
     ADD_UNLESS(why_not, a_bad_launch_is_caught, 0, 4);
     ADD_UNLESS(why_not, the_source_of_an_upload_can_be_reused_even_if_it_is_pinned, 0, 1);
     ADD_UNLESS(why_not, dynamic_shared_memory_has_the_size_of_its_launch, 0,

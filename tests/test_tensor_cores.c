@@ -2,7 +2,7 @@
  * engine.tensor_cores does to a run. The table of op calls holds the kernels to the model. */
 #include "base/file.h"
 #include "kernels/oracle.h"
-#include "tests/capture.h"
+#include "tests/live.h"
 
 static const char VECTORS[] = "DETCHECK_TENSOR_CORE_VECTORS";
 
@@ -218,7 +218,7 @@ END_TEST
 
 START_TEST(their_attention_needs_heads_of_whole_chunks)
 {
-    dc_model *model = open_model("builtin:tiny-llama");
+    dc_model *model = open_builtin("tiny-llama");
     for (int i = 0; i < model->graph.taps.n; i++)
         if (model->graph.taps.at[i].op == DC_OP_ATTENTION) model->graph.taps.at[i].heads.dim = 12;
     dc_engine_settings settings = { DC_BACKEND_CPU,   .tensor_cores = DC_HOPPER,

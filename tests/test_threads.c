@@ -1,6 +1,6 @@
 /* The thread pool, and the engine on it. `make test-threads` runs these under ThreadSanitizer. */
 #include "kernels/cpu/pool.h"
-#include "tests/capture.h"
+#include "tests/live.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -28,30 +28,27 @@ START_TEST(a_pool_covers_each_item_once)
 }
 END_TEST
 
-static const char *const models[] = { "builtin:tiny-llama", "builtin:tiny-moe",
-                                      "builtin:tiny-neox" };
+static const char *const models[] = { "tiny-llama", "tiny-moe", "tiny-neox" };
 
 START_TEST(ranks_side_by_side_give_the_bits_of_one_thread)
 {
-    dc_model *model = open_model(models[_i / 2]);
-    workload w = { { DC_BACKEND_CPU, .dtype = DC_BF16, .tuned = _i % 2, .batch = 2, .tp = 5,
-                     .threads = 1 },
-                   { 150, 20 },
-                   .max_tokens = 3 };
-    capture *alone = run_workload(model, &w);
+    dc_model *model = open_builtin(models[_i / 2]);
+    live_setup w = { { .dtype = DC_BF16, .tuned = _i % 2, .batch = 2, .tp = 5 },
+                     { { 150, { 3 } }, { 20, { 3 } } } };
+    live_run *alone = serve(model, &w);
     w.settings.threads = 3;
-    capture *shared = run_workload(model, &w);
+    live_run *shared = serve(model, &w);
     ck_assert_str_eq(shared->logits.hex, alone->logits.hex);
     ck_assert_int_gt(shared->n_shared_calls, 0);
-    free_capture(alone);
-    free_capture(shared);
+    free_live_run(alone);
+    free_live_run(shared);
     dc_model_free(model);
 }
 END_TEST
 
 START_TEST(loading_on_several_threads_is_no_evidence_about_a_run)
 {
-    dc_model *model = open_model(models[0]);
+    dc_model *model = open_builtin(models[0]);
     dc_engine *engine;
     OK(dc_engine_new(
         &engine, model,

@@ -399,6 +399,66 @@ START_TEST(a_difference_at_a_lower_position_is_named_too)
 }
 END_TEST
 
+/* One tap at two positions. The first trace's tokens are 5 and 6. */
+static const struct {
+    const char *tap;
+    int width, other_token;
+    float a[8], b[8];
+    int status;
+    const char *said;
+} odd_rows[] = {
+    { "logits",
+      4,
+      6,
+      { 1, 2, 3, -INFINITY, 1, 2, 3, -INFINITY },
+      { 1, 2, 3, -INFINITY, 2, 4, 6, -INFINITY },
+      1,
+      "times 2" },
+    { "logits",
+      4,
+      6,
+      { 1, 2, 3, -3e38f, 1, 2, 3, -3e38f },
+      { 1, 2, 3, -3e38f, 2, 4, 6, -3e38f },
+      1,
+      "times 2" },
+    { "logits",
+      4,
+      6,
+      { 1, 2, 3, -3e38f, 1, 2, 3, -3e38f },
+      { 1, 2, 3, -65504, 1, 2, 3, -INFINITY },
+      0,
+      "never jumps" },
+    { "layers.0.out", 2, 6, { 1, 2, 3, INFINITY }, { 1, 2, 3, INFINITY }, 1, "jump in error" },
+    { "layers.0.out", 2, 6, { 0 }, { 0 }, 2, "rows of zeros" },
+    { "checksum", 1, 6, { 5, 2 }, { 5, -6 }, 1, "jump in error" },
+    { "checksum", 1, 6, { 5, 1e-6f }, { 5, -1e-6f }, 0, "never jumps" },
+    { "layers.0.out", 2, 9, { 1, 2, 3, 4 }, { 1, 2.0000002f, 7, 7 }, 1, "may be two prompts" },
+};
+
+START_TEST(allowing_rounding_lets_no_odd_row_hide_a_difference)
+{
+    draft a = new_draft((int[]){ 5, 6 }, 2),
+          b = new_draft((int[]){ 5, odd_rows[_i].other_token }, 2);
+    add_tap(&a, odd_rows[_i].tap, odd_rows[_i].width, odd_rows[_i].a);
+    add_tap(&b, odd_rows[_i].tap, odd_rows[_i].width, odd_rows[_i].b);
+    save("a.safetensors", a);
+    save("b.safetensors", b);
+    command c = diff("a.safetensors b.safetensors --allow-rounding");
+    EXITS(c, odd_rows[_i].status);
+    CONTAINS(FORMAT("%s%s", c.out, c.err), odd_rows[_i].said);
+}
+END_TEST
+
+START_TEST(a_trace_that_fails_without_a_dtype_is_told_to_state_one)
+{
+    draft a = ours("{dtype: fp32}", "layers.0."), b = ours("{dtype: bf16}", "layers.0.");
+    json_object_del(b.metadata, "dtype");
+    save("a.safetensors", a);
+    save("b.safetensors", b);
+    CONTAINS(diff("a.safetensors b.safetensors" MODEL).out, "b.safetensors states no dtype");
+}
+END_TEST
+
 void trace_causes_suite(TCase *tests)
 {
     ADD_TABLE(fp8_has_its_usual_names_and_is_no_dtype, fp8_numbers);
@@ -410,5 +470,7 @@ void trace_causes_suite(TCase *tests)
     ADD_TABLE(a_jump_is_excused_if_rounding_the_scores_explains_it, softmaxes);
     ADD_LOOP(attention_of_another_kind_is_found_where_it_makes_no_jump, 2);
     ADD_TABLE(other_experts_are_excused_only_if_their_scores_change_places, routes);
+    ADD_TABLE(allowing_rounding_lets_no_odd_row_hide_a_difference, odd_rows);
+    ADD(a_trace_that_fails_without_a_dtype_is_told_to_state_one);
     ADD(a_difference_at_a_lower_position_is_named_too);
 }

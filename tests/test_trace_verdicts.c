@@ -97,13 +97,27 @@ START_TEST(without_a_model_a_difference_is_not_called_rounding)
 }
 END_TEST
 
-static void remove_tensor(const char *path, const char *name)
+/* All its rows, or all but the first. */
+static void remove_rows(const char *path, const char *name, bool keeps_one)
 {
     dc_safetensors file;
     OK(dc_safetensors_open(&file, path, &err));
     DC_LIST(dc_stored_tensor) others = { 0 };
-    for (int i = 0; i < file.tensors.n; i++)
-        if (!dc_streq(file.tensors.at[i].name, name)) DC_PUSH(others, file.tensors.at[i]);
+    for (int i = 0; i < file.tensors.n; i++) {
+        dc_stored_tensor t = file.tensors.at[i];
+        if (dc_streq(t.name, name)) {
+            t.size = keeps_one * t.size / t.shape[0];
+            t.shape[0] = keeps_one;
+        }
+        DC_PUSH(others, t);
+    }
+    int first = 0;
+    DC_PUSH(others, (dc_stored_tensor){ FORMAT("%s.positions", name),
+                                        "I32",
+                                        1,
+                                        { keeps_one },
+                                        &first,
+                                        keeps_one * sizeof first });
     dc_text bytes = { 0 };
     dc_safetensors_encode(&bytes, others.at, others.n, file.metadata);
     OK(dc_file_write(path, kept(bytes.bytes), bytes.size, &err));
@@ -116,7 +130,7 @@ START_TEST(a_tensor_that_differs_and_cannot_be_judged_is_not_rounding)
 {
     trace("a", "--set generate.max_tokens=2");
     trace("b", "--set generate.max_tokens=2 --set engine.numerics=tuned");
-    remove_tensor("b/0000.safetensors", "layers.2.act");
+    remove_rows("b/0000.safetensors", "layers.2.act", _i);
     command c = diff("a b --model builtin:tiny-llama");
     ck_assert_str_eq(string_at(first_finding(c), "class"), "unknown");
     CONTAINS(string_at(first_finding(c), "missing"), "layers.2.mlp_out");
@@ -305,7 +319,7 @@ void trace_verdicts_suite(TCase *tests)
     ADD_TABLE(a_post_norm_comes_before_its_residual_add, post_norms);
     ADD_TABLE(without_a_model_a_difference_is_not_called_rounding, noises);
     ADD_TABLE(a_command_that_writes_traces_is_audited_against_its_model, traced_engines);
-    ADD(a_tensor_that_differs_and_cannot_be_judged_is_not_rounding);
+    ADD_LOOP(a_tensor_that_differs_and_cannot_be_judged_is_not_rounding, 2);
     ADD(every_planted_fault_has_a_row);
     for (int i = 0; i < DC_COUNT(faults); i++) {
         if (faults[i].why_untraceable) continue;

@@ -91,13 +91,14 @@ START_TEST(a_model_without_a_chat_template_gets_texts)
 }
 END_TEST
 
-/* The mock's second remedy fits the scenario's prompts, and not a short one. */
+/* The mock's second remedy fits the scenario's prompts, and not a short one. The shell's pid is
+ * detcheck's, and with it no stall keeps a wave's requests apart. */
 START_TEST(remedies_are_tried_in_turn_until_one_holds_on_other_prompts)
 {
-    command c =
-        run_with_mock("llama.cpp", QUICK " --cache-drifts --batch-drifts-from 2",
-                      UNPROBED "--set 'prompts=[Hi, Hello]' --set generate.max_tokens=16 --set "
-                               "'vary.batch=[1, 2]' --set vary.repeats=1");
+    command c = run_with_mock(
+        "llama.cpp", QUICK " --cache-drifts --batch-drifts-from 2 --client $$",
+        UNPROBED "--set 'prompts=[Hi, Hello]' --set generate.max_tokens=16 --set "
+                 "'vary.batch=[1, 2]' --set vary.repeats=1 --set diagnose.budget=600");
     EXITS(c, 1);
     static const char *const statuses[] = { "diverged", "diverged_on_others", "confirmed" };
     ck_assert_int_eq(count(c.result, "remedies"), 3);

@@ -104,7 +104,7 @@ static void judge_rank(dc_auditor *a, job *j, const dc_rank *rank, dc_checked_ro
     dc_shard shard = rank->taps[p->tap].shard;
     dc_op_check check = {
         .call =
-            dc_call_of(p->graph, p->tap, *dc_pass_plan(p, p->tap, rank->index), p->types.weights),
+            dc_call_of(p->graph, p->tap, *dc_pass_plan(p, p->tap, rank->index), p->numerics.dtype),
         .columns = copy_of(a, p->tap)->apart[rank->index] ? shard.held : shard.owned,
         .rows = rows,
         .n_rows = j->n_rows,
@@ -116,7 +116,7 @@ static void judge_rank(dc_auditor *a, job *j, const dc_rank *rank, dc_checked_ro
         .exact = j->exact,
     };
     if (!check.columns.count && !shard.summed) return;
-    if (dc_is_tuned(p->numerics, DC_OP_MOE)) check.call.mixing = p->types.activations;
+    if (dc_is_tuned(p->numerics, DC_OP_MOE)) check.call.mixing = p->numerics.dtype;
     check.call.is_own = true;
     if (dc_tap_shares_scale(tap, p->numerics))
         check.call.peak =

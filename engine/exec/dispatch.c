@@ -52,7 +52,7 @@ static void embed(call *c)
     DC_RUN(c->device, embed, .out = c->out, .tokens = c->batch.tokens,
            .positions = c->batch.paging.positions, .table = c->own->matrix,
            .learned = c->own->positions, .rows = c->rows,
-           .scale = dc_round(c->tap->embed.scale, c->pass->types.weights));
+           .scale = dc_round(c->tap->embed.scale, c->pass->numerics.dtype));
 }
 
 static void norm(call *c)

@@ -52,7 +52,6 @@ typedef struct {
     const dc_graph *graph;
     dc_sharding sharding;
     dc_numerics numerics;
-    dc_types types;
     bool vendor_matmul;
     bool fuses; /* the devices do, so siblings are queued together */
     dc_rank *ranks;

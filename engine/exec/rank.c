@@ -93,9 +93,9 @@ static void load_table(dc_rank_tap *out, dc_device *device, const dc_tap *tap,
         out->angles = dc_rope_load(device, &tap->rope, o->n_positions);
         return;
     }
-    out->matrix = dc_matrix_load(device, &tap->weight, o->types.weights);
+    out->matrix = dc_matrix_load(device, &tap->weight, o->dtype);
     if (tap->embed.n_positions)
-        out->positions = dc_matrix_load(device, &tap->embed.positions, o->types.weights);
+        out->positions = dc_matrix_load(device, &tap->embed.positions, o->dtype);
 }
 
 static void borrow_table(dc_rank_tap *out, const dc_rank_tap *lender)
@@ -153,7 +153,7 @@ static void load_scan(dc_rank_tap *out, dc_device *device, const dc_tap *tap,
                       const dc_rank_options *o)
 {
     dc_span heads = { 0, tap->scan.log_rates.n };
-    out->scale = load_vector(device, &tap->weight, (dc_span){ 0, tap->weight.n }, o->types.weights);
+    out->scale = load_vector(device, &tap->weight, (dc_span){ 0, tap->weight.n }, o->dtype);
     out->log_rates = load_vector(device, &tap->scan.log_rates, heads, DC_FP32);
     out->bias = load_vector(device, &tap->scan.step_biases, heads, DC_FP32);
     out->states = dc_device_alloc(device, sizeof(float) * o->n_states * out->shard.held.count *
@@ -191,24 +191,23 @@ static void load_tap(dc_rank *rank, int index, const dc_rank *neighbour, const d
             load_table(out, rank->device, tap, o);
     } else if (tap->op == DC_OP_NORM) {
         dc_span all = { 0, tap->norm.width };
-        out->scale =
-            load_runs(rank->device, &tap->weight, 1, all, o->types.weights, tap->norm.adds_one);
-        out->bias = load_vector(rank->device, &tap->bias, all, o->types.weights);
+        out->scale = load_runs(rank->device, &tap->weight, 1, all, o->dtype, tap->norm.adds_one);
+        out->bias = load_vector(rank->device, &tap->bias, all, o->dtype);
     } else if (tap->op == DC_OP_MATMUL) {
-        load_linear(out, rank, tap, o->types.weights);
+        load_linear(out, rank, tap, o->dtype);
     } else if (tap->op == DC_OP_ADD) {
         out->bias = load_runs(rank->device, &tap->bias, tap->add.n_experts, out->shard.held,
-                              o->types.weights, false);
+                              o->dtype, false);
     } else if (tap->op == DC_OP_SCAN) {
         load_scan(out, rank->device, tap, o);
     } else if (tap->op == DC_OP_ROUTER) {
         out->bias = load_vector(rank->device, &tap->bias, out->shard.held, DC_FP32);
     } else if (dc_tap_is_latent(tap)) {
-        load_latent(out, rank->device, tap, o->types.weights);
+        load_latent(out, rank->device, tap, o->dtype);
     } else if (tap->op == DC_OP_ATTENTION) {
         dc_span heads = { out->shard.held.first / tap->heads.dim,
                           out->shard.held.count / tap->heads.dim };
-        out->scale = load_vector(rank->device, &tap->weight, heads, o->types.weights);
+        out->scale = load_vector(rank->device, &tap->weight, heads, o->dtype);
     } else if (tap->op == DC_OP_KV_WRITE) {
         out->kv.keys = dc_device_alloc(rank->device, dc_kv_bytes(&out->kv, o->n_pages));
         out->kv.values = dc_device_alloc(rank->device, dc_kv_bytes(&out->kv, o->n_pages));
@@ -229,7 +228,7 @@ void dc_rank_load(dc_rank *rank, int index, dc_device *device, const dc_rank *ne
         if (tap->op == DC_OP_KV_WRITE)
             own->kv = (dc_kv){ .n_heads = own->shard.held.count / tap->heads.dim,
                                .head_dim = tap->heads.dim,
-                               .dtype = o->types.cache };
+                               .dtype = o->dtype };
         if (device) load_tap(rank, i, neighbour, o);
     }
     if (device) rank->fingerprint_keys = load_fingerprint_keys(device, o->graph);

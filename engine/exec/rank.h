@@ -47,7 +47,7 @@ typedef struct {
     const dc_graph *graph;
     const dc_checkpoint *checkpoint; /* whose pages are dropped as they are copied */
     dc_sharding sharding;
-    dc_types types;
+    dc_dtype dtype;
     int n_pages, n_positions;
     int n_states; /* of each scan */
 } dc_rank_options;

@@ -5,7 +5,6 @@
 #include "engine/load/gguf/file.h"
 #include "engine/load/tokenizer/tokenizer.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>

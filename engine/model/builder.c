@@ -108,7 +108,7 @@ int dc_build_concat(dc_builder *b, const char *name, int x, int y)
 int dc_build_cache(dc_builder *b, const char *name, int k, int v)
 {
     dc_tap *tap = add(b, name, DC_OP_KV_WRITE, k, v);
-    reshape(tap, 2, tap->width, tap->shard)->roles |= DC_ROLE_CACHE;
+    reshape(tap, 2, tap->width, tap->shard);
     return latest(b);
 }
 
@@ -141,7 +141,6 @@ int dc_build_activation(dc_builder *b, const char *name, int up, int gate)
     tap->activation.kind = b->config->activation;
     tap->activation.limit = b->config->swiglu_limit;
     tap->activation.alpha = b->config->swiglu_alpha;
-    tap->roles |= at(b, up)->roles & DC_ROLE_BY_SLOT;
     return latest(b);
 }
 
@@ -206,24 +205,19 @@ int dc_build_routing(dc_builder *b, const char *name, int logits)
         scores = add_router(b, "router_scores", DC_SCORE_EXPERTS, logits, -1, c->n_experts);
     if (c->n_kept_groups < c->n_groups)
         groups = add_router(b, "router_groups", DC_SCORE_GROUPS, scores, -1, c->n_groups);
-    at(b, scores)->roles |= DC_ROLE_ROUTER_SCORES;
-    int routing = add_router(b, name, DC_CHOOSE_EXPERTS, scores, groups, c->n_slots);
-    at(b, routing)->roles |= DC_ROLE_ROUTING | DC_ROLE_INTEGER;
-    return routing;
+    return add_router(b, name, DC_CHOOSE_EXPERTS, scores, groups, c->n_slots);
 }
 
 int dc_build_routing_weights(dc_builder *b, const char *name, int logits, int routing)
 {
-    int weights = add_router(b, name, DC_WEIGH_EXPERTS, logits, routing, b->config->n_slots);
-    at(b, weights)->roles |= DC_ROLE_BY_SLOT;
-    return weights;
+    return add_router(b, name, DC_WEIGH_EXPERTS, logits, routing, b->config->n_slots);
 }
 
 int dc_build_experts(dc_builder *b, const char *name, int x, int routing, int width,
                      dc_shard_rule shard)
 {
     dc_tap *tap = add(b, name, DC_OP_MATMUL, x, routing);
-    reshape(tap, at(b, routing)->width, width, shard)->roles |= DC_ROLE_BY_SLOT;
+    reshape(tap, at(b, routing)->width, width, shard);
     tap->matmul.n_experts = at(b, routing)->router.n_experts;
     return latest(b);
 }

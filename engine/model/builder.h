@@ -1,7 +1,7 @@
 /* builder.h: the words in which a family's graph is written. Each adds one node to the current
  * layer and returns its index. A node that works column by column is sharded as its input is,
- * and a sum as its second term is. Weights are bound afterwards, by each node's name; see bind.h.
- */
+ * and a sum as its second term is. Its name gives a node its roles, as in graph/names.h, and
+ * afterwards its weights; see bind.h. */
 #ifndef DC_BUILDER_H
 #define DC_BUILDER_H
 

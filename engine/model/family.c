@@ -55,19 +55,12 @@ static const dc_module neox_modules[] = {
 };
 
 static const dc_module phi3_modules[] = {
-    { "embed",      "embed_tokens" },
-    { "attn_norm",  "layers.%d.input_layernorm" },
     { "q",          "layers.%d.self_attn.qkv_proj" },
     { "k",          "layers.%d.self_attn.qkv_proj" },
     { "v",          "layers.%d.self_attn.qkv_proj" },
-    { "attn_out",   "layers.%d.self_attn.o_proj" },
-    { "mlp_norm",   "layers.%d.post_attention_layernorm" },
     { "gate",       "layers.%d.mlp.gate_up_proj" },
     { "up",         "layers.%d.mlp.gate_up_proj" },
-    { "mlp_out",    "layers.%d.mlp.down_proj" },
-    { "final_norm", "norm" },
-    { "logits",     "lm_head" },
-    { NULL },
+    { .others = llama_modules },
 };
 
 static const dc_module gemma_modules[] = {
@@ -87,7 +80,7 @@ static const dc_module gemma_modules[] = {
     { "mlp_post_norm",  "layers.%d.post_feedforward_layernorm" },
     { "final_norm",     "norm" },
     { "logits",         "lm_head" },
-    { NULL },
+    { .others = llama_modules },
 };
 
 static const dc_module deepseek_modules[] = {
@@ -108,7 +101,7 @@ static const dc_module deepseek_modules[] = {
     { "mlp_out",        "layers.%d.mlp.down_proj" },
     { "final_norm",     "norm" },
     { "logits",         "lm_head" },
-    { NULL },
+    { .others = llama_modules },
 };
 
 static const dc_module hybrid_modules[] = {
@@ -132,23 +125,13 @@ static const dc_module hybrid_modules[] = {
     { "mlp_out",     "layers.%d.mlp.down_proj" },
     { "final_norm",  "norm" },
     { "logits",      "lm_head" },
-    { NULL },
+    { .others = llama_modules },
 };
 
 static const dc_module qwen_modules[] = {
-    { "embed",      "wte" },
-    { "attn_norm",  "h.%d.ln_1" },
-    { "q",          "h.%d.attn.c_attn" },
-    { "k",          "h.%d.attn.c_attn" },
-    { "v",          "h.%d.attn.c_attn" },
-    { "attn_out",   "h.%d.attn.c_proj" },
-    { "mlp_norm",   "h.%d.ln_2" },
     { "gate",       "h.%d.mlp.w2" },
     { "up",         "h.%d.mlp.w1" },
-    { "mlp_out",    "h.%d.mlp.c_proj" },
-    { "final_norm", "ln_f" },
-    { "logits",     "lm_head" },
-    { NULL },
+    { .others = gpt2_modules },
 };
 
 static const dc_expert_names mixtral_experts = {
@@ -420,5 +403,6 @@ const dc_module *dc_module_of(const dc_module *modules, const char *tap)
 {
     while (modules->tap && !dc_streq(modules->tap, tap))
         modules++;
-    return modules->tap ? modules : NULL;
+    if (modules->tap) return modules;
+    return modules->others ? dc_module_of(modules->others, tap) : NULL;
 }

@@ -7,10 +7,11 @@
 typedef struct dc_builder dc_builder;
 
 /* The module that holds the weight and bias of the taps of one name; %d is the layer. Taps that
- * share a module have its columns in their own order. A list of these ends with a NULL. */
-typedef struct {
+ * share a module have its columns in their own order. A list of these ends with a NULL tap. */
+typedef struct dc_module {
     const char *tap, *module;
-    bool by_head; /* they take turns within each head */
+    bool by_head;                   /* they take turns within each head */
+    const struct dc_module *others; /* at the end: the list for the taps that this one lacks */
 } dc_module;
 
 const dc_module *dc_module_of(const dc_module *modules, const char *tap); /* or NULL */

@@ -6,7 +6,7 @@ dc_sequence *dc_sequence_new(int tag, const dc_ints *prompt, const dc_generate *
 {
     dc_sequence *s = dc_alloc(1, sizeof *s);
     *s = (dc_sequence){ .tag = tag, .generate = *generate, .n_prompt = prompt->n };
-    s->tokens = (dc_ints){ dc_memdup(prompt->at, prompt->n, sizeof(int)), prompt->n, prompt->n };
+    s->tokens = dc_ints_copy(prompt);
     return s;
 }
 

@@ -94,7 +94,7 @@ void dc_golden_add(json_t *golden, dc_runner *r, const dc_run *baseline)
         const dc_output *output = dc_runner_output(r, baseline, 0, prompt);
         for (int i = 0; i < DC_COUNT(kept); i++)
             json_object_set(request, kept[i], dc_json_at(output->json, kept[i]));
-        for (int i = 0; output->parts && i < DC_COUNT(of_replies); i++)
+        for (int i = 0; !r->target->can.record && i < DC_COUNT(of_replies); i++)
             json_object_set(request, of_replies[i], dc_json_at(output->json, of_replies[i]));
         json_array_append_new(requests, request);
     }

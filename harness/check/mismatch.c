@@ -63,14 +63,15 @@ static dc_status check_side(const dc_rollouts *set, int side, const char *path, 
                    dc_side_names[side]);
 }
 
-/* The length of a run of 0 or -100, on both sides, that goes from `first` by `step`. */
-static int count_padding(const dc_rollout *r, int first, int step)
+/* The length of a run of one whole number, on both sides, that goes from `first` by `step`. A
+ * certain token has a logprob of 0 too, so that is padding only if it `may_be_zero`. */
+static int count_padding(const dc_rollout *r, int first, int step, bool may_be_zero)
 {
     double value = r->logprobs[DC_SAMPLER][first];
     int n = 0;
-    for (int i = first; n < r->n; i += step, n++)
+    for (int i = first; n < r->n && dc_rollout_has_gap(r, i); i += step, n++)
         if (r->logprobs[DC_SAMPLER][i] != value || r->logprobs[DC_TRAINER][i] != value) break;
-    return n > 1 && (value == 0 || value == -100) ? n : 0;
+    return n > 1 && value == floor(value) && (value != 0 || may_be_zero) ? n : 0;
 }
 
 /* Padding that no mask leaves out has no gap, so enough of it brings any mean within its limit. */
@@ -82,14 +83,40 @@ static dc_status check_padding(const mismatch *m, dc_error *err)
         n_tokens++;
         differs |= dc_rollout_gap(r, i) != 0;
     }
+    bool may_be_zero = differs && !m->fields.has_mask;
     for (const dc_rollout *r = m->sets->at; r < m->sets->at + m->sets->n; r++)
-        if (r->n && !r->mask)
-            n_padding += DC_MIN(r->n, count_padding(r, 0, 1) + count_padding(r, r->n - 1, -1));
-    if (!differs || 20 * n_padding < n_tokens || dc_fields_count_all(&m->fields)) return DC_OK;
+        if (r->n)
+            n_padding += DC_MIN(r->n, count_padding(r, 0, 1, may_be_zero) +
+                                          count_padding(r, r->n - 1, -1, may_be_zero));
+    if (!n_padding || 20 * n_padding < n_tokens || dc_fields_count_all(&m->fields)) return DC_OK;
     return dc_fail(err,
-                   "%s: %lld of %lld tokens look like padding: they are 0 or -100 on both "
-                   "sides, at an end of a rollout. Give a mask, or count them with --field mask=",
+                   "%s: %lld of %lld tokens look like padding: at an end of a rollout, both sides "
+                   "repeat one whole number. Give a mask that is 0 there, or count them with "
+                   "--field mask=",
                    m->options->paths[0], n_padding, n_tokens);
+}
+
+/* Nothing tells a copy from two engines that agree to the bit, so this is no error. */
+static void note_copies(const mismatch *m)
+{
+    enum { BEYOND_CHANCE = 8 };
+    int n_equal = 0;
+    for (const dc_rollout *r = m->sets->at; r < m->sets->at + m->sets->n; r++) {
+        int n_uncertain = 0;
+        bool is_equal = true;
+        for (int i = 0; i < r->n; i++) {
+            if (!dc_rollout_counts(r, i)) continue;
+            is_equal &= dc_rollout_gap(r, i) == 0;
+            n_uncertain += r->logprobs[DC_SAMPLER][i] < 0;
+        }
+        n_equal += is_equal && n_uncertain >= BEYOND_CHANCE;
+    }
+    if (n_equal && !dc_json_at(m->result, "model.side"))
+        dc_result_note(m->result,
+                       "%d of the %d rollouts have no gap at all. That shows nothing if one side "
+                       "was copied from the other, as a trainer that reuses the sampler's logprobs "
+                       "does",
+                       n_equal, m->sets->n);
 }
 
 static dc_status pair_files(mismatch *m, dc_error *err)
@@ -183,7 +210,9 @@ static dc_status write_scenario(dc_finding *f, const mismatch *m, const json_t *
     const dc_rollout *r = &m->sets->at[dc_json_int(worst, "sequence")];
     int n_ids = dc_json_int(worst, "position"), index = dc_json_int(worst, "index");
     if (!n_ids) {
-        dc_finding_lacks(f, "no scenario was written: the worst rollout lacks its prompt's ids");
+        dc_finding_lacks(
+            f, "no scenario was written: the worst rollout lacks its prompt's ids. If the file has "
+               "them, name them with --field tokens=NAME or --field prompt_ids=NAME");
         return DC_OK;
     }
     json_t *scenario = json_pack("{ss}", "name", "worst"),
@@ -205,8 +234,10 @@ static dc_status write_scenario(dc_finding *f, const mismatch *m, const json_t *
     char *path = dc_path_resolve(m->options->folder, "worst.yaml");
     dc_status st = dc_file_write(path, text.bytes, text.size, err);
     dc_finding_add(f, "repro",
-                   json_pack("{ss sb si si sb}", "file", "worst.yaml", "verified", false, "prompts",
-                             1, "prompt_tokens", n_ids, "needs_model", !m->options->model));
+                   json_pack("{ss sb si si sb sb}", "file", "worst.yaml", "verified", false,
+                             "prompts", 1, "prompt_tokens", n_ids, "needs_model",
+                             !m->options->model, "builtin",
+                             dc_json_at(scenario, "engine") != NULL));
     free(path);
     free(text.bytes);
     json_decref(scenario);
@@ -217,7 +248,8 @@ static dc_status judge(mismatch *m, dc_error *err)
 {
     const dc_mismatch_options *o = m->options;
     json_t *summary = dc_gap_summarize(
-        &(dc_gap){ m->sets, &o->limits, &m->rows, m->scorer.dtype, m->scorer.inputs.tokenizer });
+        &(dc_gap){ m->sets, &o->limits, &m->rows, m->scorer.dtype, m->scorer.inputs.tokenizer,
+                   .model_is_neutral = !dc_json_at(m->result, "model.side") });
     dc_json_extend(summary, json_pack("{s[oo] ss?}", "files", dc_json_from_string(o->paths[0]),
                                       dc_json_from_string(o->paths[1]), "paired_by", m->paired_by));
     json_object_set_new(summary, "fields",
@@ -227,6 +259,7 @@ static dc_status judge(mismatch *m, dc_error *err)
     dc_result_count(
         m->result, NULL,
         (dc_coverage){ dc_json_long(summary, "sequences"), dc_json_long(summary, "tokens") });
+    note_copies(m);
     if (!dc_json_long(summary, "differing")) return DC_OK;
     if (dc_scorer_spell(&m->scorer, dc_json_at(summary, "worst"), err) != DC_OK)
         dc_result_note(m->result, "tokens have no text: %s", err->message);

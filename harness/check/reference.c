@@ -7,47 +7,12 @@
 
 #include <string.h>
 
-/* Ids that number the answers from 0, in any order, say which prompt each is of. */
-static void order_by_id(json_t *lines)
-{
-    size_t n = json_array_size(lines), n_placed = 0, i;
-    json_t **places = dc_alloc(n, sizeof(json_t *)), *line;
-    json_array_foreach (lines, i, line) {
-        const json_t *id = dc_json_at(line, "id");
-        const char *text = dc_json_string(line, "id");
-        long long place = json_is_integer(id)                          ? json_integer_value(id)
-                          : *text && !text[strspn(text, "0123456789")] ? strtoll(text, NULL, 10)
-                                                                       : -1;
-        if (place < 0 || (size_t)place >= n || places[place]) break;
-        places[place] = json_incref(line);
-        n_placed++;
-    }
-    for (i = 0; i < n; i++) {
-        if (n_placed == n) json_array_set(lines, i, places[i]);
-        json_decref(places[i]);
-    }
-    free(places);
-}
-
-static dc_status load_lines(json_t **out, const char *path, dc_error *err)
-{
-    json_t *line, *answer;
-    size_t i;
-    DC_TRY(dc_jsonl_load(out, path, err));
-    order_by_id(*out);
-    json_array_foreach (*out, i, line) {
-        if (dc_answer_read(&answer, line, err) != DC_OK)
-            return dc_fail(err, "%s: answer %zu: %s", path, i, err->message);
-        json_array_set_new(*out, i, answer);
-    }
-    return DC_OK;
-}
-
 dc_status dc_reference_load(dc_outputs *out, const char *path, dc_error *err)
 {
     json_t *answers = NULL;
     bool is_traces = dc_path_is_folder(path) || dc_ends_with(path, ".safetensors");
-    dc_status st = (is_traces ? dc_traces_load_answers : load_lines)(&answers, path, err);
+    dc_status st = is_traces ? dc_traces_load_answers(&answers, path, err)
+                             : dc_answers_load(&answers, path, path, err);
     if (st == DC_OK) *out = dc_outputs_read(answers);
     json_decref(answers);
     return st;
@@ -251,6 +216,7 @@ static dc_status compare_all(holding *h, const dc_outputs *reference, dc_error *
     DC_TRY(follow(h, err));
     dc_rule rule = { { DC_ON_TOKENS }, DC_ALL_FIELDS, r->inputs->tokenizer };
     h->tokens.terms = (dc_terms){ rule, "reference" };
+    h->tokens.terms.rule.compare.is_given = true;
     h->values.terms = (dc_terms){ rule,
                                   "reference",
                                   .only_tensors = h->has_tensors,

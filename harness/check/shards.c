@@ -100,13 +100,15 @@ static void file_finding(merger *m, json_t *finding)
     json_array_append_new(json_object_get(m->findings, run), finding);
 }
 
+static int level_of(const json_t *result)
+{
+    return DC_MAX(dc_name_index(dc_compare_names, dc_json_string(result, "compared")), 0);
+}
+
 /* A run that several shards needed has been restarted, on other machines too. */
 static void compare_twins(merger *m, const json_t *known, const json_t *twin)
 {
-    dc_compare compare = {
-        DC_MAX(dc_name_index(dc_compare_names, dc_json_string(m->result, "compared")), 0),
-        dc_json_number(m->result, "tolerance")
-    };
+    dc_compare compare = { level_of(m->result), dc_json_number(m->result, "tolerance") };
     compare.is_given = compare.on > DC_ON_LOGPROBS || compare.tolerance > 0;
     dc_rule rule = { compare };
     const char *id = dc_json_string(known, "id");
@@ -138,6 +140,8 @@ static void add_shard(merger *m, const json_t *shard)
     }
     json_array_foreach (dc_json_at(shard, "findings"), i, item)
         file_finding(m, json_deep_copy(item));
+    if (level_of(shard) > level_of(m->result))
+        json_object_set(m->result, "compared", dc_json_at(shard, "compared"));
     dc_gap_keep_worse(m->result, dc_json_at(shard, "mismatch"));
     for (int l = 0; l < DC_COUNT(lists); l++)
         add_unless_there(dc_json_at(m->result, lists[l]), dc_json_at(shard, lists[l]), NULL);

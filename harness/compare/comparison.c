@@ -79,13 +79,14 @@ static bool outputs_differ(const dc_pair *pair)
     const dc_output *a = sides[0].output, *b = sides[1].output;
     dc_rule rule = rule_of(pair);
     int shorter = dc_shorter_side(a, b);
-    if (sides[0].track.is_sketched) return logits_differ(pair, false) || logits_differ(pair, true);
+    if (sides[0].track.is_sketched && sides[1].track.is_sketched)
+        return logits_differ(pair, false) || logits_differ(pair, true);
     if (!is_cut(pair) &&
         !(shorter >= 0 && was_told_to_end_sooner(&sides[shorter], &sides[!shorter])))
         return dc_outputs_differ(&rule, a, b);
     if (is_live(pair) && rule.compare.on == DC_ON_LOGITS && logits_differ(pair, is_cut(pair)))
         return true;
-    return (is_cut(pair) || rule.compare.on <= DC_ON_LOGPROBS) &&
+    return (is_cut(pair) || dc_level_of(&rule, a, b) <= DC_ON_LOGPROBS) &&
            dc_logprob_gaps(a, b, rule.compare.tolerance).first >= 0;
 }
 
@@ -166,7 +167,8 @@ static dc_status examine_tensors(bool *is_found, dc_finding *f, dc_comparison *c
     bool must_compute = terms->only_tensors || dc_output_is_empty(pair->sides[0].output);
     if (must_compute && (!l.n_rows || (!*is_found && !l.n_computed_rows)))
         return dc_fail(err,
-                       l.n_rows ? "%s and %s share only embed, which is looked up and not computed"
+                       l.n_rows ? "%s and %s share only embed, which is looked up and not "
+                                  "computed, or rows of zeros"
                                 : "%s and %s share no row of any tap",
                        paths[0], paths[1]);
     c->coverage.n_rows += l.n_rows;
@@ -228,7 +230,8 @@ static dc_status examine(dc_comparison *c, const dc_pair *pair, dc_error *err)
     f->is_reworded =
         f->tokens_part ||
         (b->output->parts && dc_outputs_read_differently(&c->terms.rule, a->output, b->output));
-    bool has_tensors = a->track.graph && b->track.graph;
+    bool is_one_wide = a->track.is_sketched != b->track.is_sketched,
+         has_tensors = a->track.graph && b->track.graph && !is_one_wide;
     dc_status st = has_tensors ? examine_tensors(&is_located, f, c, pair, err) : DC_OK;
     if (differ && !is_located) {
         f->facts.is_in_sampler =
@@ -237,8 +240,10 @@ static dc_status examine(dc_comparison *c, const dc_pair *pair, dc_error *err)
         if (!f->facts.is_in_sampler)
             dc_finding_lacks(f, "%s",
                              has_tensors ? "the outputs differ, but no recorded tensor does"
-                                         : "detcheck cannot see this target's tensors, so it can "
-                                           "compare only the outputs");
+                             : is_one_wide
+                                 ? "only one run is in fp64, so their tensors cannot be compared"
+                                 : "detcheck cannot see this target's tensors, so it can "
+                                   "compare only the outputs");
     }
     if (st == DC_OK) count(c, pair, !f->is_hidden);
     if (st == DC_OK && (differ || is_located) &&

@@ -6,7 +6,8 @@ dc_gap dc_gap_of(const float *a, const float *b, int width)
 {
     dc_gap gap = { 0, 0 };
     for (int i = 0; i < width; i++) {
-        double difference = a[i] == b[i] ? 0 : (double)a[i] - b[i];
+        if (dc_are_masked(a[i], b[i])) continue;
+        double difference = (double)a[i] - b[i];
         gap.difference += difference * difference;
         gap.size += (double)a[i] * a[i];
     }

@@ -11,6 +11,13 @@ typedef struct {
     double difference, size;
 } dc_gap;
 
+/* As the logits are of a token that must not be chosen. They would drown the rest of their rows. */
+static inline bool dc_are_masked(float a, float b)
+{
+    return (a <= -1e9f || a == -65504) && (b <= -1e9f || b == -65504);
+}
+
+/* Without what is masked. Any other infinity makes the difference a NaN, or infinite. */
 dc_gap dc_gap_of(const float *a, const float *b, int width);
 double dc_gap_relative(dc_gap gap); /* the difference's RMS over the first's */
 

@@ -36,6 +36,7 @@ static json_t *hint_at_scale(const float *a, const float *b, int width)
 {
     double aa = 0, ab = 0, bb = 0;
     for (int i = 0; i < width; i++) {
+        if (dc_are_masked(a[i], b[i])) continue;
         aa += (double)a[i] * a[i];
         ab += (double)a[i] * b[i];
         bb += (double)b[i] * b[i];
@@ -77,7 +78,7 @@ json_t *dc_hints(const dc_track *first, const dc_track *second, dc_site site, in
         bool has_next = position + 1 < n_positions && read_row(x, first, site.tap, position + 1) &&
                         read_row(y, second, other, position + 1);
         for (int i = 0; has_next && i < width; i++)
-            x[i] += b[i] - a[i];
+            if (!dc_are_masked(a[i], b[i])) x[i] += b[i] - a[i];
         if (has_next && !json_array_size(hints) && distance(x, y, width) < LEFT_OVER * gap)
             json_array_append_new(
                 hints,

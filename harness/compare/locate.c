@@ -25,6 +25,7 @@ typedef struct {
     /* For measuring: */
     double unit;         /* of the coarser dtype */
     double fp8_unit;     /* of an fp8 rounding that the tap in hand is the first to show, or 0 */
+    double least_size;   /* that a row of the tap in hand counts as having, squared */
     int layers_attended; /* so many have shown their attention, or some tap after it */
     float *noise;        /* by position: the largest error so far, at any tap, up to there */
     routing *routes;     /* by position */
@@ -95,7 +96,8 @@ static void follow_route(sweep *w, const dc_tap *tap, int position, const float 
 
 static bool can_jump(const sweep *w, const dc_tap *tap, int position)
 {
-    return tap->width > 1 && !(tap->roles & (DC_ROLE_INTEGER | DC_ROLE_SAMPLER)) &&
+    return (tap->width > 1 || tap->op == DC_OP_OPAQUE) &&
+           !(tap->roles & (DC_ROLE_INTEGER | DC_ROLE_SAMPLER)) &&
            !(tap->roles & DC_ROLE_BY_SLOT && w->routes[position] != SAME_ROUTE);
 }
 
@@ -109,6 +111,7 @@ static double measure(sweep *w, dc_site site, const float *a, const float *b)
         dc_growth_add(&w->growth, site.position, tap->layer, gap);
     if (tap->roles & DC_ROLE_ROUTING) follow_route(w, tap, site.position, a, b);
     if (!can_jump(w, tap, site.position)) return 0;
+    gap.size = fmax(gap.size, w->least_size);
 
     /* Before any tap differs, two roundings and the drift of RoPE's angles are to be expected. */
     double error = dc_gap_relative(gap),
@@ -135,9 +138,16 @@ static void note_difference(dc_location *l, dc_site site)
         l->lower[l->n_lower++] = site;
 }
 
+/* A tracer that reads a buffer before it is written gets rows of zeros, whose fingerprint is 0. */
+static bool is_computed(const dc_tap *tap, dc_row row)
+{
+    return tap->op != DC_OP_EMBED && (row.fingerprint || tap->width == 1);
+}
+
 /* True if some version of the position differs. */
 static bool compare_position(sweep *w, dc_site site, int other, float *worst)
 {
+    const dc_tap *tap = &w->a->graph->taps.at[site.tap];
     dc_location *found = &w->found;
     bool differs = false;
     for (int n_versions = 1; site.version < n_versions && !differs; site.version++) {
@@ -145,6 +155,7 @@ static bool compare_position(sweep *w, dc_site site, int other, float *worst)
                y = dc_track_row(w->b, (dc_site){ other, site.position, site.version });
         n_versions = DC_MAX(x.n_versions, y.n_versions);
         found->n_rows += x.is_recorded && y.is_recorded;
+        found->n_computed_rows += x.is_recorded && y.is_recorded && is_computed(tap, x);
         found->n_rows_alone += x.is_recorded != y.is_recorded;
         differs = rows_differ(w->a, x, y);
         if (differs) note_difference(found, site);
@@ -167,18 +178,28 @@ static void expect_fp8(sweep *w, const dc_tap *tap, const dc_tap *other)
     if (tap->op != DC_OP_OPAQUE) w->layers_attended = DC_MAX(w->layers_attended, n_attended);
 }
 
+/* One number, such as a row's checksum, may be near 0 by chance, so it goes by those around it. */
+static double least_size_of(const sweep *w, int tap)
+{
+    double largest = 0;
+    for (int i = 0; w->a->graph->taps.at[tap].width == 1 && i < w->found.n_positions; i++) {
+        const float *x = dc_track_row(w->a, (dc_site){ tap, i }).values;
+        if (x) largest = fmax(largest, dc_gap_of(x, x, 1).size);
+    }
+    return largest;
+}
+
 static void compare_taps(sweep *w, int own, int other)
 {
     const dc_tap *tap = &w->a->graph->taps.at[own];
-    long n_before = w->found.n_rows;
     bool differs = false;
     float worst = 0;
     if (w->search.measures) expect_fp8(w, tap, &w->b->graph->taps.at[other]);
+    if (w->search.measures) w->least_size = least_size_of(w, own);
     for (int i = 0; i < w->found.n_positions && (w->search.measures || !differs); i++) {
         differs |= compare_position(w, (dc_site){ own, i }, other, &worst);
         if (w->search.measures) w->noise[i] = fmaxf(w->noise[i], worst);
     }
-    if (tap->op != DC_OP_EMBED) w->found.n_computed_rows += w->found.n_rows - n_before;
     if (differs && w->search.measures) DC_PUSH(w->found.differing_taps, own);
     w->latest_layer = DC_MAX(w->latest_layer, tap->layer);
     if (tap->roles & DC_ROLE_ROUTER_SCORES) w->layer_of_router = tap->layer;

@@ -32,8 +32,9 @@ typedef struct {
     dc_site first;
     int n_positions; /* up to which the tokens are equal */
 
-    long n_rows, n_computed_rows; /* that were compared; and that are more than a table's entry */
-    long n_rows_alone;            /* of shared taps, that one side lacks */
+    long n_rows,
+        n_computed_rows; /* that were compared; and that are more than zeros or a table's entry */
+    long n_rows_alone;   /* of shared taps, that one side lacks */
 
     /* After `first`, the first difference at a lower position than the one before. No row reads a
      * later position, so each of these has a cause of its own. */

@@ -54,8 +54,16 @@ void dc_modules_examine(dc_finding *f, const dc_pair *pair, dc_site site)
     f->facts.same_sampler = dc_pair_same_sampler(pair, tap->op);
 
     /* What never reaches an output is another way to the same result, as shifted positions are. */
-    f->facts.survives_widening = a->is_sketched && !f->is_hidden && !f->facts.is_in_sampler;
-    if (f->facts.survives_widening)
-        dc_finding_add(f, "widened_error",
-                       dc_json_rounded(dc_largest_sketch_gap(a, b, site.tap), 1));
+    if (!a->is_sketched || f->is_hidden || f->facts.is_in_sampler) return;
+    double error = dc_largest_sketch_gap(a, b, site.tap);
+    for (const dc_side *side = pair->sides; side < pair->sides + 2; side++) {
+        if (!(error < dc_json_number(side->opaque, "noise"))) continue;
+        dc_finding_lacks(f,
+                         "in fp64 the runs still differ at %s, but only by %.0e, and %s may round "
+                         "to fewer bits whatever it is given",
+                         tap->name, error, dc_json_string(side->opaque, "name"));
+        return;
+    }
+    f->facts.survives_widening = true;
+    dc_finding_add(f, "widened_error", dc_json_rounded(error, 1));
 }

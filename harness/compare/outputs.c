@@ -157,9 +157,25 @@ int dc_first_other_position(const dc_rule *rule, const dc_output *a, const dc_ou
     return b->n_prompt >= 0 ? b->n_prompt + first : -1;
 }
 
+int dc_level_of(const dc_rule *rule, const dc_output *a, const dc_output *b)
+{
+    int offered = DC_MAX(DC_MAX(dc_output_offers(a), dc_output_offers(b)), DC_ON_LOGPROBS);
+    return rule->compare.is_given ? rule->compare.on : DC_MIN(rule->compare.on, offered);
+}
+
+/* Its pieces are all that it shows of its tokens, and they end before its text does. */
+static bool has_text_beyond_tokens(const dc_output *o)
+{
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < json_array_size(o->pieces); i++)
+        n_bytes += json_string_length(json_array_get(o->pieces, i));
+    return !o->has_ids && n_bytes < json_string_length(o->text);
+}
+
 bool dc_outputs_differ(const dc_rule *rule, const dc_output *a, const dc_output *b)
 {
     dc_compare compare = rule->compare;
+    compare.on = dc_level_of(rule, a, b);
     unsigned fields = fields_of(rule);
     bool are_empty = dc_output_is_empty(a) && dc_output_is_empty(b);
     if ((are_empty || !compare.is_given) && stored_tensors_differ(a, b)) return true;
@@ -177,6 +193,8 @@ bool dc_outputs_differ(const dc_rule *rule, const dc_output *a, const dc_output 
                (compare.on <= DC_ON_LOGPROBS &&
                 numbers_differ(&a->logprobs, &b->logprobs, compare.tolerance));
     if (dc_output_length(a) != dc_output_length(b) || dc_first_other_token(a, b) >= 0) return true;
+    if (has_text_beyond_tokens(a) || has_text_beyond_tokens(b))
+        fields |= DC_FIELD_TEXT & ~rule->skipped;
     if (fields & DC_FIELD_TEXT && !rule->tokenizer && texts_differ(rule, a, b)) return true;
     if (fields & DC_FIELD_MARGINS && numbers_differ(&a->margins, &b->margins, 0)) return true;
     if (compare.on == DC_ON_LOGITS && !dc_streq(a->logits_hash, b->logits_hash)) return true;

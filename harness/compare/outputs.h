@@ -16,6 +16,10 @@ typedef struct {
 
 unsigned dc_output_lacks(const dc_output *output); /* fields */
 
+/* The rule's level. One that was not given is that of a check's poorest output, so a pair that has
+ * more is compared on that, up to its logprobs. */
+int dc_level_of(const dc_rule *rule, const dc_output *a, const dc_output *b);
+
 /* Outputs of unequal length differ, and so does a value that only one of them has. */
 bool dc_outputs_differ(const dc_rule *rule, const dc_output *a, const dc_output *b);
 

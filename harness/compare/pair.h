@@ -15,6 +15,7 @@ typedef struct {
     bool has_timed_tactics;      /* from a clock or a tuning file */
     bool has_vendor_ranks;       /* several, whose matmuls are a library's */
     const json_t *replay; /* in place of an audit: what the probe's steering.py made of its trace */
+    const json_t *opaque; /* in fp64: the `name` of code that may not keep to it, and its `noise` */
 } dc_side;
 
 #define DC_FORCED_CHOICES "the choice of tokens, since those of the reference were forced"

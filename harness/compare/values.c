@@ -140,6 +140,12 @@ static dc_tristate is_greedy(const dc_track *t, int position)
     return answer;
 }
 
+static bool shows_an_output(const dc_track *t)
+{
+    return t->n_prompt || dc_graph_find_role(t->graph, DC_ROLE_LOGITS) >= 0 ||
+           dc_graph_find_role(t->graph, DC_ROLE_CHOICE) >= 0;
+}
+
 /* Whether the logits explain the parting. If it is the sampler that does, it sets those facts. */
 static dc_tristate explain_parting(const examination *e, int position)
 {
@@ -336,7 +342,8 @@ static void account(examination *e, int parting)
 {
     dc_finding *f = e->finding;
     if (f->facts.is_in_sampler) return;
-    dc_tristate choice = parting < 0 ? DC_YES : explain_parting(e, parting);
+    bool is_of_input = parting >= 0 && !shows_an_output(e->a) && !shows_an_output(e->b);
+    dc_tristate choice = is_of_input ? DC_NO : parting < 0 ? DC_YES : explain_parting(e, parting);
     const char *unjudged = first_unjudged(e);
     f->facts.is_accounted_for = choice == DC_YES && unjudged ? DC_NOT_KNOWN : choice;
     int token = dc_graph_find_role(e->b->graph, DC_ROLE_CHOICE);
@@ -346,7 +353,12 @@ static void account(examination *e, int parting)
         dc_finding_place(f, NULL, -1, e->location.n_positions, 0);
 
     if (dc_finding_class(f) != DC_UNKNOWN) return;
-    if (!f->facts.is_located)
+    if (is_of_input)
+        dc_finding_lacks(f,
+                         "the tokens differ at position %d, so these may be two prompts; if that "
+                         "token was generated, state prompt_tokens in the metadata",
+                         parting + 1);
+    else if (!f->facts.is_located)
         dc_finding_lacks(f,
                          "the tokens differ, though every tensor that both traces hold is equal");
     else if (choice == DC_NO)
@@ -402,6 +414,17 @@ static void conclude(examination *e, int parting)
             : "telling a bug from an op that amplifies rounding needs the weights; add --model");
 }
 
+/* An engine that writes its 16-bit rows as floats, and does not say so, fails at once. */
+static void doubt_dtypes(const examination *e)
+{
+    for (int side = 0; side < 2; side++)
+        if (e->finding->guilty >> side & 1 && e->pair->sides[side].track.is_dtype_assumed)
+            dc_finding_hint(e->finding,
+                            "%s states no dtype, so it was held to fp32; if its engine computes in "
+                            "16 bits, set \"dtype\" in its metadata",
+                            e->pair->sides[side].id.run);
+}
+
 /* True if either side has a violation. */
 static bool audit_both(examination *e)
 {
@@ -430,8 +453,11 @@ dc_status dc_values_examine(bool *is_found, dc_location *location, dc_finding *f
                     (e.location.n_positions < DC_MIN(e.a->tokens.n, e.b->tokens.n) &&
                      !(ignored_ops >> DC_OP_SAMPLE & 1));
         if (*is_found || pair->terms->audits_all) *is_found |= audit_both(&e);
-        if (*is_found) conclude(&e, parting);
-        if (*is_found) dc_buffers_examine(f, pair);
+        if (*is_found) {
+            conclude(&e, parting);
+            doubt_dtypes(&e);
+            dc_buffers_examine(f, pair);
+        }
         dc_finding_add(f, "only_rounding",
                        *is_found ? json_boolean(dc_may_be_rounding(&f->facts)) : NULL);
     }

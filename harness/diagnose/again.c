@@ -11,7 +11,7 @@ const char *const dc_step_kinds[] = { "a prompt that shared a step",
 static dc_status launch(dc_inquiry *q, dc_run *run, int n_passes, bool restarts)
 {
     static const char *const purposes[] = {
-        [DC_REPLAY] = "judging", [DC_WIDENED] = "widening", [DC_RECORDED] = "looking inside"
+        [DC_REPLAY] = "auditing", [DC_WIDENED] = "widening", [DC_RECORDED] = "looking inside"
     };
     if (!dc_runner_has_time(q->r)) return dc_fail(&q->why, "the time budget ran out");
     dc_job job = dc_runner_job(q->r, run, n_passes);

@@ -30,10 +30,24 @@ static void stop_clock(dc_diagnoser *d, double start)
     d->runner->deadline = 0;
 }
 
+/* The diagnosis of a server takes minutes, so its user is told what is known before the fix is. */
+static void tell_early(const dc_runner *r, const dc_finding *f)
+{
+    if (!r->target->can.schedules_itself || !f->place.tensor) return;
+    char *line =
+        dc_format("so far: %s first differs at %s, and its class is %s", f->ids[DC_RUN].run,
+                  f->place.tensor, dc_class_names[dc_finding_class(f)]);
+    dc_progress_say(r->progress, line);
+    free(line);
+}
+
 void dc_diagnose_group(dc_diagnoser *d, dc_findings *found, const dc_run *baseline)
 {
     double start = start_clock(d);
+    int first = d->findings.n;
     dc_judge_and_merge(&d->findings, d->runner, found, baseline);
+    for (int i = first; i < d->findings.n; i++)
+        tell_early(d->runner, d->findings.at[i]);
     stop_clock(d, start);
 }
 
@@ -111,7 +125,8 @@ static void write_repro(const dc_diagnoser *d, const dc_case *smallest, const dc
     }
     if (save(r, name, &text))
         dc_finding_add(c->finding, "repro",
-                       json_pack("{ss sb si sI}", "file", name, "verified", stands, "prompts",
+                       json_pack("{ss sb so* si sI}", "file", name, "verified", stands, "cut_short",
+                                 stands || dc_runner_has_time(r) ? NULL : json_true(), "prompts",
                                  c->prompts.count, "prompt_tokens", (json_int_t)n_tokens));
     free(name);
     free(text.bytes);
@@ -165,6 +180,8 @@ static void follow_up(const dc_diagnoser *d, dc_finding *f, int index)
         (is_steady || dc_finding_class(f) != DC_BUG))
         dc_find_fix(r, f, tuning);
     if (wanted->fix && r->target->can.probe) dc_find_pins(r, f);
+    if (wanted->fix && !dc_json_at(f->details, "fix") && !dc_runner_has_time(r))
+        dc_finding_add(f, "cut_short", json_true());
     if (wanted->threshold && is_steady && dc_runner_has_time(r))
         dc_find_threshold(&c, &document, &d->findings);
     if (wanted->shrink && is_steady) dc_shrink(&c);

@@ -3,12 +3,16 @@
 #include "harness/diagnose/follow.h"
 #include "harness/scenario/launch.h"
 
-/* Timing decides some differences, so it takes as many passes as would show one 19 times in 20. */
-static int passes_for(const dc_finding *f)
+/* Chance decides some differences, so it takes as many tries as would show one 19 times in 20.
+ * Those are passes, unless each process gives the same in all its passes. */
+static void add_tries(dc_case *c, const dc_finding *f)
 {
-    enum { LEAST_PASSES = 3, MOST_PASSES = 60 };
+    enum { LEAST_TRIES = 3, MOST_TRIES = 60 };
     double rate = fmax(f->n_odd, 1) / (fmax(f->n_alike, 1) + 1);
-    return (int)fmin(fmax(ceil(log(0.05) / log1p(-rate)), LEAST_PASSES), MOST_PASSES);
+    int n = (int)fmin(ceil(log(0.05) / log1p(-rate)), MOST_TRIES);
+    int *tries = dc_streq(f->axis, "restarts") && !f->ids[DC_RUN].pass ? &c->restarts : &c->repeats;
+    *tries = DC_MAX(*tries, n);
+    c->repeats = DC_MAX(c->repeats, LEAST_TRIES);
 }
 
 static dc_case launched_with(dc_case c, const dc_vars *change)
@@ -70,7 +74,7 @@ static json_t *describe_fix(const dc_case *c, const dc_vars *change, const dc_tr
 
 static bool try_var(dc_case c, const dc_vars *change, bool may_serialise)
 {
-    c.repeats = DC_MAX(c.repeats, passes_for(c.finding));
+    add_tries(&c, c.finding);
     dc_trial *own = dc_fix_try(launched_with(c, change), 0);
     bool is_serial = dc_trial_has_errors(own);
     dc_trial *other = holds_in(own) && (may_serialise || !is_serial)
@@ -155,9 +159,10 @@ static void describe_outcome(json_t *row, const dc_trial *t, const char *if_dive
                             dc_json_from_string(error ? json_string_value(error) : why->message));
 }
 
-/* It must pass the scenario as that stands, and then more passes of other prompts. Returns the fix,
- * or NULL. */
-static json_t *try_remedy(json_t *row, const dc_case *whole, const dc_vars *change, int passes)
+/* It must pass the scenario as that stands, and then the `longer` one on other prompts. Returns
+ * the fix, or NULL. */
+static json_t *try_remedy(json_t *row, const dc_case *whole, const dc_case *longer,
+                          const dc_vars *change)
 {
     dc_error why = { "" };
     dc_case changed = launched_with(*whole, change);
@@ -170,10 +175,11 @@ static json_t *try_remedy(json_t *row, const dc_case *whole, const dc_vars *chan
         dc_json_extend(row, json_pack("{s[oo] so}", "tokens_per_second", dc_json_rounded(before, 3),
                                       dc_json_rounded(after, 3), "throughput",
                                       dc_json_rounded(after / before, 3)));
-    changed.repeats = passes;
+    changed.repeats = longer->repeats;
+    changed.restarts = longer->restarts;
     if (holds_in(own))
         describe_outcome(row, other = dc_fix_try(changed, 1), "diverged_on_others", &why);
-    json_t *fix = holds_in(other) ? describe_fix(whole, change, own, passes) : NULL;
+    json_t *fix = holds_in(other) ? describe_fix(whole, change, own, longer->repeats) : NULL;
     dc_trial_free(other);
     dc_trial_free(own);
     return fix;
@@ -188,15 +194,16 @@ static void remedy_group(const dc_runner *r, const dc_findings *findings, const 
                       .repeats = r->scenario->matrix.repeats,
                       .prompts = { 0, r->inputs->prompts.n },
                       .is_whole = true };
-    int passes = whole.repeats;
     for (int i = findings->n - 1; i >= 0; i--) {
         if (!is_under(r, findings->at[i], baseline)) continue;
         dc_case own = dc_case_of(r, whole.finding = findings->at[i], 2);
         whole.restarts = DC_MAX(whole.restarts, own.restarts);
         whole.repeats = DC_MAX(whole.repeats, own.repeats);
-        passes = DC_MAX(passes, passes_for(whole.finding));
     }
     if (!whole.finding) return;
+    dc_case longer = whole;
+    for (int i = 0; i < findings->n; i++)
+        if (is_under(r, findings->at[i], baseline)) add_tries(&longer, findings->at[i]);
     const dc_node *remedies = r->scenario->diagnose.remedies;
     json_t *fix = NULL;
     for (int i = 0; i < dc_node_count(remedies); i++) {
@@ -208,7 +215,10 @@ static void remedy_group(const dc_runner *r, const dc_findings *findings, const 
             char line[64];
             snprintf(line, sizeof line, "trying remedy %d of %d", i + 1, dc_node_count(remedies));
             dc_progress_say(r->progress, line);
-            fix = try_remedy(row, &whole, &change, passes);
+            fix = try_remedy(row, &whole, &longer, &change);
+            if (fix)
+                dc_progress_say(r->progress,
+                                "it works; checking that the other prompts differ without it");
         }
         json_array_append_new(dc_json_at(r->result, "remedies"), row);
     }

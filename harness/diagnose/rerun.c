@@ -26,7 +26,7 @@ static dc_run *variant_of(dc_runner *r, dc_run *run, dc_run_role role, unsigned 
     v->settings.tuning = (dc_tuning_files){ .clock = run->settings.tuning.clock };
     if (role == DC_WIDENED) {
         v->settings.torch.widen = true;
-        if (v->against) v->settings.torch.dtype = v->against->settings.torch.dtype;
+        v->restarts = run->role == DC_CONTROL;
         e->dtype = DC_FP32;
         e->tensor_cores = DC_NO_TENSOR_CORES;
         e->tensor_core_attention = e->has_fp8_cache = false;
@@ -140,8 +140,10 @@ dc_status dc_rerun_widened(dc_finding **left, dc_runner *r, const dc_finding *f,
     /* Only a last pass can be forced, and a prompt that is cut otherwise has another output. */
     bool follows = r->target->can.force && !f->ids[DC_RUN].pass && !dc_streq(f->axis, "length") &&
                    !dc_streq(f->axis, "copies");
+
+    /* In this order, so that a run which restarts does not share its process with the other. */
+    if (against != run) DC_TRY(make(r, against, 1, follows ? first : NULL, err));
     DC_TRY(make(r, run, f->ids[DC_RUN].pass + 1, follows ? first : NULL, err));
-    DC_TRY(make(r, against, 1, follows ? first : NULL, err));
     *left = dc_runner_compare(r, against, run, f->axis);
     return DC_OK;
 }

@@ -132,7 +132,12 @@ static json_t *value_of(const dc_case *c, const dc_settings *run, const char *na
     }
     if (dc_streq(name, "traffic"))
         inline_prompts(value, "prompts", c, run->workload.traffic.prompts);
-    if (dc_streq(name, "history")) inline_prompts(value, "after", c, run->workload.history.after);
+    const dc_history *history = &run->workload.history;
+    if (dc_streq(name, "history") && history->warm && !history->memory && !history->after) {
+        json_decref(value);
+        return json_string("warm"); /* as people write it, so that a trial's run has the same id */
+    }
+    if (dc_streq(name, "history")) inline_prompts(value, "after", c, history->after);
     if (dc_streq(name, "tuning")) settle_tuning(value, c, &run->tuning);
     return value;
 }
@@ -160,15 +165,19 @@ static void add_all_axes(json_t *vary, const dc_case *whole)
 {
     const dc_runner *r = whole->runner;
     for (int i = 0; i < r->runs.n; i++) {
-        dc_case c = *whole;
-        c.axis = r->runs.at[i]->spec->axis;
-        for (int j = 0; j < r->runs.n && c.n_runs < DC_MAX_CASE_RUNS; j++) {
-            const dc_run *run = r->runs.at[j];
-            if (run->role == DC_AS_WRITTEN && run->against == whole->sources[0] &&
-                dc_streq(run->spec->axis, c.axis))
-                c.runs[c.n_runs++] = run->settings;
-        }
-        if (c.n_runs > 1 && dc_setting_find(c.axis)) add_axis(vary, &c);
+        const dc_run *run = r->runs.at[i];
+        const char *axis = run->spec->axis;
+        if (run->role != DC_AS_WRITTEN || run->against != whole->sources[0] ||
+            !dc_setting_find(axis))
+            continue;
+        dc_case pair = *whole;
+        pair.axis = axis;
+        pair.runs[pair.n_runs++] = run->settings;
+        if (json_array_size(json_object_get(vary, axis)) > 1)
+            json_array_append_new(json_object_get(vary, axis),
+                                  value_of(&pair, &run->settings, axis));
+        else
+            add_axis(vary, &pair);
     }
 }
 

@@ -102,9 +102,7 @@ static bool replay_both(dc_run *replays[2], dc_runner *r, dc_finding *f)
         dc_finding *departure = ran ? dc_replay_departure(r, run, replays[side]) : NULL;
         if (departure) f->facts.is_repeatable = DC_NO;
         if (departure || !ran)
-            dc_finding_lacks(
-                f, "in fp64 the runs agree, but a replay of %s could not show that row: %s",
-                run->id, err.message);
+            dc_finding_lacks(f, "a replay of %s could not show that row: %s", run->id, err.message);
         dc_finding_free(departure);
         if (departure || !ran) return false;
     }
@@ -140,13 +138,17 @@ dc_finding *dc_judge_by_widening(dc_runner *r, dc_finding *f)
         dc_finding_lacks(f, "the runs could not be made in fp64: %s", err.message);
         return f;
     }
-    if (left && !left->is_hidden) {
+    if (left && left->facts.survives_widening) {
         dc_name_other_weight(r, left);
         return dc_rerun_replace(r, f, left);
     }
+    if (left && !left->is_hidden) {
+        dc_finding_lacks(f, "%s", dc_json_string(left->details, "missing"));
+    } else {
+        f->facts.is_accounted_for = DC_YES;
+        dc_finding_add(f, "accounted", json_pack("{s[] sb}", "pinned", "widened", true));
+    }
     dc_finding_free(left);
-    f->facts.is_accounted_for = DC_YES;
-    dc_finding_add(f, "accounted", json_pack("{s[] sb}", "pinned", "widened", true));
     dc_run *replays[2];
     if (replay_both(replays, r, f)) dc_judge_kernels(r, f, replays);
     return f;

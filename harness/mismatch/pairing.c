@@ -79,6 +79,7 @@ static dc_status join(dc_rollout *a, dc_rollout *b, dc_error *err)
     SWAP(double *, a->logprobs[DC_TRAINER], b->logprobs[DC_TRAINER]);
     if (!a->mask) SWAP(bool *, a->mask, b->mask);
     if (a->tokens.n <= a->n && b->tokens.n > a->tokens.n) SWAP(dc_ints, a->tokens, b->tokens);
+    a->is_left_padded |= b->is_left_padded;
     if (!a->pieces.size) SWAP(dc_text, a->pieces, b->pieces);
     dc_rollout_release(b);
     return DC_OK;

@@ -18,7 +18,7 @@ static const struct {
     double noise;
 } noises[] = { { DC_FP32, 1e-4 }, { DC_FP16, 0.0125 }, { DC_BF16, 0.1 } };
 
-static double noise_of(int dtype)
+double dc_noise_of(int dtype)
 {
     int i = 0;
     while (i < DC_COUNT(noises) - 1 && (int)noises[i].dtype != dtype)
@@ -106,6 +106,39 @@ static json_t *contrast_of(const char *name, const level *odd, const level *rest
                      "rest", dc_json_rounded(fmax(rest->gap, 0) / rest->n, 3));
 }
 
+/* The caller frees them. */
+static level *levels_of_rollouts(const search *s)
+{
+    level *levels = dc_alloc(s->rollouts->n, sizeof *levels);
+    EACH_GAP (r, i, s->rollouts)
+        if (is_left(s, r, i)) add_token(&levels[r - s->rollouts->at], s, r, i);
+    return levels;
+}
+
+/* Most padded rollouts must show it, or one bad rollout that happens to be padded would do. */
+static json_t *find_padding(search *s)
+{
+    const dc_rollouts *all = s->rollouts;
+    level *levels = levels_of_rollouts(s), totals[2] = { 0 };
+    for (int i = 0; i < all->n; i++)
+        add_level(&totals[all->at[i].is_left_padded], &levels[i], 1);
+    int n_padded = 0, n_showing = 0;
+    for (int i = 0; i < all->n; i++) {
+        if (!all->at[i].is_left_padded || !levels[i].n) continue;
+        n_padded++;
+        n_showing += height(&levels[i]) > 2 * height(&totals[0]);
+    }
+    free(levels);
+    if (totals[0].n < LEAST_TOKENS || n_showing < 2 || 2 * n_showing <= n_padded ||
+        !stands_out(s, &totals[1], height(&totals[0])))
+        return NULL;
+    for (int i = 0; i < all->n; i++)
+        s->is_bad[i] = all->at[i].is_left_padded;
+    json_t *found = contrast_of("padding", &totals[1], &totals[0]);
+    dc_json_extend(found, json_pack("{si si}", "showing", n_showing, "sequences", n_padded));
+    return found;
+}
+
 typedef struct {
     int position;
     bool is_absolute;
@@ -126,7 +159,7 @@ static void try_splits(split *best, const search *s, bool is_absolute)
         end = DC_MAX(end, position_of(&s->rollouts->at[i], s->rollouts->at[i].n, is_absolute));
     level *at = dc_alloc(end, sizeof *at);
     EACH_GAP (r, i, s->rollouts)
-        add_token(&at[position_of(r, i, is_absolute)], s, r, i);
+        if (is_left(s, r, i)) add_token(&at[position_of(r, i, is_absolute)], s, r, i);
     split next = { .is_absolute = is_absolute };
     for (int p = 0; p < end; p++)
         add_level(&next.after, &at[p], 1);
@@ -148,12 +181,14 @@ static json_t *find_onset(search *s)
     try_splits(&best, s, true);
     try_splits(&best, s, false);
     if (!best.after.n || !stands_out(s, &best.after, height(&best.before))) return NULL;
+    double n_spared = best.before.n * best.after.n_large / best.after.n - best.before.n_large;
+    if (n_spared < LEAST_TOKENS) return NULL; /* so few can escape a large gap by chance */
     int n_reaching = 0, n_showing = 0;
     bool has_prompts = false;
     for (const dc_rollout *r = s->rollouts->at; r < s->rollouts->at + s->rollouts->n; r++) {
         level parts[2] = { 0 };
         for (int i = 0; i < r->n; i++)
-            if (dc_rollout_has_gap(r, i))
+            if (dc_rollout_has_gap(r, i) && is_left(s, r, i))
                 add_token(&parts[position_of(r, i, best.is_absolute) >= best.position], s, r, i);
         has_prompts |= dc_rollout_n_prompt(r) > 0;
         n_reaching += parts[1].n >= 4;
@@ -173,9 +208,7 @@ static json_t *find_onset(search *s)
 static json_t *find_bad_rollouts(search *s)
 {
     const dc_rollouts *all = s->rollouts;
-    level *levels = dc_alloc(all->n, sizeof *levels), totals[2] = { 0 };
-    EACH_GAP (r, i, all)
-        if (is_left(s, r, i)) add_token(&levels[r - all->at], s, r, i);
+    level *levels = levels_of_rollouts(s), totals[2] = { 0 };
     dc_doubles heights = { 0 };
     for (int i = 0; i < all->n; i++)
         if (levels[i].n >= LEAST_TOKENS) DC_PUSH(heights, height(&levels[i]));
@@ -183,9 +216,10 @@ static json_t *find_bad_rollouts(search *s)
     json_t *names = json_array(), *bad = NULL;
     int n_bad = 0;
     for (int i = 0; i < all->n; i++) {
-        s->is_bad[i] = levels[i].n >= LEAST_TOKENS && stands_out(s, &levels[i], usual);
-        add_level(&totals[s->is_bad[i]], &levels[i], 1);
-        if (!s->is_bad[i] || n_bad++ >= MAX_NAMED) continue;
+        bool is_bad = levels[i].n >= LEAST_TOKENS && stands_out(s, &levels[i], usual);
+        s->is_bad[i] |= is_bad;
+        add_level(&totals[is_bad], &levels[i], 1);
+        if (!is_bad || n_bad++ >= MAX_NAMED) continue;
         json_array_append_new(names, all->at[i].id ? dc_json_from_string(all->at[i].id)
                                                    : json_sprintf("row %d", all->at[i].line));
     }
@@ -235,18 +269,19 @@ static json_t *read_signs(const search *s)
 
 /* A sampler's settings move some texts much more than others, so beside those a place must stand
  * out further. */
-json_t *dc_patterns_find(const dc_rollouts *rollouts, const dc_fit_rows *rows, int dtype)
+json_t *dc_patterns_find(const dc_rollouts *rollouts, json_t *fitted, int dtype)
 {
     json_t *patterns = json_array(), *places = json_array();
-    search s = { rollouts,         noise_of(dtype),  3, dc_alloc(rollouts->n, sizeof(bool)),
+    search s = { rollouts,         dc_noise_of(dtype), 3, dc_alloc(rollouts->n, sizeof(bool)),
                  .onset = INT_MAX, .spike = INFINITY };
     if (json_array_append_new(patterns, find_shift(rollouts)) != 0) {
-        dc_fit_samplers(patterns, rows);
+        json_array_extend(patterns, fitted);
         json_t *signs = read_signs(&s), *first = json_array_get(signs, 0);
         if (dc_streq(dc_json_string(first, "name"), "bias") && !json_array_size(patterns))
             s.center = dc_json_number(first, "value");
         else if (first || json_array_size(patterns))
             s.contrast = 8;
+        json_array_append_new(places, find_padding(&s));
         json_array_append_new(places, find_onset(&s));
         json_array_append_new(places, find_bad_rollouts(&s));
         json_array_append_new(places, find_spikes(&s));
@@ -263,16 +298,17 @@ json_t *dc_patterns_find(const dc_rollouts *rollouts, const dc_fit_rows *rows, i
     return patterns;
 }
 
-/* Rounding has no direction: its mean is small beside its size, or within chance of 0. */
+/* Rounding has no direction: its mean is small beside its size, or within chance of 0. The
+ * exception is the fp32 sum over the vocabulary, which drops its smallest terms. */
 json_t *dc_noise_describe(const dc_gap_stats *stats, int dtype)
 {
     double size = stats->at[DC_STAT_MEAN_ABS];
-    if (stats->n_not_finite ||
-        fabs(stats->at[DC_STAT_MEAN]) > size * fmax(1 / 3.0, 6 / sqrt((double)stats->n_tokens)))
+    double drift = size * fmax(1 / 3.0, 6 / sqrt((double)stats->n_tokens));
+    if (stats->n_not_finite || fabs(stats->at[DC_STAT_MEAN]) > fmax(drift, dc_noise_of(DC_FP32)))
         return NULL;
     for (int i = 0; i < DC_COUNT(noises); i++)
         if (size <= noises[i].noise && stats->at[DC_STAT_MAX_ABS] <= SPIKE * noises[i].noise)
             return json_pack("{ss sf sb}", "dtype", dc_dtype_names[noises[i].dtype], "bound",
-                             noises[i].noise, "expected", noises[i].noise <= noise_of(dtype));
+                             noises[i].noise, "expected", noises[i].noise <= dc_noise_of(dtype));
     return NULL;
 }

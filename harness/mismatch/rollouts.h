@@ -19,6 +19,7 @@ typedef struct {
     bool *mask;          /* the tokens that count; NULL for all */
     dc_ints tokens;      /* the prompt, if that is known, and then the response; -1 for padding */
     dc_text pieces;      /* the text of each token of the response, with a NUL after it */
+    bool is_left_padded; /* in the file, by its attention or prompt mask */
 } dc_rollout;
 
 #define DC_NO_LOGPROB 1e308

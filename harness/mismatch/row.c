@@ -313,6 +313,7 @@ dc_status dc_row_read(dc_rollout *out, const json_t *row, const dc_json_line *li
                            all[f].key, usual_names[f][0]);
         if (f >= MASK && f <= PROMPT_MASK) DC_TRY(check_mask(&all[f], err));
     }
+    fields->has_mask |= all[MASK].key != NULL;
     int side = all[own_side].key ? !own_side : own_side;
     if (!all[side].key && !dc_streq(fields->names[side], "")) all[side] = all[LOGPROBS];
     const found *logprobs = &all[all[ROLLOUT].key ? ROLLOUT : TRAINER];
@@ -322,6 +323,8 @@ dc_status dc_row_read(dc_rollout *out, const json_t *row, const dc_json_line *li
             snprintf(fields->used[side], sizeof fields->used[side], "%s", all[side].key);
     DC_TRY(read_logprobs(out, all, err));
     DC_TRY(read_tokens(out, all, logprobs, err));
+    for (int f = ATTENTION_MASK; f <= PROMPT_MASK; f++)
+        out->is_left_padded |= all[f].list.n && !all[f].list.at[0];
     DC_TRY(read_pieces(out, &all[PIECES], err));
     return read_id(out, &all[ID], err);
 }

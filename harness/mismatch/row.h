@@ -15,6 +15,7 @@ enum { DC_N_FIELDS = 13 };
 typedef struct {
     const char *names[DC_N_FIELDS];
     unsigned met;     /* bit 1 << field for each that some row had */
+    bool has_mask;    /* some row had one for its response, and not only for its padding */
     char used[2][64]; /* by side: where the latest row had its logprobs, or "" */
 } dc_fields;
 

@@ -74,8 +74,9 @@ static const struct {
                  { "top_k", 1, 4096, 0.7, 1.5 },
                  { "top_p", 0.2, 1, 0.04, 1.01 } };
 
-/* In the order of transformers and vLLM: the temperature, then top-k, then top-p. */
-static double predict(const dc_fit_row *row, const sampler *s)
+/* In the order of transformers and vLLM: the temperature, then top-k, then top-p. Returns the
+ * weight of the tokens that are left, and gives the lowest logit among them. */
+static double weigh_kept(double *lowest, const dc_fit_row *row, const sampler *s)
 {
     double each[N_BINS], counts[N_BINS], total = 0, kept = 0, n_left = round(s->at[TOP_K]);
     int n = 0;
@@ -84,9 +85,28 @@ static double predict(const dc_fit_row *row, const sampler *s)
         n_left -= counts[n] = fmin(row->bins[n].count, n_left);
         total += counts[n] * each[n];
     }
-    for (int i = 0; i < n && kept < s->at[TOP_P] * total; i++)
+    for (int i = 0; i < n && kept < s->at[TOP_P] * total; i++) {
         kept += each[i] * fmin(counts[i], ceil((s->at[TOP_P] * total - kept) / each[i]));
-    return fmin(row->logit / s->at[TEMPERATURE] - log(kept), 0);
+        *lowest = row->bins[i].logit;
+    }
+    return kept;
+}
+
+static double predict(const dc_fit_row *row, const sampler *s)
+{
+    return fmin(row->logit / s->at[TEMPERATURE] - log(weigh_kept(&(double){ 0 }, row, s)), 0);
+}
+
+/* A token that the cut removes has no logprob, however well its formula fits one. */
+static bool keeps_the_tokens(const sampler *s, const dc_fit_rows *rows)
+{
+    int n_removed = 0;
+    for (int i = 0; i < rows->n; i++) {
+        double lowest = 0;
+        weigh_kept(&lowest, rows->at[i], s);
+        n_removed += rows->at[i]->logit < lowest - 0.5;
+    }
+    return n_removed <= rows->n / 20;
 }
 
 /* Beyond 1, an error counts only by its logarithm, so that no spike decides. */
@@ -186,12 +206,12 @@ static bool explains_unsure_tokens(const sampler *with, const sampler *without,
     return gain > 0;
 }
 
-/* Adds, one by one, the setting that helps most. `first_error` is that of no setting. */
-static sampler fit_side(double *first_error, const dc_fit_rows *rows, int side)
+/* Adds, one by one, the setting that helps most. */
+static sampler fit_side(const dc_fit_rows *rows, int side)
 {
     sampler best = plain;
     measure(&best, rows, side);
-    *first_error = best.error;
+    double first_error = best.error;
     for (unsigned used = 0; used != ALL_SETTINGS;) {
         sampler next = best;
         unsigned added = 0;
@@ -213,20 +233,35 @@ static sampler fit_side(double *first_error, const dc_fit_rows *rows, int side)
             (s == TOP_P && !explains_unsure_tokens(&best, &without, rows, side)))
             best = without;
     }
-    return best.error < fmin(*first_error / 2, error_of_a_bias(rows, side)) ? best : plain;
+    bool fits = best.error < fmin(first_error / 2, error_of_a_bias(rows, side));
+    return fits && keeps_the_tokens(&best, rows) ? best : plain;
 }
 
-void dc_fit_samplers(json_t *patterns, const dc_fit_rows *rows)
+/* The share of the gap between the sides that is due to their samplers. */
+static double explained_by(const sampler sides[2], const dc_fit_rows *rows)
 {
-    if (rows->n < LEAST_ROWS) return;
-    double first_errors[2];
-    sampler sides[] = { fit_side(&first_errors[0], rows, 0), fit_side(&first_errors[1], rows, 1) };
-    for (int s = 0; s < N_SETTINGS; s++) {
+    double before = 0, after = 0;
+    for (int i = 0; i < rows->n; i++) {
+        const dc_fit_row *row = rows->at[i];
+        double gap = row->logprobs[1] - row->logprobs[0];
+        int surer = gap > 0;
+        before += loss(row, surer, gap);
+        after += loss(row, surer, gap - predict(row, &sides[1]) + predict(row, &sides[0]));
+    }
+    return 1 - after / before;
+}
+
+/* A side that no sampler fits may have the same settings as the other, and a bug. So settings are
+ * reported only if they account for the gap itself. */
+static json_t *describe_settings(const sampler sides[2], const dc_fit_rows *rows)
+{
+    json_t *patterns = json_array();
+    double explained = explained_by(sides, rows);
+    for (int s = 0; s < N_SETTINGS && explained > 0.5; s++) {
         for (int side = 0; side < 2; side++) {
             double own = sides[side].at[s], other = sides[!side].at[s];
             double alike = pow(settings[s].alike, other == plain.at[s] ? 1 : 4);
             if (own == plain.at[s] || fmax(own / other, other / own) < alike) continue;
-            double explained = 1 - sides[side].error / first_errors[side];
             json_array_append_new(
                 patterns, json_pack("{ss ss so ss si so}", "name", settings[s].name, "side",
                                     dc_side_names[side], "value",
@@ -236,4 +271,33 @@ void dc_fit_samplers(json_t *patterns, const dc_fit_rows *rows)
                                     dc_json_rounded(explained, 3)));
         }
     }
+    return patterns;
+}
+
+static double distance(const sampler *s, const dc_fit_rows *rows, int side)
+{
+    double sum = 0;
+    for (int i = 0; i < rows->n; i++)
+        sum += fabs(predict(rows->at[i], s) - rows->at[i]->logprobs[side]);
+    return sum / rows->n;
+}
+
+/* Each side gets the benefit of both samplers. */
+static json_t *describe_stray(const sampler sides[2], const dc_fit_rows *rows, double noise)
+{
+    double from[2];
+    for (int side = 0; side < 2; side++)
+        from[side] = fmin(distance(&sides[0], rows, side), distance(&sides[1], rows, side));
+    int far = from[1] > from[0];
+    if (from[far] < 3 * from[!far] || from[far] <= noise) return NULL;
+    return json_pack("{ss so so so}", "side", dc_side_names[far], "mean_abs",
+                     dc_json_rounded(from[far], 2), "other", dc_json_rounded(from[!far], 2),
+                     "temperature", dc_json_rounded(sides[!far].at[TEMPERATURE], 2));
+}
+
+dc_fit dc_fit_samplers(const dc_fit_rows *rows, double noise)
+{
+    if (rows->n < LEAST_ROWS) return (dc_fit){ json_array() };
+    sampler sides[] = { fit_side(rows, 0), fit_side(rows, 1) };
+    return (dc_fit){ describe_settings(sides, rows), describe_stray(sides, rows, noise) };
 }

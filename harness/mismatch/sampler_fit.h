@@ -16,7 +16,13 @@ void dc_fit_rows_add(dc_fit_rows *rows, const float *logits, int vocab, int toke
                      const double logprobs[2]);
 void dc_fit_rows_release(dc_fit_rows *rows);
 
-/* Appends a pattern for each setting that one side has and the other lacks. */
-void dc_fit_samplers(json_t *patterns, const dc_fit_rows *rows);
+/* The caller owns both. */
+typedef struct {
+    json_t *settings; /* a pattern for each that one side has and the other lacks */
+    json_t *stray;    /* the side that is much further from the model than the other; or NULL */
+} dc_fit;
+
+/* `noise` is the largest mean gap that rounding gives. */
+dc_fit dc_fit_samplers(const dc_fit_rows *rows, double noise);
 
 #endif

@@ -77,10 +77,12 @@ typedef struct {
     tally likely, unsure, unlikely;
     dc_doubles ratios;              /* of the log-odds of likely tokens */
     dc_doubles rival_ratios;        /* the same, where top-p would have left a rival */
+    dc_doubles scales;              /* the ratios of the logprobs of unlikely tokens */
     dc_doubles certain;             /* the flat probabilities where the sharp one is 1 */
     int n_almost, n_almost_certain; /* that are nearly so when flat, and of those, quite so */
     int n_barely_short;             /* of certain, when sharp */
     int n_falling;                  /* by more than rounding could */
+    int n_leaping;                  /* as if a cut had kept under 2% of the probability */
     double kept;                    /* the mean of flat over sharp probability */
 } signs;
 
@@ -95,6 +97,7 @@ static signs gather(const dc_logprob_pairs *pairs, int side, double noise)
         }
         if (sharp + flat < -1.4) count(&s.unsure, sharp - flat);
         if (sharp + flat < -4) count(&s.unlikely, sharp - flat);
+        if (sharp + flat < -4 && flat < 0) DC_PUSH(s.scales, sharp / flat);
         if (odds > 0.7 && sharp < 0) DC_PUSH(s.rival_ratios, log_odds(sharp) / odds);
         bool is_almost = flat > -0.03 && flat < -0.001;
         s.n_almost += is_almost;
@@ -102,6 +105,7 @@ static signs gather(const dc_logprob_pairs *pairs, int side, double noise)
         if (sharp == 0) DC_PUSH(s.certain, exp(flat));
         s.n_barely_short += sharp > -1e-4 && sharp < 0;
         s.n_falling += flat - sharp > 3 * noise;
+        s.n_leaping += sharp - flat > 4;
         s.kept += exp(fmin(flat - sharp, 1)) / pairs->n;
     }
     return s;
@@ -120,6 +124,17 @@ static double low_end(dc_doubles *ratios)
 {
     double median = dc_quantile(ratios->at, ratios->n, 0.5);
     return dc_quantile(ratios->at, ratios->n, 0.02 / fmax(median - 1, 0.2));
+}
+
+/* A cut raises all tokens of a position alike. These faults raise a token more, the less likely it
+ * is: a floor, the best token's logprob in place of the drawn one's, and a factor on the logprobs.
+ * And a sum over the vocabulary in fp32 drops a tail by itself, if a very small one. */
+static bool may_be_cut(signs *s, int n)
+{
+    double *scales = s->scales.at, median = dc_quantile(scales, s->scales.n, 0.5),
+           spread = dc_quantile(scales, s->scales.n, 0.9) - dc_quantile(scales, s->scales.n, 0.1);
+    return s->kept < 0.999 && s->n_leaping <= n / 200 &&
+           !(s->scales.n >= LEAST_TOKENS && spread < (1 - median) / 3);
 }
 
 static void find_sampler(json_t *patterns, const dc_logprob_pairs *pairs, int side, double noise)
@@ -142,13 +157,14 @@ static void find_sampler(json_t *patterns, const dc_logprob_pairs *pairs, int si
             none_fall && !has_temperature ? dc_quantile(s.certain.at, s.certain.n, 0.02) : NAN;
         json_array_append_new(patterns,
                               pattern_of("top_p", side, top_p, s.n_almost_certain, s.n_almost));
-    } else if (none_fall && !has_temperature) {
+    } else if (none_fall && !has_temperature && may_be_cut(&s, pairs->n)) {
         json_t *top_k = pattern_of("top_k", side, NAN, s.unsure.n_rising, s.unsure.n);
-        json_object_set_new(top_k, "kept", dc_json_rounded(s.kept, 2));
+        json_object_set_new(top_k, "kept", dc_json_rounded(s.kept, s.kept > 0.99 ? 3 : 2));
         json_array_append_new(patterns, top_k);
     }
     free(s.ratios.at);
     free(s.rival_ratios.at);
+    free(s.scales.at);
     free(s.certain.at);
 }
 

@@ -70,10 +70,14 @@ static json_t *describe_token(const token *t, const dc_gap *gap)
 json_t *dc_gap_summarize(const dc_gap *gap)
 {
     dc_gap_stats stats = dc_gap_stats_of(gap->rollouts);
+    bool differs = stats.n_differing > stats.n_not_finite;
+    dc_fit fit = differs ? dc_fit_samplers(gap->rows, dc_noise_of(gap->dtype)) : (dc_fit){ 0 };
     json_t *summary = dc_gap_stats_to_json(&stats, gap->limits), *list = json_array(),
-           *patterns = stats.n_differing > stats.n_not_finite
-                           ? dc_patterns_find(gap->rollouts, gap->rows, gap->dtype)
-                           : json_array();
+           *patterns =
+               differs ? dc_patterns_find(gap->rollouts, fit.settings, gap->dtype) : json_array();
+    if (gap->model_is_neutral) json_object_set(summary, "stray", fit.stray);
+    json_decref(fit.stray);
+    json_decref(fit.settings);
     token worst[N_WORST + 1];
     for (int i = 0, n = find_worst(worst, gap->rollouts); i < n; i++)
         json_array_append_new(list, describe_token(&worst[i], gap));

@@ -4,6 +4,7 @@
 
 #include "engine/load/tokenizer/tokenizer.h"
 #include "harness/mismatch/patterns.h"
+#include "harness/mismatch/sampler_fit.h"
 
 typedef struct {
     const dc_rollouts *rollouts; /* each with both logprobs */
@@ -11,6 +12,7 @@ typedef struct {
     const dc_fit_rows *rows;
     int dtype;                     /* see dc_patterns_find */
     const dc_tokenizer *tokenizer; /* or NULL */
+    bool model_is_neutral;         /* neither side's logprobs are from the logits of `rows` */
 } dc_gap;
 
 /* Its `passes` says whether there are limits and all hold. */

@@ -218,6 +218,8 @@ static dc_status read_all(dc_trace *trace, dc_error *err)
     DC_TRY(read_metadata(trace, err));
     DC_TRY(read_tokens(trace, err));
     DC_TRY(read_taps(trace, err));
+    trace->track.is_dtype_assumed =
+        trace->track.dtype == DC_FP32 && !dc_json_at(trace->file.metadata, "dtype");
     if (trace->track.n_prompt > trace->track.tokens.n)
         return dc_fail(err, "its prompt_tokens are more than its %d tokens", trace->track.tokens.n);
     return DC_OK;

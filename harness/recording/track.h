@@ -54,6 +54,7 @@ struct dc_track {
     bool is_sketched;      /* it was widened: each fingerprint is a double; see stream.h */
     bool is_whole;         /* every row that was computed has its values */
     bool is_order_assumed; /* the order of its taps is a guess from their names */
+    bool is_dtype_assumed; /* to be fp32, since it states none and is stored so */
     bool is_recomputed;    /* attention read keys that it does not hold, from this position on: */
     int recomputed_from;
     const dc_generate *generate; /* if our own sampler chose its tokens, by these; or NULL */

@@ -98,7 +98,7 @@ static void say_no_token(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "texts", "first differ at byte %zu: \"%.20s\" becomes \"%.20s\"",
                json_string_length(dc_json_at(first, "shared")), dc_json_string(first, "rest"),
                dc_json_string(second, "rest"));
-    else if (!dc_json_at(f, "part"))
+    else if (!dc_json_at(f, "part") && n != 0)
         DC_SAY(lines, "tokens", "the same in both runs");
 }
 

@@ -6,6 +6,9 @@ char *dc_words_finding_headline(const json_t *f, const char *compared)
 {
     if (is(f, "kind", "mismatch")) return dc_words_gap_headline(dc_json_at(f, "mismatch"));
     if (is(f, "class", "bug") && is_after_logits(f)) compared = "output";
+    if (dc_json_at(f, "logprobs") && !dc_json_int(f, "outputs.reworded") &&
+        (dc_streq(compared, "tokens") || dc_streq(compared, "text")))
+        compared = "logprobs";
     const char *run = dc_json_string(f, "run"), *tensor = dc_json_string(f, "tensor");
     dc_text text = { 0 };
     if (anomaly_of(f))

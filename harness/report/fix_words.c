@@ -44,7 +44,9 @@ void dc_say_fix(dc_lines *lines, const json_t *f)
         free(flags);
     }
     if (!fix) {
-        if (json_array_size(causes) && !pinned)
+        if (dc_json_bool(f, "cut_short") && !pinned)
+            DC_SAY(lines, "fix", "the search for one was cut short");
+        else if (json_array_size(causes) && !pinned)
             DC_SAY(lines, "fix", "no set of pins that was tried made the runs agree");
         return;
     }
@@ -99,7 +101,9 @@ void dc_say_repro(dc_lines *lines, const json_t *f)
         DC_SAY(lines, "repro", "%s, beside the report: %d prompt%s%s%s",
                dc_json_string(repro, "file"), n_prompts, dc_plural(n_prompts), tokens,
                dc_json_bool(repro, "verified") ? ""
-                                               : "; it did NOT reproduce this when it was tried");
+               : dc_json_bool(repro, "cut_short")
+                   ? "; there was no time to try it"
+                   : "; it did NOT reproduce this when it was tried");
     if (dc_json_at(f, "script"))
         DC_SAY(lines, repro ? "" : "repro", "%s %s", dc_json_string(f, "script"),
                dc_json_at(f, "tensor") && !is_probed(f)

@@ -36,6 +36,7 @@ static char *name_of(const json_t *gap, const json_t *pattern)
                      : dc_format("%s on the %s's side", cut, side);
     }
     if (is(pattern, "name", "shift")) return dc_strdup("a shift by one token");
+    if (is(pattern, "name", "padding")) return dc_strdup("a mistake with left padding");
     if (is(pattern, "name", "bias")) return dc_format("a constant bias of %+g", value);
     if (is(pattern, "name", "onset"))
         return dc_format("an onset at %s %.0f",
@@ -52,8 +53,8 @@ static char *evidence_of_sampler(const json_t *p)
 {
     int n = dc_json_int(p, "tokens"), n_showing = dc_json_int(p, "showing");
     if (is(p, "from", "logits"))
-        return dc_format("applied to the model's logits at %d tokens, the settings found remove "
-                         "%.0f%% of the error",
+        return dc_format("applied to the model's logits at %d tokens, the settings found explain "
+                         "%.0f%% of the gap",
                          n, 100 * number(p, "explained"));
     if (is(p, "name", "temperature") && !dc_json_at(p, "value"))
         return dc_format("%d of %d likely tokens are likelier there, and some others less likely, "
@@ -67,7 +68,7 @@ static char *evidence_of_sampler(const json_t *p)
     if (is(p, "name", "top_p"))
         return dc_format("%d of %d nearly certain tokens have a logprob of exactly 0 there",
                          n_showing, n);
-    return dc_format("%d of %d uncertain tokens are likelier there, as if only %.0f%% of the "
+    return dc_format("%d of %d uncertain tokens are likelier there, as if only %.3g%% of the "
                      "probability were kept; any cut of the tail would look the same",
                      n_showing, n, 100 * number(p, "kept"));
 }
@@ -84,6 +85,11 @@ static char *evidence_of(const json_t *gap, const json_t *p)
     if (is(p, "name", "bias"))
         return dc_format("even the likeliest tokens, which noise hardly moves, are off by %+g",
                          number(p, "of_likeliest"));
+    if (is(p, "name", "padding"))
+        return dc_format(
+            "the mean gap is %g in the %d rollouts that are padded on the left, and %g in the "
+            "others. Check that position ids and the attention mask skip the padding",
+            odd, dc_json_int(p, "sequences"), rest);
     if (is(p, "name", "onset"))
         return dc_format("the mean gap is %g before it and %g from there on; %d of the %d rollouts "
                          "that get there show it",
@@ -116,13 +122,59 @@ static void say_patterns(dc_lines *lines, const json_t *gap)
     }
     if (noise)
         DC_SAY(lines, "looks like",
-               "noise of the size that %s gives%s: it has no direction, and its mean size of %.2g "
+               "noise of the size that %s gives%s: %sits mean size of %.2g "
                "is within %g",
                dc_json_string(noise, "dtype"),
                dc_json_bool(noise, "expected") ? "" : ", which is too much for this dtype",
+               is(noise, "dtype", "fp32") ? "" : "it has no direction, and ",
                number(gap, "mean_abs"), number(noise, "bound"));
     else if (!json_array_size(patterns) && dc_json_long(gap, "differing") > n_not_finite)
-        DC_SAY(lines, "looks like", "no known pattern, and not the noise of rounding either");
+        DC_SAY(lines, "looks like",
+               "no known pattern, and not the noise of rounding either. Dropout, stale weights and "
+               "another prompt can do that");
+}
+
+static void say_stray(dc_lines *lines, const json_t *stray)
+{
+    if (!stray) return;
+    char at[48] = "";
+    if (number(stray, "temperature") != 1)
+        snprintf(at, sizeof at, " at a temperature of %g", number(stray, "temperature"));
+    DC_SAY(lines, "look at", "the %s: its logprobs are %g from the model's%s, and the %s's only %g",
+           dc_json_string(stray, "side"), number(stray, "mean_abs"), at,
+           is(stray, "side", "trainer") ? "rollout" : "trainer", number(stray, "other"));
+}
+
+/* A stock model shows its own rounding whatever the user's bug is, so it suits only noise. */
+static void say_next(dc_lines *lines, const json_t *f)
+{
+    const json_t *repro = dc_json_at(f, "repro"), *noise = dc_json_at(f, "mismatch.noise");
+    const char *file = dc_json_string(repro, "file");
+    if (is(f, "class", "sampling"))
+        DC_SAY(lines, "next",
+               "make both sides report their logprobs before those settings, or both after them, "
+               "and measure again");
+    else if (repro && !dc_json_bool(noise, "expected"))
+        DC_SAY(lines, "next",
+               "this is more than rounding, so test your own code: give its two calls to "
+               "detcheck.compare, "
+               "or name it as the target of %s, beside the report. A stock model shows only its "
+               "own rounding",
+               file);
+    else if (dc_json_bool(repro, "needs_model"))
+        DC_SAY(lines, "next",
+               "run %s, beside the report, with --set torch.model=NAME --set torch.dtype=%s, to "
+               "find the first tensor in which decoding and prefill differ on that rollout",
+               file, dc_json_string(noise, "dtype"));
+    else if (repro)
+        DC_SAY(
+            lines, "next",
+            "run %s, beside the report, to find the first tensor in which decoding and prefill "
+            "differ on that rollout%s",
+            file,
+            dc_json_bool(repro, "builtin")
+                ? ". It uses the built-in engine, so the cause is an example, and may not be yours"
+                : "");
 }
 
 static void add_exceeded(dc_text *text, const json_t *gap)
@@ -213,19 +265,16 @@ unsigned dc_words_gap_finding(dc_lines *lines, const json_t *f, unsigned topics)
                    "sampling: only one side reports its logprobs after the sampler's settings");
         else
             DC_SAY(lines, "class", "unknown: %s",
-                   is_own ? "logprobs alone cannot tell rounding from a bug"
-                          : dc_json_string(f, "missing"));
+                   !is_own                    ? dc_json_string(f, "missing")
+                   : dc_json_at(gap, "noise") ? "logprobs alone cannot tell rounding from a bug"
+                                              : "logprobs alone cannot tell the cause for certain");
         say_patterns(lines, gap);
+        say_stray(lines, dc_json_at(gap, "stray"));
         say_worst(lines, gap);
         if (is_own && dc_json_at(f, "missing"))
             DC_SAY(lines, "next", "%s", dc_json_string(f, "missing"));
     }
-    if (is_own && topics & DC_TOPIC_REPRO && dc_json_at(f, "repro"))
-        DC_SAY(lines, "next",
-               "run %s, beside the report%s, to find the first tensor in which decoding and "
-               "prefill differ on that rollout",
-               dc_json_string(f, "repro.file"),
-               dc_json_bool(f, "repro.needs_model") ? ", with --set torch.model=NAME" : "");
+    if (is_own && topics & DC_TOPIC_REPRO) say_next(lines, f);
     return is_own ? 0 : topics & ~DC_TOPIC_CLASS;
 }
 

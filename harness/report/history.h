@@ -1,4 +1,4 @@
-/* history.h: what each scenario gave, night after night. docs/reports.md has the format. */
+/* history.h: what each scenario gave, night after night. docs/formats.md has the format. */
 #ifndef DC_HISTORY_H
 #define DC_HISTORY_H
 

@@ -84,18 +84,34 @@ static void add_coverage(dc_text *text, const json_t *coverage)
         dc_text_printf(text, "%s%s", i ? "; " : "; not tested: ", dc_words_item(off, i));
 }
 
-char *dc_words_headline(const json_t *result)
+/* Or of a gap, or a server's golden; NULL if it has none of those. */
+static char *headline_of_findings(const json_t *result)
 {
-    const char *verdict = dc_json_string(result, "verdict"),
-               *compared = dc_json_string(result, "compared");
     const json_t *first = json_array_get(dc_json_at(result, "findings"), 0);
-    int n_runs = dc_words_count_finished(result);
-    if (dc_streq(verdict, "error")) return dc_strdup("the check could not be made");
     if (dc_json_at(result, "mismatch.files"))
         return dc_words_gap_headline(dc_json_at(result, "mismatch"));
     char *plain = dc_words_server_headline(result);
     if (plain) return plain;
-    if (first) return dc_words_finding_headline(first, compared);
+    return first ? dc_words_finding_headline(first, dc_json_string(result, "compared")) : NULL;
+}
+
+static char *headline_of_error(const json_t *result)
+{
+    if (!json_array_size(dc_json_at(result, "findings")))
+        return dc_strdup("the check could not be made");
+    char *found = headline_of_findings(result),
+         *line = dc_format("the check is incomplete; so far, %s", found);
+    free(found);
+    return line;
+}
+
+char *dc_words_headline(const json_t *result)
+{
+    const char *compared = dc_json_string(result, "compared");
+    int n_runs = dc_words_count_finished(result);
+    if (dc_streq(dc_json_string(result, "verdict"), "error")) return headline_of_error(result);
+    char *found = headline_of_findings(result);
+    if (found) return found;
     if (dc_streq(dc_json_string(result, "golden.status"), "mismatch"))
         return dc_strdup(
             "the runs agree with each other, but the output no longer matches the golden");
@@ -110,6 +126,9 @@ char *dc_words_headline(const json_t *result)
                    dc_streq(compared, "logits") || dc_streq(compared, "tensors") ? "bit for bit"
                                                                                  : how,
                    n, dc_plural(n), n_runs, dc_plural(n_runs));
+    if (dc_json_at(result, "shard"))
+        dc_text_printf(&text, " of shard %d/%d", dc_json_int(result, "shard.index"),
+                       dc_json_int(result, "shard.of"));
     add_coverage(&text, dc_json_at(result, "coverage"));
     return dc_words_visible(dc_text_take(&text));
 }

@@ -58,6 +58,17 @@ char *dc_expect_objection(const json_t *finding, const json_t *expect)
     return dc_format("the finding in %s is a bug, which only 'class: bug' excuses", run);
 }
 
+/* Excused findings need not fit, but they do not stand in for the one that is expected. */
+static char *why_none_fits(const json_t *findings, const json_t *expect)
+{
+    char *why = NULL;
+    for (size_t i = 0; i < json_array_size(findings) && (i == 0 || why); i++) {
+        free(why);
+        why = dc_expect_objection(json_array_get(findings, i), expect);
+    }
+    return why;
+}
+
 void dc_verdict_settle(json_t *result, const json_t *expect)
 {
     put_bugs_first(result);
@@ -82,6 +93,8 @@ void dc_verdict_settle(json_t *result, const json_t *expect)
     for (size_t i = 0; !reason && i < json_array_size(findings); i++)
         if (!dc_json_bool(json_array_get(findings, i), "excused"))
             reason = dc_expect_objection(json_array_get(findings, i), expect);
+    if (!reason && is_as_good && !dc_json_at(result, "shard"))
+        reason = why_none_fits(findings, expect);
 
     /* A fault that strikes each output with this chance spares all of them one time in twenty. */
     long long n = dc_json_long(result, "comparisons");

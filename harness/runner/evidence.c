@@ -3,10 +3,6 @@
 #include "engine/serve/sampler.h"
 #include "harness/runner/entry.h"
 
-#define EACH_OUTPUT(output, run)                              \
-    for (const dc_output *output = (run)->outcome.outputs.at; \
-         output < (run)->outcome.outputs.at + (run)->outcome.outputs.n; output++)
-
 static int length_of(const dc_output *o)
 {
     return dc_output_length(o) >= 0 ? dc_output_length(o) : (int)json_string_length(o->text);
@@ -35,31 +31,27 @@ static const char *why_idle(const dc_runner *r, const dc_run *run, const char *a
 static bool shows_its_prompts(const dc_run *run)
 {
     bool shows = true;
-    EACH_OUTPUT (o, run)
+    DC_EACH_OUTPUT (o, run)
         for (int i = 1; i < DC_MAX(o->n_prompt, 2) && !o->trace; i++)
             shows &= i < o->prompt_logprobs.n && o->prompt_logprobs.at[i] != DC_MISSING;
     return shows;
 }
 
-/* NULL unless a target that shows no steps was seen, or could not be seen, to do less than it was
- * asked. */
-static const char *why_not_honoured(dc_runner *r, const dc_run *run, const char *axis)
+static int n_open(const dc_run *run)
 {
-    const dc_settings *asked = &run->settings;
+    return run->settings.engine.batch + run->settings.workload.traffic.concurrency;
+}
+
+static bool is_served_in_turn(const dc_run *run)
+{
+    return n_open(run) > 1 && dc_json_int(run->outcome.observed, "max_batch") < 2;
+}
+
+/* NULL unless the run was to be warm, and was not seen to be. */
+static const char *why_cold(dc_runner *r, const dc_run *run)
+{
     const json_t *observed = run->outcome.observed;
-    bool is_concurrent = asked->engine.batch + asked->workload.traffic.concurrency > 1;
-    if ((dc_streq(axis, "batch") || dc_streq(axis, "traffic")) && is_concurrent &&
-        dc_json_int(observed, "max_batch") < 2)
-        return "the requests were served one at a time, or none of the prompts was seen beside "
-               "another. If that is intended, list the axis under 'optional'";
-    if (dc_streq(axis, "length") && !(shows_its_prompts(run->against) && shows_its_prompts(run)))
-        return "prompts of different lengths share only their prompt logprobs, and some of those "
-               "are missing";
-    if (dc_starts_with(axis, "generate.") &&
-        json_equal(dc_json_at(observed, "bodies"),
-                   dc_json_at(run->against->outcome.observed, "bodies")))
-        return "both runs sent the same requests; see server.body";
-    if (!dc_streq(axis, "history") || !asked->workload.history.warm) return NULL;
+    if (!run->settings.workload.history.warm) return NULL;
     if (run->outcome.outputs.at[0].n_cached >= 0 || dc_json_bool(observed, "counts_cache_hits"))
         return dc_json_int(observed, "cache_hits") ? NULL : "no token came from the cache";
     if (r->target->can.schedules_itself)
@@ -73,22 +65,67 @@ static const char *why_not_honoured(dc_runner *r, const dc_run *run, const char 
     return NULL;
 }
 
-/* A run's evidence may be that of only some of its prompts, and a pass speaks for those alone. */
-static const char *check_each_request(dc_runner *r, const dc_run *run, const char *axis)
+/* An output's last token is never fed back, and a full hit still computes the one before. */
+static bool is_scored_from_cache(const dc_run *run)
 {
+    bool is_so = true;
+    DC_EACH_OUTPUT (o, run)
+        is_so &= o->n_prompt >= 0 && o->n_cached >= o->n_prompt + DC_MAX(length_of(o) - 2, 0);
+    return is_so;
+}
+
+/* Of a run and its neighbour, the one that has the load or the cache which their axis is about. An
+ * axis may list its values in either order. */
+static const dc_run *busier_of(const dc_run *run)
+{
+    bool is_own = dc_streq(run->spec->axis, "history") ? run->settings.workload.history.warm
+                                                       : n_open(run) >= n_open(run->against);
+    return is_own ? run : run->against;
+}
+
+/* NULL unless a target that shows no steps was seen, or could not be seen, to do less than it was
+ * asked. */
+static const char *why_not_honoured(dc_runner *r, const dc_run *run, const char *axis)
+{
+    if ((dc_streq(axis, "batch") || dc_streq(axis, "traffic")) && is_served_in_turn(busier_of(run)))
+        return "the requests were served one at a time, or none of the prompts was seen beside "
+               "another. If that is intended, list the axis under 'optional'";
+    if (dc_streq(axis, "length") && !(shows_its_prompts(run->against) && shows_its_prompts(run)))
+        return "prompts of different lengths share only their prompt logprobs, and some of those "
+               "are missing";
+    if (dc_starts_with(axis, "generate.") &&
+        json_equal(dc_json_at(run->outcome.observed, "bodies"),
+                   dc_json_at(run->against->outcome.observed, "bodies")))
+        return "both runs sent the same requests; see server.body";
+    if (dc_streq(axis, "decode_vs_prefill") && is_scored_from_cache(run))
+        return "the outputs came from the prefix cache, and were not prefilled again";
+    return dc_streq(axis, "history") ? why_cold(r, busier_of(run)) : NULL;
+}
+
+/* A run's evidence may be that of only some of its prompts, and a pass speaks for those alone. A
+ * server's cold run may have hit a cache that could not be emptied, so only hits beyond its count.
+ */
+static const char *check_each_request(dc_runner *r, const dc_run *pair, const char *axis)
+{
+    const dc_run *run = r->target->can.record ? pair : busier_of(pair),
+                 *other = run == pair ? pair->against : pair;
     const dc_settings *asked = &run->settings;
     bool is_batch = (dc_streq(axis, "batch") && asked->engine.batch > 1) ||
                     (dc_streq(axis, "traffic") && asked->workload.traffic.concurrency),
-         is_cache = (dc_streq(axis, "prefix_cache") && asked->engine.prefix_cache) ||
-                    (dc_streq(axis, "history") && asked->workload.history.warm &&
-                     r->target->can.schedules_itself);
+         is_warm = dc_streq(axis, "history") && asked->workload.history.warm &&
+                   r->target->can.schedules_itself,
+         is_cache = is_warm || (dc_streq(axis, "prefix_cache") && asked->engine.prefix_cache);
     int n = r->inputs->prompts.n, n_untouched = 0;
     for (int i = 0; i < n; i++) {
+        int n_anyway = is_warm && !other->settings.workload.history.warm
+                           ? DC_MAX(dc_runner_output(r, other, 0, i)->n_cached, 0)
+                           : 0;
         bool is_untouched = true;
         for (int pass = 0; pass < (r->target->can.replay ? 1 : dc_runner_n_passes(r, run));
              pass++) {
             const dc_output *o = dc_runner_output(r, run, pass, i);
-            is_untouched &= (is_batch && o->batch == 1) || (is_cache && o->n_cached == 0);
+            is_untouched &= (is_batch && o->batch == 1) ||
+                            (is_cache && o->n_cached >= 0 && o->n_cached <= n_anyway);
         }
         n_untouched += is_untouched;
     }
@@ -97,6 +134,7 @@ static const char *check_each_request(dc_runner *r, const dc_run *run, const cha
         dc_result_note(r->result, "%s: only %d of the %d requests had a draft", run->id, n_drafting,
                        run->outcome.outputs.n);
     if (n_untouched == n && is_batch) return "no compared prompt shared a step";
+    if (n_untouched == n && is_warm) return "the cold run took as many tokens from the cache";
     if (n_untouched && n_untouched < n)
         dc_result_note(r->result, "%s: only %d of the %d prompts %s", run->id, n - n_untouched, n,
                        is_batch ? "shared a step" : "took tokens from the cache");
@@ -117,6 +155,13 @@ static const char *why_not_observed(dc_error *why, dc_runner *r, const dc_run *r
         dc_error_set(
             why,
             "nothing was drafted: that needs a token that occurred before, and two more to come");
+    else if (dc_streq(axis, "torch.attention") &&
+             json_equal(dc_json_at(run->outcome.observed, "work_digest"),
+                        dc_json_at(run->against->outcome.observed, "work_digest")))
+        dc_error_set(why,
+                     "the model ran the same ops as in %s, to the same bits; does its function use "
+                     "'attention'?",
+                     run->against->id);
     else if (seen == before || json_equal(seen, before)) /* both may be absent */
         dc_error_set(why, "%s was %s, as in %s", field, value, run->against->id);
     else if (dc_streq(axis, "batch") && json_integer_value(seen) < run->settings.engine.batch)
@@ -142,12 +187,17 @@ static bool has_worked(const dc_runner *r, const char *axis)
 
 void dc_excuse_idle_runs(dc_runner *r)
 {
-    bool has_finding = json_array_size(dc_json_at(r->result, "findings"));
+    bool has_finding = false;
+    const json_t *finding;
+    size_t index;
+    json_array_foreach (dc_json_at(r->result, "findings"), index, finding)
+        has_finding |= !dc_json_bool(finding, "excused");
     json_t *errors = dc_json_at(r->result, "errors");
     for (int i = 0; i < r->runs.n; i++) {
         const dc_run *run = r->runs.at[i];
         const json_t *idle = run->entry ? json_object_get(r->idle, run->id) : NULL;
-        if (!idle || !((has_finding && r->target->can.schedules_itself) ||
+        bool agrees = dc_streq(dc_json_string(run->entry, "status"), "identical");
+        if (!idle || !(((has_finding || !agrees) && r->target->can.schedules_itself) ||
                        dc_scenario_is_optional(r->scenario, run->spec->axis)))
             continue;
         char *error = dc_format(IDLE, run->id, dc_json_string(idle, "why"));
@@ -157,7 +207,7 @@ void dc_excuse_idle_runs(dc_runner *r)
         dc_result_note(r->result, "%s: the varied setting had no visible effect: %s", run->id,
                        dc_json_string(idle, "why"));
         free(error);
-        if (!dc_streq(dc_json_string(run->entry, "status"), "identical")) continue;
+        if (!agrees) continue;
         const char *axis = run->spec->axis;
         if (!has_worked(r, axis))
             dc_result_switch_off(r->result, "%s",
@@ -182,10 +232,20 @@ bool dc_took_place(dc_runner *r, const dc_run *run, dc_error *err)
     return !why;
 }
 
+/* As `vary: {batch: [8], repeats: 5}` asks of a baseline. */
+static void note_idle_workload(dc_runner *r, const dc_run *baseline)
+{
+    if (r->target->can.record) return;
+    if (is_served_in_turn(baseline))
+        dc_result_switch_off(r->result, baseline->settings.engine.batch > 1 ? "batch" : "traffic");
+    if (why_cold(r, baseline)) dc_result_switch_off(r->result, "the prefix cache");
+}
+
 void dc_demand_evidence(dc_runner *r, const dc_run *run)
 {
     dc_error why;
-    if (dc_took_place(r, run, &why)) return;
+    if (!run->against) note_idle_workload(r, run);
+    if (!run->against || dc_took_place(r, run, &why)) return;
     dc_result_error(r->result, IDLE, run->id, why.message);
     if (!r->idle) r->idle = json_object();
     json_object_set_new(r->idle, run->id,
@@ -246,57 +306,4 @@ void dc_note_idle_settings(json_t *result)
             !some_run(result, rules[i].observation, false, rules[i].idle))
             dc_result_note(result, "engine.%s had no effect: %s", rules[i].setting, rules[i].why);
     }
-}
-
-static void settle_compare(dc_runner *r, const dc_run *run, int weakest)
-{
-    r->compare.on = weakest;
-    json_object_set_new(r->result, "compared", json_string(dc_compare_names[weakest]));
-    if (weakest > DC_ON_LOGPROBS && !run->outcome.outputs.at[0].trace)
-        dc_result_note(r->result,
-                       "the answers have no logprobs, so only their %s are compared, which "
-                       "hide most differences",
-                       weakest == DC_ON_TEXT ? "texts" : "tokens");
-}
-
-bool dc_demand_outputs(dc_runner *r, const dc_run *run)
-{
-    int weakest = DC_ON_LOGITS, n_missing = 0, n_empty = 0, n_void = 0, n = run->outcome.outputs.n;
-    bool has_texts = true;
-    EACH_OUTPUT (o, run) {
-        bool is_empty = dc_output_is_empty(o) && !o->trace;
-        n_empty += is_empty;
-        n_void += dc_output_is_void(o);
-        if (is_empty) continue;
-        weakest = DC_MAX(weakest, (int)dc_output_offers(o));
-        n_missing += dc_output_n_missing(o);
-        has_texts &= o->text || r->inputs->tokenizer;
-    }
-    if (!r->compare.is_given && !r->is_compare_settled) settle_compare(r, run, weakest);
-    r->is_compare_settled = true;
-    bool needs_all = r->compare.on == DC_ON_LOGPROBS && n_missing;
-    bool may_lack = run->against && !r->compare.is_given && r->target->can.schedules_itself;
-    if (may_lack && (n_empty == n || weakest > r->compare.on))
-        return true; /* what its neighbour has, and that is a difference */
-    if (n_empty == n) {
-        dc_result_error(r->result, "%s: every output is empty, so there is nothing to compare",
-                        run->id);
-        return false;
-    }
-    if (weakest > r->compare.on || (r->compare.on == DC_ON_TEXT && !has_texts) ||
-        (needs_all && r->compare.is_given)) {
-        dc_result_error(r->result, "%s: some answers lack their %s, so they cannot be compared",
-                        run->id, dc_compare_names[r->compare.on]);
-        return false;
-    }
-    if (n_void)
-        dc_result_note(
-            r->result,
-            "%s: %d of the %d outputs are empty%s, and two of those do not count as a comparison",
-            run->id, n_void, n, n_void > n_empty ? " or a lone end token" : "");
-    if (needs_all)
-        dc_result_note(r->result,
-                       "%s: %d logprobs are missing, so only the tokens are compared there",
-                       run->id, n_missing);
-    return true;
 }

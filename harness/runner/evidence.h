@@ -7,19 +7,16 @@
 /* Whether `run` differed from its neighbour on its axis. If not, `err` says why. */
 bool dc_took_place(dc_runner *runner, const dc_run *run, dc_error *err);
 
-/* Makes it an error of the result if it did not. */
+/* Makes it an error of the result if it did not. What a baseline did not do was not tested. */
 void dc_demand_evidence(dc_runner *runner, const dc_run *run);
 
 /* A server may decline a variation, by serving in turn say. That must not pass, but neither may it
- * hide a divergence: once there is a finding, those errors become notes on what was not tested. */
+ * hide a divergence: once a finding is not excused, those errors become notes on what was not
+ * tested. */
 void dc_excuse_idle_runs(dc_runner *runner);
 
 /* Notes each setting that was given and had no effect in any run. That is no error, so that one
  * --set can turn a tuned scenario into an invariant one. */
 void dc_note_idle_settings(json_t *result);
-
-/* Settles the level of comparison at the first run. False, with an error in the result, if a run's
- * outputs do not offer it. */
-bool dc_demand_outputs(dc_runner *runner, const dc_run *run);
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "harness/runner/entry.h"
 #include "harness/runner/evidence.h"
+#include "harness/runner/substance.h"
 
 #include <string.h>
 
@@ -91,16 +92,23 @@ static bool has_anomalies(group *g, const dc_run *run)
     return next_anomaly(run, NULL);
 }
 
+/* Minus infinity is a probability of 0, which a sampler's cut can give. */
+static bool has_nan(const dc_doubles *logprobs, int first)
+{
+    for (int i = first; i < logprobs->n; i++)
+        if (!(logprobs->at[i] < INFINITY)) return true;
+    return false;
+}
+
+/* A prompt's first token has no logprob, and some engines write NaN for that. */
 static bool has_nan_logprob(group *g, const dc_run *run)
 {
     for (int i = 0; i < run->outcome.outputs.n; i++) {
-        const dc_doubles *logprobs = &run->outcome.outputs.at[i].logprobs;
-        for (int j = 0; j < logprobs->n; j++) {
-            if (!isnan(logprobs->at[j])) continue;
-            DC_PUSH(*g->found, dc_finding_new(DC_FOUND_NOT_FINITE, NULL, (dc_output_id){ 0 },
-                                              dc_runner_id(g->r, run, i)));
-            return true;
-        }
+        const dc_output *o = &run->outcome.outputs.at[i];
+        if (!has_nan(&o->logprobs, 0) && !has_nan(&o->prompt_logprobs, 1)) continue;
+        DC_PUSH(*g->found, dc_finding_new(DC_FOUND_NOT_FINITE, NULL, (dc_output_id){ 0 },
+                                          dc_runner_id(g->r, run, i)));
+        return true;
     }
     return false;
 }
@@ -125,7 +133,7 @@ static bool compare(group *g, dc_run *run)
 {
     dc_runner *r = g->r;
     const char *axis = run->spec->axis;
-    if (run->against) dc_demand_evidence(r, run);
+    dc_demand_evidence(r, run);
     bool varies = run->against && differ(g, run->against, run, axis, true);
     run->is_unsteady = differ(g, run, run, "repeats", r->target->can.replay || !varies);
     bool splits = differ(g, run, run, "copies", !varies && !run->is_unsteady);
@@ -152,14 +160,16 @@ static bool run_and_compare(group *g, dc_run *run)
     dc_entry_begin(r, run, run->against, run->spec->axis);
     if ((run->against && !run->against->outcome.json) || dc_is_interrupted()) return false;
     if (is_futile(r, run)) {
-        dc_result_note(r->result, "%s was skipped, since %s is not reproducible to begin with",
-                       run->id, run->against->id);
+        dc_result_note(
+            r->result,
+            "%s was skipped, since %s already gives different answers when it is repeated", run->id,
+            run->against->id);
         return false;
     }
     dc_error err;
     double start = dc_seconds();
-    char *purpose =
-        dc_format("run %d of %d,", (int)(run->spec - matrix->runs.at) + 1, matrix->runs.n);
+    char *purpose = dc_format("%srun %d of %d,", r->outer ? "a trial of the diagnosis, " : "",
+                              (int)(run->spec - matrix->runs.at) + 1, matrix->runs.n);
     dc_status st = execute(r, run, run, purpose, matrix->repeats, &err);
     free(purpose);
     json_object_set_new(run->entry, "seconds",

@@ -75,7 +75,7 @@ dc_job dc_runner_job(const dc_runner *r, const dc_run *run, int n_passes)
     bool is_control = run->role == DC_CONTROL;
     job.tuning.script = clock ? (clock << 24) + run->spec->number + (is_control << 20) : 0;
     job.tuning.imported = json_incref(run->outcome.tuning);
-    job.restarts = dc_streq(run->spec->axis, "restarts") || is_control;
+    job.restarts = dc_streq(run->spec->axis, "restarts") || is_control || run->restarts;
     job.audit.coverage = r->scenario->diagnose.coverage;
     return job;
 }
@@ -221,6 +221,7 @@ dc_side dc_runner_side(const dc_runner *r, const dc_run *run, int pass, int prom
     side.track.n_prompt = side.output->n_prompt;
     bool draws_its_own_way = r->target->can.schedules_itself && dc_sampler_draws(side.generate);
     side.track.generate = draws_its_own_way ? NULL : side.generate;
+    side.opaque = dc_json_at(run->outcome.json, "opaque");
     side.has_timed_tactics = run->outcome.tuning;
     side.has_vendor_ranks =
         dc_streq(dc_json_string(observed, "matmul"), "vendor") && side.track.n_ranks > 1;

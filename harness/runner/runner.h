@@ -25,6 +25,7 @@ struct dc_run {
     dc_generate *generates; /* by prompt, once it has run */
     dc_run *against;        /* or NULL */
     dc_run *scored;         /* under `decode_vs_prefill`, the run whose outputs it scores */
+    bool restarts;          /* its target, as the control did that it is a variant of */
 
     dc_outcome outcome; /* zeroed unless it ran */
     json_t *entry;      /* in the result, if it has one */
@@ -45,6 +46,10 @@ struct dc_run {
     dc_row_id focus;
     int captured;
 };
+
+#define DC_EACH_OUTPUT(output, run)                           \
+    for (const dc_output *output = (run)->outcome.outputs.at; \
+         output < (run)->outcome.outputs.at + (run)->outcome.outputs.n; output++)
 
 /* How far differences are looked into. */
 typedef enum { DC_TO_LOCATE, DC_TO_CLASSIFY, DC_TO_EXPLAIN } dc_depth;

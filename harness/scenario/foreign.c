@@ -23,15 +23,12 @@ static dc_status check_torch_axis(const dc_scenario *s, const dc_node *key, dc_e
     return DC_ERROR;
 }
 
-static dc_status check_torch(const dc_settings *run, const dc_node *root, dc_error *err)
+static dc_status check_torch(const dc_settings *run, const dc_node *node, dc_error *err)
 {
-    const dc_node *node = dc_node_get(root, "torch");
     if (!run->torch.model == !run->torch.load)
         return dc_node_fail(
             err, node,
             "torch needs one of model, a hub id or a folder, and load, such as my_model.py:build");
-    if (run->workload.history.memory)
-        return dc_node_fail(err, root, "history.memory works only on the built-in engine");
     if (run->torch.cache && !dc_streq(run->torch.cache, "dynamic") &&
         !dc_streq(run->torch.cache, "static"))
         return dc_node_fail(err, node, "torch.cache must be dynamic or static");
@@ -71,8 +68,7 @@ static dc_status check_axis(const dc_scenario *s, const dc_node *key, bool can_s
     return DC_OK;
 }
 
-static dc_status check_run(bool *can_start, dc_scenario *s, const dc_settings *run,
-                           const dc_node *root, dc_error *err)
+static dc_status check_run(bool *can_start, dc_scenario *s, const dc_settings *run, dc_error *err)
 {
     dc_launch launch;
     dc_status st = dc_launch_read(&launch, s, &run->vars, NULL, err);
@@ -87,8 +83,6 @@ static dc_status check_run(bool *can_start, dc_scenario *s, const dc_settings *r
     DC_TRY(st);
     if (lacks_key)
         return dc_node_fail(err, s->launch, "${key} needs server.key_env, or a var of that name");
-    if (run->workload.history.memory)
-        return dc_node_fail(err, root, "history.memory works only on the built-in engine");
     if (!*can_start && dc_node_mentions(s->launch, "port") && !dc_vars_get(&run->vars, "port"))
         return dc_node_fail(
             err, s->launch,
@@ -108,7 +102,7 @@ static dc_status check_remedy_key(const dc_scenario *s, const dc_node *key, dc_e
         err, key, "this remedy changes nothing: the server or command never uses ${%s}", key->text);
 }
 
-static dc_status check_remedies(dc_scenario *s, const dc_node *root, dc_error *err)
+static dc_status check_remedies(dc_scenario *s, dc_error *err)
 {
     const dc_node *list = s->diagnose.remedies;
     for (int i = 0; i < dc_node_count(list); i++) {
@@ -119,7 +113,7 @@ static dc_status check_remedies(dc_scenario *s, const dc_node *root, dc_error *e
             DC_TRY(check_remedy_key(s, remedy->keys.at[k], err));
         dc_settings settings = s->matrix.runs.at[0].settings;
         DC_TRY(dc_vars_read(&settings.vars, remedy, err));
-        DC_TRY(check_run(&(bool){ false }, s, &settings, root, err));
+        DC_TRY(check_run(&(bool){ false }, s, &settings, err));
     }
     return DC_OK;
 }
@@ -128,15 +122,19 @@ dc_status dc_check_target_keys(dc_scenario *s, const dc_node *root, dc_error *er
 {
     bool can_start = true, is_foreign = s->target != DC_TARGET_ENGINE;
     const char *target = dc_target_names[s->target];
-    for (int i = 0; is_foreign && i < s->matrix.runs.n; i++)
-        DC_TRY(s->launch ? check_run(&can_start, s, &s->matrix.runs.at[i].settings, root, err)
-                         : check_torch(&s->matrix.runs.at[i].settings, root, err));
+    for (int i = 0; is_foreign && i < s->matrix.runs.n; i++) {
+        const dc_settings *run = &s->matrix.runs.at[i].settings;
+        DC_TRY(s->launch ? check_run(&can_start, s, run, err)
+                         : check_torch(run, dc_node_get(root, "torch"), err));
+        if (run->workload.history.memory)
+            return dc_node_fail(err, root, "history.memory works only on the built-in engine");
+    }
     const dc_node *maps[] = { dc_node_get(root, "vary"), dc_node_get(root, "each") };
     for (int m = 0; m < DC_COUNT(maps); m++)
         for (int i = 0; maps[m] && i < maps[m]->keys.n; i++)
             if (!dc_node_is_null(maps[m]->items.at[i]))
                 DC_TRY(check_axis(s, maps[m]->keys.at[i], can_start, err));
-    DC_TRY(check_remedies(s, root, err));
+    DC_TRY(check_remedies(s, err));
     if (!is_foreign) return DC_OK;
     if (dc_node_get(root, "engine"))
         return dc_node_fail(err, dc_node_get(root, "engine"),

@@ -142,12 +142,8 @@ static dc_status read_axes(axes *out, dc_document *document, const dc_node *map,
 /* A run that rescores takes its tokens from its neighbour, which must have all other settings. */
 static void move_to_end(axes *list, const char *name)
 {
-    for (int i = 0; i + 1 < list->n; i++) {
-        axis moved = list->at[i];
-        if (!dc_streq(moved.name, name)) continue;
-        list->at[i] = list->at[i + 1];
-        list->at[i + 1] = moved;
-    }
+    for (int i = 0; i + 1 < list->n; i++)
+        if (dc_streq(list->at[i].name, name)) DC_SWAP(list->at[i], list->at[i + 1]);
 }
 
 /* A schedule would overwrite these, so crossing it with them would vary nothing. */

@@ -119,7 +119,7 @@ static void note_var(dc_strings *notes, const dc_node *root, const char *key)
 
 void dc_override_note_unused(dc_strings *notes, const dc_node *root)
 {
-    static const char *const sections[] = { "vars", "engine", "generate" };
+    static const char *const sections[] = { "vars", "engine", "torch", "generate" };
     for (int s = 0; s < DC_COUNT(sections); s++) {
         const dc_node *map = dc_node_get(root, sections[s]);
         for (int i = 0; map && i < map->keys.n; i++) {

@@ -40,14 +40,9 @@ static dc_status add_copies(reader *r, dc_prompt prompt, size_t size, options o,
                             "a scenario can have %d prompts, with %d tokens in all; 'limit' "
                             "takes the first of a file's",
                             MAX_PROMPTS, MAX_TOKENS_IN_ALL);
-    int n = prompt.ids.n;
     for (int copy = 0, original = r->out->n; copy < o.copies; copy++)
-        DC_PUSH(*r->out, (dc_prompt){ { dc_memdup(prompt.ids.at, n, sizeof(int)), n, n },
-                                      original,
-                                      o.generate,
-                                      prompt.source,
-                                      json_incref(prompt.given),
-                                      o.arrival });
+        DC_PUSH(*r->out, (dc_prompt){ dc_ints_copy(&prompt.ids), original, o.generate,
+                                      prompt.source, json_incref(prompt.given), o.arrival });
     return DC_OK;
 }
 

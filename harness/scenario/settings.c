@@ -10,6 +10,8 @@ typedef enum { COUNT, CHOICE, FLAG, NUMBER, OTHER } value_type;
 struct dc_setting {
     const char *name, *section;
     bool is_unordered;
+    bool is_quiet;   /* left out at its default, so that a golden which lacks it still matches */
+    bool is_negated; /* a FLAG that is on by default, and whose field says that it is off */
     int offset, size;
     value_type type;
     const char *evidence;
@@ -33,48 +35,6 @@ static json_t *dtype_to_json(const void *field)
     return *(const int *)field < 0 ? NULL : json_string(dc_dtype_names[*(const int *)field]);
 }
 
-static dc_status read_tensor_cores(void *field, const dc_node *value, dc_error *err)
-{
-    return dc_node_choice(field, value, "tensor_cores", dc_tensor_cores_names, err);
-}
-
-static json_t *tensor_cores_to_json(const void *field)
-{
-    return *(const int *)field ? json_string(dc_tensor_cores_names[*(const int *)field]) : NULL;
-}
-
-/* These are written only where they differ from their defaults, so that the settings in a
- * golden which lacks them still match. */
-static dc_status read_cuda_graphs(void *field, const dc_node *value, dc_error *err)
-{
-    return dc_node_bool(field, value, "cuda_graphs", err);
-}
-
-static dc_status read_tensor_core_attention(void *field, const dc_node *value, dc_error *err)
-{
-    return dc_node_bool(field, value, "tensor_core_attention", err);
-}
-
-static dc_status read_expert_parallel(void *field, const dc_node *value, dc_error *err)
-{
-    return dc_node_bool(field, value, "expert_parallel", err);
-}
-
-static json_t *true_to_json(const void *field)
-{
-    return *(const bool *)field ? json_true() : NULL;
-}
-
-static dc_status read_speculate(void *field, const dc_node *value, dc_error *err)
-{
-    return dc_node_int(field, value, "speculate", 0, 64, err);
-}
-
-static json_t *speculate_to_json(const void *field)
-{
-    return *(const int *)field ? json_integer(*(const int *)field) : NULL;
-}
-
 static dc_status read_kv_dtype(void *field, const dc_node *value, dc_error *err)
 {
     int is_fp8 = dc_format_by_name(value->text) == DC_E4M3;
@@ -88,30 +48,6 @@ static dc_status read_kv_dtype(void *field, const dc_node *value, dc_error *err)
 static json_t *kv_dtype_to_json(const void *field)
 {
     return *(const bool *)field ? json_string("fp8") : NULL;
-}
-
-/* The field of a key that is on by default says that it is off. */
-static dc_status read_negated(bool *field, const dc_node *value, const char *key, dc_error *err)
-{
-    bool is_on = true;
-    DC_TRY(dc_node_bool(&is_on, value, key, err));
-    *field = !is_on;
-    return DC_OK;
-}
-
-static dc_status read_fusion(void *field, const dc_node *value, dc_error *err)
-{
-    return read_negated(field, value, "fusion", err);
-}
-
-static dc_status read_quantize_activations(void *field, const dc_node *value, dc_error *err)
-{
-    return read_negated(field, value, "quantize_activations", err);
-}
-
-static json_t *false_to_json(const void *field)
-{
-    return *(const bool *)field ? json_false() : NULL;
 }
 
 static dc_status read_pin(void *field, const dc_node *value, dc_error *err)
@@ -265,25 +201,22 @@ static const dc_setting table[] = {
     { ENGINE(dtype, engine.dtype), OTHER, "dtype", .read = read_dtype, dtype_to_json },
     { ENGINE(kv_dtype, engine.has_fp8_cache), OTHER, "kv_dtype", .read = read_kv_dtype,
       kv_dtype_to_json, "\"auto\"" },
-    { ENGINE(quantize_activations, engine.keeps_activations), OTHER, "quantized_activations",
-      .read = read_quantize_activations, false_to_json, "true" },
+    { ENGINE(quantize_activations, engine.keeps_activations), FLAG, "quantized_activations",
+      .is_quiet = true, .is_negated = true },
     { ENGINE(numerics, engine.tuned), CHOICE, "tuned_ops", WORDS("invariant", "tuned") },
     { ENGINE(pin, engine.pin), OTHER, "tuned_ops", .read = read_pin, pin_to_json },
     { ENGINE(matmul, engine.matmul), CHOICE, "matmul", WORDS("auto", "own", "vendor") },
-    { ENGINE(tensor_cores, engine.tensor_cores), OTHER, "tensor_cores", .read = read_tensor_cores,
-      tensor_cores_to_json, "\"none\"" },
-    { ENGINE(tensor_core_attention, engine.tensor_core_attention), OTHER, "tensor_core_attention",
-      .read = read_tensor_core_attention, true_to_json, "false" },
-    { ENGINE(cuda_graphs, engine.cuda_graphs), OTHER, "graphs", .read = read_cuda_graphs,
-      true_to_json, "false" },
-    { ENGINE(fusion, engine.unfused), OTHER, "fused_ops", .read = read_fusion, false_to_json,
-      "true" },
+    { ENGINE(tensor_cores, engine.tensor_cores), CHOICE, "tensor_cores",
+      .words = dc_tensor_cores_names, .is_quiet = true },
+    { ENGINE(tensor_core_attention, engine.tensor_core_attention), FLAG, "tensor_core_attention",
+      .is_quiet = true },
+    { ENGINE(cuda_graphs, engine.cuda_graphs), FLAG, "graphs", .is_quiet = true },
+    { ENGINE(fusion, engine.unfused), FLAG, "fused_ops", .is_quiet = true, .is_negated = true },
     { ENGINE(autotune, engine.autotune), FLAG, "tactics" },
     { ENGINE(tuning, tuning), OTHER, "tactics", .read = read_tuning, tuning_to_json, "{}" },
     { ENGINE(batch, engine.batch), COUNT, "max_batch", 1, 4096 },
     { ENGINE(tp, engine.tp), COUNT, "ranks", 1, DC_MAX_RANKS },
-    { ENGINE(expert_parallel, engine.expert_parallel), OTHER, "expert_parallel",
-      .read = read_expert_parallel, true_to_json, "false" },
+    { ENGINE(expert_parallel, engine.expert_parallel), FLAG, "expert_parallel", .is_quiet = true },
     { ENGINE(collectives, engine.collectives), CHOICE, "collectives",
       WORDS("auto", "local", "nccl", "mpi") },
     { ENGINE(hosts, cluster.hosts), OTHER, "hosts", .read = dc_cluster_read_hosts,
@@ -295,8 +228,7 @@ static const dc_setting table[] = {
     { ENGINE(isa, engine.isa), CHOICE, "kernels", .words = dc_isa_names },
     { ENGINE(prefill_chunk, engine.prefill_chunk), COUNT, "max_chunk", 1, 1 << 24, WORDS("whole"),
       .resolved_in = "max_prompt" },
-    { ENGINE(speculate, engine.speculate), OTHER, "drafts", .read = read_speculate,
-      speculate_to_json, "0" },
+    { ENGINE(speculate, engine.speculate), COUNT, "drafts", 0, 64, .is_quiet = true },
     { ENGINE(prefix_cache, engine.prefix_cache), FLAG, "cache_hits" },
     { ENGINE(kv_blocks, engine.kv_blocks), COUNT, "pool_shortages", 1, 1 << 24, WORDS("auto"),
       .resolved_in = "pool_blocks" },
@@ -390,6 +322,14 @@ static dc_status read_count(int *out, const dc_setting *s, const dc_node *value,
     return s->words ? dc_fail(err, "%s; it can also be '%s'", err->message, s->words[0]) : DC_ERROR;
 }
 
+static dc_status read_flag(bool *out, const dc_setting *s, const dc_node *value, dc_error *err)
+{
+    bool is_on = *out != s->is_negated;
+    DC_TRY(dc_node_bool(&is_on, value, s->name, err));
+    *out = is_on != s->is_negated;
+    return DC_OK;
+}
+
 static dc_status apply(dc_settings *settings, const dc_setting *s, const dc_node *value,
                        dc_error *err)
 {
@@ -397,7 +337,7 @@ static dc_status apply(dc_settings *settings, const dc_setting *s, const dc_node
     switch (s->type) {
     case COUNT: return read_count(field, s, value, err);
     case CHOICE: return dc_node_choice(field, value, s->name, s->words, err);
-    case FLAG: return dc_node_bool(field, value, s->name, err);
+    case FLAG: return read_flag(field, s, value, err);
     case NUMBER: return dc_node_number(field, value, s->name, s->low, s->high, err);
     default: return s->read(field, value, err);
     }
@@ -439,8 +379,9 @@ json_t *dc_setting_value(const dc_settings *settings, const dc_setting *s)
         return value || !s->when_off ? value : json_loads(s->when_off, JSON_DECODE_ANY, NULL);
     }
     int value = integer_of(settings, s);
-    if (s->type == FLAG) return json_boolean(value);
-    return s->type == CHOICE || !value ? json_string(s->words[value]) : json_integer(value);
+    if (s->type == FLAG) return json_boolean(value != s->is_negated);
+    return s->words && (s->type == CHOICE || !value) ? json_string(s->words[value])
+                                                     : json_integer(value);
 }
 
 dc_status dc_settings_set(dc_settings *settings, const char *axis, const dc_node *value,
@@ -468,13 +409,14 @@ bool dc_setting_copy(dc_settings *to, const dc_settings *from, const dc_setting 
     return changes;
 }
 
-/* The engine's plain keys are always listed; the others only when they are on. */
+/* The engine's plain keys are listed unless they are quiet; the others only when they are on. */
 static json_t *value_of(const dc_settings *settings, const dc_setting *s)
 {
     const void *field = (const char *)settings + s->offset;
     if (s->type == OTHER) return s->to_json(field);
-    bool is_on = s->type == NUMBER ? *(const double *)field != s->off
-                                   : dc_streq(s->section, "engine") || integer_of(settings, s);
+    bool is_on = s->type == NUMBER
+                     ? *(const double *)field != s->off
+                     : (dc_streq(s->section, "engine") && !s->is_quiet) || integer_of(settings, s);
     return is_on ? dc_setting_value(settings, s) : NULL;
 }
 

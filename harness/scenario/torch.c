@@ -4,16 +4,10 @@
 
 #include <string.h>
 
-bool dc_pins_have(const dc_pins *pins, const char *name)
+bool dc_pins_add(dc_pins *pins, const char *name)
 {
     for (int i = 0; i < pins->n; i++)
         if (dc_streq(pins->at[i], name)) return true;
-    return false;
-}
-
-bool dc_pins_add(dc_pins *pins, const char *name)
-{
-    if (dc_pins_have(pins, name)) return true;
     if (pins->n == DC_MAX_PINS || strlen(name) >= DC_MAX_PIN_NAME) return false;
     memcpy(pins->at[pins->n++], name, strlen(name) + 1);
     return true;

@@ -26,7 +26,6 @@ typedef struct {
     dc_pins pin;
 } dc_torch_settings;
 
-bool dc_pins_have(const dc_pins *pins, const char *name);
 bool dc_pins_add(dc_pins *pins, const char *name); /* false if there is no room for it */
 
 /* For the table of settings. */

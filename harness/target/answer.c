@@ -156,3 +156,40 @@ dc_status dc_jsonl_load(json_t **out, const char *path, dc_error *err)
     free(text.bytes);
     return st;
 }
+
+/* Ids that number the answers from 0, in any order, say which prompt each is of. */
+static void order_by_id(json_t *lines)
+{
+    size_t n = json_array_size(lines), n_placed = 0, i;
+    json_t **places = dc_alloc(n, sizeof(json_t *)), *line;
+    json_array_foreach (lines, i, line) {
+        const json_t *id = dc_json_at(line, "id");
+        const char *text = dc_json_string(line, "id");
+        long long place = json_is_integer(id)                          ? json_integer_value(id)
+                          : *text && !text[strspn(text, "0123456789")] ? strtoll(text, NULL, 10)
+                                                                       : -1;
+        if (place < 0 || (size_t)place >= n || places[place]) break;
+        places[place] = json_incref(line);
+        n_placed++;
+    }
+    for (i = 0; i < n; i++) {
+        if (n_placed == n) json_array_set(lines, i, places[i]);
+        json_decref(places[i]);
+    }
+    free(places);
+}
+
+dc_status dc_answers_load(json_t **out, const char *path, const char *source, dc_error *err)
+{
+    json_t *line, *answer;
+    size_t i;
+    DC_TRY(dc_jsonl_load(out, path, err));
+    order_by_id(*out);
+    json_array_foreach (*out, i, line) {
+        if (dc_answer_read(&answer, line, err) != DC_OK)
+            return dc_fail(err, "answer %zu of %s: %s", i, source, err->message);
+        json_object_set(answer, "id", dc_json_at(line, "id"));
+        json_array_set_new(*out, i, answer);
+    }
+    return DC_OK;
+}

@@ -17,4 +17,8 @@ void dc_answer_seal(json_t *answer);
 /* A JSONL file of objects, as an array. */
 dc_status dc_jsonl_load(json_t **out, const char *path, dc_error *err);
 
+/* Such a file of answers, each with its "id". They are in the order of those if they count from 0,
+ * and else as they come. `source` is for a message. Release `out` whether or not this succeeds. */
+dc_status dc_answers_load(json_t **out, const char *path, const char *source, dc_error *err);
+
 #endif

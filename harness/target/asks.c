@@ -139,7 +139,9 @@ static dc_status add_scoring(dc_asks *a, const dc_job *job, int prompt, dc_error
         return dc_fail(
             err,
             "without prompt logprobs, decode_vs_prefill needs greedy decoding and no penalties");
-    for (size_t i = 0; i < DC_MAX(n, 1); i++) {
+    /* The longest goes first. In the other order, a prefix cache would leave each request one new
+     * token to compute, and that is decoding again. */
+    for (size_t i = DC_MAX(n, 1); i-- > 0;) {
         json_t *ask = continued(a, r, scored, i);
         if (!ask)
             return dc_fail(err,
@@ -200,20 +202,22 @@ static dc_status take_scores(json_t *request, const json_t *scored, const json_t
     return DC_OK;
 }
 
-/* One more position of an output that is asked for token by token. */
+/* The position before the others, of an output that is asked for token by token. */
 static void take_token(json_t *request, const json_t *answer)
 {
     static const char *const lists[] = { "output_ids", "pieces", "logprobs", "margins" };
+    if (!json_object_size(request))
+        json_object_set(request, "cached_tokens", dc_json_at(answer, "cached_tokens"));
     for (int i = 0; i < DC_COUNT(lists); i++) {
         json_t *first = json_array_get(dc_json_at(answer, lists[i]), 0);
         if (first && !dc_json_at(request, lists[i]))
             json_object_set_new(request, lists[i], json_array());
-        json_array_append(dc_json_at(request, lists[i]), first ? first : json_null());
+        json_array_insert(dc_json_at(request, lists[i]), 0, first ? first : json_null());
     }
     if (dc_json_at(answer, "text"))
         json_object_set_new(
             request, "text",
-            json_sprintf("%s%s", dc_json_string(request, "text"), dc_json_string(answer, "text")));
+            json_sprintf("%s%s", dc_json_string(answer, "text"), dc_json_string(request, "text")));
 }
 
 dc_status dc_asks_collect(json_t *requests, const dc_asks *a, const dc_job *job,

@@ -71,29 +71,16 @@ static dc_status execute(int *pid, command *c, const dc_launch *launch, const dc
     return st;
 }
 
-/* In the order of their ids, or else as they come. */
 static dc_status read_lines(json_t **out, const char *path, dc_error *err)
 {
-    json_t *answers = *out = json_array(), *lines, *line, *answer;
-    dc_status st = dc_jsonl_load(&lines, path, err);
+    dc_status st = dc_answers_load(out, path, "the command", err);
     if (st == DC_NOT_FOUND) return dc_fail(err, "the command wrote nothing to ${out}");
-    size_t i, n = json_array_size(lines);
-    for (i = 0; i < n; i++)
-        json_array_append_new(answers, json_null());
-    json_array_foreach (lines, i, line) {
-        size_t id = json_is_integer(dc_json_at(line, "id")) ? (size_t)dc_json_long(line, "id") : i;
-        if (st == DC_OK && dc_answer_read(&answer, line, err) != DC_OK)
-            st = dc_fail(err, "answer %zu of the command: %s", i, err->message);
-        if (st == DC_OK && !json_is_null(json_array_get(answers, id))) {
-            json_decref(answer);
-            st = dc_fail(err,
-                         "answer %zu of the command has an id that is not one of 0 to %zu, or is "
-                         "there twice",
-                         i, n - 1);
-        }
-        if (st == DC_OK) json_array_set_new(answers, id, answer);
+    for (size_t i = 0, n = json_array_size(*out); st == DC_OK && i < n; i++) {
+        const json_t *id = dc_json_at(json_array_get(*out, i), "id");
+        if (json_is_integer(id) && (size_t)json_integer_value(id) != i)
+            st =
+                dc_fail(err, "the command's answers do not have each id from 0 to %zu once", n - 1);
     }
-    json_decref(lines);
     return st;
 }
 
@@ -189,6 +176,12 @@ static void close_command(dc_target *target)
 dc_status dc_program_open(dc_target **out, const dc_scenario *scenario, const dc_inputs *inputs,
                           const char *folder, dc_error *err)
 {
+    for (int i = 0; i < scenario->matrix.runs.n; i++) {
+        const dc_settings *run = &scenario->matrix.runs.at[i].settings;
+        if (run->engine.batch > 1 && dc_vars_get(&run->vars, "batch"))
+            return dc_node_fail(err, scenario->launch,
+                                "the var 'batch' hides the batch size from the command; rename it");
+    }
     command c = {
         { run_command, close_command, { .restart = true, .reprompt = true } },
         scenario,

@@ -6,10 +6,9 @@ static void add_requests(dc_requests *out, const dc_prompts *prompts, const dc_s
     for (int i = 0; prompts && i < prompts->n; i++) {
         const dc_prompt *prompt = &prompts->at[i];
         int n = cut ? DC_MIN(prompt->ids.n, cut) : prompt->ids.n;
-        DC_PUSH(*out, (dc_request){ { dc_memdup(prompt->ids.at, n, sizeof(int)), n, n },
+        DC_PUSH(*out, (dc_request){ dc_ints_copy(&(dc_ints){ prompt->ids.at, n }),
                                     dc_prompt_settings(prompt, settings).generate,
-                                    .given = prompt->given,
-                                    .arrival = prompt->arrival });
+                                    .given = prompt->given, .arrival = prompt->arrival });
     }
 }
 

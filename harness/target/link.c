@@ -137,6 +137,7 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
     link->http = dc_http_new(&link->launch, key);
     link->prefills = json_object();
     link->reply_ids = json_object();
+    link->fingerprints = json_object();
     if (link->launch.start.n) {
         long status;
         DC_TRY(ask_health(&status, link, watch, err));
@@ -185,6 +186,7 @@ void dc_link_drop(dc_link *link)
     json_decref(link->about);
     json_decref(link->prefills);
     json_decref(link->reply_ids);
+    json_decref(link->fingerprints);
     *link = (dc_link){ link->scenario, link->log, link->nonce, link->n_salts, link->load };
 }
 

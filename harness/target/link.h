@@ -31,9 +31,10 @@ typedef struct {
     /* What has been found out about it since: */
     json_t *about; /* or NULL */
     dc_pace pace;
-    json_t *prefills; /* milliseconds, by the digest of a request */
-    json_t *reply_ids;
-    bool has_loose_ids; /* two replies had one id, and were no replay */
+    json_t *prefills;                        /* milliseconds, by the digest of a request */
+    json_t *reply_ids, *fingerprints;        /* as keys */
+    bool has_loose_ids;                      /* two replies had one id, and were no replay */
+    bool was_tested_for_replays, may_replay; /* and refused that test */
 } dc_link;
 
 dc_link dc_link_new(const dc_scenario *scenario, const char *folder); /* for its log */

@@ -42,6 +42,7 @@ void dc_sender_release(dc_sender *s)
 static dc_status send_request(dc_sender *s, client *c, json_t *ask, bool is_traffic, dc_error *err)
 {
     dc_link *link = s->link;
+    make_idle(s, c); /* a wave that failed may have left it waiting */
     int salt = s->salt && !is_traffic ? s->salt : ++link->n_salts, n_open = 1;
     json_t *full = json_copy(ask), *body;
     dc_json_extend(full, json_pack("{sb so}", "warm", s->is_warm && !is_traffic, "salt",
@@ -84,7 +85,8 @@ static void note_reply(dc_sender *s, const client *c, const json_t *answer, int 
     s->n_retries += e->n_retries;
     if (!dc_json_at(s->link->about, "version"))
         json_object_set(s->link->about, "version", dc_json_at(answer, "version"));
-    const char *id = dc_json_string(answer, "id");
+    const char *id = dc_json_string(answer, "id"), *version = dc_json_string(answer, "version");
+    if (*version) json_object_set_new(s->link->fingerprints, version, json_true());
     if (!*id) return;
     if (!s->replayed && json_object_get(s->link->reply_ids, id)) s->replayed = json_incref(c->ask);
     json_object_set_new(s->link->reply_ids, id, json_true());

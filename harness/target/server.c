@@ -3,6 +3,7 @@
 #include "harness/target/about.h"
 #include "harness/target/api.h"
 #include "harness/target/asks.h"
+#include "harness/target/gateway.h"
 #include "harness/target/probe.h"
 #include "harness/target/script.h"
 #include "harness/target/sender.h"
@@ -31,6 +32,7 @@ typedef struct {
     /* Of the compared requests, in all passes: */
     int most_overlap, n_quick_prefills;
     double n_counted_hits; /* by the server's counters, where no reply has its own; or -1 */
+    bool lacks_logprobs;   /* some have fewer than they count tokens, beyond an end token */
     double n_tokens, seconds;
 } run;
 
@@ -63,28 +65,6 @@ static dc_status measure_pace(run *r, dc_error *err)
         json_decref(burst);
     }
     s->n_retries = 0;
-    return st;
-}
-
-/* Some servers give every reply one id, and some draw theirs from a few hundred. So it is a replay
- * only if the same request gets the same id twice more, and another request does not. */
-static dc_status refuse_replays(run *r, dc_error *err)
-{
-    dc_sender *s = &r->sender;
-    if (!s->replayed || r->link->has_loose_ids) return DC_OK;
-    json_t *asks = json_pack("[OOo]", s->replayed, s->replayed, dc_ask_timed(r->job, 0, 1)),
-           *answers = json_array();
-    dc_status st = dc_send_in_turn(answers, s, asks, err);
-    const json_t *id = dc_json_at(json_array_get(answers, 0), "id");
-    if (st == DC_OK && json_equal(id, dc_json_at(json_array_get(answers, 1), "id")) &&
-        !json_equal(id, dc_json_at(json_array_get(answers, 2), "id")))
-        st = dc_fail(err,
-                     "equal requests get one reply again and again, with the id %.80s: a cache in "
-                     "front of the model replays it. Turn that off, or go to the server behind it",
-                     json_string_value(id));
-    r->link->has_loose_ids = true;
-    json_decref(answers);
-    json_decref(asks);
     return st;
 }
 
@@ -159,6 +139,8 @@ static void add_evidence(json_t *answers, run *r, const json_t *earlier)
         r->n_tokens += t->n_tokens;
         if (t->ask < 0 || r->asks.prompts.at[t->ask] < 0) continue;
         json_t *answer = json_array_get(answers, t->ask);
+        int n_logprobs = (int)json_array_size(dc_json_at(answer, "logprobs"));
+        r->lacks_logprobs |= n_logprobs && n_logprobs + 1 < dc_json_int(answer, "output_tokens");
         int overlap = dc_overlap(&r->link->pace, timings, t);
         r->most_overlap = DC_MAX(r->most_overlap, overlap);
         if (is_concurrent(r->job)) json_object_set_new(answer, "batch", json_integer(overlap));
@@ -194,15 +176,22 @@ static dc_status mark(int *out, run *r, dc_error *err)
                : DC_OK;
 }
 
-/* Of several requests for one output, the last has all its positions. */
+/* Of several requests for one output, the first has all its positions. */
 static void add_sightings(run *r, const json_t *answers, int first, int end)
 {
     for (int prompt = 0; r->job->settings.probing && prompt < r->job->requests.n; prompt++) {
-        int i = r->asks.prompts.n - 1;
+        int i = 0;
         while (r->asks.prompts.at[i] != prompt)
-            i--;
+            i++;
         DC_PUSH(r->sightings, (dc_sighting){ json_incref(json_array_get(answers, i)), first, end });
     }
+}
+
+/* Whether a balancer could deal out the second pass just as it did the first. */
+static bool may_take_turns(const run *r)
+{
+    return r->job->n_passes > 1 && !r->link->launch.start.n && !is_concurrent(r->job) &&
+           !r->job->settings.probing;
 }
 
 /* Each pass starts from an empty cache, and then has its history. */
@@ -210,6 +199,7 @@ static dc_status send_pass(json_t *requests, run *r, int pass, dc_error *err)
 {
     dc_sender *s = &r->sender;
     json_t *earlier = json_array(), *answers = json_array();
+    long long n_before = r->link->load.n_requests;
     r->server->is_reset = dc_link_reset(r->link, s->watch);
     s->salt = r->job->earlier.n ? ++r->link->n_salts : 0;
     dc_status st = dc_send_in_turn(earlier, s, r->asks.earlier, err);
@@ -227,7 +217,9 @@ static dc_status send_pass(json_t *requests, run *r, int pass, dc_error *err)
         if (r->asks.prompts.at[i] >= 0)
             st =
                 add_prompt_ids(json_array_get(answers, i), r, json_array_get(r->asks.asks, i), err);
-    if (st == DC_OK) st = refuse_replays(r, err);
+    if (st == DC_OK && !r->job->settings.probing) st = dc_gateway_refuse_replays(s, err);
+    if (st == DC_OK && pass == 0 && may_take_turns(r))
+        st = dc_gateway_shift_turns(s, n_before, err);
     if (st == DC_OK) st = dc_asks_collect(requests, &r->asks, r->job, answers, err);
     json_decref(answers);
     json_decref(earlier);
@@ -285,6 +277,22 @@ static void describe_cache(json_t *json, const run *r, const json_t *first, bool
                   r->n_quick_prefills ? json_integer(r->n_quick_prefills) : NULL));
 }
 
+static void add_notes(json_t *notes, const run *r)
+{
+    if (r->sender.n_retries)
+        dc_json_add_line(notes, "the server answered 429 or 503, and requests were sent again, so "
+                                "a run with retries had a different batch than planned");
+    if (r->lacks_logprobs)
+        dc_json_add_line(notes, "some replies have logprobs for only a part of the tokens that "
+                                "they count, so the rest is compared as text, if it is shown");
+    if (r->link->may_replay)
+        dc_json_add_line(notes, "the server refused a test request, so a cache of replies in front "
+                                "of the model is not ruled out");
+    if (json_object_size(r->link->fingerprints) > 1)
+        dc_json_add_line(notes, "the replies differ in their system_fingerprint, so a difference "
+                                "may come from unequal replicas behind this URL");
+}
+
 static json_t *describe(const run *r, json_t *requests, bool was_fresh)
 {
     json_t *launch = json_copy(r->link->description);
@@ -293,10 +301,7 @@ static json_t *describe(const run *r, json_t *requests, bool was_fresh)
     json_t *json = dc_asks_outcome(requests, &r->asks, r->job, launch, "server");
     json_decref(launch);
     describe_cache(json, r, json_array_get(requests, 0), was_fresh);
-    if (r->sender.n_retries)
-        dc_json_add_line(dc_json_at(json, "notes"),
-                         "the server answered 429 or 503, and requests were sent again, so a run "
-                         "with retries had a different batch than planned");
+    add_notes(dc_json_at(json, "notes"), r);
     dc_json_extend(dc_json_at(json, "observed"),
                    json_pack("{so si si so* so so}", "bodies", digest_of_bodies(r), "max_batch",
                              r->most_overlap, "retries", r->sender.n_retries, "pid",

@@ -26,6 +26,9 @@ static dc_status run_torch(dc_outcome *out, dc_target *target, const dc_job *job
     dc_json_extend(json, json_pack("{so so}", "torch", settings, "order",
                                    dc_json_from_ints(order, job->requests.n)));
     free(order);
+    int dtype = t->scenario->matrix.runs.at[0].settings.torch.dtype;
+    if (own->widen && dtype >= 0 && dc_scenario_varies(t->scenario, "torch.dtype"))
+        json_object_set_new(json, "weights_dtype", json_string(dc_dtype_names[dtype]));
     if (job->restarts && target->can.restart) dc_python_stop(&t->python);
     dc_status st = dc_python_exchange(fds, &t->python, json, watch, err);
     if (st == DC_OK) st = dc_outcome_open(out, fds[0], fds[1], err);

@@ -67,9 +67,3 @@ def test_every_mutant_still_fits_its_source():
     table = tomllib.loads((ROOT / "tools/mutants/mutants.toml").read_text())
     counts = {name: (ROOT / m["file"]).read_text().count(m["sound"]) for name, m in table.items()}
     assert counts == dict.fromkeys(table, 1)
-
-
-def test_each_mutant_fits_the_source():
-    mutants = tomllib.loads((ROOT / "tools/mutants/mutants.toml").read_text())
-    counts = {name: (ROOT / m["file"]).read_text().count(m["sound"]) for name, m in mutants.items()}
-    assert counts == dict.fromkeys(mutants, 1)

@@ -68,11 +68,63 @@ def test_a_bug_that_shows_late_in_the_output_keeps_its_threshold_and_its_repro(c
     assert finding["repro"]["prompt_tokens"] == len(prompt["text"][::2])
 
 
+BATCH, DTYPES = {"batch": [1, 4]}, {"torch.dtype": ["fp32", "bf16"]}
+ODD_MODELS = [
+    ("masks_its_scaled_logits", BATCH, "bug", "still differ in fp64"),
+    ("has_a_wrong_second_output", BATCH, "bug", "odd.pair"),
+    ("branches_on_its_dtype", DTYPES, "bug", "in the module odd"),
+    ("is_built_by_its_dtype", DTYPES, "bug", "in the module odd"),
+    ("has_constants_in_its_dtype", DTYPES, "reordering", "agree when both are made in fp64"),
+    ("narrows_in_a_kernel", BATCH, "unknown", "odd.product may round"),
+    ("narrows_to_16_bits_in_a_kernel", BATCH, "unknown", "odd.product may round"),
+    ("narrows_in_numpy", BATCH, "unknown", "numpy may round"),
+    ("has_a_sharp_softmax", BATCH, "unknown", "rounding its inputs would move it"),
+    ("plain", {"torch.widen": [True, False]}, "unknown", "only one run is in fp64"),
+]
+ODD = ROOT / "tests/full/odd_models.py"
+ONLY_THE_CLASS = {"diagnose": {"fix": False, "threshold": False, "shrink": False}}
+
+
+@pytest.mark.parametrize("name, vary, kind, said", ODD_MODELS, ids=[row[0] for row in ODD_MODELS])
+def test_odd_code_gets_its_class(check, name, vary, kind, said):
+    done = check({"load": f"{ODD}:{name}"}, vary, **ONLY_THE_CLASS)
+    assert [finding["class"] for finding in done.result["findings"]] == [kind], done.out
+    assert said in done.out
+
+
+@pytest.mark.parametrize("name, status", [("ignores_attention", 2), ("heeds_attention", 0)])
+def test_a_function_must_heed_its_attention(check, name, status):
+    done = check({"load": f"{ODD}:{name}"}, {"torch.attention": ["eager", "sdpa"]})
+    assert done.status == status, done.out + done.err
+    assert ("ran the same ops" in done.err) == (status == 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vary", [{"restarts": 2}, BATCH], ids=["restarts", "control"])
+def test_weights_that_are_drawn_at_each_start_are_named(check, vary):
+    done = check({"load": f"{ODD}:unseeded", "python": sys.executable}, vary, **ONLY_THE_CLASS)
+    (finding,) = done.result["findings"]
+    assert (finding["class"], finding["weight"]) == ("bug", "embed.weight"), done.out
+
+
+def test_a_pass_says_that_nothing_was_padded_or_cached(check):
+    more = {"prompts": [{"ids": [5, 80]}, {"ids": [7, 3]}], "compare": "tokens", "diagnose": False}
+    done = check({"load": "own.py:build"}, {"batch": [1, 2], "decode_vs_prefill": True}, **more)
+    headline = done.out.splitlines()[0]
+    assert done.status == 0 and "padding at batch=2" in headline and "from a cache" in headline
+
+
 @pytest.mark.slow
 def test_tensor_parallelism_is_rounding(check, llama):
     done = check({"model": llama}, {"tp": [1, 2]}, diagnose={"shrink": False})
     (finding,) = done.result["findings"]
     assert finding["class"] == "reordering", done.out
+
+
+@pytest.mark.slow
+def test_two_dtypes_differ_by_rounding_on_several_ranks_too(check, llama):
+    done = check({"model": llama}, DTYPES | {"tp": [1, 2]}, combine="all", **ONLY_THE_CLASS)
+    assert {finding["class"] for finding in done.result["findings"]} == {"reordering"}, done.out
 
 
 def test_each_rank_does_its_own_work_and_a_bug_in_a_shard_is_found(check, tmp_path):

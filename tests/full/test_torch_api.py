@@ -137,6 +137,43 @@ def test_other_choices_from_the_same_logits_are_no_pass(llama):
         detcheck.compare(llama, lambda: feed(1), lambda: feed(2))
 
 
+def test_dropout_that_is_left_on_is_a_bug_unless_the_functions_set_a_seed(gpt2):
+    def seeded(model):
+        torch.manual_seed(0)
+        alone(model)
+
+    model = copy.deepcopy(gpt2).train()
+    finding = detcheck.compare(model, alone, alone)
+    assert (finding.classification, finding.module) == ("bug", "transformer.drop")
+    assert detcheck.compare(model, seeded, seeded) is None
+
+
+def test_a_bug_in_decoding_is_found_though_fp64_would_choose_other_tokens(llama):
+    def by_last_bits(ids, scores):  # as at a near tie
+        return scores.roll(int(scores[0, 5] * 1e12) % 97, -1)
+
+    def sample():
+        return generate(model, input_ids=torch.tensor([PROMPT]), logits_processor=[by_last_bits])
+
+    model = copy.deepcopy(llama)
+    model.model.layers[1].mlp.register_forward_hook(
+        lambda module, args, y: y * 1.002 if y.shape[1] == 1 else y
+    )
+    rollout = sample()
+    finding = detcheck.compare(model, lambda: model(rollout), sample)
+    assert (finding.classification, finding.module) == ("bug", "model.layers.1.mlp"), str(finding)
+
+
+def test_a_prompt_without_a_partner_is_not_passed_over_in_silence(llama):
+    def each(*prompts):
+        return lambda: [llama(torch.tensor([prompt])) for prompt in prompts]
+
+    with pytest.raises(detcheck.TraceError, match="if that is padding"):
+        detcheck.compare(llama, each(PROMPT, OTHER), lambda: llama(padded()["input_ids"]))
+    with pytest.warns(detcheck.TraceWarning, match="no partner"):
+        assert detcheck.compare(llama, each(PROMPT, [1, 2]), each(PROMPT, [3, 4])) is None
+
+
 def test_assert_reproducible_shows_the_finding_and_its_report(llama, tmp_path):
     detcheck.assert_reproducible(llama, [PROMPT], max_tokens=3, repeats=2)
     options = {"max_tokens": 3, "decode_vs_prefill": True, "out": tmp_path}

@@ -145,7 +145,7 @@ def ollama(body, run):
     )
     out = run(body["prompt"], body["options"]["num_predict"])
     reply = {"response": out.text, "logprobs": out.entries(with_ids=False), "done_reason": "length"}
-    return reply | {"prompt_eval_duration": 10**6 if out.cached else 10**8}
+    return reply | {"prompt_eval_duration": 10**6 if out.cached else 10**11}
 
 
 def llama_cpp(body, run):

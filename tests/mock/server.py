@@ -1,9 +1,11 @@
 """A server on loopback that speaks each api, and drifts or misbehaves as it is told."""
 
 import argparse
+import contextlib
 import json
 import os
 import random
+import select
 import subprocess
 import sys
 import threading
@@ -26,11 +28,15 @@ parser.add_argument("--jitter", type=float, default=0)
 parser.add_argument(
     "--slow-starts", type=int, default=0, help="requests that take five times as long"
 )
+parser.add_argument("--client", type=int, help="a pid, whose waves are then batched whole")
 parser.add_argument("--drift", type=float, default=1e-3)
 parser.add_argument("--batch-drifts-from", type=int, default=sys.maxsize)
 parser.add_argument("--length-drifts-from", type=int, default=sys.maxsize)
 parser.add_argument("--position-drifts-from", type=int, help="but only in a prefill")
 parser.add_argument("--cache-drifts", action="store_true")
+parser.add_argument("--cache-full", action="store_true", help="of every prompt, from the start")
+parser.add_argument("--keeps-slot", action="store_true", help="the KV of its latest prompt")
+parser.add_argument("--replicas", type=int, default=1, help="taken in turn; all but one drift")
 parser.add_argument("--no-cache-prompt", action="store_true")
 parser.add_argument("--ubatch-size", help="ends all drift, but for the prompt 'Count to twenty'")
 parser.add_argument("--flash-attn")
@@ -50,36 +56,54 @@ args = parser.parse_args()
 slots = threading.Semaphore(args.slots)
 active, cache, replies, n_posts = [], set(), {}, 0
 counters = {"queries": 0, "hits": 0}
+slot = {"prompt": [], "drifts": False}
 own = threading.local()
+door, arriving = threading.Lock(), set()  # connections that are accepted, and not yet served
+
+
+def is_wave_arriving():
+    """A client sleeps only when it has opened all of a wave's connections."""
+    with open(f"/proc/{args.client}/stat") as stat:
+        is_asleep = stat.read().rpartition(")")[2].split()[0] == "S"
+    with door:
+        return not is_asleep or bool(arriving or select.select([server], [], [], 0)[0])
 
 
 def serve(seconds):
     """Returns the most requests that were in it at once, meanwhile."""
     time.sleep(args.latency + random.uniform(0, args.jitter))
-    with slots:
-        mine = [0]
-        active.append(mine)
-        for peak in list(active):
-            peak[0] = max(peak[0], len(active))
-        time.sleep(seconds * (5 if own.number <= args.slow_starts else 1))
-        active[:] = [peak for peak in active if peak is not mine]
+    own.held.enter_context(slots)  # until the reply is sent, or a stall could bunch two replies
+    mine = [0]
+    active.append(mine)
+    for peak in list(active):
+        peak[0] = max(peak[0], len(active))
+    arriving.discard(own.connection)
+    while args.client and mine[0] < args.slots and is_wave_arriving():
+        time.sleep(0.005)
+    time.sleep(seconds * (5 if own.number <= args.slow_starts else 1))
+    active[:] = [peak for peak in active if peak is not mine]
     return mine[0]
 
 
 def run(prompt, n_tokens, salt=None, uses_cache=None):
     if prompt is None:
         cache.clear()
+        slot["prompt"] = []
         return {}
     if not isinstance(prompt[0], int):
         prompt = list((prompt if isinstance(prompt, str) else prompt[-1]["content"]).encode())
     own.n_active = serve(args.seconds + n_tokens * args.token_seconds)
     uses_cache = not args.no_cache_prompt if uses_cache is None else uses_cache
-    is_cached = uses_cache and (salt, *prompt) in cache
+    is_cached = args.cache_full or (uses_cache and (salt, *prompt) in cache)
     cache.add((salt, *prompt))
     counters["queries"] += len(prompt)
     counters["hits"] += is_cached * len(prompt)
     drifts = own.n_active >= args.batch_drifts_from or len(prompt) >= args.length_drifts_from
     drifts |= (is_cached and args.cache_drifts) or args.version != "1.0" or args.weights != "q8"
+    drifts |= own.number % args.replicas > 0
+    if args.keeps_slot and slot["prompt"][: len(prompt) - 1] == prompt[:-1]:
+        drifts = slot["drifts"]
+    slot.update(prompt=prompt, drifts=drifts)
     drifts &= not args.ubatch_size or prompt == list(b"Count to twenty")
     drift = args.drift * drifts + args.restart_drifts * os.getpid() * 1e-9
     n_tokens = 0 if prompt == list(b"Bye") else n_tokens
@@ -102,6 +126,8 @@ def answer(path, body):
     reply = replies[key] = dialects.ROUTES[args.api][path](body, run)
     if "choices" in reply:
         reply["id"] = "1" if args.misbehave == "one-id" else uuid.uuid4().hex
+    if args.replicas > 1:
+        reply["system_fingerprint"] = str(own.number % args.replicas)
     if args.tamper and body["max_tokens"] > 1:
         tamper(reply, args.tamper, own.n_active > 1)
     if args.log:
@@ -137,6 +163,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         global n_posts
         own.number = n_posts = n_posts + 1
+        own.connection = self.connection
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.is_refused():
             return
@@ -162,7 +189,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(500, {"error": self.headers["Authorization"]})
         else:
             try:
-                self.reply(200, answer(self.path, body))
+                with contextlib.ExitStack() as own.held:
+                    self.reply(200, answer(self.path, body))
             except (dialects.Refused, KeyError) as error:
                 self.reply(422, {"error": repr(error)})
 
@@ -172,6 +200,16 @@ class Handler(BaseHTTPRequestHandler):
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
+
+    def get_request(self):
+        with door:
+            connection, address = super().get_request()
+            arriving.add(connection)
+        return connection, address
+
+    def close_request(self, connection):
+        arriving.discard(connection)
+        super().close_request(connection)
 
 
 server = Server(("127.0.0.1", args.port), Handler)

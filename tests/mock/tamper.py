@@ -17,6 +17,9 @@ def tamper(reply, how, is_busy):
         entries[0]["token"] = entries[0]["top_logprobs"][1]["token"] = "\0\ud800"
     elif how == "error":
         reply["error"] = {"message": "out of memory"}
+    elif how == "first-token":
+        del entries[1:]
+        message["content"] += "!" * is_busy
     elif not is_busy:
         return
     elif how == "text":

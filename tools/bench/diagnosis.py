@@ -6,9 +6,10 @@ import os
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from timing import summary
 
 SCENARIO = {
     "engine": {"numerics": "tuned", "backend": "cpu", "dtype": "bf16"},
@@ -53,10 +54,6 @@ def run_round(detcheck: str, model: str, threads: int | None) -> tuple[Any, Any,
     return located, diagnosed, (diagnosed["cpu_seconds"] - located["cpu_seconds"]) / cpu_of_pair
 
 
-def spread(ratios: Sequence[float]) -> str:
-    return f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
-
-
 def measure(detcheck: str, model: str, rounds: int, threads: int | None) -> str:
     (located, *_), results, cpu_ratios = zip(
         *(run_round(detcheck, model, threads) for _ in range(rounds)), strict=True
@@ -69,8 +66,8 @@ def measure(detcheck: str, model: str, rounds: int, threads: int | None) -> str:
         model,
         f"{statistics.median(pairs):.2f} s",
         f"{extra_runs}, to {located['findings'][0]['tensor']}",
-        spread(ratios),
-        spread(cpu_ratios),
+        summary(ratios, 1),
+        summary(cpu_ratios, 1),
         str(results[0]["workers"]),
         f"{matmul['judged'] / matmul['computed']:.0%}",
         ", ".join(finding["fix"]["pin"]),

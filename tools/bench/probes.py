@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import signal
-import statistics
 import subprocess
 import tempfile
 import time
@@ -16,6 +15,8 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from timing import summary
 
 SERVE = Path(__file__).resolve().parents[2] / "tests" / "engines" / "serve.sh"
 URL = "http://127.0.0.1:8000"
@@ -103,9 +104,7 @@ def measure(detcheck: str, engines: Path, name: str, folder: Path, rounds: int) 
                 sides = (False, True) if turn % 2 else (True, False)
                 seconds = {side: seconds_of(detcheck, folder, scenario, side) for side in sides}
                 ratios.append(seconds[True] / seconds[False])
-            cells.append(
-                f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            )
+            cells.append(summary(ratios, 2))
         scenarios = [scenario_of(name, 1, 100, 4, n_prompts) for n_prompts in (3, 30)]
         few, many = (peak_of(detcheck, folder, scenario, group) for scenario in scenarios)
     return [*cells, f"{many - few:+.0f} MiB on {few:.0f}"]

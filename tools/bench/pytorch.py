@@ -10,7 +10,6 @@ import json
 import os
 import random
 import resource
-import statistics
 import sys
 import tempfile
 import time
@@ -20,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from timing import MODEL, fetch
+from timing import MODEL, fetch, summary
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "probes/python"))
 from detcheck.checks import run_as_host
@@ -110,7 +109,7 @@ def measure(settings: Json, length: int, rounds: int, _: int) -> str:
         parts[kind_of(job)] += seconds / pair
     cells = [
         f"{len(ids)} + {NEW_TOKENS}",
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        summary(ratios, 2),
         f"{pair:.1f} s",
         f"{sum(parts.values()):.1f}: " + ", ".join(f"{kind} {n:.1f}" for kind, n in parts.items()),
         f"{peak / weights:.2f} ({peak:.0f} MB)",

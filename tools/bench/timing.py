@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from huggingface_hub import snapshot_download
@@ -66,8 +66,9 @@ def measure(timers: list[Timer], work: Workload, rounds: int) -> list[list[float
     return [own[1:] for own in rates]
 
 
-def summary(rates: list[float]) -> str:
-    return f"{statistics.median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
+def summary(values: Sequence[float], decimals: int = 0) -> str:
+    form = f".{decimals}f"
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def ratio(ours: list[float], theirs: list[float]) -> float:

@@ -73,7 +73,9 @@ $(BUILD)/obj/tests/test_simulator.o: $(IMAGES)/planted.ptx
 # The simulator is for tests on this machine, and is never installed.
 SIM := $(BUILD)/gpusim
 sim_objects = $(patsubst %,$(BUILD)/obj/%.sim.o,$(1))
-SIM_BASE := $(call sim_objects,base/mem base/status base/text)
+SIM_BASE_NAMES := base/mem base/status base/text
+SIM_DRIVER_NAMES := $(addprefix tools/gpusim/,access driver graph memory mma opcodes parse warp)
+SIM_BASE := $(call sim_objects,$(SIM_BASE_NAMES))
 SIM_LINK = $(LINK) -shared -Wl,-soname,$(@F),-rpath,'$$ORIGIN' -o $@ $^ $(call flags_of,--libs libutf8proc) -lm
 
 $(BUILD)/obj/%.sim.o: %.c $(BUILD)/flags
@@ -84,7 +86,7 @@ $(BUILD)/obj/%.sim.o: %.c $(BUILD)/flags
 # Under a sanitizer, the interpreter's inner loops would make the suite ten times slower.
 $(call sim_objects,$(addprefix tools/gpusim/,access mma opcodes warp)): SIM_FLAGS := -fno-sanitize=all
 
-$(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(addprefix tools/gpusim/,access driver graph memory mma opcodes parse warp))
+$(SIM)/libcuda.so.1: $(SIM_BASE) $(call sim_objects,$(SIM_DRIVER_NAMES))
 	@mkdir -p $(@D)
 	@$(SIM_LINK)
 $(SIM)/libcublasLt.so.$(CUDA_RELEASE): $(call sim_objects,tools/gpusim/cublaslt kernels/tensor_cores) $(SIM_BASE) $(SIM)/libcuda.so.1

@@ -9,7 +9,7 @@ EXACT := -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wundef \
 	-Wno-unused-parameter -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -DDC_SANITIZED)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -I. $(CUDA_FLAGS) $(MPI_FLAGS) $(WARNINGS) $(call flags_of,--cflags $(LIBRARIES))
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. $(CUDA_FLAGS) $(WARNINGS) $(call flags_of,--cflags $(LIBRARIES))
 COMPILE = $(CC) $(LANGUAGE) $(OWN_FLAGS) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(SANITIZERS) -pthread -MMD -MP
 LINK = $(CC) $(SANITIZERS) $(LDFLAGS) -pthread
 LIBS := $(call flags_of,--libs $(LIBRARIES)) -lcsv -lm -ldl

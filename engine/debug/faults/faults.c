@@ -75,7 +75,7 @@ static void misload_k_norm(const dc_pass *pass, const dc_rank *rank, int index)
     float weight[DC_MAX_HEAD_DIM];
     for (int i = 0; i < n; i++)
         weight[i] =
-            dc_round(dc_weights_element(&tap->weight, (i + offset) % n), pass->types.weights) +
+            dc_round(dc_weights_element(&tap->weight, (i + offset) % n), pass->numerics.dtype) +
             (tap->norm.adds_one ? 1.0f : 0.0f);
     dc_device_upload(rank->device, rank->taps[index].scale, weight, n * sizeof *weight);
 }

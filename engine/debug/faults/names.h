@@ -1,4 +1,4 @@
-/* names.h: the faults that `engine.faults` can plant. docs/faults.md describes each. */
+/* names.h: the faults that `engine.faults` can plant. docs/audit.md describes each. */
 #ifndef DC_FAULT_NAMES_H
 #define DC_FAULT_NAMES_H
 

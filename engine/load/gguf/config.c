@@ -55,7 +55,8 @@ static const struct {
 };
 /* clang-format on */
 
-json_t *dc_gguf_take(dc_translation *t, const char *key)
+/* Borrowed, or NULL. */
+static json_t *take(dc_translation *t, const char *key)
 {
     json_t *value = json_object_get(t->unread, key);
     json_array_append(t->taken, value);
@@ -65,7 +66,7 @@ json_t *dc_gguf_take(dc_translation *t, const char *key)
 
 double dc_gguf_take_number(dc_translation *t, const char *key, double fallback)
 {
-    const json_t *value = dc_gguf_take(t, key);
+    const json_t *value = take(t, key);
     if (!value) return fallback;
     if (json_is_number(value) && fabs(json_number_value(value)) < 1e30)
         return json_number_value(value);
@@ -86,7 +87,7 @@ double dc_gguf_get(const dc_translation *t, const char *key)
 static void rename_keys(json_t *into, dc_translation *t, const dc_renaming *keys)
 {
     for (; keys && keys->gguf; keys++) {
-        json_t *value = dc_gguf_take(t, keys->gguf);
+        json_t *value = take(t, keys->gguf);
         if (value && keys->name) json_object_set(into, keys->name, value);
     }
 }
@@ -141,7 +142,7 @@ static json_t *list_of(const dc_translation *t, const char *name)
 /* The converter works Llama 3's scaling out, and stores what it divides each frequency by. */
 static json_t *read_rope_scaling(dc_translation *t)
 {
-    const char *type = json_string_value(dc_gguf_take(t, "rope.scaling.type"));
+    const char *type = json_string_value(take(t, "rope.scaling.type"));
     double factor = dc_gguf_take_number(t, "rope.scaling.factor",
                                         dc_gguf_take_number(t, "rope.scale_linear", 0));
     bool has_factor = factor != 0 && factor != 1 && !dc_streq(type, "none");
@@ -162,7 +163,7 @@ static json_t *read_rope_scaling(dc_translation *t)
         rename_keys(rope, t, yarn_keys);
     }
     json_object_set_new(rope, "rope_type", json_string(type ? type : "linear"));
-    json_t *original = dc_gguf_take(t, "rope.scaling.original_context_length");
+    json_t *original = take(t, "rope.scaling.original_context_length");
     if (original && (dc_streq(type, "yarn") || dc_streq(type, "longrope")))
         dc_gguf_set(t, "original_max_position_embeddings", json_incref(original));
     return rope;

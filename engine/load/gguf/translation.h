@@ -38,7 +38,6 @@ const dc_gguf_architecture *dc_gguf_find_architecture(dc_translation *t);
 
 /* config.c */
 void dc_gguf_translate_config(dc_translation *t);
-json_t *dc_gguf_take(dc_translation *t, const char *key); /* borrowed, or NULL */
 double dc_gguf_take_number(dc_translation *t, const char *key, double fallback);
 void dc_gguf_set(dc_translation *t, const char *key, json_t *value); /* takes it over */
 double dc_gguf_get(const dc_translation *t, const char *key); /* of the config so far, or 0 */

@@ -1,6 +1,7 @@
 #include "engine/load/gguf/vocabulary.h"
 
 #include "engine/load/tokenizer/bpe.h"
+#include "engine/load/tokenizer/patterns.h"
 #include "kernels/dtype.h"
 
 #include <math.h>
@@ -13,17 +14,6 @@
 enum { MAX_TOKENS = 1 << 22 };
 enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED }; /* types of token */
 
-/* The parts of the patterns by which the models' own tokenizers split a text. */
-#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define SIGNS " ?[^\\s\\p{L}\\p{N}]+"
-#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define CASED(end) LEAD UPPER "*" LOWER "+" end "|" LEAD UPPER "+" LOWER "*" end
-#define GPT2 "'(?:[stmd]|re|ve|ll)| ?\\p{L}+| ?\\p{N}+|" SIGNS "|\\s+(?!\\S)|\\s+"
-#define GPT4(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" SIGNS "[\\r\\n]*|" SPACES
-
 /* The file names its pre-tokenizer, and does not describe it. */
 typedef struct {
     const char *names; /* between spaces */
@@ -33,20 +23,20 @@ typedef struct {
 
 /* clang-format off */
 static const pre_tokenizer pre_tokenizers[] = {
-    { " gpt-2 phi-2 olmo mpt ", { GPT2 } },
-    { " smollm starcoder refact ", { "\\p{N}", GPT2 } },
-    { " llama-bpe llama3 llama-v3 falcon3 pixtral ", { GPT4("\\p{N}{1,3}") }, true, true },
-    { " dbrx smaug-bpe ", { GPT4("\\p{N}{1,3}") } },
-    { " qwen2 deepseek-r1-qwen ", { GPT4("\\p{N}") } },
+    { " gpt-2 phi-2 olmo mpt ", { DC_GPT2_WORDS } },
+    { " smollm starcoder refact ", { "\\p{N}", DC_GPT2_WORDS } },
+    { " llama-bpe llama3 llama-v3 falcon3 pixtral ", { DC_GPT4_WORDS("\\p{N}{1,3}") }, true, true },
+    { " dbrx smaug-bpe ", { DC_GPT4_WORDS("\\p{N}{1,3}") } },
+    { " qwen2 deepseek-r1-qwen ", { DC_GPT4_WORDS("\\p{N}") } },
     { " qwen35 ",
-      { CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES } },
-    { " tekken ", { CASED("") "|\\p{N}|" SIGNS "[\\r\\n/]*|" SPACES }, true, true },
-    { " gpt-4o ", { CASED(CONTRACTION "?") "|\\p{N}{1,3}|" SIGNS "[\\r\\n/]*|" SPACES } },
+      { DC_CONTRACTION "|" DC_LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" DC_SPACES } },
+    { " tekken ", { DC_CASED(DC_UPPER, DC_LOWER, "") "|\\p{N}|" DC_SIGNS "[\\r\\n/]*|" DC_SPACES }, true, true },
+    { " gpt-4o ", { DC_CASED(DC_UPPER, DC_LOWER, DC_CONTRACTION "?") "|\\p{N}{1,3}|" DC_SIGNS "[\\r\\n/]*|" DC_SPACES } },
     { " deepseek-v3 ",
       { "\\p{N}{1,3}", "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+",
         "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|"
-        " ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES } },
-    { " default ", { "[\\p{P}$+<=>^~|]+", GPT2, "\\p{N}+", "[0-9]{3}" } },
+        " ?[\\p{P}\\p{S}]+[\\r\\n]*|" DC_SPACES } },
+    { " default ", { "[\\p{P}$+<=>^~|]+", DC_GPT2_WORDS, "\\p{N}+", "[0-9]{3}" } },
 };
 /* clang-format on */
 

@@ -1,5 +1,7 @@
 #include "engine/load/tokenizer/stages.h"
 
+#include "engine/load/tokenizer/patterns.h"
+
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <string.h>
@@ -201,10 +203,9 @@ static dc_status add_pattern(dc_stages *stages, const char *pattern, dc_error *e
 
 static dc_status add_byte_level(dc_stages *stages, const json_t *spec, dc_error *err)
 {
-    static const char words[] =
-        "'(?:[stmd]|re|ve|ll)| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
     if (dc_json_bool(spec, "add_prefix_space")) add(stages, ensure_space, spec);
-    if (!json_is_false(json_object_get(spec, "use_regex"))) DC_TRY(add_pattern(stages, words, err));
+    if (!json_is_false(json_object_get(spec, "use_regex")))
+        DC_TRY(add_pattern(stages, DC_GPT2_WORDS, err));
     return add(stages, spell_bytes, spec);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "engine/load/tokenizer/bpe.h"
+#include "engine/load/tokenizer/patterns.h"
 #include "engine/load/tokenizer/stages.h"
 
 #include <string.h>
@@ -79,24 +80,20 @@ static dc_status kimi_specials(json_t **out, int first_id, const char *folder, d
     return st == DC_OK ? DC_OK : DC_ERROR;
 }
 
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define ENDING "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define THE_REST "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
 /* The letters of the script. To a recent PCRE2, \p{Han} also has the punctuation that goes with it.
  */
 #define HAN                                                                                     \
     "(?:(?=[\\p{Lo}\\p{Nl}\\x{2e80}-\\x{2fd5}\\x{3005}\\x{303b}\\x{16fe2}-\\x{16ff1}])(?![\\x{" \
     "3006}\\x{303c}])\\p{Han})"
-#define UPPER "(?:(?!" HAN ")[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}])"
-#define LOWER "(?:(?!" HAN ")[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}])"
+#define NOT_HAN(letter) "(?:(?!" HAN ")" letter ")"
+#define KIMI_WORDS                                          \
+    HAN "+|" DC_CASED(NOT_HAN(DC_UPPER), NOT_HAN(DC_LOWER), \
+                      DC_CONTRACTION "?") "|\\p{N}{1,3}|" DC_SIGNS "[\\r\\n]*|" DC_SPACES
 
 dc_status dc_tiktoken_read(json_t **out, const char *folder, const char *name, dc_error *err)
 {
     bool is_qwen = dc_streq(name, DC_QWEN_RANKS);
-    const char *words = is_qwen ? ENDING "|" LEAD "\\p{L}+|\\p{N}" THE_REST
-                                : HAN "+|" LEAD UPPER "*" LOWER "+" ENDING "?|" LEAD UPPER "+" LOWER
-                                      "*" ENDING "?|\\p{N}{1,3}" THE_REST;
+    const char *words = is_qwen ? DC_GPT4_WORDS("\\p{N}") : KIMI_WORDS;
     char *path = dc_format("%s/%s", folder, name);
     dc_text text = { 0 };
     json_t *vocab = json_object(), *specials = NULL;

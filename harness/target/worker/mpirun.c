@@ -165,10 +165,7 @@ static dc_status write_order(run *r, const dc_mpirun *m, const dc_job *job, dc_e
 {
     DC_TRY(dc_file_scratch(&r->order, err));
     json_t *order = dc_member_order(job, &m->program_hash, &m->inputs->model_hash);
-    char *text = json_dumps(order, JSON_COMPACT);
-    bool is_written =
-        text && dc_fd_write(r->order, text, strlen(text)) && lseek(r->order, 0, SEEK_SET) == 0;
-    free(text);
+    bool is_written = dc_json_write_fd(r->order, order) && lseek(r->order, 0, SEEK_SET) == 0;
     json_decref(order);
     return is_written
                ? DC_OK

@@ -5,21 +5,25 @@ cache. A row holds several where `position_ids` start again from 0.
 """
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map
 
-from .errors import TraceError
+from .errors import TraceError, TraceWarning
 from .patching import around
 from .plain import named_arguments, token_ids
 from .probe import ops
 from .probe.driver import Request, Row, Step, cache_in, logits_in
 from .probe.job import Json
 from .probe.recorder import Recorder
+
+SEED = 0x646574  # which no function will choose for itself
 
 
 @dataclass
@@ -48,6 +52,7 @@ class _Follower:
         self.model, self.stack = model, stack
         self.sequences: list[Sequence] = []
         self.grids: list[_Grid] = []
+        self.fed: list[torch.Tensor] = []  # the ids of each call
 
     def _continued(self, cache: Any, size: int, n_past: int) -> list[tuple[int, int]]:
         fitting = [g for g in self.grids if len(g.rows) == size and g.n_columns == n_past]
@@ -67,6 +72,7 @@ class _Follower:
         given = named_arguments(self.model.forward, args, kwargs)
         ids = token_ids(next(iter([*args, *given.values()]), None))
         size, length = ids.shape
+        self.fed.append(ids.clone())
         self.cache = cache_in(given)
         mask, positions = given.get("attention_mask"), given.get("position_ids")
         if mask is not None and getattr(mask, "ndim", 0) != 2:
@@ -115,29 +121,53 @@ class _Follower:
         return by_place
 
 
+def _feeding(ids: torch.Tensor, model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+    """The arguments with these ids in place of their own, if they have the same shape."""
+    own = next(iter([*args, *named_arguments(model.forward, args, kwargs).values()]))
+    if ids.shape != own.shape:
+        return args, kwargs
+    return tree_map(lambda value: ids.clone() if value is own else value, (args, kwargs))
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        with ops.unseen():
+            stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
+            torch.manual_seed(seed)
+        yield
+
+
 @contextmanager
 def _following(
     model: torch.nn.Module,
+    side: int,
+    forced: list[torch.Tensor],
     begin_step: Callable[[Step], None] = lambda step: None,
     end_step: Callable[[dict[int, torch.Tensor]], None] = lambda logits: None,
-) -> Iterator[list[Sequence]]:
-    """Random numbers start alike each time, so that a function that samples can be repeated."""
+) -> Iterator[_Follower]:
+    """Random numbers start alike each time, so that a function that samples can be repeated.
+
+    Those that the model itself draws, as for dropout, differ between the sides as they would in
+    use, unless the function sets a seed. The model's calls get the `forced` ids, while they last.
+    """
     with ExitStack() as stack:
         follower = _Follower(model, stack)
 
         def forward(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             with ops.unseen():
+                if (n_calls := len(follower.fed)) < len(forced):
+                    args, kwargs = _feeding(forced[n_calls], model, args, kwargs)
                 begin_step(follower.begin(args, kwargs))
-            output = method(*args, **kwargs)
+            with _seeded(SEED + 1 + side) if torch.initial_seed() == SEED else nullcontext():
+                output = method(*args, **kwargs)
             with ops.unseen():
                 end_step(follower.end(output))
             return output
 
         stack.enter_context(around(model, "_call_impl", forward))
-        with ops.unseen():
-            stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
-            torch.manual_seed(0)
-        yield follower.sequences
+        stack.enter_context(_seeded(SEED))
+        yield follower
 
 
 class Pair(NamedTuple):
@@ -153,19 +183,38 @@ class Calls:
 
     def __init__(self, model: torch.nn.Module, functions: dict[str, Callable[..., Any]]) -> None:
         self.model, self.functions = model, functions
-        sides = []
-        for name in functions:
-            with torch.no_grad(), _following(model) as sequences:
+        followers = []
+        for side, name in enumerate(functions):
+            with torch.no_grad(), _following(model, side, []) as follower:
                 self._call(name)
-            if not sequences:
+            if not follower.sequences:
                 raise TraceError(f"{name} does not call the model, as in model(ids)")
-            sides.append(sequences)
-        self.a, self.b = sides
+            followers.append(follower)
+        self.a, self.b = (follower.sequences for follower in followers)
+        self.fed = [follower.fed for follower in followers]
         indices = {(i, self._nearest(one, self.b)) for i, one in enumerate(self.a)}
         indices |= {(self._nearest(one, self.a), j) for j, one in enumerate(self.b)}
         self.pairs = [pair for i, j in sorted(indices) if (pair := self._pair(i, j))]
         if not self.pairs:
             raise TraceError("the two functions get no logits for the same tokens")
+        self._account_for_the_unpaired()
+
+    def _account_for_the_unpaired(self) -> None:
+        """They may be other requests in a batch, or one prompt that was fed in two ways."""
+        a, b = (
+            [s.tokens[: s.n_given] for i, s in enumerate(own) if i not in paired]
+            for side, own in enumerate((self.a, self.b))
+            for paired in [{pair.sequences[side] for pair in self.pairs}]
+        )
+        for short, long in (sorted(both, key=len) for both in product(a, b)):
+            if 1 < len(short) < len(long) and long[-len(short) :] == short:
+                raise TraceError(
+                    f"one function feeds {long[: -len(short)]} before a prompt, and the other does"
+                    " not; if that is padding, it needs an attention_mask"
+                )
+        if a and b:
+            counts = f"{len(a)} sequences of run_a and {len(b)} of run_b"
+            warnings.warn(f"{counts} have no partner, and are not compared", TraceWarning, 4)
 
     def _call(self, name: str) -> None:
         function = self.functions[name]
@@ -205,12 +254,16 @@ class Calls:
         ]
 
     def play(self, _: Any, job: Json, recorder: Recorder) -> list[tuple[Request, int]]:
-        name, n = job["torch"]["load"], len(self.pairs)
-        played = [self._play_once(name, number * n, recorder) for number in range(job["passes"])]
+        settings, n = job["torch"], len(self.pairs)
+        played = [self._play_once(settings, i * n, recorder) for i in range(job["passes"])]
         return [(request, 1) for requests in played for request in requests]
 
-    def _play_once(self, name: str, offset: int, recorder: Recorder) -> list[Request]:
-        """A pair is recorded for as long as it is fed the tokens that it was at first."""
+    def _play_once(self, settings: Json, offset: int, recorder: Recorder) -> list[Request]:
+        """A pair is recorded for as long as it is fed the tokens that it was at first.
+
+        In another precision a function would choose others, so there it is made to feed those.
+        """
+        name, is_forced = settings["load"], settings.get("widen") or settings.get("pin")
         side = list(self.functions).index(name)
         requests = [
             Request(offset + k, tokens[: first + 1], forced=[*tokens[first + 1 :], 0])
@@ -240,6 +293,9 @@ class Calls:
                 recorder.open(len(next(iter(logits.values()))))
             recorder.end_step(outputs)
 
-        with _following(self.model, begin_step, end_step):
+        forced = self.fed[side] if is_forced else []
+        with _following(self.model, side, forced, begin_step, end_step):
             self._call(name)
+        if is_forced and not all(request.finish for request in requests):
+            raise TraceError(f"{name} ended before it had fed all the tokens that it did at first")
         return requests

@@ -15,7 +15,7 @@ from safetensors import safe_open
 
 from . import decoder
 from .errors import TraceError
-from .probe import loading, ops
+from .probe import loading, ops, stream
 from .probe.widening import widened
 from .recorder import Recorder
 
@@ -57,14 +57,14 @@ def _steer(model: Any, trace: dict[str, torch.Tensor], is_wide: bool) -> _Steeri
 def _errors(rows: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
     """Of each row, over its size or, if that is larger, that of the median row."""
     gaps = (rows.double() - exact).where(rows != exact, 0).nan_to_num(1e300).norm(dim=1)
-    sizes = exact.nan_to_num(0, 0, 0).norm(dim=1)
+    sizes = exact.where(exact > stream.MASKED, 0).nan_to_num(0, 0, 0).norm(dim=1)
     return (gaps / sizes.clamp(min=max(float(sizes.median()), 1e-30))).clamp(max=1e30)
 
 
 def _read(path: str) -> dict[str, torch.Tensor]:
     with safe_open(path, "pt") as file:
         if "8" in (file.metadata() or {}).get("kv_dtype", ""):
-            raise TraceError("an fp8 cache can be judged only for the built-in engine's families")
+            raise TraceError("an fp8 cache can be checked only for the built-in engine's families")
         return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 

@@ -18,7 +18,11 @@ from . import ops
 CALLS_AT_EACH_SHAPE = 2
 ROUNDINGS = 8  # of a 16-bit result
 FP32_BOUND = 2.0**-9  # which TF32 keeps too
+N_NUDGES = 4
 ARITHMETIC = {"add", "sub", "mul", "div", "pow", "square"} | ops.PRODUCTS | ops.SUMS | ops.CASTS
+ILL_CONDITIONED = (
+    "{} is far from its result in fp64, but rounding its inputs would move it as far; try fp32"
+)
 
 
 def _copy(value: Any) -> Any:
@@ -37,6 +41,32 @@ def _errors_of(result: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
     gaps = (result.where(is_finite, 0) - exact).nan_to_num(torch.inf).square().mean(-1)
     sizes = exact.square().mean(-1).clamp(min=max(float(exact.square().mean()), 2.0**-28))
     return (gaps / sizes).sqrt().flatten()
+
+
+def _bound_of(output: torch.Tensor) -> float:
+    return max(ROUNDINGS * float(torch.finfo(output.dtype).eps) / 2, FP32_BOUND)
+
+
+def _in_fp64(op: ops.Op, inputs: Any) -> list[torch.Tensor]:
+    args, kwargs = ops.map_floats(ops.widen, inputs) if op._schema.is_mutable else inputs
+    return ops.outputs_of(op, args, kwargs, ops.call_wide(op, args, kwargs))
+
+
+def _is_ill_conditioned(
+    op: ops.Op, inputs: Any, index: int, output: torch.Tensor, exact: torch.Tensor
+) -> bool:
+    """Whether one rounding of the inputs moves the exact result as far as the kernel is off, in
+    each row that is over the bound. So it is with a sharp softmax, or with terms that cancel."""
+    errors, unit = _errors_of(output, exact), torch.finfo(output.dtype).eps / 2
+    chance = torch.Generator().manual_seed(0)
+
+    def nudge(x: torch.Tensor) -> torch.Tensor:
+        noise = torch.randn(x.shape, generator=chance, dtype=torch.float32).to(x.device)
+        return x.double() * (1 + unit * noise.double())
+
+    moves = [_in_fp64(op, ops.map_floats(nudge, inputs))[index] for _ in range(N_NUDGES)]
+    reach = torch.stack([_errors_of(moved, exact) for moved in moves]).amax(0)
+    return bool((errors <= (ROUNDINGS / 2 * reach).clamp(min=_bound_of(output))).all())
 
 
 def _overflows(op: ops.Op, result: Any, inputs: Any) -> bool:
@@ -74,7 +104,7 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
             return op(*args, **kwargs)
         if ops.is_foreign(op) and not self.may_repeat:
             if self.keeps_calls:
-                self.unjudged = self.unjudged or f"{ops.name_of(op)} cannot be judged"
+                self.unjudged = self.unjudged or f"{ops.name_of(op)} cannot be checked"
             return op(*args, **kwargs)
         shapes = [list(x.shape) for x in ops.tensors_in((args, kwargs))]
         is_product = ops.is_foreign(op) or op.overloadpacket.__name__ in ops.PRODUCTS
@@ -83,25 +113,31 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
 
         inputs = tree_map(_copy, (args, kwargs))
         result = ops.call(op, args, kwargs)
-        outputs = ops.tensors_in(result) or ops.tensors_in(ops.written_by(op, args, kwargs))
+        outputs = ops.outputs_of(op, args, kwargs, result)
         if not outputs or not outputs[0].is_floating_point() or not outputs[0].numel():
             return result
         if self.keeps_calls:
             call = {"op": str(op), "args": inputs[0], "kwargs": inputs[1]}
             self.calls.append(call | {"output": outputs[0].clone()})
         if is_product:
-            self._judge(op, inputs, outputs[0], shapes)
+            self._judge(op, inputs, outputs, shapes)
         return result
 
-    def _judge(self, op: ops.Op, inputs: Any, output: torch.Tensor, shapes: Any) -> None:
-        args, kwargs = ops.map_floats(ops.widen, inputs) if op._schema.is_mutable else inputs
+    def _judge(self, op: ops.Op, inputs: Any, outputs: list[torch.Tensor], shapes: Any) -> None:
+        """An output of another dtype than the first may be scratch space, and is left out."""
         try:
-            result = ops.call_wide(op, args, kwargs)
+            exacts = _in_fp64(op, inputs)
         except TraceError as error:
             self.unjudged = self.unjudged or str(error)
             return
-        exact = ops.tensors_in(result) or ops.tensors_in(ops.written_by(op, args, kwargs))
-        self.hold(ops.name_of(op), shapes, output, exact[0])
+        for i, (output, exact) in enumerate(zip(outputs, exacts, strict=False)):
+            if output.dtype != outputs[0].dtype or not output.numel():
+                continue
+            is_off = self.may_repeat and _errors_of(output, exact).max() > _bound_of(output)
+            if is_off and _is_ill_conditioned(op, inputs, i, output, exact):
+                self.unjudged = self.unjudged or ILL_CONDITIONED.format(ops.name_of(op))
+            else:
+                self.hold(ops.name_of(op), shapes, output, exact)
 
     def _is_due(self, kernel: Any, shapes: Any) -> bool:
         """Counts a call, and says whether it is among the first at its shape."""
@@ -110,8 +146,7 @@ class Isolation(TorchDispatchMode):  # type: ignore[misc]
 
     def hold(self, name: str, shapes: Any, output: torch.Tensor, exact: torch.Tensor) -> None:
         """Holds a kernel's output to the bound."""
-        bound = max(ROUNDINGS * torch.finfo(output.dtype).eps / 2, FP32_BOUND)
-        errors = _errors_of(output, exact)
+        bound, errors = _bound_of(output), _errors_of(output, exact)
         gap = float(errors.max())
         self.n_judged += 1
         if gap <= bound:

@@ -16,7 +16,7 @@ import torch
 from ..errors import TraceError
 from ..tracing import trace
 from . import ops, ranks, stream
-from .driver import Request, run_batch
+from .driver import Request, has_generate, run_batch
 from .loading import Loaded
 from .recorder import Recorder
 from .survey import Tap
@@ -109,6 +109,10 @@ def _describe(loaded: Loaded, request: Request, batch: int, shows_choices: bool)
     return described
 
 
+def _attention_of(model: torch.nn.Module) -> str | None:
+    return getattr(getattr(model, "config", None), "_attn_implementation", None)
+
+
 def _observe(loaded: Loaded, job: Json, recorder: Recorder, played: list[Any]) -> Json:
     model, settings = loaded.model, job["torch"]
     compiled = (
@@ -125,8 +129,7 @@ def _observe(loaded: Loaded, job: Json, recorder: Recorder, played: list[Any]) -
         "history": {"requests": len(job["earlier"]), "digest": _digest(job["earlier"])},
         "source": settings.get("load") or settings.get("model"),
         "dtype": stream.DTYPES.get(recorder.dtype, str(recorder.dtype)),
-        "attention": getattr(getattr(model, "config", None), "_attn_implementation", None)
-        or settings.get("attention"),
+        "attention": _attention_of(model) or settings.get("attention"),
         "cache": next((step.cache for step in recorder.steps if step.cache), None),
         "compiled": compiled > 0,
         "threads": torch.get_num_threads(),
@@ -155,6 +158,21 @@ def _trace(model: torch.nn.Module, request: Request, folder: str) -> str:
     return f"{folder}/0000.safetensors"
 
 
+def _untested(model: torch.nn.Module, job: Json, requests: list[Request]) -> list[str]:
+    """What a pass of this run would seem to speak for, and does not."""
+    batch, lengths = job["engine"]["batch"], {len(request.prompt) for request in requests}
+    cases = {
+        "tensors before the logits, which torch.compile hides": job["torch"].get("compile"),
+        "decoding from a cache, since the model has no generate() of transformers": (
+            job["workload"].get("decode_vs_prefill") and not has_generate(model)
+        ),
+        f"padding at batch={batch}, which prompts of one length fill": (
+            batch > 1 and len(job["requests"]) % batch == 0 and len(lengths) == 1
+        ),
+    }
+    return [words for words, applies in cases.items() if applies]
+
+
 def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_prompts) -> Json:
     model, settings = loaded.model, job["torch"]
     is_compiled = settings.get("compile", False)
@@ -165,8 +183,9 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
         raise TraceError("only a plain model on one rank can be traced; use compare: logprobs")
     weights = hash_weights(model) if settings.get("widen") else None  # to explain what is left
     with open(job["recording"], "wb") as file, ExitStack() as stack:
-        recorder = Recorder(file, *(([], []) if is_compiled else survey), dtype_of(model), job)
-        precision = None
+        dtype = loaded.dtype or dtype_of(model)
+        recorder = Recorder(file, *(([], []) if is_compiled else survey), dtype, job)
+        precision = census = None
         if "threads" in settings:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(settings["threads"])
@@ -183,9 +202,11 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
             if recorder.isolation and not is_compiled:
                 modes.enter_context(recorder.isolation)
             if recorder.is_wide:
-                precision = modes.enter_context(widened(model))
+                precision = modes.enter_context(widened(model, dtype))
             elif settings.get("pin"):
                 precision = modes.enter_context(pin(*settings["pin"]))
+            elif "attention" in settings and not _attention_of(model) and not is_compiled:
+                census = modes.enter_context(ops.Census())
             start = time.perf_counter()
             played = play(loaded, job, recorder)
             seconds = time.perf_counter() - start
@@ -197,6 +218,9 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
         "step_seconds": round(seconds, 6),
         "pin": sorted(precision.used if precision else ()),
     }
+    if census:  # the only sign that a `load` function heeded the setting
+        logits = [request.logits_digest.hexdigest() for request, _ in played]
+        observed["work_digest"] = _digest([sorted(census.names), logits])
     if job["engine"]["tp"] > 1:
         observed["sharded_weights"] = ranks.count_sharded_weights(model)
     shows_choices = job["workload"].get("decode_vs_prefill", False) or play is not play_prompts
@@ -208,8 +232,11 @@ def run_job(loaded: Loaded, survey: Survey, job: Json, play: Player = play_promp
     }
     for i, (request, _) in enumerate(played if traces else ()):
         outcome["requests"][i]["trace"] = _trace(model, request, f"{job['recording']}.{i}")
-    if is_compiled:
-        outcome["switched_off"] = "tensors before the logits, which torch.compile hides"
+    if untested := _untested(model, job, [request for request, _ in played]):
+        outcome["switched_off"] = "; ".join(untested)
+    if recorder.is_wide and precision and precision.opaque:
+        name, noise = max(precision.opaque.items(), key=lambda item: item[1])
+        outcome["opaque"] = {"name": name, "noise": noise}
     if (isolation := recorder.isolation) and not is_compiled:
         calls = job["recording"] + ".calls"
         torch.save({"calls": recorder.calls, "threads": threads}, calls)

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from ..errors import TraceError
+from .weights import borrow_weights
+from .widening import dtype_of
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -19,6 +21,7 @@ class Loaded:
     model: torch.nn.Module
     tokenizer: Any = None
     source: str = ""  # from which a tokenizer may be loaded
+    dtype: torch.dtype | None = None  # that it was made for, if its weights are of another
 
     def find_tokenizer(self) -> Any:
         """None if it has none. Without a file, transformers would make an empty one."""
@@ -107,6 +110,19 @@ def load(settings: dict[str, Any], n_ranks: int = 1) -> Loaded:
     if "device" in settings or ("model" in settings and torch.cuda.is_available()):
         loaded.model.to(settings.get("device", "cuda"))
     loaded.model.eval()
+    return loaded
+
+
+def load_for(job: dict[str, Any]) -> Loaded:
+    """To compare two dtypes in fp64, each runs its own code, on the weights of one."""
+    settings, n_ranks = job["torch"], job["engine"]["tp"]
+    if job.get("weights_dtype") in (None, settings.get("dtype")):
+        return load(settings, n_ranks)
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        lender = load(settings | {"dtype": job["weights_dtype"]}, n_ranks)
+    loaded = load(settings, n_ranks)
+    loaded.dtype = dtype_of(loaded.model)
+    borrow_weights(loaded.model, lender.model)
     return loaded
 
 

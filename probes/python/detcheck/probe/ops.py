@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ..errors import TraceError
@@ -80,6 +80,11 @@ def written_by(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[in
     return written
 
 
+def outputs_of(op: Op, args: Any, kwargs: dict[str, Any], result: Any) -> list[torch.Tensor]:
+    """What it returned, or else what it wrote to."""
+    return tensors_in(result) or tensors_in(written_by(op, args, kwargs))
+
+
 def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """From inside a dispatch mode, with the kernel that the op has outside one.
 
@@ -150,6 +155,18 @@ def whole_ops() -> Iterator[None]:
     """Dispatch modes see `linear` and not its parts, and so cannot change which kernel it picks."""
     with torch.no_grad(), torch._C._AutoDispatchBelowAutograd():
         yield
+
+
+class Census(TorchDispatchMode):  # type: ignore[misc]
+    """Notes which ops run."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def __torch_dispatch__(self, op: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.names.add(name_of(op))
+        return op(*args, **(kwargs or {}))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 Words = Callable[[torch.Tensor], torch.Tensor]  # of [row, width], for each row
 AT_ONCE_ON_A_CPU = 1 << 16  # elements, which stay in the cache as 64-bit numbers
 AT_ONCE_ON_A_DEVICE = 1 << 22
+MASKED = -1e4  # or less, as for tokens that must not be chosen
 
 
 def bytes_of(tensor: torch.Tensor) -> bytes:
@@ -115,8 +116,12 @@ def fingerprints(rows: torch.Tensor) -> torch.Tensor:
 
 @_in_parts
 def moments(rows: torch.Tensor) -> torch.Tensor:
-    """A random projection of each row, and its squared length. Those of its shards add up."""
-    rows = rows.double().nan_to_num(1e30, 1e30, -1e30)
+    """A random projection of each row, and its squared length. Those of its shards add up.
+
+    What is masked or not finite counts as a small number, or it would drown the rest of its row.
+    """
+    rows = rows.double().nan_to_num(2, 1)
+    rows = rows.where(rows > MASKED, -1)
     projection = rows @ (_keys(rows.shape[-1], rows.device).double() / 2.0**63)
     return torch.stack([projection, rows.square().sum(-1)], -1)
 

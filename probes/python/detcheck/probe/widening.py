@@ -21,6 +21,16 @@ from ..errors import TraceError
 from . import ops
 
 READERS_OF_MEMORY = torch.Tensor.data_ptr, torch.Tensor.__dlpack__
+TO_NUMPY = torch.Tensor.numpy, torch.Tensor.__array__
+
+# The relative error that code can leave which we cannot widen, by what it computes in.
+FP32_NOISE, NARROW_NOISE = 1e-4, 2.0**-5
+
+
+def _fits_16_bits(tensor: torch.Tensor) -> bool:
+    """Zeros tell nothing."""
+    x = tensor.double()
+    return bool(x.any()) and any(x.equal(x.to(t).double()) for t in (torch.bfloat16, torch.half))
 
 
 class Precision(TorchDispatchMode):  # type: ignore[misc]
@@ -30,6 +40,8 @@ class Precision(TorchDispatchMode):  # type: ignore[misc]
         self.dtypes: list[torch.dtype] = []  # while widened: that which each open scope stands for
         self.used: set[str] = set()
         self.narrowed_by = ""  # an op that had to round for a narrow tensor while widened
+        self.opaque: dict[str, float] = {}  # code that got fp64 and may not keep to it: its noise
+        self.wide_dtypes = {torch.float64}  # that are given as the one that they stand for
 
     def __torch_dispatch__(self, op: ops.Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -62,6 +74,10 @@ class Precision(TorchDispatchMode):  # type: ignore[misc]
         rounded_by: list[str] = []
         result = ops.call_wide(op, args, kwargs, rounded_by)
         self.narrowed_by = rounded_by[0] if rounded_by else self.narrowed_by
+        if ops.is_foreign(op) and ops.name_of(op) not in self.opaque:
+            floats = [x for x in ops.outputs_of(op, args, kwargs, result) if x.is_floating_point()]
+            is_narrow = any(map(_fits_16_bits, floats[:1]))
+            self.opaque[ops.name_of(op)] = NARROW_NOISE if is_narrow else FP32_NOISE
         return result
 
 
@@ -73,12 +89,18 @@ class _Disguise(TorchFunctionMode):  # type: ignore[misc]
         self.precision = precision
 
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = call(*args, **(kwargs or {}))
-        if not self.precision.dtypes:
-            return result
+        precision, kwargs = self.precision, kwargs or {}
+        if not precision.dtypes:
+            return call(*args, **kwargs)
+        if call is torch.tensor:  # which would round its numbers before any op sees them
+            kwargs = kwargs | {"dtype": ops.widen(kwargs.get("dtype"))}
+        result = call(*args, **kwargs)
+        if call in TO_NUMPY and args[0].is_floating_point():
+            precision.opaque["numpy"] = FP32_NOISE
         if call in READERS_OF_MEMORY and args[0].dtype == torch.float64:
             raise TraceError("a kernel outside PyTorch reads a tensor's memory, so fp64 is no use")
-        return self.precision.dtypes[-1] if result is torch.float64 else result
+        is_wide = isinstance(result, torch.dtype) and result in precision.wide_dtypes
+        return precision.dtypes[-1] if is_wide else result
 
 
 @contextmanager
@@ -110,13 +132,18 @@ def in_fp64(dtype: torch.dtype) -> Iterator[Precision]:
 
 
 @contextmanager
-def widened(model: torch.nn.Module) -> Iterator[Precision]:
-    """Buffers may be state that the model writes to, so those are widened for the time."""
+def widened(model: torch.nn.Module, told: torch.dtype | None = None) -> Iterator[Precision]:
+    """Buffers may be state that the model writes to, so those are widened for the time.
+
+    The code is `told` that dtype, of its weights too. By default it is told their own.
+    """
+    own = dtype_of(model)
     buffers = [(buffer, buffer.data) for buffer in model.buffers() if buffer.is_floating_point()]
     for buffer, data in buffers:
         buffer.data = data.double()
     try:
-        with in_fp64(dtype_of(model)) as precision:
+        with in_fp64(told or own) as precision:
+            precision.wide_dtypes.add(own)
             yield precision
     finally:
         for buffer, data in buffers:

@@ -67,8 +67,8 @@ class Worker:
 
             loading.import_ahead(job["torch"])
             return in_children(lambda _: judge_trace(job))[0]
-        taps, n_ranks = self.survey(job), job["engine"]["tp"]
-        return on_ranks(lambda own: run_job(loading.load(own["torch"], n_ranks), taps, own), job)
+        taps = self.survey(job)
+        return on_ranks(lambda own: run_job(loading.load_for(own), taps, own), job)
 
 
 def main() -> None:
