@@ -65,8 +65,13 @@ engines:
 	$(VENV)/bin/python tests/engines/models.py $(ENGINES)/models
 	+@$(SUBMAKE) all
 
+# Each server has one thread, so the files run side by side, each in a namespace of its own.
 test-engines: engines
-	DETCHECK_BUILD=$(BUILD) DETCHECK_ENGINES=$(ENGINES) $(ONLY_LOOPBACK) $(VENV)/bin/pytest -q -rP tests/engines
+	+@$(SUBMAKE) -k $(patsubst tests/engines/test_%.py,test-engines-%,$(wildcard tests/engines/test_*.py))
+
+test-engines-%:
+	DETCHECK_BUILD=$(BUILD) DETCHECK_ENGINES=$(ENGINES) $(ONLY_LOOPBACK) \
+		$(VENV)/bin/pytest -q -rP tests/engines/test_$*.py
 
 bench-probes: engines
 	$(ONLY_LOOPBACK) $(VENV)/bin/python tools/bench/probes.py $(BUILD)/detcheck $(ENGINES)

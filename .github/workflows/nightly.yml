@@ -89,10 +89,8 @@ jobs:
       - run: apt-get update -qq && apt-get install -y -qq make
       - run: make test-slurm
 
-  # vLLM's CPU kernels need AVX-512, which not every hosted runner has. Set the repository's variable
-  # AVX512_RUNNER to the label of one that does.
   engines:
-    runs-on: ${{ vars.AVX512_RUNNER || 'ubuntu-24.04' }}
+    runs-on: ubuntu-24.04
     timeout-minutes: 300
     steps:
       - uses: actions/checkout@v4

@@ -43,10 +43,6 @@ install_torch() {
 }
 
 install_vllm() {
-    grep -q avx512f /proc/cpuinfo || {
-        echo "vLLM's kernels need a CPU with AVX-512" >&2
-        exit 1
-    }
     borrow_torch vllm
     VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=0.35.0 torch/bin/pip download --quiet --dest vllm \
         --no-deps --no-binary vllm --no-build-isolation vllm==0.35.0

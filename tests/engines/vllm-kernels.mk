@@ -2,19 +2,21 @@
 # kernels that a dense model needs. The full build needs oneDNN from the network and takes an hour.
 # Without oneDNN, vLLM's matmul is torch's F.linear.
 
+# With only AVX2, vLLM has no all-reduce of its own, and uses torch's.
+HAS_AVX512 := $(shell grep -m 1 -o avx512f /proc/cpuinfo)
 KERNELS := activation block_table cpu_attn cpu_isa input_batch layernorm pos_encoding \
-	sampling_kernels shm topk_topp_sampler torch_bindings utils
+	sampling_kernels topk_topp_sampler torch_bindings utils $(if $(HAS_AVX512),shm)
 OBJECTS := $(KERNELS:%=objects/%.o)
 INCLUDES := csrc csrc/cpu $(addprefix $(TORCH)/include/,. torch/csrc/api/include python3.13)
 DEFINES := VLLM_CPU_EXTENSION VLLM_NUMA_DISABLED VLLM_STANDALONE_CPU_MRV2 TORCH_EXTENSION_NAME=_C Py_LIMITED_API=3
 COMPILE := $(TORCH)/bin/g++ -std=gnu++20 -O2 -w -fPIC -fopenmp $(INCLUDES:%=-I%) $(DEFINES:%=-D%) \
-	$(addprefix -m,f16c fma avx512f avx512vl avx512bw avx512dq)
+	$(addprefix -m,f16c fma avx2 $(if $(HAS_AVX512),avx512f avx512vl avx512bw avx512dq))
 LINK = $(TORCH)/bin/g++ -shared -fopenmp -o $@ $^ -L$(TORCH)/lib -Wl,-rpath,$(TORCH)/lib -ltorch_cpu -lc10 -lsleef
 
 .DELETE_ON_ERROR:
 
 # vLLM imports it by this name on a CPU without bf16 instructions.
-vllm/_C_AVX512.abi3.so: vllm/_C.abi3.so
+vllm/_C_$(if $(HAS_AVX512),AVX512,AVX2).abi3.so: vllm/_C.abi3.so
 	ln -sf $(<F) $@
 
 vllm/_C.abi3.so: $(OBJECTS) objects/absent.c
