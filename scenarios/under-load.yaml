@@ -8,4 +8,6 @@ prompts:
 generate: {max_tokens: 32}
 vary:
   traffic: [{concurrency: 12, arrivals: random}]
+# This counts the answers. A diagnosis would take 17 times as long; smollm2.yaml has one.
+diagnose: false
 expect: diverged

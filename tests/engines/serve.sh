@@ -10,19 +10,23 @@ export HOME="$top/home" HF_HUB_OFFLINE=1 HF_HUB_DISABLE_TELEMETRY=1 DO_NOT_TRACK
 export OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo MASTER_ADDR=127.0.0.1 HOST_IP=127.0.0.1
 mkdir -p "$HOME"
 
+# With only AVX2, torch's bf16 matmul gives the same bits in any batch, which leaves nothing to find.
+dtype=float32
+! grep -q avx512f /proc/cpuinfo || dtype=bfloat16
+
 case $name in
 vllm)
     export VLLM_HOST_IP=127.0.0.1 VLLM_LOOPBACK_IP=127.0.0.1 VLLM_NO_USAGE_STATS=1 RAY_USAGE_STATS_ENABLED=0
     export VLLM_TARGET_DEVICE=cpu VLLM_CPU_CI_ENV=1 VLLM_CPU_OMP_THREADS_BIND=nobind
     export VLLM_ENABLE_V1_MULTIPROCESSING=0 TORCHDYNAMO_DISABLE=1
     exec "$top/vllm/bin/python" -m vllm.entrypoints.cli.main serve "$model" --host 127.0.0.1 --port "$port" \
-        --dtype bfloat16 --enforce-eager --max-model-len 1024 --max-num-seqs 16 \
+        --dtype "$dtype" --enforce-eager --max-model-len 1024 --max-num-seqs 16 \
         --gpu-memory-utilization 0.1 --kv-cache-memory-bytes 200000000 "$@"
     ;;
 sglang)
     export SGLANG_HOST_IP=127.0.0.1 SGLANG_USE_CPU_ENGINE=1 PATH="$top/sglang/bin:$PATH"
     exec python -m sglang.launch_server --model-path "$model" --host 127.0.0.1 --port "$port" --device cpu \
-        --attention-backend torch_native --sampling-backend pytorch --grammar-backend none \
+        --dtype "$dtype" --attention-backend torch_native --sampling-backend pytorch --grammar-backend none \
         --disable-overlap-schedule --context-length 1024 --max-running-requests 16 --max-total-tokens 4096 "$@"
     ;;
 llama.cpp)
