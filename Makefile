@@ -50,7 +50,7 @@ test:
 	$(BUILD)/run-tests
 
 test-full:
-	@tools/packages.sh install build python clang browser
+	@tools/packages.sh install build python extensions clang browser
 	@tools/venv.sh $(VENV) tests/full/requirements.txt
 	+@$(SUBMAKE) all $(BUILD)/bench-sensitivity
 	+@$(SUBMAKE) all BUILD=$(BUILD)/clang CC=clang NVCC=
@@ -123,7 +123,7 @@ lint:
 	+@$(SUBMAKE) -k tidy
 
 format:
-	git ls-files -co --exclude-standard '*.c' '*.h' '*.cu' '*.cuh' | xargs clang-format -i
+	git ls-files -co --exclude-standard '*.c' '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format -i
 
 clean:
 	rm -rf $(BUILD)

@@ -6,7 +6,7 @@ set -eu
 venv=$1
 tracked() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
-tracked '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+tracked '*.c' '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 tracked '*.sh' '*.bash' .ci/run tools/bundle/detcheck | xargs -0 shellcheck
 if ! command -v actionlint >/dev/null && command -v micromamba >/dev/null; then
     prefix=$PWD/build/actionlint

@@ -49,6 +49,10 @@ find_missing() {
             need python3-venv python3 -c 'import ensurepip'
             need ca-certificates test -d /etc/ssl/certs
             ;;
+        extensions)
+            need g++ command -v g++
+            need python3-dev python3 -c 'import sysconfig as s; open(s.get_path("include") + "/Python.h")'
+            ;;
         aarch64)
             need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
             need libc6-dev-arm64-cross test -f /usr/aarch64-linux-gnu/include/stdio.h

@@ -97,6 +97,24 @@ def narrows_in_numpy():
     return Net(rescale)
 
 
+def narrows_in_an_extension():
+    import extension
+
+    return Net(extension.narrows)
+
+
+def assumes_fp32_in_an_extension():
+    import extension
+
+    return Net(extension.assumes_fp32)
+
+
+def keeps_its_tensors_from_an_extension():
+    import extension
+
+    return Net(lambda x: x * extension.count(2))
+
+
 @torch.library.custom_op("odd::attention", mutates_args=())
 def attention(x: torch.Tensor) -> torch.Tensor:
     """Sound, with its scores in the dtype."""

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 
 import pytest
@@ -90,6 +91,31 @@ def test_odd_code_gets_its_class(check, name, vary, kind, said):
     done = check({"load": f"{ODD}:{name}"}, vary, **ONLY_THE_CLASS)
     assert [finding["class"] for finding in done.result["findings"]] == [kind], done.out
     assert said in done.out
+
+
+@pytest.fixture(scope="module")
+def extension(tmp_path_factory):
+    """A file of `torch.load` functions, beside the C++ extension that they call."""
+    folder, root = tmp_path_factory.mktemp("extension"), torch.__path__[0]
+    command = ["g++", "-std=c++20", "-w", "-shared", "-fPIC", ROOT / "tests/full/extension.cpp"]
+    command += [f"-I{root}/include", f"-I{sysconfig.get_path('include')}", f"-L{root}/lib"]
+    command += ["-ltorch_cpu", "-ltorch_python", "-lc10", "-o", folder / "extension.so"]
+    subprocess.run(command, check=True)
+    return shutil.copy(ODD, folder / "extended.py")
+
+
+@pytest.mark.parametrize(
+    "name, kind, said",
+    [
+        ("narrows_in_an_extension", "unknown", "extension.narrows is a kernel outside"),
+        ("assumes_fp32_in_an_extension", "unknown", "extension.assumes_fp32 is a kernel outside"),
+        ("keeps_its_tensors_from_an_extension", "reordering", "agree when both are made in fp64"),
+    ],
+)
+def test_a_sound_extension_is_no_bug(check, extension, name, kind, said):
+    done = check({"load": f"{extension}:{name}"}, BATCH, **ONLY_THE_CLASS)
+    assert [finding["class"] for finding in done.result["findings"]] == [kind], done.out
+    assert said in " ".join(done.out.split())
 
 
 @pytest.mark.parametrize("name, status", [("ignores_attention", 2), ("heeds_attention", 0)])

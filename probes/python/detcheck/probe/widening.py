@@ -8,6 +8,7 @@ A pinned op computes in fp64 and rounds once, which gives the same bits at any s
 module is widened inside, and its outputs are rounded once.
 """
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -103,15 +104,27 @@ class _Disguise(TorchFunctionMode):  # type: ignore[misc]
         return precision.dtypes[-1] if is_wide else result
 
 
+def _refuse_extensions(frame: Any, event: str, called: Any) -> None:
+    """A profile function, since no mode sees a call of a C++ extension. One that is given fp64 may
+    sum it in fp32, or take it for fp32. pybind11 writes a function's types into its docstring."""
+    if event != "c_call" or (called.__module__ or "torch").partition(".")[0] == "torch":
+        return
+    if "torch.Tensor" in (called.__doc__ or "") and torch._C._is_torch_function_mode_enabled():
+        name = f"{called.__module__}.{called.__name__}"
+        raise TraceError(f"{name} is a kernel outside PyTorch, so fp64 is no use")
+
+
 @contextmanager
 def _wide_scope(precision: Precision, dtype: torch.dtype) -> Iterator[None]:
-    default = torch.get_default_dtype()
+    default, profile = torch.get_default_dtype(), sys.getprofile()
     torch.set_default_dtype(torch.float64)
+    sys.setprofile(_refuse_extensions)
     precision.dtypes.append(dtype)
     try:
         yield
     finally:
         precision.dtypes.pop()
+        sys.setprofile(profile if callable(profile) else None)  # cProfile's is not
         torch.set_default_dtype(default)
 
 
