@@ -1,5 +1,7 @@
 #include "harness/runner/substance.h"
 
+#include "engine/serve/sampler.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -44,6 +46,33 @@ static void note_coarse_logprobs(dc_runner *r, const dc_run *run)
                                  steps[i]);
         if (n >= 0) return;
     }
+}
+
+static bool has_unlikely_token(const dc_output *o)
+{
+    for (int i = 0; i < o->logprobs.n; i++) {
+        const json_t *best = json_array_get(o->top, i);
+        for (size_t j = 0; j < json_array_size(best); j++) {
+            const json_t *logprob = json_array_get(json_array_get(best, j), 1);
+            if (json_is_number(logprob) &&
+                (float)json_number_value(logprob) > (float)o->logprobs.at[i])
+                return true;
+        }
+    }
+    return false;
+}
+
+/* A server that ignores the temperature agrees with itself under every seed. */
+static void note_unseen_draws(dc_runner *r, const dc_run *run)
+{
+    bool should_draw = false;
+    for (int i = 0; i < r->inputs->prompts.n; i++)
+        should_draw |= dc_sampler_draws(&run->generates[i]);
+    DC_EACH_OUTPUT (o, run)
+        if (has_unlikely_token(o)) return;
+    if (should_draw)
+        dc_result_switch_off(r->result,
+                             "sampling, since no token was seen to be other than the likeliest");
 }
 
 /* The number of different prompts, if all have one and the same answer; else 0. */
@@ -138,6 +167,7 @@ bool dc_demand_outputs(dc_runner *r, const dc_run *run)
         if (is_canned(r, run)) return false;
         if (r->compare.on == DC_ON_LOGPROBS) note_coarse_logprobs(r, run);
     }
+    if (r->target->can.schedules_itself) note_unseen_draws(r, run);
     if (n_void && !run->against) note_void_outputs(r, run, n_void);
     if (needs_all)
         dc_result_note(r->result,

@@ -15,6 +15,8 @@ def tamper(reply, how, is_busy):
         message |= {"content": None, "reasoning_content": message["content"]}
     elif how == "nul":
         entries[0]["token"] = entries[0]["top_logprobs"][1]["token"] = "\0\ud800"
+    elif how == "drawn":
+        entries[1]["top_logprobs"][1]["logprob"] = entries[1]["logprob"] / 2
     elif how == "error":
         reply["error"] = {"message": "out of memory"}
     elif how == "first-token":
