@@ -1,7 +1,7 @@
 #include "tests/mock.h"
 
 #include "base/file.h"
-#include "harness/target/http.h"
+#include "harness/target/port.h"
 
 #include <signal.h>
 #include <sys/prctl.h>
@@ -22,14 +22,14 @@ static const char *command_of(int port, const char *api, const char *flags)
 
 command run_with_mock(const char *api, const char *flags, const char *options)
 {
-    int port = dc_free_port();
+    int port = dc_free_port(&(int){ 0 });
     return detcheck(FORMAT("run http://127.0.0.1:%d --out out %s -- %s", port, options,
                            command_of(port, api, flags)));
 }
 
 const char *start_mock(const char *api, const char *flags)
 {
-    int port = dc_free_port();
+    int port = dc_free_port(&(int){ 0 });
     const char *line = FORMAT("exec %s --ready ready-%d", command_of(port, api, flags), port);
     pid_t pid = fork();
     if (pid == 0) {

@@ -1,8 +1,10 @@
 /* `detcheck run URL`, with and without the command that starts the server; and `init --url`. */
 #include "base/file.h"
+#include "harness/target/port.h"
 #include "tests/mock.h"
 
 #include <sys/wait.h>
+#include <unistd.h>
 
 #define QUICK "--token-seconds 0.01"
 #define UNPROBED "--set server.probe=false "
@@ -219,6 +221,49 @@ START_TEST(a_probe_that_cannot_be_had_is_refused)
 }
 END_TEST
 
+/* Without the claims, a dozen of these would be repeats. */
+START_TEST(a_claimed_port_is_not_chosen_again)
+{
+    static bool is_taken[1 << 16];
+    for (int i = 0; i < 600; i++) {
+        int port = dc_free_port(&(int){ 0 });
+        ck_assert(port > 0 && !is_taken[port]);
+        is_taken[port] = true;
+    }
+}
+END_TEST
+
+START_TEST(two_checks_do_not_start_servers_at_one_url)
+{
+    int claim, port = dc_free_port(&(int){ 0 });
+    ck_assert(dc_claim_host_of(&claim, FORMAT("http://127.0.0.1:%d", port)));
+    const char *scenario =
+        FORMAT("server: {url: 'http://127.0.0.1:%d/v1', model: m, start: [sh, -c, 'exit 4'],"
+               " timeout: {start: 1}}\nprompts: [Hi]\nvary: {repeats: 2}\n",
+               port);
+    command c = run_scenario(scenario, "");
+    EXITS(c, 2);
+    CONTAINS(c.err, "another check is starting a server at");
+    close(claim);
+    CONTAINS(run_scenario(scenario, "").err, "exited with status 4");
+}
+END_TEST
+
+/* The shell stands for a server that fails to open its port, and the mock for who has that. */
+START_TEST(replies_do_not_count_once_our_server_has_failed)
+{
+    command c = run_scenario(
+        FORMAT(
+            "server: {url: 'http://127.0.0.1:${port}', api: vllm, model: m, start: [sh, -c,"
+            " 'python3 -B \"$0\" $1 --api vllm --log log & until [ -s log ]; do :; done; exit 4',"
+            " '%s', '${port}']}\nprompts: [Hi]\nvary: {repeats: 200}\n",
+            in_project("tests/mock/server.py")),
+        "");
+    EXITS(c, 2);
+    CONTAINS(c.err, "the server exited with status 4");
+}
+END_TEST
+
 void url_suite(TCase *tests)
 {
     ADD_TABLE(each_kind_is_detected_with_its_model, kinds);
@@ -230,6 +275,9 @@ void url_suite(TCase *tests)
     ADD(a_remedy_that_the_server_refuses_is_told_and_is_no_error);
     ADD_LOOP(the_key_in_a_command_is_sent_and_is_written_nowhere, 2);
     ADD(paths_of_a_set_start_from_the_working_folder);
+    ADD(a_claimed_port_is_not_chosen_again);
+    ADD(two_checks_do_not_start_servers_at_one_url);
+    ADD(replies_do_not_count_once_our_server_has_failed);
     ADD(init_works_while_the_server_is_down);
     ADD_TABLE(what_cannot_be_checked_is_an_error, refusals);
     ADD(a_server_that_does_not_load_the_probe_keeps_its_finding);

@@ -4,7 +4,6 @@
 #include "base/curl.h"
 #include "harness/target/reply.h"
 
-#include <arpa/inet.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -209,14 +208,4 @@ dc_status dc_exchange_json(json_t **out, const dc_exchange *e, dc_error *err)
     free(said);
     json_decref(json);
     return DC_ERROR;
-}
-
-int dc_free_port(void)
-{
-    struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
-    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (bind(fd, (struct sockaddr *)&address, sizeof address) == 0)
-        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof address });
-    close(fd);
-    return ntohs(address.sin_port);
 }

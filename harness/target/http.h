@@ -38,6 +38,4 @@ void dc_exchange_release(dc_http *http, dc_exchange *exchange); /* cancels it if
  * "error". */
 dc_status dc_exchange_json(json_t **out, const dc_exchange *exchange, dc_error *err);
 
-int dc_free_port(void); /* on the loopback interface */
-
 #endif

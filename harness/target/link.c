@@ -3,9 +3,11 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "harness/target/api.h"
+#include "harness/target/port.h"
 
 #include <poll.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 enum { HEALTH_SECONDS = 20, RESET_TRIES = 5 };
 
@@ -123,12 +125,42 @@ static void add_to_launch(dc_launch *launch, const json_t *additions)
     }
 }
 
-static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
+/* Another check that is starting a server there soon makes it answer, or else gives up. */
+static dc_status claim_url(int *claim, dc_link *link, const dc_watch *watch, dc_error *err)
+{
+    const dc_launch *l = &link->launch;
+    for (double deadline = dc_seconds() + l->start_timeout;; poll(NULL, 0, 50)) {
+        bool is_ours = dc_claim_host_of(claim, l->url);
+        long status;
+        DC_TRY(ask_health(&status, link, watch, err));
+        if (status || (!is_ours && dc_seconds() > deadline))
+            return dc_fail(err,
+                           "%s at %s; stop it or use another port, so that detcheck can start the "
+                           "server",
+                           status ? "something already answers"
+                                  : "another check is starting a server",
+                           l->url);
+        if (is_ours) return DC_OK;
+        dc_progress_show(watch->progress, "waiting for another check's server at that URL", 0);
+    }
+}
+
+static dc_status start(dc_link *link, const dc_watch *watch, dc_error *err)
+{
+    int claim;
+    dc_status st = claim_url(&claim, link, watch, err);
+    if (st == DC_OK)
+        st =
+            dc_logfile_start(&link->process, &link->log, &link->launch, NULL, watch->progress, err);
+    if (st == DC_OK) st = await_health(link, watch, err);
+    if (claim >= 0) close(claim);
+    return st;
+}
+
+static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key, int port,
                           const dc_watch *watch, dc_error *err)
 {
-    json_t *own = json_pack("{si ss*}", "port",
-                            dc_node_mentions(link->scenario->launch, "port") ? dc_free_port() : 0,
-                            "key", key);
+    json_t *own = json_pack("{si ss*}", "port", port, "key", key);
     dc_status st = dc_launch_read(&link->launch, link->scenario, vars, own, err);
     json_decref(own);
     DC_TRY(st);
@@ -138,18 +170,7 @@ static dc_status bring_up(dc_link *link, const dc_vars *vars, const char *key,
     link->prefills = json_object();
     link->reply_ids = json_object();
     link->fingerprints = json_object();
-    if (link->launch.start.n) {
-        long status;
-        DC_TRY(ask_health(&status, link, watch, err));
-        if (status)
-            return dc_fail(err,
-                           "something already answers at %s; stop it or use another port, so that "
-                           "detcheck can start the server",
-                           link->launch.url);
-        DC_TRY(dc_logfile_start(&link->process, &link->log, &link->launch, NULL, watch->progress,
-                                err));
-    }
-    DC_TRY(await_health(link, watch, err));
+    DC_TRY(link->launch.start.n ? start(link, watch, err) : await_health(link, watch, err));
     dc_progress_show(watch->progress, watch->label, 0);
     return DC_OK;
 }
@@ -172,7 +193,12 @@ dc_status dc_link_raise(dc_link *link, const dc_vars *vars, json_t *additions, b
     link->description = description;
     json_decref(link->additions);
     link->additions = additions;
-    return st != DC_OK || is_kept ? st : bring_up(link, vars, key, watch, err);
+    if (st != DC_OK || is_kept) return st;
+    int claim = -1,
+        port = dc_node_mentions(link->scenario->launch, "port") ? dc_free_port(&claim) : 0;
+    st = bring_up(link, vars, key, port, watch, err);
+    if (claim >= 0) close(claim);
+    return st;
 }
 
 void dc_link_drop(dc_link *link)
@@ -203,6 +229,14 @@ bool dc_link_reset(dc_link *link, const dc_watch *watch)
         dc_exchange_release(link->http, &e);
     }
     return status == 200;
+}
+
+dc_status dc_link_demand_alive(dc_link *link, dc_error *err)
+{
+    return has_died(link, 0) && link->process.status
+               ? dc_fail(err, "the replies at %s may have come from another program",
+                         link->launch.url)
+               : DC_OK;
 }
 
 void dc_link_explain(dc_link *link, dc_error *err)

@@ -60,6 +60,9 @@ DC_NONNULL char *dc_link_text(dc_link *link, const char *path, const dc_watch *w
 /* If it may and can. True if the server then says that its cache is empty. */
 bool dc_link_reset(dc_link *link, const dc_watch *watch);
 
+/* Fails if the server that we started has failed, as it does if another took its port first. */
+dc_status dc_link_demand_alive(dc_link *link, dc_error *err);
+
 /* Adds how the server died, if it has. */
 void dc_link_explain(dc_link *link, dc_error *err);
 

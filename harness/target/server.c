@@ -361,6 +361,7 @@ static dc_status play(dc_outcome *out, run *r, dc_job *job, const dc_watch *watc
     dc_status st = DC_OK;
     for (int pass = 0; pass < job->n_passes && st == DC_OK; pass++)
         st = send_pass(requests, r, pass, err);
+    if (st == DC_OK) st = dc_link_demand_alive(r->link, err);
     if (st == DC_OK && job->settings.probing)
         st = describe_probed(out, r, requests, is_fresh, err);
     else if (st == DC_OK)
