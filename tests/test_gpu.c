@@ -233,7 +233,7 @@ START_TEST(cublas_reports_its_plan)
            vendors =
                json_number_value(item(item(c.result, "findings", 0), "audit.bound_over_rms", 1));
     ck_assert(own > 0x1p-8 && vendors > 0x1p-8); /* the last rounding alone is that wide */
-    CONTAINS(c.out, FORMAT("the bounds are %.3g%% and %.3g%% of", 100 * own, 100 * vendors));
+    CONTAINS(c.out, FORMAT("that limit is %.3g%% and %.3g%% of", 100 * own, 100 * vendors));
 
     /* A wrong layout would differ too, so the answer must also be close. */
     c = run_scenario(TUNED_ON_GPU "vary: {matmul: [own, vendor]}\ncompare: {tolerance: 0.0001}\n",

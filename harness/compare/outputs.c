@@ -67,7 +67,7 @@ int dc_shorter_side(const dc_output *a, const dc_output *b)
     return m != n && shared == DC_MIN(m, n) ? n < m : -1;
 }
 
-dc_gaps dc_gaps_of(const dc_doubles *a, const dc_doubles *b, int n, double tolerance)
+static dc_gaps gaps_of(const dc_doubles *a, const dc_doubles *b, int n, double tolerance)
 {
     dc_gaps gaps = { -1, 0 };
     for (int i = DC_MIN(n, DC_MIN(a->n, b->n)) - 1; i >= 0; i--) {
@@ -82,14 +82,14 @@ dc_gaps dc_gaps_of(const dc_doubles *a, const dc_doubles *b, int n, double toler
 dc_gaps dc_logprob_gaps(const dc_output *a, const dc_output *b, double tolerance)
 {
     if (dc_are_cut_differently(a, b))
-        return dc_gaps_of(&a->prompt_logprobs, &b->prompt_logprobs, INT_MAX, tolerance);
+        return gaps_of(&a->prompt_logprobs, &b->prompt_logprobs, INT_MAX, tolerance);
     int parting = dc_first_other_token(a, b);
-    return dc_gaps_of(&a->logprobs, &b->logprobs, parting < 0 ? INT_MAX : parting, tolerance);
+    return gaps_of(&a->logprobs, &b->logprobs, parting < 0 ? INT_MAX : parting, tolerance);
 }
 
 static bool numbers_differ(const dc_doubles *a, const dc_doubles *b, double tolerance)
 {
-    return a->n != b->n || dc_gaps_of(a, b, a->n, tolerance).first >= 0;
+    return a->n != b->n || gaps_of(a, b, a->n, tolerance).first >= 0;
 }
 
 static bool texts_differ(const dc_rule *rule, const dc_output *a, const dc_output *b)
@@ -265,7 +265,7 @@ void dc_outputs_describe(dc_finding *f, const dc_rule *rule, const dc_output *a,
 {
     int token = dc_first_other_token(a, b);
     dc_gaps gaps = dc_logprob_gaps(a, b, rule->compare.tolerance),
-            margins = dc_gaps_of(&a->margins, &b->margins, INT_MAX, 0);
+            margins = gaps_of(&a->margins, &b->margins, INT_MAX, 0);
     int first = gaps.first >= 0 ? gaps.first : token;
     f->tokens_part = token >= 0;
     if (!f->place.tensor && first >= 0) f->place.position = dc_first_other_position(rule, a, b);

@@ -44,8 +44,6 @@ typedef struct {
     double largest; /* of the finite gaps */
 } dc_gaps;
 
-dc_gaps dc_gaps_of(const dc_doubles *a, const dc_doubles *b, int n, double tolerance);
-
 /* Of the logprobs up to the token where the outputs part, since after it they are of other tokens.
  * Prompts that were cut differently share only their own logprobs. */
 dc_gaps dc_logprob_gaps(const dc_output *a, const dc_output *b, double tolerance);

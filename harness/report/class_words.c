@@ -139,6 +139,15 @@ static void say_account(dc_lines *lines, const json_t *f)
                is(f, "uncovered_by", "pinning") ? "with the reordered ops pinned" : "in fp32");
 }
 
+/* With two digits. */
+static double percent_of_bound(const json_t *f, int side)
+{
+    json_t *rounded = dc_json_rounded(100 * number_at(f, "audit.error_over_bound", side), 2);
+    double percent = json_number_value(rounded);
+    json_decref(rounded);
+    return percent;
+}
+
 void dc_say_class(dc_lines *lines, const json_t *f)
 {
     bool is_hidden = false;
@@ -184,15 +193,14 @@ void dc_say_class(dc_lines *lines, const json_t *f)
                                       : "the sampler's settings are not");
     else if (is(f, "class", "reordering"))
         DC_SAY(lines, "class",
-               "reordering: only rounding; the errors against fp64 are %.2g and %.2g of the "
-               "rounding bound",
-               number_at(f, "audit.error_over_bound", 0),
-               number_at(f, "audit.error_over_bound", 1));
+               "reordering: only rounding; the runs have %g%% and %g%% of the error that "
+               "rounding can cause",
+               percent_of_bound(f, 0), percent_of_bound(f, 1));
     else
         DC_SAY(lines, "class", "unknown%s%s", dc_json_at(f, "missing") ? ": " : "",
                dc_json_string(f, "missing"));
     if (is(f, "class", "reordering") && dc_json_at(f, "audit.bound_over_rms"))
-        DC_SAY(lines, "", "the bounds are %.3g%% and %.3g%% of that row's RMS",
+        DC_SAY(lines, "", "that limit is %.3g%% and %.3g%% of the row's typical size (RMS)",
                100 * number_at(f, "audit.bound_over_rms", 0),
                100 * number_at(f, "audit.bound_over_rms", 1));
     say_account(lines, f);
