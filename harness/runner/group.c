@@ -212,10 +212,11 @@ static void run_control(group *g, dc_run *run, bool keeps_tactics)
     if (run->is_unsteady) return;
     const char *axis = r->target->can.restart ? "restarts" : "repeats";
     run->is_unsteady = differ(g, run, control, axis, true);
-    json_array_append_new(dc_json_at(r->result, "controls"),
-                          json_pack("{ss ss sO?}", "run", run->id, "status",
-                                    run->is_unsteady ? "diverged" : "identical", "pid",
-                                    dc_json_at(control->outcome.observed, "pid")));
+    json_array_append_new(
+        dc_json_at(r->result, "controls"),
+        json_pack("{ss ss sO?}", "run", run->id, "status",
+                  run->is_unsteady ? "diverged" : "identical", "pid",
+                  r->target->can.restart ? dc_json_at(control->outcome.observed, "pid") : NULL));
     if (!run->is_unsteady) return;
     dc_entry_begin(r, control, run, axis);
     dc_entry_add_outcome(r, control);

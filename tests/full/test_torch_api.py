@@ -63,6 +63,10 @@ def test_the_same_calls_are_identical(llama, tmp_path):
     assert (tmp_path / "report.html").exists()
 
 
+def test_a_control_in_the_users_process_claims_no_fresh_one(llama):
+    assert "baseline, run again, gave" in str(detcheck.compare(llama, alone, token_by_token))
+
+
 def test_decoding_differs_by_rounding_and_the_pins_work_in_the_users_code(llama, tmp_path):
     with torch.no_grad():
         assert not torch.equal(alone(llama), token_by_token(llama))
@@ -172,6 +176,49 @@ def test_a_prompt_without_a_partner_is_not_passed_over_in_silence(llama):
         detcheck.compare(llama, each(PROMPT, OTHER), lambda: llama(padded()["input_ids"]))
     with pytest.warns(detcheck.TraceWarning, match="no partner"):
         assert detcheck.compare(llama, each(PROMPT, [1, 2]), each(PROMPT, [3, 4])) is None
+
+
+def hiding(token, *prompts):
+    ids = torch.tensor(prompts)
+    return lambda model: model(ids, attention_mask=ids != token)
+
+
+def fed(*prompts):
+    return lambda model: [model(torch.tensor([prompt])) for prompt in prompts]
+
+
+def prefilled(*prompts):
+    """Then the prompt is the first three tokens, and the rest is its response."""
+
+    def run(model):
+        for prompt in prompts:
+            cache = model(torch.tensor([prompt[:3]])).past_key_values
+            model(torch.tensor([prompt[3:]]), cache=cache)
+
+    return run
+
+
+TWIN = PROMPT[:3] + OTHER[:6]
+CONTEXTS = {
+    "packed": (fed(PROMPT, OTHER), fed(PROMPT + OTHER), "feeds 9 tokens before"),
+    "packed group": (prefilled(PROMPT, TWIN), fed(PROMPT + TWIN), "feeds 9 tokens before"),
+    "padded": (prefilled(PROMPT, OTHER), fed([0, 0, *PROMPT], OTHER), "feeds 2 tokens before"),
+    "first hidden": (fed(PROMPT, OTHER[:9]), hiding(5, PROMPT, OTHER[:9]), "5 at position 0"),
+    "prompt hidden": (fed(PROMPT, OTHER[:9]), hiding(17, PROMPT, OTHER[:9]), "17 at position 2"),
+    "response hidden": (prefilled(PROMPT), hiding(9, PROMPT), "9 at position 5"),
+}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("case", CONTEXTS)
+def test_a_prompt_with_other_tokens_in_view_is_no_rounding(llama, case, step):
+    *runs, cause = CONTEXTS[case]
+    with pytest.raises(detcheck.TraceError, match=cause):
+        detcheck.compare(llama, *runs[::step])
+
+
+def test_other_requests_may_be_parts_of_the_prompt(llama):
+    assert detcheck.compare(llama, fed(PROMPT), fed(PROMPT, PROMPT[2:], PROMPT[3:6])) is None
 
 
 def test_assert_reproducible_shows_the_finding_and_its_report(llama, tmp_path):

@@ -6,6 +6,7 @@ cache. A row holds several where `position_ids` start again from 0.
 
 import inspect
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ class Sequence:
     tokens: list[int] = field(default_factory=list)
     n_given: int = 0  # in its first call
     scored: set[int] = field(default_factory=set)  # the positions that got logits
+    hidden: dict[int, int] = field(default_factory=dict)  # the masked token before a position
 
 
 class _Grid(NamedTuple):
@@ -98,6 +100,8 @@ class _Follower:
                     index = len(self.sequences)
                     self.sequences.append(Sequence())
                 own = self.sequences[index].tokens
+                if column and not is_real[column - 1]:
+                    self.sequences[index].hidden[len(own)] = tokens[column - 1]
                 self.step.rows.append(Row(index, len(own), tokens[column], i * length + column))
                 own.append(tokens[column])
             ends.append((index, len(self.sequences[index].tokens) if index >= 0 else 0))
@@ -178,6 +182,21 @@ class Pair(NamedTuple):
     first: int  # from this position on, both have logits
 
 
+def _find(one: Sequence, other: Sequence, start: int) -> int | None:
+    """Where one's prompt stands among the tokens that the other was given, from `start` on."""
+    prompt = one.tokens[: one.n_given]
+    places = range(start, other.n_given - len(prompt) + 1) if len(prompt) > 1 else ()
+    return next((at for at in places if other.tokens[at : at + len(prompt)] == prompt), None)
+
+
+def _is_masked_at(at: int, one: Sequence, other: Sequence) -> bool:
+    """Whether the two part there only because the other's mask hides some token."""
+    if at >= len(one.tokens) or other.hidden.get(at) != one.tokens[at]:
+        return False
+    rest = [token for token in one.tokens[at : max(one.n_given, at + 2)] if token != one.tokens[at]]
+    return bool(rest) and other.tokens[at : at + len(rest)] == rest
+
+
 class Calls:
     """Two functions that call a model. Making this runs each once, to see what it feeds."""
 
@@ -188,33 +207,61 @@ class Calls:
             with torch.no_grad(), _following(model, side, []) as follower:
                 self._call(name)
             if not follower.sequences:
-                raise TraceError(f"{name} does not call the model, as in model(ids)")
+                raise TraceError(
+                    f"{name} does not call the model, as in model(ids). To compare two models,"
+                    " vary torch.load in a scenario"
+                )
             followers.append(follower)
         self.a, self.b = (follower.sequences for follower in followers)
         self.fed = [follower.fed for follower in followers]
         indices = {(i, self._nearest(one, self.b)) for i, one in enumerate(self.a)}
         indices |= {(self._nearest(one, self.a), j) for j, one in enumerate(self.b)}
         self.pairs = [pair for i, j in sorted(indices) if (pair := self._pair(i, j))]
+
+        # A prompt that is fed with more or fewer tokens in view gets no partner, or one that ends
+        # early. That is the fault, and the other pairs would call it rounding.
+        for refuse, side in product((self._refuse_hidden_tokens, self._refuse_prefixes), (0, 1)):
+            refuse(side)
         if not self.pairs:
             raise TraceError("the two functions get no logits for the same tokens")
-        self._account_for_the_unpaired()
-
-    def _account_for_the_unpaired(self) -> None:
-        """They may be other requests in a batch, or one prompt that was fed in two ways."""
-        a, b = (
-            [s.tokens[: s.n_given] for i, s in enumerate(own) if i not in paired]
+        n_a, n_b = (
+            len(own) - len({pair.sequences[side] for pair in self.pairs})
             for side, own in enumerate((self.a, self.b))
-            for paired in [{pair.sequences[side] for pair in self.pairs}]
         )
-        for short, long in (sorted(both, key=len) for both in product(a, b)):
-            if 1 < len(short) < len(long) and long[-len(short) :] == short:
+        if n_a and n_b:  # on one side alone, they are other requests in a batch
+            counts = f"{n_a} sequences of run_a and {n_b} of run_b"
+            warnings.warn(f"{counts} have no partner, and are not compared", TraceWarning, 3)
+
+    def _couples(self, side: int) -> Iterator[tuple[tuple[int, Sequence], tuple[int, Sequence]]]:
+        """Each sequence of that side with each of the other."""
+        own, others = (self.b, self.a) if side else (self.a, self.b)
+        return product(enumerate(own), enumerate(others))
+
+    def _refuse_hidden_tokens(self, side: int) -> None:
+        names = list(self.functions)
+        for (_, one), (_, other) in self._couples(side):
+            at = len(self._shared(one, other))
+            if _is_masked_at(at, one, other):
                 raise TraceError(
-                    f"one function feeds {long[: -len(short)]} before a prompt, and the other does"
-                    " not; if that is padding, it needs an attention_mask"
+                    f"{names[side]} attends to the token {one.tokens[at]} at position {at}, and"
+                    f" the attention_mask of {names[1 - side]} hides it. Padding needs a mask on"
+                    " both sides, and one made from the ids hides real uses of the pad token too"
                 )
-        if a and b:
-            counts = f"{len(a)} sequences of run_a and {len(b)} of run_b"
-            warnings.warn(f"{counts} have no partner, and are not compared", TraceWarning, 4)
+
+    def _refuse_prefixes(self, side: int) -> None:
+        """Rollouts of one prompt that are packed in a row all have that row as their partner."""
+        names = list(self.functions)
+        pairs = [(p.sequences[side], p.sequences[1 - side], len(p.tokens)) for p in self.pairs]
+        n_partners = Counter(j for _, j, _ in pairs)
+        has_own_partner = {i for i, j, _ in pairs if n_partners[j] == 1}
+        n_compared = {j: n for _, j, n in sorted(pairs, key=lambda pair: pair[2])}
+        for (i, one), (j, other) in self._couples(side):
+            if i not in has_own_partner and (at := _find(one, other, n_compared.get(j, 1))):
+                raise TraceError(
+                    f"{names[1 - side]} feeds {at} tokens before a prompt that {names[side]}"
+                    " begins with; if that is padding, it needs an attention_mask, and packed"
+                    " sequences need position_ids that start again from 0"
+                )
 
     def _call(self, name: str) -> None:
         function = self.functions[name]
