@@ -246,6 +246,23 @@ static void save_rollouts(double bias, double spike)
     write_file("r.jsonl", lines);
 }
 
+static const char *const next_steps[][2] = {
+    { "", "next        add --dtype" },
+    { "", "that is a guess at your dtype" },
+    { "--dtype bf16", "next        run worst.yaml" },
+    { "--dtype fp32", "more than rounding. To see which side is off, add --model" },
+};
+
+START_TEST(noise_is_rounding_only_in_the_dtype_that_the_user_has)
+{
+    command c = detcheck(FORMAT("mismatch '%s' --field rollout=processed_logprobs --out out %s",
+                                in_project("docs/rollouts.jsonl"), next_steps[_i][0]));
+    EXITS(c, 1);
+    CONTAINS(c.out, next_steps[_i][1]);
+    ck_assert(bool_at(c.result, "mismatch.noise.assumed") == !*next_steps[_i][0]);
+}
+END_TEST
+
 START_TEST(the_engine_scores_rollouts_and_its_scenario_finds_a_tensor)
 {
     save_rollouts(0, 0);
@@ -367,6 +384,7 @@ void mismatch_suite(TCase *tests)
     ADD_TABLE(rollouts_in_another_order_are_paired, keys);
     ADD_TABLE(limits_define_a_pass, limits);
     ADD(huge_input_is_refused_before_it_is_read);
+    ADD_TABLE(noise_is_rounding_only_in_the_dtype_that_the_user_has, next_steps);
     ADD(the_engine_scores_rollouts_and_its_scenario_finds_a_tensor);
     ADD_TABLE(a_reference_has_the_same_statistics_and_limits, references);
     ADD_LOOP(limits_do_not_excuse_other_tokens, 2);

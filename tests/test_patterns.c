@@ -58,6 +58,7 @@ static const fault faults[] = {
     { "", .n_padded = 9 },
     { " padding", .n_bad = 9, .n_padded = 9 },
     { " padding", .n_bad = 9, .n_padded = 9, .temperature = 0.7, .is_on_both_sides = true },
+    { "", .trainers_noise = 0.7, .n_spikes = 1 },
     { " bad_rollouts", 2, .n_bad = 2, .n_padded = 9 },
     { "", .noise = 1e-6, .dropped = 1e-4 },
 };

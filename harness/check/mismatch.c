@@ -255,6 +255,7 @@ static dc_status judge(mismatch *m, dc_error *err)
     json_object_set_new(summary, "fields",
                         json_pack("[oo]", dc_json_from_string(m->fields.used[0]),
                                   dc_json_from_string(m->fields.used[1])));
+    json_object_set_new(dc_json_at(summary, "noise"), "assumed", json_boolean(o->dtype < 0));
     json_object_set_new(m->result, "mismatch", summary);
     dc_result_count(
         m->result, NULL,

@@ -10,6 +10,7 @@
 
 #include <limits.h>
 
+enum { CONTRAST = 3, CONTRAST_BESIDE_SETTINGS = 8 };
 enum { LEAST_TOKENS = 8, MAX_PAIRS = 100000, MAX_NAMED = 8, SPIKE = 10 /* times the noise */ };
 
 /* The largest mean gap that counts as rounding: two to three times SmolLM2-135M's in bf16. */
@@ -243,8 +244,10 @@ static json_t *find_spikes(search *s)
         if (is_left(s, r, i) && fabs(dc_rollout_gap(r, i) - s->center) > least)
             add_token(&spikes, s, r, i);
     if (!spikes.n || rest.n < LEAST_TOKENS || spikes.n > fmax(1, rest.n / 25)) return NULL;
-    s->spike = least;
     add_level(&rest, &spikes, -1);
+    bool is_a_tail = s->contrast == CONTRAST && rest.gap > fmax(s->noise * rest.n, 4 * spikes.gap);
+    if (is_a_tail) return NULL; /* of a fault that is everywhere, and has no other name */
+    s->spike = least;
     json_t *found = contrast_of("spikes", &spikes, &rest);
     json_object_set_new(found, "value", json_integer((json_int_t)spikes.n));
     return found;
@@ -272,7 +275,8 @@ static json_t *read_signs(const search *s)
 json_t *dc_patterns_find(const dc_rollouts *rollouts, json_t *fitted, int dtype)
 {
     json_t *patterns = json_array(), *places = json_array();
-    search s = { rollouts,         dc_noise_of(dtype), 3, dc_alloc(rollouts->n, sizeof(bool)),
+    search s = { rollouts,         dc_noise_of(dtype),
+                 CONTRAST,         dc_alloc(rollouts->n, sizeof(bool)),
                  .onset = INT_MAX, .spike = INFINITY };
     if (json_array_append_new(patterns, find_shift(rollouts)) != 0) {
         json_array_extend(patterns, fitted);
@@ -280,7 +284,7 @@ json_t *dc_patterns_find(const dc_rollouts *rollouts, json_t *fitted, int dtype)
         if (dc_streq(dc_json_string(first, "name"), "bias") && !json_array_size(patterns))
             s.center = dc_json_number(first, "value");
         else if (first || json_array_size(patterns))
-            s.contrast = 8;
+            s.contrast = CONTRAST_BESIDE_SETTINGS;
         json_array_append_new(places, find_padding(&s));
         json_array_append_new(places, find_onset(&s));
         json_array_append_new(places, find_bad_rollouts(&s));

@@ -103,6 +103,36 @@ static char *evidence_of(const json_t *gap, const json_t *p)
     return dc_text_take(&text);
 }
 
+#define SHAPELESS \
+    "Stale weights, dropout, a wrong attention mask, packing or another prompt can do that"
+
+/* Any gap without a shape is as large as some dtype's noise, so it matters whose the dtype is. */
+static bool rests_on_a_guess(const json_t *noise)
+{
+    return dc_json_bool(noise, "assumed") && dc_json_bool(noise, "expected") &&
+           !is(noise, "dtype", "fp32");
+}
+
+static void say_noise(dc_lines *lines, const json_t *gap, const json_t *noise)
+{
+    const char *dtype = dc_json_string(noise, "dtype");
+    if (!dc_json_bool(noise, "expected")) {
+        DC_SAY(lines, "looks like",
+               "noise of the size that %s gives, which is too much for this dtype. %s", dtype,
+               SHAPELESS);
+        return;
+    }
+    DC_SAY(lines, "looks like",
+           "noise of the size that %s gives: %sits mean size of %.2g is within %g", dtype,
+           is(noise, "dtype", "fp32") ? "" : "neither side is higher on the whole, and ",
+           number(gap, "mean_abs"), number(noise, "bound"));
+    if (rests_on_a_guess(noise))
+        DC_SAY(lines, "",
+               "that is a guess at your dtype. If both sides are more precise than %s, this is a "
+               "fault",
+               dtype);
+}
+
 static void say_patterns(dc_lines *lines, const json_t *gap)
 {
     enum { MAX_PATTERNS = 8 };
@@ -121,17 +151,10 @@ static void say_patterns(dc_lines *lines, const json_t *gap)
         free(name);
     }
     if (noise)
-        DC_SAY(lines, "looks like",
-               "noise of the size that %s gives%s: %sits mean size of %.2g "
-               "is within %g",
-               dc_json_string(noise, "dtype"),
-               dc_json_bool(noise, "expected") ? "" : ", which is too much for this dtype",
-               is(noise, "dtype", "fp32") ? "" : "it has no direction, and ",
-               number(gap, "mean_abs"), number(noise, "bound"));
+        say_noise(lines, gap, noise);
     else if (!json_array_size(patterns) && dc_json_long(gap, "differing") > n_not_finite)
-        DC_SAY(lines, "looks like",
-               "no known pattern, and not the noise of rounding either. Dropout, stale weights and "
-               "another prompt can do that");
+        DC_SAY(lines, "looks like", "no known pattern, and not the noise of rounding either. %s",
+               SHAPELESS);
 }
 
 static void say_stray(dc_lines *lines, const json_t *stray)
@@ -143,24 +166,41 @@ static void say_stray(dc_lines *lines, const json_t *stray)
     DC_SAY(lines, "look at", "the %s: its logprobs are %g from the model's%s, and the %s's only %g",
            dc_json_string(stray, "side"), number(stray, "mean_abs"), at,
            is(stray, "side", "trainer") ? "rollout" : "trainer", number(stray, "other"));
+    DC_SAY(lines, "", "that holds if --model is the checkpoint that both sides should have");
 }
 
 /* A stock model shows its own rounding whatever the user's bug is, so it suits only noise. */
 static void say_next(dc_lines *lines, const json_t *f)
 {
-    const json_t *repro = dc_json_at(f, "repro"), *noise = dc_json_at(f, "mismatch.noise");
+    const json_t *repro = dc_json_at(f, "repro"), *noise = dc_json_at(f, "mismatch.noise"),
+                 *stray = dc_json_at(f, "mismatch.stray");
     const char *file = dc_json_string(repro, "file");
     if (is(f, "class", "sampling"))
         DC_SAY(lines, "next",
                "make both sides report their logprobs before those settings, or both after them, "
                "and measure again");
+    else if (stray)
+        DC_SAY(lines, "next",
+               "check the %s. If those are right and both sides use one PyTorch model, give their "
+               "calls to detcheck.compare",
+               is(stray, "side", "trainer")
+                   ? "trainer's attention mask, position ids, packing, dropout and weights"
+                   : "sampler's weights, which may be stale, and its prompts and cache");
+    else if (dc_json_bool(repro, "needs_model") && !dc_json_bool(noise, "expected"))
+        DC_SAY(lines, "next",
+               "this is more than rounding. To see which side is off, add --model with the "
+               "trainer's current checkpoint, and --dtype");
     else if (repro && !dc_json_bool(noise, "expected"))
         DC_SAY(lines, "next",
                "this is more than rounding, so test your own code: give its two calls to "
-               "detcheck.compare, "
-               "or name it as the target of %s, beside the report. A stock model shows only its "
-               "own rounding",
+               "detcheck.compare, or run %s, beside the report, with --set "
+               "torch.load=FILE.py:FUNCTION. A stock model shows only its own rounding",
                file);
+    else if (rests_on_a_guess(noise))
+        DC_SAY(lines, "next", "add --dtype with the less precise dtype of your two sides%s",
+               dc_json_bool(repro, "needs_model")
+                   ? ", and --model with the trainer's current checkpoint"
+                   : "");
     else if (dc_json_bool(repro, "needs_model"))
         DC_SAY(lines, "next",
                "run %s, beside the report, with --set torch.model=NAME --set torch.dtype=%s, to "
@@ -240,10 +280,12 @@ static void say_worst(dc_lines *lines, const json_t *gap)
     const char *own = dc_words_item(dc_json_at(token, "texts"), 1);
     if (!token) return;
     char *place = dc_words_gap_place(gap, token);
-    DC_SAY(lines, "worst", "%s%s%.60s%s: %.4g in the %s and %.4g in the %s", place,
-           *own ? ", \"" : "", own, *own ? "\"" : "",
-           dc_json_to_double(json_array_get(logprobs, 0)), dc_words_gap_side(gap, 0),
-           dc_json_to_double(json_array_get(logprobs, 1)), dc_words_gap_side(gap, 1));
+    double a = dc_json_to_double(json_array_get(logprobs, 0)),
+           b = dc_json_to_double(json_array_get(logprobs, 1));
+    int n_digits = fabs(a - b) < 0.01 * fabs(a) ? 9 : 4;
+    DC_SAY(lines, "worst", "%s%s%.60s%s: %.*g in the %s and %.*g in the %s", place,
+           *own ? ", \"" : "", own, *own ? "\"" : "", n_digits, a, dc_words_gap_side(gap, 0),
+           n_digits, b, dc_words_gap_side(gap, 1));
     free(place);
 }
 

@@ -233,6 +233,12 @@ def test_tensors_arrays_and_lists_give_the_same(program):
     check(detcheck.mismatch(r, t, MASK), r.double().numpy(), t.double().numpy())
 
 
+def test_the_function_judges_noise_by_its_dtype(program):
+    noisy = R + np.random.default_rng(0).normal(0, 0.002, R.shape) * np.minimum(-R, 1)
+    assert "a guess at your dtype" in str(detcheck.mismatch(R, noisy, MASK))
+    assert "too much for this dtype" in str(detcheck.mismatch(R, noisy, MASK, dtype="fp32"))
+
+
 def test_the_function_has_limits_patterns_and_a_report(program, tmp_path):
     stats = detcheck.mismatch(R, R - 0.35, MASK, limits={"mean": 0.4}, tokens=IDS, out=tmp_path)
     assert stats.passed and stats.k1 == pytest.approx(0.35) and stats.report.exists()

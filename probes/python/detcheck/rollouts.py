@@ -67,6 +67,7 @@ def mismatch(
     *,
     limits: Mapping[str, float] | None = None,
     tokens: Any = None,
+    dtype: str | None = None,
     out: str | Path | None = None,
 ) -> Mismatch:
     """Measures the gap between two sets of logprobs for the same sampled tokens.
@@ -78,6 +79,7 @@ def mismatch(
         limits: such as `{"k3": 1e-3}`. They decide `passed`; without any, every difference fails.
         tokens: the ids of each sequence, ending where its logprobs end. With them the report shows
             the worst tokens, and with their prompts it gets a scenario.
+        dtype: "bf16", "fp16" or "fp32": the less precise of those that the two sides compute in.
         out: the folder for the report. By default none is kept.
 
     Raises:
@@ -101,6 +103,7 @@ def mismatch(
                 print(json.dumps(fields, default=lambda values: values.tolist()), file=file)
         command = [str(find_program()), "mismatch", "tensors", "--out", str(folder)]
         command += [f"--limit={name}={value}" for name, value in (limits or {}).items()]
+        command += [f"--dtype={dtype}"] * bool(dtype)
         done = subprocess.run(command, cwd=scratch, capture_output=True, encoding="utf-8")
         if done.returncode not in (0, 1):
             raise TraceError(done.stderr.strip().removeprefix("detcheck: "))
