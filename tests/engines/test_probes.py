@@ -92,7 +92,9 @@ class TestSomebodyElsesVllm:
         planted.write_text("")
         prompts = [f"{number}. {STORY[: 40 * (number + 2)]}", f"{number} + 7 is what?"]
         prompts += [STORY] * ("history" in HEALTHY[number % 5])
-        result = check({"probe": planted.parent}, vary=HEALTHY[number % 5], prompts=prompts)
+        keys = {"vary": HEALTHY[number % 5], "prompts": prompts}
+        keys["generate"] = {"max_tokens": 8, "ignore_eos": True}  # or the sum ends before a batch
+        result = check({"probe": planted.parent}, **keys)
         assert not result["errors"]
         assert [f.get("missing") for f in result["findings"] if f["class"] != "reordering"] == []
         print(result["verdict"], [finding["tensor"] for finding in result["findings"]])
