@@ -264,6 +264,24 @@ START_TEST(replies_do_not_count_once_our_server_has_failed)
 }
 END_TEST
 
+START_TEST(a_probes_error_is_told_though_it_is_not_utf8)
+{
+    write_file(
+        "start.sh",
+        "python3 -B \"$@\" --api vllm &\ncd \"$DETCHECK_PROBE\"\n"
+        "until [ -s order ]; do sleep 0.02; done\n"
+        "printf '{\"id\": \"%s\", \"error\": \"no caf\\351\"}' $(sed -n 's/^id //p' order) >reply\n"
+        "wait\n");
+    command c = run_scenario(
+        FORMAT("server: {url: 'http://127.0.0.1:${port}', api: vllm, model: m, probe: true,"
+               " start: [sh, start.sh, '%s', '${port}']}\nprompts: [Hi]\nvary: {repeats: 2}\n",
+               in_project("tests/mock/server.py")),
+        "");
+    EXITS(c, 2);
+    CONTAINS(c.err, "the probe says: no caf");
+}
+END_TEST
+
 void url_suite(TCase *tests)
 {
     ADD_TABLE(each_kind_is_detected_with_its_model, kinds);
@@ -278,6 +296,7 @@ void url_suite(TCase *tests)
     ADD(a_claimed_port_is_not_chosen_again);
     ADD(two_checks_do_not_start_servers_at_one_url);
     ADD(replies_do_not_count_once_our_server_has_failed);
+    ADD(a_probes_error_is_told_though_it_is_not_utf8);
     ADD(init_works_while_the_server_is_down);
     ADD_TABLE(what_cannot_be_checked_is_an_error, refusals);
     ADD(a_server_that_does_not_load_the_probe_keeps_its_finding);

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "harness/target/api.h"
 #include "harness/target/python.h"
+#include "harness/target/reply.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -124,6 +125,16 @@ static dc_status fail_for_silence(dc_probe *p, const dc_link *link, dc_error *er
     return DC_ERROR;
 }
 
+/* NULL if there is none. An error may quote a path, or part of a name, that is not UTF-8. */
+static json_t *read_reply(const char *path)
+{
+    dc_mapping file;
+    if (dc_file_map(&file, path, &(dc_error){ "" }) != DC_OK) return NULL;
+    json_t *reply = dc_reply_parse((const char *)file.bytes, file.size, NULL);
+    dc_file_unmap(&file);
+    return reply;
+}
+
 /* Frees `lines`. The caller owns *reply, which is NULL after a failure. */
 static dc_status order(json_t **reply, dc_probe *p, const dc_link *link, char *lines, int seconds,
                        const dc_watch *watch, dc_error *err)
@@ -134,7 +145,7 @@ static dc_status order(json_t **reply, dc_probe *p, const dc_link *link, char *l
     *reply = NULL;
     for (double end = dc_seconds() + seconds; st == DC_OK; poll(NULL, 0, 3)) {
         json_decref(*reply);
-        *reply = json_load_file(path, 0, NULL);
+        *reply = read_reply(path);
         if (dc_streq(dc_json_string(*reply, "id"), id)) break;
         st = dc_seconds() > end ? fail_for_silence(p, link, err) : dc_watch_check(watch, err);
     }

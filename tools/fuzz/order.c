@@ -45,14 +45,17 @@ static void start_server(void)
     dc_orders_listen("recordings");
 }
 
-static bool is_ascii(const uint8_t *bytes, size_t size)
+/* detcheck replaces what is not UTF-8, which a reply may quote from this order or an earlier one.
+ */
+static size_t read_as_ascii(void *buffer, size_t size, void *file)
 {
-    while (size && bytes[size - 1] < 0x80)
-        size--;
-    return size == 0;
+    size_t n = fread(buffer, 1, size, file);
+    for (unsigned char *c = buffer; c < (unsigned char *)buffer + n; c++)
+        if (*c >= 0x80) *c = '?';
+    return n;
 }
 
-/* The reply must be JSON, unless it may quote bytes that are not UTF-8. */
+/* The reply must be JSON. */
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     static int id;
@@ -68,8 +71,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     FILE *file;
     while (!(file = fopen("recordings/reply", "re")))
         sched_yield();
-    json_t *reply = json_loadf(file, 0, NULL);
-    if (!reply && is_ascii(bytes, size)) abort();
+    json_t *reply = json_load_callback(read_as_ascii, file, 0, NULL);
+    if (!reply) abort();
     json_decref(reply);
     fclose(file);
     return 0;
